@@ -1,0 +1,32 @@
+preview:
+  description: |
+    Show which nodes would gain, keep or lose a speaker, why each other node is out, and any
+    guard that would hold the change. Writes nothing.
+  params:
+    config:
+      type: string
+      default: ""
+      description: |
+        A YAML map of options to try on top of the current ones. Pass `--string-args`, so that
+        Juju leaves it as text: `preview --string-args config='{node-selector: edge=true}'`.
+  additionalProperties: false
+diagnose:
+  description: |
+    Show each Service's address and who can announce it, pool usage, the pods and their nodes,
+    the source of each placement rule, and MetalLB's own configuration errors. Writes nothing.
+  additionalProperties: false
+reconcile:
+  description: |
+    Apply the config now, without waiting for the next update-status. Run it on the leader.
+  params:
+    force:
+      type: boolean
+      default: false
+      description: |
+        Go ahead although a guard holds the change. This can cause an outage, so run `preview`
+        first.
+  additionalProperties: false
+list-images:
+  description: |
+    List the images that the current config needs, for mirroring.
+  additionalProperties: false

@@ -1,0 +1,13 @@
+name: metallb
+display-name: MetalLB
+summary: LoadBalancer addresses for bare-metal Kubernetes, announced from the nodes you choose
+description: |
+  Installs MetalLB and places its speakers and controller by node selectors, tolerations,
+  affinity and Juju constraints. Address pools, layer 2 and BGP are set through charm config.
+
+  A change can be previewed first. One that would cause an outage is held with the reason,
+  and bad input changes nothing. Deploy with --trust.
+website: https://metallb.io
+assumes:
+  - k8s-api
+  - juju >= 3.3

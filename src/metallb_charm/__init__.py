@@ -1,0 +1,1 @@
+"""Everything that the MetalLB charm does apart from talking to Juju. CONTRIBUTING.md has a map."""

@@ -1,0 +1,5 @@
+"""`python -m metallb_charm` is the `metallb-charm` command."""
+
+from .cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""`metallb-charm`: the charm's answers, before the charm is deployed. It never writes."""

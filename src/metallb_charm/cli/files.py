@@ -1,0 +1,163 @@
+"""The files that the command reads: option values, Juju config files, bundles and node lists."""
+
+import base64
+import codecs
+import json
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from lightkube.models.core_v1 import Node
+
+from .. import bundle, config
+from ..errors import ConfigError, Invalid
+from ..objects import NODE, Obj, dig
+from ..spellings import documents
+from ..words import quote, some
+
+
+@dataclass
+class Deployment:
+    """What files and flags say about the application."""
+
+    application: str | None = None
+    options: dict[str, str] = field(default_factory=dict)
+    constraints: str | None = None
+
+
+def read(path: str | Path) -> str:
+    """A file's text, or standard input's for `-`. PowerShell's redirects write UTF-16."""
+    try:
+        raw = sys.stdin.buffer.read() if path == "-" else Path(path).expanduser().read_bytes()
+        is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return raw.decode("utf-16" if is_utf16 else "utf-8-sig")
+    except UnicodeError:
+        raise Invalid(f"{path} is not UTF-8; save it as that") from None
+    except (OSError, ValueError) as error:
+        raise Invalid(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+
+
+def add_config(deployment: Deployment, argument: str) -> None:
+    """Take in one `--config`: key=value, key=@file, or a file. Later ones win, as with Juju."""
+    option, equals, value = argument.partition("=")
+    try:
+        if equals:
+            deployment.options[option.strip()] = read(value[1:]) if value.startswith("@") else value
+        else:
+            _add_file(deployment, argument)
+    except Invalid as problem:
+        raise ConfigError(option if equals else f"--config {argument}", problem) from None
+
+
+def _add_file(deployment: Deployment, path: str) -> None:
+    # The 1 MiB limit is for each value, and is checked later.
+    found = documents.load_all(documents.clean(read(path), limit=None))
+    for document in found:  # a bundle's overlays follow it
+        if not isinstance(document, dict):
+            raise Invalid("must be a Juju config file or a bundle")
+        if "applications" in document:
+            _add_bundle(deployment, document["applications"], Path(path).parent)
+        elif isinstance(settings := document.get("settings"), dict):  # as `juju config` prints
+            deployment.application = deployment.application or document.get("application")
+            deployment.options |= config.from_map({k: dig(v, "value") for k, v in settings.items()})
+        elif document.keys() & bundle.defaults().keys() or not any(map(_is_map, document.values())):
+            deployment.options |= config.from_map(document)
+        else:
+            name = _choose(deployment, document, list(document))
+            deployment.options |= config.from_map(_or_empty(document[name]))
+
+
+def _add_bundle(deployment: Deployment, applications: Any, folder: Path) -> None:
+    if not isinstance(applications, dict):
+        raise Invalid("applications must be a map")
+    if deployment.options and deployment.application not in (None, *applications):
+        return  # an overlay that is about other applications
+    ours = [name for name, app in applications.items() if "metallb" in str(dig(app, "charm"))]
+    application = applications[_choose(deployment, applications, ours)]
+    for option, value in config.from_map(_or_empty(dig(application, "options"))).items():
+        scheme, _, target = value.partition("://")
+        if scheme in ("include-file", "include-base64"):
+            value = read(folder / target)
+            value = base64.b64encode(value.encode()).decode() if "64" in scheme else value
+        deployment.options[option] = value
+    if not documents.is_null(constraints := dig(application, "constraints")):
+        deployment.constraints = str(constraints)
+
+
+def _choose(deployment: Deployment, applications: Obj, candidates: list[str]) -> str:
+    name = deployment.application or (candidates[0] if len(candidates) == 1 else "metallb")
+    if name not in applications:
+        known = some([quote(each) for each in applications]) or "none"
+        raise Invalid(f"has no application {name} (it has {known}); name one with --application")
+    deployment.application = name
+    return name
+
+
+def _is_map(value: object) -> bool:
+    return isinstance(value, dict)
+
+
+def _or_empty(value: Any) -> Any:
+    return {} if documents.is_null(value) else value
+
+
+def nodes(path: str) -> list[Obj]:
+    """Read the output of `kubectl get nodes -o yaml` or `-o json`."""
+    try:
+        text = read(path)
+        try:
+            loaded = [json.loads(text)]  # many times faster than YAML, at thousands of nodes
+        except (ValueError, RecursionError):
+            loaded = documents.load_all(documents.clean(text, limit=None), _node_scalar)
+        found = [_node(item, number) for number, item in enumerate(documents.flatten(loaded), 1)]
+        if not found:
+            raise Invalid("holds no nodes; make it with `kubectl get nodes -o yaml`")
+        if len({node["metadata"]["name"] for node in found}) < len(found):
+            raise Invalid("lists a node twice; keep one")
+    except Invalid as problem:
+        raise ConfigError(f"--nodes {path}", problem) from None
+    except RecursionError:
+        raise ConfigError(f"--nodes {path}", "is nested too deeply for a list of nodes") from None
+    return found
+
+
+def _node_scalar(text: str) -> str | None:
+    return None if text in ("", "~") else documents.Plain(text)
+
+
+def _node(item: Any, number: int) -> Obj:
+    """Keep what placement reads, and check its types."""
+    name = dig(item, "metadata", "name")
+    if not name or item.get("kind", NODE.name) != NODE.name:
+        raise Invalid(f"item {number} is not a Node; make it with `kubectl get nodes -o yaml`")
+    cordon = str(_or_empty(dig(item, "spec", "unschedulable")) or False).lower()
+    node = {
+        "kind": NODE.name,
+        "metadata": {"name": name, "labels": dig(item, "metadata", "labels")},
+        "spec": {
+            "unschedulable": documents.BOOLEANS.get(cordon, cordon),
+            "taints": dig(item, "spec", "taints"),
+        },
+        "status": {part: dig(item, "status", part) for part in ("addresses", "conditions")},
+    }
+    try:
+        typed: Obj = Node.from_dict(_simplified(node)).to_dict()
+    except msgspec.ValidationError as error:
+        raise Invalid(f"item {number} is not a valid Node ({error})") from None
+    if not all(isinstance(value, str) for value in typed["metadata"].get("labels", {}).values()):
+        raise Invalid(f"item {number} has a label that is not text; quote it")
+    return typed
+
+
+def _simplified(value: Any, field: str = "") -> Any:
+    """Plain values, without nulls or times. A label with no value is the empty one."""
+    if isinstance(value, dict):
+        if field == "labels":
+            return {k: "" if v is None else _simplified(v) for k, v in value.items()}
+        kept = (k for k, v in value.items() if not documents.is_null(v) and "time" not in k.lower())
+        return {k: _simplified(value[k], k) for k in kept}
+    if isinstance(value, list):
+        return [_simplified(item) for item in value]
+    return str(value) if isinstance(value, str) else value

@@ -1,0 +1,61 @@
+"""The node affinity that Juju makes from `--constraints`."""
+
+import re
+
+from . import placement, workloads
+from .errors import Invalid
+from .objects import Obj
+from .spellings import names
+from .words import quote
+
+SOURCE = "constraints"
+_ZONE = "failure-domain.beta.kubernetes.io/zone"  # Juju still uses the deprecated label
+
+
+def from_stateful_set(stateful_set: Obj) -> placement.Layer:
+    """Read them off the charm's own StatefulSet, since no hook command shows them.
+
+    The architecture selector and the pod terms describe the charm's pod, and are left behind.
+    """
+    terms = placement.node_terms(workloads.pod_spec(stateful_set).get("affinity") or {})
+    # Given only pod tags, some Juju releases write one empty term.
+    return placement.Layer(
+        SOURCE, affinity=placement.requiring([t for t in terms if any(t.values())])
+    )
+
+
+def from_text(text: str) -> placement.Layer:
+    """Translate constraints as Juju does, for an application that is not deployed yet."""
+    given = {}
+    for word in text.split():
+        name, equals, value = word.partition("=")
+        if not equals or name not in _KNOWN:
+            raise Invalid(f"{quote(word)} is not a Juju constraint; write tags=key=value")
+        given[name] = value
+    tags: dict[str, str] = {}
+    for tag in filter(None, given.get("tags", "").split(",")):
+        if tag.count("=") != 1:
+            raise Invalid(f"the tag {quote(tag)} needs exactly one =; write tags=key=value")
+        key, _, value = tag.partition("=")
+        if not re.match(r"\^?(anti-)?pod\.", key):
+            tags[key.removeprefix("node.")] = value
+    tests = [_test(key, tags[key].split("|")) for key in sorted(tags)]
+    if given.get("zones"):
+        tests.append(_test(_ZONE, given["zones"].split(",")))
+    terms = [{"matchExpressions": tests}] if tests else []
+    return placement.Layer(SOURCE, affinity=placement.requiring(terms))
+
+
+_KNOWN = (
+    *("tags", "zones", "arch", "cores", "cpu-cores", "cpu-power", "mem", "container", "spaces"),
+    *("root-disk", "root-disk-source", "instance-role", "instance-type", "virt-type"),
+    *("allocate-public-ip", "image-id"),
+)
+
+
+def _test(key: str, values: list[str]) -> Obj:
+    return {
+        "key": names.label_key(key.removeprefix("^")),
+        "operator": "NotIn" if key.startswith("^") else "In",
+        "values": [names.label_value(value) for value in values],
+    }

@@ -1,0 +1,176 @@
+"""What of MetalLB is in the cluster now, and whose it is."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from . import bundle, ownership, workloads
+from .cluster import Cluster
+from .manifest import POOL_CRD
+from .objects import (
+    CRD,
+    DAEMON_SET,
+    DEPLOYMENT,
+    KNOWN_KINDS,
+    MANIFEST_KINDS,
+    NAMESPACE,
+    NETWORK_KINDS,
+    STATEFUL_SET,
+    Key,
+    Obj,
+    annotations,
+    is_leaving,
+    key,
+    name,
+    of_kind,
+)
+from .ownership import Owner
+from .render import Desired
+
+# The first CRD to be written and the last to go. It records what else to look for.
+ANCHOR = Key(CRD.name, "", POOL_CRD)
+
+
+class Place(NamedTuple):
+    """Where to list objects that are not of the usual kinds in MetalLB's namespace."""
+
+    api_version: str
+    kind: str
+    namespace: str
+
+
+class Hold(NamedTuple):
+    """A reason not to write."""
+
+    reason: str
+    can_force: bool = True
+
+
+@dataclass(frozen=True)
+class Inventory:
+    """The live objects that matter to a reconcile."""
+
+    objects: Mapping[Key, Obj]
+    ours: frozenset[Key]  # with those that would be taken over
+    holds: tuple[Hold, ...]
+
+
+def extra_places(objects: Iterable[Obj], namespace: str) -> set[Place]:
+    """Where these objects lie outside the usual places."""
+    places = {Place(obj["apiVersion"], obj["kind"], key(obj).namespace) for obj in objects}
+    return {p for p in places if p[:2] not in KNOWN_KINDS or p.namespace not in ("", namespace)}
+
+
+def labelled(cluster: Cluster, namespace: str, extra: Iterable[Place] = ()) -> dict[Key, Obj]:
+    """The manifest objects that any application of this charm has made."""
+    found = {
+        key(obj): obj
+        for kind in MANIFEST_KINDS
+        for obj in cluster.list(kind, namespace, labels=ownership.APPLICATION)
+    }
+    for place in {*extra, *_recorded_places(found.get(ANCHOR) or {})}:
+        if kind := cluster.kind(place.api_version, place.kind):
+            listed = cluster.list(kind, place.namespace, labels=ownership.APPLICATION)
+            found |= {key(obj): obj for obj in listed}
+    return found
+
+
+def network(cluster: Cluster, namespace: str) -> dict[Key, Obj]:
+    """MetalLB's configuration, whoever made it."""
+    return {key(obj): obj for kind in NETWORK_KINDS for obj in cluster.list(kind, namespace)}
+
+
+def running_anywhere(cluster: Cluster) -> list[Obj]:
+    """Every MetalLB speaker and controller, under any name and in any namespace."""
+    listed = (obj for kind in (DEPLOYMENT, DAEMON_SET) for obj in cluster.list(kind))
+    return [obj for obj in listed if workloads.metallb_container(obj)]
+
+
+def take(cluster: Cluster, desired: Desired) -> Inventory:
+    """Read the installation. Once it is ours and whole, that is one request for each kind."""
+    namespace, owner = desired.config.namespace, desired.owner
+    found = labelled(cluster, namespace, extra_places(desired.manifest, namespace))
+    resources = network(cluster, namespace)
+    wanted = {key(obj): obj for obj in (*desired.manifest, *desired.network)}
+    if not all(key(obj) in found for obj in (desired.speaker, desired.controller)):
+        running = running_anywhere(cluster)
+        found |= {key(obj): obj for obj in running}
+        wanted = {key(obj): obj for obj in _shipped_with(running, namespace, owner)} | wanted
+    for missing in (
+        wanted.keys() - found.keys() - set(map(key, of_kind(desired.network, *NETWORK_KINDS)))
+    ):
+        if live := cluster.refresh(wanted[missing]):
+            found[missing] = live
+    # A resource that someone else made is our concern only if we want its name.
+    found |= {
+        each: obj
+        for each, obj in resources.items()
+        if each in wanted or ownership.owner_of(obj) or owner.owns(obj)
+    }
+    holds = [*_strangers(cluster, owner, found, resources), *_other_homes(found, namespace)]
+    return Inventory(resources | found, frozenset(found), tuple(dict.fromkeys(holds)))
+
+
+def _recorded_places(anchor: Obj) -> list[Place]:
+    try:
+        recorded = json.loads(annotations(anchor).get(ownership.EXTRA_KINDS, "[]"))
+        return [Place(*map(str, place)) for place in recorded]
+    except (ValueError, TypeError):  # edited by hand; the next apply repairs it
+        return []
+
+
+def _shipped_with(running: list[Obj], namespace: str, owner: Owner) -> list[Obj]:
+    """What an earlier installer must have made, to find objects that our release has dropped."""
+    controller = workloads.find(running, workloads.CONTROLLER)
+    if not controller or owner.owns(controller):
+        return []
+    reached = [
+        r
+        for r in bundle.releases()
+        if not workloads.is_before(controller, workloads.version(r) or ())
+    ]
+    objects = bundle.objects(reached[-1] if reached else next(iter(bundle.releases())))
+    for obj in objects:
+        if key(obj).namespace:
+            obj["metadata"]["namespace"] = namespace
+    return [obj for obj in objects if obj["kind"] != NAMESPACE.name]
+
+
+def _strangers(
+    cluster: Cluster, owner: Owner, found: Mapping[Key, Obj], resources: Mapping[Key, Obj]
+) -> Iterator[Hold]:
+    """Objections to taking over what we did not make. A dead application's leftovers raise none."""
+    others = [o for o in found.values() if not owner.owns(o) and o["kind"] != NAMESPACE.name]
+    claimants = set(map(ownership.owner_of, others))
+    has_old_pool = any(each.name == owner.pool_name for each in resources)
+    for application in filter(None, set(map(ownership.old_charm_application, others))):
+        if application != owner.application or not has_old_pool:
+            query = f"app.kubernetes.io/name={application},{ownership.MANAGED_BY}=juju"
+            deployed = cluster.list(STATEFUL_SET, labels=query)
+            claimants |= {Owner(key(each).namespace, application) for each in deployed}
+    for other in filter(None, claimants - {owner}):
+        if cluster.get(STATEFUL_SET, other.application, other.model):
+            yield Hold(f"MetalLB belongs to {other}; remove one of the two applications", False)
+    unowned = []
+    for obj in others:
+        is_old_pool = name(obj) == owner.pool_name and owner.application in ownership.managers(obj)
+        if release := ownership.helm_release(obj):
+            yield Hold(f"MetalLB belongs to the Helm release {release}; uninstall it first", False)
+        elif not (ownership.owner_of(obj) or ownership.old_charm_application(obj) or is_old_pool):
+            unowned.append(obj)
+    if unowned:
+        example = key((workloads.among(unowned) or unowned)[0])
+        place = f" in {example.namespace}" if example.namespace else ""
+        rest = f" and {len(unowned) - 1} more of MetalLB's objects" if unowned[1:] else ""
+        yield Hold(f"this application does not own {example}{place}{rest}; forcing adopts them")
+
+
+def _other_homes(found: Mapping[Key, Obj], namespace: str) -> Iterator[Hold]:
+    running = [obj for obj in workloads.among(found.values()) if workloads.metallb_container(obj)]
+    homes = [key(obj).namespace for obj in running]
+    homes += [name(obj) for obj in of_kind(found.values(), NAMESPACE) if not is_leaving(obj)]
+    for home in homes:
+        if home != namespace:
+            reason = f"namespace: is {namespace}, but MetalLB is installed in {home}"
+            yield Hold(f"{reason} and cannot move; set namespace={home}", False)

@@ -1,0 +1,88 @@
+"""Who an object belongs to, read from its labels."""
+
+import re
+from dataclasses import dataclass
+
+from .objects import Obj, annotations, dig, labels
+
+# Stored in clusters, so these never change. The keys are private because Juju rewrites
+# app.kubernetes.io/name and managed-by.
+PREFIX = "metallb-charm/"
+APPLICATION = PREFIX + "application"
+MODEL = PREFIX + "model"
+DIGEST = PREFIX + "digest"  # annotation: a hash of the object as it was last applied
+BORROWED = PREFIX + "borrowed"  # annotation: this namespace was there before the charm
+EXTRA_KINDS = PREFIX + "extra-kinds"  # annotation on the pool CRD: where else to look for objects
+FIELD_MANAGER = "metallb-charm"
+# Without this label, Juju deletes the CRDs, and so every pool, when the application is removed.
+JUJU_OPT_OUT = "model.juju.is/disable-webhook"
+
+OLD_CHARM_APPLICATION = "juju.io/application"
+OLD_CHARM_LABELS = (OLD_CHARM_APPLICATION, "juju.io/manifest", "juju.io/manifest-version")
+JUJU_CREATED_BY = "app.juju.is/created-by"
+JUJU_LABELS = (JUJU_CREATED_BY, "model.juju.is/name", "model.juju.is/id")
+MANAGED_BY = "app.kubernetes.io/managed-by"
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+
+
+@dataclass(frozen=True)
+class Owner:
+    """A Juju application. A model's name is its namespace, so the pair is unique in a cluster."""
+
+    model: str
+    application: str
+
+    def __str__(self) -> str:
+        return f"application {self.application} in model {self.model}"
+
+    @property
+    def pool_name(self) -> str:
+        """The name of the `iprange` pool and its advertisement."""
+        return f"{self.model}-{self.application}"
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """What every object of this application is labelled with."""
+        return {APPLICATION: self.application, MODEL: self.model, JUJU_OPT_OUT: "true"}
+
+    def owns(self, obj: Obj) -> bool:
+        """Whether this application made the object, even if its labels were removed since."""
+        labelled = owner_of(obj)
+        return labelled == self if labelled else FIELD_MANAGER in managers(obj)
+
+
+def owner_of(obj: Obj) -> Owner | None:
+    """The application of this charm that an object is labelled with."""
+    found = labels(obj)
+    return Owner(found.get(MODEL, ""), found[APPLICATION]) if APPLICATION in found else None
+
+
+def old_charm_application(obj: Obj) -> str | None:
+    """The application that made this object with the old charm, which recorded no model."""
+    is_old = labels(obj).get("juju.io/manifest") == "metallb"
+    return labels(obj).get(OLD_CHARM_APPLICATION) if is_old else None
+
+
+def helm_release(obj: Obj) -> str | None:
+    """The Helm release that an object belongs to."""
+    return annotations(obj).get("meta.helm.sh/release-name") or (
+        labels(obj).get("app.kubernetes.io/instance", "(unnamed)")
+        if labels(obj).get(MANAGED_BY) == "Helm"
+        else None
+    )
+
+
+def managers(obj: Obj) -> set[str]:
+    """Who has written to the object."""
+    return {entry.get("manager") for entry in dig(obj, "metadata", "managedFields") or []}
+
+
+def is_made_by_metallb(obj: Obj) -> bool:
+    """Whether a custom resource is a running MetalLB's output rather than a person's work."""
+    is_report = re.search(r"(State|Status)$", obj["kind"]) and "metallb.io/" in obj["apiVersion"]
+    return bool(is_report) or managers(obj) == {"speaker"}
+
+
+def is_bookkeeping(key: str) -> bool:
+    """Whether a label or annotation belongs to an installer, not to the object's author."""
+    return key.startswith(PREFIX) or key in (JUJU_OPT_OUT, LAST_APPLIED, *JUJU_LABELS)

@@ -1,0 +1,48 @@
+"""Tables, and fitting a report into an action's result."""
+
+import json
+from collections.abc import Sequence
+from itertools import islice
+from typing import Any, NamedTuple
+
+from ..objects import Obj
+from ..words import cut
+
+ROWS = 20
+# Results travel on a command line, which ends at about 100 kB.
+RESULT_BYTES = 80_000
+
+
+class Report(NamedTuple):
+    """One answer in both forms."""
+
+    text: str
+    data: Obj
+
+    def as_results(self) -> dict[str, str]:
+        """Action results. Long lists are cut until they fit; every list has its count beside it."""
+        text = self.text.encode()[: RESULT_BYTES // 2].decode(errors="ignore")
+        most = 8192
+        while True:
+            short = _shortened(self.data, most)
+            encoded = json.dumps({**short, "truncated": short != self.data}, separators=(",", ":"))
+            if len(encoded) + len(text.encode()) <= RESULT_BYTES or not most:
+                return {"report": text, "json": encoded}
+            most = most * 3 // 4
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[object]], most: int = ROWS) -> str:
+    """Aligned columns, and a count of the rows that were left out."""
+    cells = [[cut(str(cell), 160) or "-" for cell in row] for row in (header, *rows[:most])]
+    widths = [max(len(row[column]) for row in cells) for column in range(len(header))]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    return "\n".join(lines + [f"... and {len(rows) - most} more"] * (len(rows) > most))
+
+
+def _shortened(value: Any, most: int, field: str = "") -> Any:
+    if isinstance(value, list):
+        return [_shortened(item, most) for item in value[:most]]
+    if isinstance(value, dict):
+        items = islice(value.items(), most if field == "excluded" else None)
+        return {name: _shortened(item, most, name) for name, item in items}
+    return value

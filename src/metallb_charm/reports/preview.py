@@ -1,0 +1,95 @@
+"""`preview`: what a config would do, with nothing written."""
+
+from collections.abc import Sequence
+
+from .. import guards, scheduling, workloads
+from ..inventory import Hold
+from ..objects import Obj, key
+from ..plan import Plan
+from ..scheduling import NOT_PREDICTED, Prediction
+from ..surroundings import Surroundings
+from ..words import some
+from .layout import ROWS, Report, table
+
+_NOWHERE = Prediction((), {})
+
+
+def report(plan: Plan, around: Surroundings, holds: Sequence[Hold], rows: int = ROWS) -> Report:
+    """Where the pods would run, what would be written, and what would hold it."""
+    speaker = scheduling.predict(plan.desired.speaker, around.nodes)
+    controller = scheduling.predict(plan.desired.controller, around.nodes)
+    now = {node.name for node in around.nodes_running(plan.running(workloads.SPEAKER))}
+    after = {node.name for node in guards.speakers_after(plan, around)}
+    moves = {"lose": sorted(now - after), "gain": sorted(after - now), "keep": sorted(now & after)}
+    writes = [str(key(obj)) for obj in (*plan.changes, *filter(plan.differs, plan.desired.network))]
+    deletions = [str(key(obj)) for obj in plan.obsolete]
+    warnings = [
+        f"tolerationSeconds will evict the {role} from {some(set(names))} again and again"
+        for role, wanted, prediction in (
+            ("speaker", plan.desired.speaker, speaker),
+            ("controller", plan.desired.controller, controller),
+        )
+        if (names := scheduling.evicting(wanted, prediction.eligible))
+    ]
+
+    data = _data(speaker, controller, holds)
+    data["speaker"] |= _counted(**moves)
+    data |= _counted(writes=writes, deletions=deletions, warnings=warnings)
+
+    def why_out(node: str) -> str:
+        if node in controller.excluded and controller.excluded[node] != speaker.excluded.get(node):
+            return "; ".join(
+                filter(
+                    None, [speaker.excluded.get(node), f"controller: {controller.excluded[node]}"]
+                )
+            )
+        return speaker.excluded.get(node, "")
+
+    verdicts = {node: verdict for verdict, nodes in moves.items() for node in nodes}
+    verdicts |= {node: "out" for node in sorted(speaker.excluded) if node not in verdicts}
+    nodes = [
+        (node, verdict, "out" if node in controller.excluded else "eligible", why_out(node))
+        for node, verdict in verdicts.items()
+    ]
+    tally = ", ".join(f"{len(moves[move])} {move}" for move in ("gain", "keep", "lose"))
+    lines = [
+        table(("NODE", "SPEAKER", "CONTROLLER", "WHY OUT"), nodes, rows),
+        "",
+        f"Speakers: {tally}",
+        f"Eligible for a speaker: {speaker}",
+        f"Eligible for the controller: {controller}",
+        f"Would write: {some(writes, 5) or 'nothing'}",
+        *([f"Would delete: {some(deletions, 5)}"] if deletions else []),
+        *(f"Warning: {warning}" for warning in warnings),
+        *(f"{'Held' if hold.can_force else 'Refused'}: {hold.reason}" for hold in holds),
+        f"Not predicted: {NOT_PREDICTED}",
+    ]
+    return Report("\n".join(lines), data)
+
+
+def refusal(reason: str) -> Report:
+    """The answer for config that cannot be rendered at all."""
+    return Report(f"Refused: {reason}", _data(_NOWHERE, _NOWHERE, [Hold(reason, can_force=False)]))
+
+
+def _data(speaker: Prediction, controller: Prediction, holds: Sequence[Hold]) -> Obj:
+    return {
+        "speaker": _nodes(speaker),
+        "controller": _nodes(controller),
+        "blocked": holds[0].reason if holds else "",
+        "holds": [hold._asdict() for hold in holds],
+        "not_predicted": NOT_PREDICTED,
+    }
+
+
+def _nodes(prediction: Prediction) -> Obj:
+    return {
+        "count": len(prediction.eligible),
+        "nodes": sorted(prediction.names),
+        "excluded_count": len(prediction.excluded),
+        "excluded": dict(sorted(prediction.excluded.items())),
+    }
+
+
+def _counted(**lists: Sequence[str]) -> Obj:
+    return {**lists, **{f"{name}_count": len(items) for name, items in lists.items()}}

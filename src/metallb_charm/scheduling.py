@@ -1,0 +1,157 @@
+"""Which nodes a workload's pods can run on, by the rules that Kubernetes applies."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from . import matching, placement, workloads
+from .objects import Obj, condition, dig, labels, name, spec
+from .spellings.addresses import Address, maybe_address
+from .words import count, cut
+
+NOT_PREDICTED = "pod affinity, topology spread and free capacity"
+_KUBERNETES = "node.kubernetes.io/"
+
+
+class Taint(NamedTuple):
+    """A node's taint."""
+
+    key: str
+    value: str
+    effect: str
+
+    def __str__(self) -> str:
+        return f"{self.key}{'=' if self.value else ''}{self.value}:{self.effect}"
+
+    def is_tolerated_by(self, toleration: Obj) -> bool:
+        """Whether the toleration covers this taint. An empty key or effect covers all."""
+        return (
+            toleration.get("effect") in (None, "", self.effect)
+            and toleration.get("key") in (None, "", self.key)
+            and (
+                toleration.get("operator") == "Exists" or toleration.get("value", "") == self.value
+            )
+        )
+
+
+_CORDON = Taint(f"{_KUBERNETES}unschedulable", "", "NoSchedule")
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    """The little that placement needs of a node, so that thousands fit in memory."""
+
+    name: str
+    labels: Mapping[str, str]
+    taints: tuple[Taint, ...] = ()
+    addresses: tuple[Address, ...] = ()
+    has_network: bool = True
+
+    @classmethod
+    def of(cls, obj: Obj) -> "Node":
+        """Reduce a Node object."""
+        listed = spec(obj).get("taints") or []
+        taints = [Taint(t["key"], t.get("value") or "", t["effect"]) for t in listed]
+        if spec(obj).get("unschedulable"):  # the taint follows a cordon only after a while
+            taints.insert(0, _CORDON)
+        found = (maybe_address(each["address"]) for each in dig(obj, "status", "addresses") or [])
+        return cls(
+            name=name(obj),
+            labels={**labels(obj), matching.NODE_NAME: name(obj)},
+            taints=tuple(taint for taint in taints if taint.effect != "PreferNoSchedule"),
+            addresses=tuple(filter(None, found)),
+            has_network=condition(obj, "NetworkUnavailable").get("status") != "True",
+        )
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """The nodes that could run a workload's pod, and why each other node could not."""
+
+    eligible: tuple[Node, ...]
+    excluded: Mapping[str, str]
+
+    @property
+    def names(self) -> frozenset[str]:
+        """The eligible nodes' names."""
+        return frozenset(node.name for node in self.eligible)
+
+    def __str__(self) -> str:
+        """For example "0 of 12 nodes: 9 lack edge=true, 3 have taint dedicated=edge:NoSchedule"."""
+        total = count(len(self.eligible) + len(self.excluded), "node")
+        reasons = Counter(self.excluded.values()).most_common()
+        parts = [f"{n} {reason if n == 1 else _plural(reason)}" for reason, n in reasons[:3]]
+        if rest := sum(n for _, n in reasons[3:]):
+            parts.append(f"{rest} for other reasons")
+        return f"{len(self.eligible)} of {total}" + (f": {', '.join(parts)}" if parts else "")
+
+
+def predict(workload: Obj, nodes: Iterable[Node]) -> Prediction:
+    """Judge each node by the workload's node selector, required node affinity and tolerations."""
+    pod = workloads.pod_spec(workload)
+    selector = matching.equalities(pod.get("nodeSelector") or {})
+    terms = [matching.term(term) for term in placement.node_terms(pod.get("affinity") or {})]
+    tolerations = [*(pod.get("tolerations") or []), *_automatic_tolerations(workload)]
+    eligible, excluded = [], {}
+    for node in nodes:
+        if reason := _by_labels(node, selector, terms) or _by_taints(node, tolerations):
+            excluded[node.name] = cut(reason, 160)
+        else:
+            eligible.append(node)
+    return Prediction(tuple(eligible), excluded)
+
+
+def evicting(workload: Obj, nodes: Iterable[Node]) -> list[str]:
+    """The nodes with a taint that is tolerated only for a while, where pods restart in a loop."""
+    listed = workloads.pod_spec(workload).get("tolerations") or []
+    timed = [toleration for toleration in listed if "tolerationSeconds" in toleration]
+    return [
+        node.name
+        for node in nodes
+        for taint in node.taints
+        if not taint.key.startswith(_KUBERNETES) and any(map(taint.is_tolerated_by, timed))
+    ]
+
+
+def _by_labels(node: Node, selector: matching.Term, terms: list[matching.Term]) -> str:
+    if unmet := matching.first_unmet(selector, node.labels):
+        return f"lacks {unmet}"
+    failures = []
+    for term in filter(None, terms):  # an empty term matches nothing
+        if not (unmet := matching.first_unmet(term, node.labels)):
+            return ""
+        failures.append(unmet)
+    spelled = " or ".join(map(str, list(dict.fromkeys(failures))[:3]))
+    return f"fails affinity {spelled or 'with an empty term'}" if terms else ""
+
+
+def _by_taints(node: Node, tolerations: list[Obj]) -> str:
+    for taint in node.taints:
+        if not any(map(taint.is_tolerated_by, tolerations)):
+            return "is cordoned" if taint == _CORDON else f"has taint {taint}"
+    return ""
+
+
+def _automatic_tolerations(workload: Obj) -> list[Obj]:
+    """What Kubernetes adds to the pods. It is not in the template."""
+    effects = {"not-ready": "NoExecute", "unreachable": "NoExecute"}
+    if workloads.role(workload) == workloads.SPEAKER:
+        keys = ["disk-pressure", "memory-pressure", "pid-pressure", "unschedulable"]
+        if workloads.pod_spec(workload).get("hostNetwork"):
+            keys.append("network-unavailable")
+        effects |= dict.fromkeys(keys, "NoSchedule")
+    else:  # admission leaves out a default that the pod speaks to, even with another value
+        for own in workloads.pod_spec(workload).get("tolerations") or []:
+            if own.get("effect") in (None, "", "NoExecute"):
+                effects = {k: e for k, e in effects.items() if own.get("key") != _KUBERNETES + k}
+    return [
+        {"key": _KUBERNETES + key, "operator": "Exists", "effect": effect}
+        for key, effect in effects.items()
+    ]
+
+
+def _plural(reason: str) -> str:
+    verb, _, rest = reason.partition(" ")
+    plural = {"has": "have", "is": "are"}.get(verb, verb.removesuffix("s"))
+    return f"{plural} {rest}"

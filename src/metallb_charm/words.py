@@ -1,0 +1,35 @@
+"""Small pieces of English for messages."""
+
+from collections.abc import Collection, Iterable
+
+
+def cut(text: str, length: int) -> str:
+    """Put text on one printable line of at most this length."""
+    line = "".join(c if c.isprintable() else "?" for c in " ".join(text[: length * 4].split()))
+    return line if len(line) <= length else line[: length - 3] + "..."
+
+
+def quote(text: str) -> str:
+    """Show a piece of the user's input, with invisible characters spelled out."""
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def count(number: int, noun: str) -> str:
+    """Say "1 node" or "2 nodes"."""
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def some(names: Collection[str], most: int = 3) -> str:
+    """List the first few names, and count the rest."""
+    shown = ", ".join(sorted(names)[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """Offer the known word that was probably meant, or all of them."""
+    import difflib  # only a refusal pays for it
+
+    by_case = {name.lower(): name for name in known}
+    if close := difflib.get_close_matches(word[:100].lower(), by_case, n=1):
+        return f"did you mean {by_case[close[0]]}?"
+    return f"use {some(by_case.values(), 12)}" if by_case else "remove it"
