@@ -1,0 +1,184 @@
+"""etcd, the API server, the controller manager and the scheduler, as child processes."""
+
+import ctypes
+import json
+import secrets
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx2
+import trustme
+
+from .api import Api, Obj, eventually
+
+_PR_SET_PDEATHSIG = 1
+# Without node-lifecycle, nodes need no heartbeat. Juju's StatefulSet is only there to be read.
+_CONTROLLERS = "*,-node-lifecycle-controller,-statefulset-controller"
+_AUDIT_POLICY = {
+    "apiVersion": "audit.k8s.io/v1",
+    "kind": "Policy",
+    "omitStages": ["ResponseStarted", "ResponseComplete"],  # so a line is there before its answer
+    "rules": [
+        {"level": "None", "users": ["admin", "system:apiserver", "system:anonymous"]},
+        {"level": "Metadata"},
+    ],
+}
+
+
+@dataclass(frozen=True)
+class ControlPlane:
+    """A running control plane."""
+
+    folder: Path
+    binaries: Path
+    url: str
+
+    @property
+    def audit_log(self) -> Path:
+        """A line for each request that anyone but the administrator made."""
+        return self.folder / "audit.log"
+
+    @property
+    def webhook_socket(self) -> Path:
+        """Where the API server sends every webhook call, so that none reaches the network."""
+        return self.folder / "webhook.sock"
+
+    @property
+    def ca(self) -> Path:
+        """The certificate to trust the API server by."""
+        return self.folder / "ca.pem"
+
+    def write_kubeconfig(self, path: Path, token: str, url: str = "") -> Path:
+        """Write a kubeconfig for this token. `url` names a proxy in place of the API server."""
+        cluster = {"server": url or self.url, "certificate-authority": str(self.ca)}
+        config = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "lab",
+            "clusters": [{"name": "lab", "cluster": cluster}],
+            "users": [{"name": "lab", "user": {"token": token}}],
+            "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab"}}],
+        }
+        return _write(path, config)
+
+
+def die_with_parent() -> None:
+    """Run in a child before it starts, so that even `kill -9` of the lab leaves nothing behind."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+@contextmanager
+def running(folder: Path, binaries: Path) -> Iterator[tuple[ControlPlane, Api]]:
+    """Start the four programs, and end them on the way out."""
+    client_port, peer_port, api_port = _free_ports(3)
+    plane = ControlPlane(folder, binaries, f"https://127.0.0.1:{api_port}")
+    etcd, peer, token = (
+        f"http://127.0.0.1:{client_port}",
+        f"http://127.0.0.1:{peer_port}",
+        secrets.token_hex(),
+    )
+    flags = _api_server_flags(plane, token) | {"etcd-servers": etcd, "secure-port": api_port}
+    kubeconfig = plane.write_kubeconfig(folder / "admin.kubeconfig", token)
+    api = Api(kubeconfig)
+    with ExitStack() as stack:
+        children: dict[str, subprocess.Popen[bytes]] = {}
+
+        def start(program: str, flags: Obj) -> None:
+            with (folder / f"{program}.log").open("wb") as log:
+                child = subprocess.Popen(
+                    [binaries / program, *(f"--{flag}={value}" for flag, value in flags.items())],
+                    stdout=log,
+                    stderr=log,
+                    # Go's collector would otherwise take much of a small machine's CPU.
+                    env={"GOGC": "400", "ETCD_UNSUPPORTED_ARCH": "arm64"},
+                    preexec_fn=die_with_parent,
+                )
+            children[program] = child
+            stack.callback(child.wait)
+            stack.callback(child.kill)  # their data is thrown away, so they need no grace
+
+        def is_up(path: str) -> bool:
+            for program, child in children.items():
+                if child.poll() is not None:
+                    log = (folder / f"{program}.log").read_text()[-1500:]
+                    raise RuntimeError(f"{program} exited:\n{log}")
+            with suppress(httpx2.HTTPError):
+                return api.http.get(path).is_success
+            return False
+
+        start(
+            "etcd",
+            {
+                "data-dir": folder / "etcd",
+                "unsafe-no-fsync": "true",
+                "listen-client-urls": etcd,
+                "advertise-client-urls": etcd,
+                "listen-peer-urls": peer,
+                "initial-advertise-peer-urls": peer,
+                "initial-cluster": f"default={peer}",
+            },
+        )
+        start("kube-apiserver", flags)
+        eventually(lambda: is_up("/readyz"), "the API server", 90)
+        client = {"kubeconfig": kubeconfig, "leader-elect": "false", "secure-port": 0}
+        client |= {"kube-api-qps": 1000, "kube-api-burst": 2000}
+        start("kube-controller-manager", client | {"controllers": _CONTROLLERS})
+        start("kube-scheduler", client)
+        default_account = "/api/v1/namespaces/default/serviceaccounts/default"
+        eventually(lambda: is_up(default_account), "the controller manager", 90)
+        yield plane, api
+
+
+def _api_server_flags(plane: ControlPlane, token: str) -> Obj:
+    folder = plane.folder
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(plane.ca)
+    serving = authority.issue_cert("127.0.0.1")
+    serving.cert_chain_pems[0].write_to_path(folder / "server.pem")
+    serving.private_key_pem.write_to_path(key := folder / "server.key")
+    (folder / "tokens.csv").write_text(f"{token},admin,admin,system:masters\n")
+    transport = {"uds": {"udsName": str(plane.webhook_socket)}}
+    connection = {"proxyProtocol": "HTTPConnect", "transport": transport}
+    egress = {
+        "apiVersion": "apiserver.k8s.io/v1beta1",
+        "kind": "EgressSelectorConfiguration",
+        "egressSelections": [{"name": "cluster", "connection": connection}],
+    }
+    return {
+        "bind-address": "127.0.0.1",
+        "advertise-address": "127.0.0.1",
+        "endpoint-reconciler-type": "none",
+        "service-cluster-ip-range": "127.96.0.0/16",
+        "allow-privileged": "true",
+        "authorization-mode": "RBAC",
+        "token-auth-file": folder / "tokens.csv",
+        "tls-cert-file": folder / "server.pem",
+        "tls-private-key-file": key,
+        "service-account-issuer": "https://127.0.0.1",
+        "service-account-key-file": key,
+        "service-account-signing-key-file": key,
+        "egress-selector-config-file": _write(folder / "egress.json", egress),
+        "audit-policy-file": _write(folder / "audit.json", _AUDIT_POLICY),
+        "audit-log-path": plane.audit_log,
+        "audit-log-maxsize": 10_000,
+    }
+
+
+def _write(path: Path, content: object) -> Path:
+    path.write_text(json.dumps(content))
+    return path
+
+
+def _free_ports(number: int) -> list[int]:
+    with ExitStack() as stack:
+        sockets = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(number)
+        ]
+        return [each.getsockname()[1] for each in sockets]

@@ -1,0 +1,228 @@
+"""A stand-in for Juju: it makes the objects that Juju makes, and fires hooks in Juju's order."""
+
+import tempfile
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+import yaml
+
+from .api import Obj, eventually
+from .cluster import Lab
+from .hooks import CHECKOUT, Run, Unit
+
+SECRET_URI = "secret:d0vq3l7mp25c7b9ha4og"  # noqa: S105 - an address, not a password
+_RBAC = "rbac.authorization.k8s.io"
+_EVERYTHING = {"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}
+_UNTRUSTED = {"apiGroups": [""], "resources": ["namespaces"], "verbs": ["get", "list"]}
+
+
+class HookFailed(Exception):
+    """A hook exited with an error, which Juju would show as the unit's `error` status."""
+
+
+class Application:
+    """One application of a charm in one model."""
+
+    def __init__(
+        self, lab: Lab, name: str = "metallb", model: str = "net", charm: Path = CHECKOUT
+    ) -> None:
+        self.lab, self.name, self.model, self.charm = lab, name, model, charm
+        self.options: dict[str, object] = {}
+        self.units: dict[int, Unit] = {}
+        self.leader = 0
+        self.secret: Mapping[str, str] | None = None  # None while it is not granted
+        self.history: list[Run] = []
+        self._dying: set[int] = set()
+        self._folder = Path(tempfile.mkdtemp(dir=lab.plane.folder))
+        self._token = ""
+        declared = yaml.safe_load((charm / "config.yaml").read_text())["options"]
+        self._defaults = {k: v["default"] for k, v in declared.items() if "default" in v}
+
+    @property
+    def status(self) -> tuple[str, str]:
+        """The leader's status and message."""
+        return self.units[self.leader].status
+
+    def deploy(
+        self,
+        config: Mapping[str, object] | None = None,
+        *,
+        trust: bool = True,
+        constraints: str = "",
+    ) -> list[Run]:
+        """`juju deploy`."""
+        self.provision(config, trust=trust, constraints=constraints)
+        return self._fire("install", "leader-elected", "config-changed", "start")
+
+    def provision(
+        self,
+        config: Mapping[str, object] | None = None,
+        *,
+        trust: bool = True,
+        constraints: str = "",
+    ) -> None:
+        """Make what Juju makes before the first hook."""
+        self.options = dict(config or {})
+        self.lab.add_namespace(self.model)
+        account = self.lab.api.apply(self._object("v1", "ServiceAccount", self.name))
+        request = {"spec": {"expirationSeconds": 86400}}
+        path = self.lab.api.path(account["kind"], self.name, self.model) + "/token"
+        self._token = self.lab.api.call("POST", path, request)["status"]["token"]
+        self.connect_through("")
+        self.set_trust(trust)
+        self.set_constraints(constraints)
+        self.units, self.leader = {0: self._new_unit(0)}, 0
+
+    def connect_through(self, url: str) -> None:
+        """Send the charm's requests to a proxy, or with "" straight to the API server."""
+        self.lab.plane.write_kubeconfig(self._folder / "kubeconfig", self._token, url)
+
+    def set_trust(self, trust: bool) -> None:
+        """Change the charm's permissions. No hook fires."""
+        name = f"{self.model}-{self.name}"
+        rules = [_EVERYTHING if trust else _UNTRUSTED]
+        self.lab.api.apply(self._object(f"{_RBAC}/v1", "ClusterRole", name, rules=rules))
+        role = {"apiGroup": _RBAC, "kind": "ClusterRole", "name": name}
+        subjects = [{"kind": "ServiceAccount", "name": self.name, "namespace": self.model}]
+        self.lab.api.apply(
+            self._object(f"{_RBAC}/v1", "ClusterRoleBinding", name, roleRef=role, subjects=subjects)
+        )
+        headers = {"Authorization": f"Bearer {self._token}"}
+        eventually(
+            lambda: (
+                self.lab.api.http.get(
+                    "/api/v1/nodes?limit=1", headers=headers, auth=None
+                ).is_success
+                == trust
+            ),
+            "the permissions to change",
+        )
+
+    def set_constraints(self, constraints: str) -> None:
+        """Write the charm's own StatefulSet, for constraints such as `tags=a=b|c,^d=e`."""
+        tests = []
+        for tag in filter(None, constraints.removeprefix("tags=").split(",")):
+            key, value = tag.split("=")
+            operator = "NotIn" if key.startswith("^") else "In"
+            tests.append({"key": key.lstrip("^"), "operator": operator, "values": value.split("|")})
+        pod: Obj = {
+            "nodeSelector": {"kubernetes.io/arch": "amd64"},
+            "containers": [{"name": "charm", "image": "charm-base"}],
+        }
+        if tests:
+            required = {"nodeSelectorTerms": [{"matchExpressions": tests}]}
+            pod["affinity"] = {
+                "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}
+            }
+        labels = {"app.kubernetes.io/name": self.name}
+        spec = {
+            "selector": {"matchLabels": labels},
+            "template": {"metadata": {"labels": labels}, "spec": pod},
+        }
+        self.lab.api.apply(self._object("apps/v1", "StatefulSet", self.name, spec=spec))
+
+    def config(self, changes: Mapping[str, object]) -> Run:
+        """`juju config`. None resets an option."""
+        self.options = {k: v for k, v in {**self.options, **changes}.items() if v is not None}
+        runs = {unit: self.hook("config-changed", unit) for unit in self.units}
+        return runs[self.leader]
+
+    def refresh(self) -> list[Run]:
+        """`juju refresh`, or any other replacement of the leader's pod."""
+        stopped = self._fire("stop")
+        self.units[self.leader] = self._new_unit(self.leader)
+        return stopped + self._fire("upgrade-charm", "config-changed", "start")
+
+    def scale(self, count: int) -> None:
+        """`juju scale-application`."""
+        self._dying = {unit for unit in self.units if unit >= count}
+        for unit in sorted(self._dying, reverse=True):
+            self._fire("stop", "remove", unit=unit)
+            del self.units[unit]
+        self._dying = set()
+        if self.leader not in self.units:
+            self.leader = 0
+            self._fire(*["leader-elected"] * bool(self.units))
+        for unit in range(len(self.units), count):
+            self.units[unit] = self._new_unit(unit)
+            elected = ["leader-elected"] * (unit == self.leader)
+            self._fire("install", *elected, "config-changed", "start", unit=unit)
+
+    def remove(self) -> None:
+        """`juju remove-application`. Juju then deletes its objects, and those it labelled."""
+        self.scale(0)
+        self.lab.api.delete(self._object("apps/v1", "StatefulSet", self.name))
+        for kind in ("CustomResourceDefinition", "ClusterRole", "ClusterRoleBinding"):
+            for obj in self.lab.api.list(kind, labels=f"app.juju.is/created-by={self.name}"):
+                self.lab.api.delete(obj)
+
+    def start_dying(self) -> None:
+        """Mark every unit as dying, for a test that runs `remove` itself."""
+        self._dying = set(self.units)
+
+    def hook(
+        self,
+        name: str = "update-status",
+        unit: int | None = None,
+        on_start: Callable[[int], None] | None = None,
+    ) -> Run:
+        """Fire one hook, on the leader unless a unit is named."""
+        secret = {"JUJU_SECRET_ID": SECRET_URI} if name.startswith("secret-") else {}
+        return self._dispatch(f"hooks/{name}", unit, secret, None, on_start)
+
+    def action(self, name: str, unit: int | None = None, **params: object) -> Run:
+        """`juju run`."""
+        variables = {"JUJU_ACTION_NAME": name, "JUJU_ACTION_UUID": "1"}
+        return self._dispatch(f"actions/{name}", unit, variables, params, None)
+
+    def _fire(self, *hooks: str, unit: int | None = None) -> list[Run]:
+        return [self.hook(name, unit) for name in hooks]
+
+    def _dispatch(
+        self,
+        path: str,
+        unit: int | None,
+        variables: Mapping[str, str],
+        params: Mapping[str, object] | None,
+        on_start: Callable[[int], None] | None,
+    ) -> Run:
+        unit = self.leader if unit is None else unit
+        goals = {
+            f"{self.name}/{each}": {
+                "status": "dying" if each in self._dying else "active",
+                "since": "2026-01-01 00:00:00Z",
+            }
+            for each in self.units
+        }
+        answers = {
+            "config-get": {**self._defaults, **self.options},
+            "is-leader": unit == self.leader,
+            "goal-state": {"units": goals, "relations": {}},
+            "action-get": params,
+            "secret-latest": self.secret,
+        }
+        run = self.units[unit].dispatch(
+            path, answers, variables, self.lab.plane.audit_log, on_start
+        )
+        self.history.append(run)
+        if run.exit_code > 0:  # below zero, a test killed it
+            logged: Sequence[str] = [call[-1] for call in run.arguments_of("juju-log")]
+            raise HookFailed("\n".join([f"{path} failed:", run.output, *logged[-3:]]))
+        return run
+
+    def _new_unit(self, number: int) -> Unit:
+        environment = {
+            "JUJU_UNIT_NAME": f"{self.name}/{number}",
+            "JUJU_MODEL_NAME": self.model,
+            "JUJU_MODEL_UUID": str(uuid.uuid5(uuid.NAMESPACE_DNS, self.model)),
+            "JUJU_VERSION": "3.6.12",
+            "KUBECONFIG": str(self._folder / "kubeconfig"),
+        }
+        return Unit(Path(tempfile.mkdtemp(dir=self._folder)), self.charm, environment)
+
+    def _object(self, api_version: str, kind: str, name: str, **fields: object) -> Obj:
+        labels = {"app.kubernetes.io/name": self.name, "app.kubernetes.io/managed-by": "juju"}
+        namespace = {} if kind.startswith("Cluster") else {"namespace": self.model}
+        metadata = {"name": name, "labels": labels, **namespace}
+        return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **fields}

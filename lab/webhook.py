@@ -1,0 +1,141 @@
+"""A stand-in for MetalLB's controller as the API server meets it.
+
+It writes its certificates, answers only while a controller pod is ready, and refuses
+overlapping pools. It hands out no addresses, and has none of MetalLB's other checks.
+"""
+
+import base64
+import ipaddress
+import json
+import socket
+import socketserver
+import ssl
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from http.client import parse_headers
+from pathlib import Path
+from typing import Any
+
+import trustme
+
+from .api import Api, ApiError, Obj
+
+MANAGER = "MetalLB"
+
+
+class Webhook:
+    """Set `is_up` or `denial` to make it misbehave."""
+
+    def __init__(self, api: Api, address: Path, stop: threading.Event) -> None:
+        self.is_up = True
+        self.denial = ""
+        self.mutate: Callable[[Obj], list[Obj]] = lambda _: []  # answers at /mutate
+        self._api = api
+        self._authority = trustme.CA()
+        self.ca_bundle = base64.b64encode(self._authority.cert_pem.bytes()).decode()
+        self._server = socketserver.ThreadingUnixStreamServer(str(address), self._handle)
+        self._server.daemon_threads = True
+        threading.Thread(target=self._server.serve_forever, daemon=True).start()
+        api.watch("ValidatingWebhookConfiguration", self._inject_into_webhooks, stop)
+        api.watch("CustomResourceDefinition", self._inject_into_crd, stop)
+        api.watch("Secret", self._fill_secret, stop)
+
+    def close(self) -> None:
+        """Stop listening."""
+        self._server.shutdown()
+        self._server.server_close()
+
+    def _inject_into_webhooks(self, configuration: Obj) -> None:
+        stale = [
+            {
+                "op": "add",
+                "path": f"/webhooks/{index}/clientConfig/caBundle",
+                "value": self.ca_bundle,
+            }
+            for index, webhook in enumerate(configuration.get("webhooks", []))
+            if webhook["clientConfig"].get("caBundle") != self.ca_bundle
+        ]
+        if stale:
+            self._api.patch(configuration, stale, manager=MANAGER)
+
+    def _inject_into_crd(self, crd: Obj) -> None:
+        client = crd["spec"].get("conversion", {}).get("webhook", {}).get("clientConfig")
+        if client and client.get("caBundle") != self.ca_bundle:
+            conversion = {"webhook": {"clientConfig": {"caBundle": self.ca_bundle}}}
+            self._api.patch(crd, {"spec": {"conversion": conversion}}, manager=MANAGER)
+
+    def _fill_secret(self, secret: Obj) -> None:
+        if secret["metadata"]["name"].endswith("-cert") and not secret.get("data"):
+            self._api.patch(secret, {"data": {"ca.crt": self.ca_bundle}}, manager=MANAGER)
+
+    def _handle(self, connection: socket.socket, *_: object) -> Any:
+        """One call: an HTTP CONNECT from the API server's egress proxy, then TLS inside it."""
+        with suppress(OSError, ValueError, ApiError):
+            tunnel = connection.makefile("rb", buffering=0)
+            while tunnel.readline().strip():
+                pass
+            connection.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.sni_callback = self._choose_certificate
+            with (
+                context.wrap_socket(connection, server_side=True) as tls,
+                tls.makefile("rb") as stream,
+            ):
+                path = stream.readline().split()[1].decode()
+                review = json.loads(stream.read(int(parse_headers(stream)["Content-Length"])))
+                if path.startswith("/mutate") or (self.is_up and self._has_ready_controller()):
+                    body = json.dumps(self._answer(path, review)).encode()
+                    head = f"Content-Type: application/json\r\nContent-Length: {len(body)}"
+                    tls.sendall(
+                        f"HTTP/1.1 200 OK\r\nConnection: close\r\n{head}\r\n\r\n".encode() + body
+                    )
+
+    def _choose_certificate(self, tls: Any, host: str | None, _: object) -> None:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        self._authority.issue_cert(host or "localhost").configure_cert(context)
+        tls.context = context
+
+    def _has_ready_controller(self) -> bool:
+        pods = self._api.list("Pod", labels="component=controller")
+        return any(pod["status"].get("phase") == "Running" for pod in pods)
+
+    def _answer(self, path: str, review: Obj) -> Obj:
+        request = review.pop("request")
+        response: Obj = {"uid": request["uid"], "allowed": True}
+        if path.startswith("/convert"):
+            converted = [
+                {**o, "apiVersion": request["desiredAPIVersion"]} for o in request["objects"]
+            ]
+            response = {
+                "uid": request["uid"],
+                "result": {"status": "Success"},
+                "convertedObjects": converted,
+            }
+        elif path.startswith("/mutate"):
+            patch = base64.b64encode(json.dumps(self.mutate(request)).encode()).decode()
+            response |= {"patchType": "JSONPatch", "patch": patch}
+        elif reason := self.denial or self._overlap(request.get("object") or {}):
+            response |= {"allowed": False, "status": {"code": 403, "message": reason}}
+        return {**review, "response": response}
+
+    def _overlap(self, pool: Obj) -> str:
+        if pool.get("kind") != "IPAddressPool":
+            return ""
+        name = pool["metadata"]["name"]
+        for other in self._api.list("IPAddressPool", pool["metadata"]["namespace"]):
+            for ours in _blocks(pool) if other["metadata"]["name"] != name else ():
+                for theirs in filter(ours.overlaps, _blocks(other)):
+                    return f'CIDR "{ours}" in pool "{name}" overlaps with CIDR "{theirs}"'
+        return ""
+
+
+def _blocks(pool: Obj) -> list[Any]:
+    found: list[Any] = []
+    for entry in pool["spec"]["addresses"]:
+        if "-" in entry:
+            first, last = (ipaddress.ip_address(end.strip()) for end in entry.split("-"))
+            found += ipaddress.summarize_address_range(first, last)
+        else:
+            found.append(ipaddress.ip_network(entry, strict=False))
+    return found
