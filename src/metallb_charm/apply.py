@@ -17,7 +17,6 @@ from .objects import (
     Obj,
     key,
     of_kind,
-    spec,
 )
 from .plan import Plan
 from .pools import Step
@@ -68,6 +67,7 @@ class Applier:
                 self._put(obj)
             for obj in obsolete:
                 removal.retire(self.cluster, obj)
+            self._settle(pods)
 
     def _secure_obsolete(self) -> list[Obj]:
         """Make sure that a later hook would find what is to be pruned, and return that."""
@@ -102,7 +102,7 @@ class Applier:
             except Conflict:
                 live = self.cluster.refresh(wanted)
         self.live[key(obj)] = written = self.cluster.apply(wanted)
-        if workloads.role(obj) and spec(written) != spec(live or {}) and not self._deadline:
+        if workloads.role(obj) and not workloads.is_observed(written) and not self._deadline:
             self._deadline = time.monotonic() + ROLLOUT_SECONDS
 
     def _configure(self, steps: Sequence[Step]) -> None:

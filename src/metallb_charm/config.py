@@ -8,7 +8,7 @@ from . import bundle, manifest
 from .errors import ConfigError, Invalid
 from .objects import Obj
 from .placement import Layer
-from .spellings import addresses, documents, pairs, pod_fields, settings, tolerations
+from .spellings import addresses, documents, pairs, pod_fields, settings, shorthand, tolerations
 from .words import cut, suggestion
 from .workloads import CONTROLLER, SPEAKER
 
@@ -63,7 +63,8 @@ def parse(options: Options) -> Config:
     def read(option: str, parser: Callable[..., T], *arguments: object) -> T:
         try:
             text = documents.clean(str(options.get(option, "")))
-            return parser(text if text.strip() else str(bundle.defaults()[option]), *arguments)
+            default = str(bundle.defaults()[option])
+            return parser(default if default and not shorthand.words(text) else text, *arguments)
         except Invalid as problem:
             raise ConfigError(option, problem) from None
 

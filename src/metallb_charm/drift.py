@@ -76,13 +76,15 @@ def claim(wanted: Obj, live: Obj) -> Obj | None:
         elif entry is not ours:
             kept.append(entry)
     stale_labels = _stale_labels(wanted, live)
-    if not taken and not stale_labels:
+    stale = [name for name in _INSTALLER_ANNOTATIONS if name not in annotations(wanted)]
+    # Once an object is ours, such annotations are no more drift than any other extra one.
+    is_new = FIELD_MANAGER not in ownership.managers(live) and live["kind"] != NAMESPACE.name
+    if not (taken or stale_labels or (is_new and annotations(live).keys() & stale)):
         return None
     if taken or ours:
         fields = _union(dig(ours, "fieldsV1") or {}, taken)
         entry = {"manager": FIELD_MANAGER, "operation": "Apply", "fieldsType": "FieldsV1"}
         kept.append({**entry, "apiVersion": wanted["apiVersion"], "fieldsV1": fields})
-    stale = [name for name in _INSTALLER_ANNOTATIONS if name not in annotations(wanted)]
     return {
         "metadata": {
             "resourceVersion": live["metadata"]["resourceVersion"],

@@ -1,5 +1,6 @@
 """Small pieces of English for messages."""
 
+import difflib
 from collections.abc import Collection, Iterable
 
 
@@ -27,8 +28,6 @@ def some(names: Collection[str], most: int = 3) -> str:
 
 def suggestion(word: str, known: Iterable[str]) -> str:
     """Offer the known word that was probably meant, or all of them."""
-    import difflib  # only a refusal pays for it
-
     by_case = {name.lower(): name for name in known}
     if close := difflib.get_close_matches(word[:100].lower(), by_case, n=1):
         return f"did you mean {by_case[close[0]]}?"

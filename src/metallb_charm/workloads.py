@@ -36,14 +36,16 @@ def images(workload: Obj) -> set[str]:
 
 
 def metallb_container(workload: Obj) -> Obj:
-    """The container that runs MetalLB itself, or an empty map. Names vary; its env does not."""
+    """The container that runs MetalLB itself, or an empty map.
+
+    Its name and position vary, and helpers may share its image, so its env counts first.
+    """
     wanted = role(workload)
-    signs = {"METALLB_NODE_NAME"} if wanted == SPEAKER else {"METALLB_DEPLOYMENT"}
-    for container in containers(workload):
-        variables = {variable.get("name") for variable in container.get("env") or []}
-        if signs & variables or re.search(rf"metallb[/-]{wanted}\b", container.get("image") or ""):
-            return container
-    return {}
+    sign = "METALLB_NODE_NAME" if wanted == SPEAKER else "METALLB_DEPLOYMENT"
+    running: list[Obj] = pod_spec(workload).get("containers") or []
+    by_env = (c for c in running if any(each.get("name") == sign for each in c.get("env") or []))
+    by_image = (c for c in running if re.search(rf"metallb[/-]{wanted}\b", c.get("image") or ""))
+    return next(by_env, None) or next(by_image, {})
 
 
 def find(objects: Iterable[Obj], wanted: str) -> Obj:

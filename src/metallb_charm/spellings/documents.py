@@ -63,7 +63,7 @@ def clean(text: str, limit: int | None = MAX_BYTES) -> str:
 
 def load_all(text: str, scalar: Callable[[str], object] = Plain) -> list[Any]:
     """Read every document that is not empty."""
-    events = yaml.parse(text, Loader=_LOADER)
+    events = yaml.parse(str(text), Loader=_LOADER)
     builder = _Builder(events, scalar)
     try:
         found = [
@@ -72,6 +72,8 @@ def load_all(text: str, scalar: Callable[[str], object] = Plain) -> list[Any]:
             if isinstance(event, yaml.DocumentStartEvent)
         ]
     except yaml.MarkedYAMLError as error:
+        if "nesting" in str(error.problem):  # libyaml reads ahead, and met its own limit first
+            _check_depth(MAX_DEPTH + 1)
         # Not str(error): that quotes the line, and the line may hold a password.
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         problem = f"line {line} is not valid YAML ({error.problem})"
@@ -120,7 +122,9 @@ def dump(value: Any) -> str:
         return "[" + ", ".join(map(dump, value)) + "]"
     if isinstance(value, Plain) and re.fullmatch(r"(-?[\w.~]+)?", value):
         return value
-    return json.dumps(value, ensure_ascii=False)
+    # JSON escapes an emoji in a way that YAML does not read, and leaves controls that it refuses.
+    text = json.dumps(value, ensure_ascii=False)
+    return "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in text)
 
 
 def where(path: Sequence[str | int]) -> str:

@@ -3,14 +3,13 @@
 import re
 from collections.abc import Sequence
 from decimal import Decimal
-from typing import Any
 
 from lightkube.utils.quantity import parse_quantity
 
 from ..errors import Invalid
 from ..objects import Obj
 from ..words import quote, suggestion
-from . import documents, names, pairs, shorthand
+from . import names, pairs, shorthand
 from .schema import TEXT, conform, list_of, one_of, record
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -19,18 +18,18 @@ PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 def affinity(text: str, parents: Sequence[str] = ()) -> Obj:
     """Read a pod's `affinity`."""
-    return dict(conform(_load(text, parents) or {}, _AFFINITY))
+    return dict(conform(shorthand.as_yaml(text, parents) or {}, _AFFINITY))
 
 
 def topology_spread(text: str, parents: Sequence[str] = ()) -> list[Obj]:
     """Read `topologySpreadConstraints`. A single constraint needs no list around it."""
-    value = _load(text, parents) or []
+    value = shorthand.as_yaml(text, parents) or []
     return list(conform([value] if isinstance(value, dict) else value, list_of(_SPREAD)))
 
 
 def resources(text: str, parents: Sequence[str] = ()) -> Obj:
     """Read a container's requests and limits."""
-    return dict(conform(_load(text, parents) or {}, _RESOURCES))
+    return dict(conform(shorthand.as_yaml(text, parents) or {}, _RESOURCES))
 
 
 def amount(text: object) -> Decimal | None:
@@ -41,12 +40,6 @@ def amount(text: object) -> Decimal | None:
         return parse_quantity(str(text))
     except (ValueError, ArithmeticError):
         return None
-
-
-def _load(text: str, parents: Sequence[str]) -> Any:
-    value = documents.load(text, parents)
-    # A string is YAML that was quoted as a whole, or given as a block under its parent key.
-    return documents.load(shorthand.unquote(value), parents) if isinstance(value, str) else value
 
 
 def _check_requirement(requirement: Obj) -> Obj:

@@ -41,12 +41,17 @@ def word(text: str) -> str:
 
 def or_yaml(text: str, parents: Sequence[str]) -> Any:
     """Load the text if it is YAML or JSON. Otherwise return it as it is, for a shorthand parser."""
-    text = text if text.count("\n") > 1 else documents.clean(unquote(text.strip()))
-    content = "\n".join(lines(text))
-    if not _YAML_START.match(content):
+    if not _YAML_START.match("\n".join(lines(text))):
         return text
+    return as_yaml(text, parents) or ""
+
+
+def as_yaml(text: str, parents: Sequence[str]) -> Any:
+    """Load YAML or JSON, even if it was quoted as a whole or is a block under its parent key."""
     value = documents.load(text, parents)
-    return "" if value is None else value
+    if isinstance(value, str) and _YAML_START.match(unquote(value)):
+        return documents.load(unquote(value), parents)
+    return value
 
 
 def items(text: str, parents: Sequence[str]) -> str:

@@ -1,7 +1,9 @@
 """Tolerations: taints as kubectl spells them, the ceph-csi charm's form, or a YAML list."""
 
+import difflib
 import re
 from collections.abc import Iterator, Sequence
+from functools import cache
 
 from ..errors import Invalid
 from ..objects import Obj
@@ -54,26 +56,20 @@ _SCHEMA = record(
 
 def _from_shorthand(text: str) -> Iterator[Obj]:
     for line in shorthand.lines(text):
-        for word, rest in _with_keywords(_words(line)):
+        for word, rest in _with_keywords(line):
             try:
                 yield _complete(_from_taint(word, rest))
             except Invalid as problem:
                 raise Invalid(f"in {quote(','.join([word, *rest]))}, {problem}") from None
 
 
-def _words(line: str) -> list[str]:
-    line = " ".join(line.split())
+def _with_keywords(line: str) -> list[tuple[str, list[str]]]:
+    """Each taint, with the operator and effect that follow it."""
     # Close the gaps around = and :, except where `a= b=c` starts a new taint.
-    line = re.sub(r" (?=[=:])", "", re.sub(r"(?<=[=:]) (?![^ ,;=]{1,320} ?=)", "", line))
-    return shorthand.words(line)
-
-
-def _with_keywords(words: Sequence[str]) -> list[tuple[str, list[str]]]:
+    line = re.sub(r"(?<=[=:]) (?![^ ,;=]{1,320} ?=)", "", " ".join(line.split()))
     groups: list[tuple[str, list[str]]] = []
-    for word in words:
-        # A misspelt effect after an operator must not pass for another taint's key.
-        after_operator = bool(groups) and len(groups[-1][1]) == 1 and word.isalpha()
-        if word.lower() not in _KEYWORDS and not after_operator:
+    for word in shorthand.words(re.sub(" (?=[=:])", "", line)):
+        if not _is_meant_as_keyword(word):
             groups.append((word, []))
         elif groups:
             groups[-1][1].append(word)
@@ -82,11 +78,19 @@ def _with_keywords(words: Sequence[str]) -> list[tuple[str, list[str]]]:
     return groups
 
 
+@cache
+def _is_meant_as_keyword(word: str) -> bool:
+    """A misspelt operator or effect must not pass for one more taint's key."""
+    return word.isalpha() and bool(difflib.get_close_matches(word[:20].lower(), _KEYWORDS, 1, 0.8))
+
+
 def _from_taint(word: str, keywords: Sequence[str]) -> Obj:
     taint, colon, effect = word.partition(":")
     key, _, value = taint.replace("==", "=", 1).partition("=")
     fields = {"key": shorthand.unquote(key), "value": shorthand.unquote(value)}
-    if len(keywords) > 2 or (keywords and (colon or keywords[0].title() not in OPERATORS)):
+    if len(keywords) > 2 or (
+        keywords and (colon or keywords[0].lower().startswith(("no", "prefer")))
+    ):
         raise Invalid(f"the parts are out of order; {_FORMS}")
     if keywords:
         fields["operator"] = keyword(keywords[0], OPERATORS)

@@ -1,0 +1,76 @@
+import yaml
+
+from ..samples import node_affinity
+from .helpers import (
+    HOME,
+    USUAL_SPEAKERS,
+    assert_active,
+    assert_same,
+    controller,
+    install,
+    settled,
+    snapshot,
+    speaker,
+    thing,
+)
+
+
+def test_deleted_objects_come_back(lab, app):
+    install(app)
+    before = settled(lambda: snapshot(lab))
+    for kind, name in [
+        ("DaemonSet", "speaker"),
+        ("Role", "pod-lister"),
+        ("IPAddressPool", "net-metallb"),
+        ("CustomResourceDefinition", "communities.metallb.io"),
+        ("ValidatingWebhookConfiguration", "metallb-webhook-configuration"),
+    ]:
+        lab.kubectl("delete", kind, name, "-n", HOME)
+    assert len(app.hook().writes) == 5
+    assert_active(app)
+    assert_same(lab, before)
+
+
+def test_edits_are_undone_even_fields_that_another_manager_added(lab, app):
+    install(app)
+    before = settled(lambda: snapshot(lab))
+    added = {
+        "affinity": yaml.safe_load(node_affinity([("zone", "In", "a")])),
+        "nodeSelector": {"disk": "ssd"},
+        "priorityClassName": "system-node-critical",
+    }
+    lab.api.patch(speaker(lab), {"spec": {"template": {"spec": added}}}, manager="kubectl-edit")
+    tolerant = {"template": {"spec": {"tolerations": [{"operator": "Exists"}]}}}
+    lab.api.apply(
+        thing("Deployment", "controller", HOME, "apps/v1", spec=tolerant), manager="argocd"
+    )
+    lab.kubectl("-n", HOME, "scale", "deployment/controller", "--replicas=2")
+    lab.kubectl("-n", HOME, "set", "env", "daemonset/speaker", "METALLB_HOST=x", "EXTRA=y")
+    lab.kubectl("-n", HOME, "label", "serviceaccount/speaker", "metallb-charm/application-")
+    lab.api.patch(thing("IPAddressPool", "net-metallb", HOME), {"spec": {"autoAssign": False}})
+    lab.api.patch(thing("Role", "controller", HOME), [{"op": "remove", "path": "/rules/0"}])
+    lab.api.patch(thing("ConfigMap", "metallb-excludel2", HOME), {"data": None})
+
+    app.hook()
+    assert_active(app)
+    assert_same(lab, before)
+    assert lab.nodes_with("speaker") == USUAL_SPEAKERS
+    assert app.hook().writes == []
+
+
+def test_certificates_labels_and_restarts_are_not_drift(lab, app):
+    install(app, {"metallb-release": "v0.14.9"})
+    lab.kubectl("-n", HOME, "label", "daemonset/speaker", "deployment/controller", "cost=net")
+    lab.kubectl("-n", HOME, "rollout", "restart", "daemonset/speaker")
+    lab.kubectl("-n", HOME, "rollout", "status", "daemonset/speaker")
+    assert app.hook().writes == []
+    assert_active(app)
+
+    app.config({"metallb-release": "v0.16.1"})
+    found = snapshot(lab)
+    conversion = found["CustomResourceDefinition", "bgppeers.metallb.io"]["spec"]["conversion"]
+    assert conversion["webhook"]["clientConfig"]["caBundle"] == lab.webhook.ca_bundle
+    assert found["Secret", "metallb-webhook-cert"]["data"]
+    assert controller(lab)["metadata"]["labels"]["cost"] == "net"
+    restarted = speaker(lab)["spec"]["template"]["metadata"]["annotations"]
+    assert "kubectl.kubernetes.io/restartedAt" in restarted

@@ -1,0 +1,93 @@
+from lab.api import eventually
+from lab.juju import Application
+
+from ..samples import network, override, peer, pool, resource
+from .helpers import (
+    HOME,
+    RANGE,
+    add_service,
+    admit,
+    assert_active,
+    assert_held,
+    assert_removed,
+    install,
+    names,
+    speaker,
+    thing,
+    uids,
+)
+
+
+def test_removal_does_not_hang_on_a_dead_webhook_or_on_refused_config(lab, app):
+    install(
+        app,
+        override(backend="frr") | network(resource("BFDProfile", "fast"), peer(bfdProfile="fast")),
+    )
+    assert_active(app)
+    admit(lab, {**resource("ServiceL2Status", "l2-report")}, manager="speaker")
+    app.scale(2)
+    lab.webhook.is_up = False
+    app.options |= {"namespace": "Not A Name", "node-selector": "?"}
+    app.remove()
+    assert_removed(lab)
+    eventually(lambda: not lab.api.get("Namespace", HOME), "the namespace to go")
+
+
+def test_what_others_made_stays_with_what_holds_it(lab, app):
+    install(app)
+    theirs = admit(lab, pool("theirs", "198.51.100.0/28"))
+    lab.api.create(thing("ConfigMap", "notes", HOME))
+    app.remove()
+    assert lab.api.list("IPAddressPool") == [theirs]
+    eventually(
+        lambda: names(lab.api.list("CustomResourceDefinition")) == ["ipaddresspools.metallb.io"]
+    )
+    assert lab.api.get("Namespace", HOME)["status"]["phase"] == "Active"
+    assert lab.api.get("ConfigMap", "notes", HOME)
+    assert not speaker(lab)
+
+    again = Application(lab, "another")
+    install(again)
+    assert again.status == ("active", "controller 1/1 ready, speaker 3/3 ready, 2 pools")
+
+
+def test_a_namespace_that_was_there_before_is_left_as_it_was(lab, app):
+    lab.add_namespace(HOME, {"team": "net"})
+    before = lab.api.get("Namespace", HOME)
+    install(app)
+    assert_active(app)
+    assert app.hook().writes == []
+    app.remove()
+    after = lab.api.get("Namespace", HOME)
+    assert after["status"]["phase"] == "Active"
+    assert after["metadata"]["labels"] == before["metadata"]["labels"]
+    assert "annotations" not in after["metadata"]
+
+
+def test_scaling_to_zero_and_back_keeps_the_pools_in_use(lab, app):
+    install(app, network(pool("idle", "198.51.100.0/28")))
+    add_service(lab, "web", "192.0.2.1")
+    in_use = uids([lab.api.get("IPAddressPool", "net-metallb", HOME)])
+    app.scale(0)
+    assert not speaker(lab)
+    assert uids(lab.api.list("IPAddressPool")) == in_use
+
+    eventually(lambda: len(lab.api.list("CustomResourceDefinition")) == 1)
+    app.scale(1)
+    assert_active(app)
+    assert uids([lab.api.get("IPAddressPool", "net-metallb", HOME)]) == in_use
+    assert names(lab.api.list("IPAddressPool")) == ["idle", "net-metallb"]
+
+
+def test_a_new_name_takes_over_a_pool_in_use_before_any_controller_runs(lab, app):
+    install(app)
+    add_service(lab, "web", "192.0.2.1")
+    app.remove()
+    eventually(lambda: len(lab.api.list("CustomResourceDefinition")) == 1)
+    again = Application(lab, "lb")
+    assert_held(again, install(again, {"iprange": "198.51.100.0/28"}), "apps/web")
+    writes = again.config({"iprange": RANGE}).writes
+    assert writes.index("patch ipaddresspools/net-lb") < writes.index(
+        "patch deployments/controller"
+    )
+    assert names(lab.api.list("IPAddressPool")) == ["net-lb"]

@@ -1,0 +1,149 @@
+import yaml
+
+from lab.juju import Application
+
+from ..samples import pool
+from .helpers import (
+    HOME,
+    RANGE,
+    admit,
+    assert_active,
+    assert_held,
+    assert_same,
+    install,
+    install_old_charm,
+    names,
+    official_objects,
+    settled,
+    snapshot,
+    thing,
+    wait_for_pods,
+)
+
+
+def add_jujus_webhook(lab):
+    """Like Juju 3.6.11 and later, label what an application writes, unless it opts out."""
+    marks = {
+        "app.juju.is~1created-by": "metallb",
+        "model.juju.is~1name": "net",
+        "app.kubernetes.io~1managed-by": "juju",
+    }
+    changes = [{"op": "add", "path": f"/metadata/labels/{k}", "value": v} for k, v in marks.items()]
+    lab.webhook.mutate = lambda request: changes
+    lab.add_namespace("net")
+    lab.api.apply(thing("Service", "juju", "net", spec={"ports": [{"port": 443}]}))
+    service = {"name": "juju", "namespace": "net", "path": "/mutate"}
+    opt_out = {"key": "model.juju.is/disable-webhook", "operator": "DoesNotExist"}
+    webhook = {
+        "name": "admission.juju.is",
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+        "clientConfig": {"service": service, "caBundle": lab.webhook.ca_bundle},
+        "objectSelector": {
+            "matchExpressions": [opt_out, {"key": "juju.io/manifest", "operator": "Exists"}]
+        },
+        "rules": [
+            {
+                "apiGroups": ["*"],
+                "apiVersions": ["*"],
+                "operations": ["CREATE", "UPDATE"],
+                "resources": ["customresourcedefinitions", "clusterroles", "clusterrolebindings"],
+            }
+        ],
+    }
+    version = "admissionregistration.k8s.io/v1"
+    lab.api.apply(
+        thing("MutatingWebhookConfiguration", "juju", api_version=version, webhooks=[webhook])
+    )
+
+
+def test_refresh_from_the_old_charm_leaves_no_stale_field(lab, app, fresh, official):
+    expected = fresh()
+    add_jujus_webhook(lab)
+    install_old_charm(lab, official)
+    assert lab.api.list("CustomResourceDefinition", labels="app.juju.is/created-by")
+    before = lab.api.get("IPAddressPool", "net-metallb", HOME)["metadata"]["uid"]
+
+    app.provision({"iprange": RANGE, "node-selector": "kubernetes.io/os=linux"})
+    _, _, *later = app.refresh()
+    assert_active(app)
+    assert [run.writes for run in later] == [[], []]
+    assert_same(lab, expected)
+    assert lab.api.get("IPAddressPool", "net-metallb", HOME)["metadata"]["uid"] == before
+
+
+def test_the_old_charms_default_pool_stays_as_it_is(lab, app, official):
+    install_old_charm(lab, official)
+    before = lab.api.get("IPAddressPool", "net-metallb", HOME)
+    app.provision()
+    app.hook("upgrade-charm")
+    assert_active(app)
+    assert lab.api.get("IPAddressPool", "net-metallb", HOME) == before
+
+    app.config({"iprange": "192.0.2.0/27"})
+    after = lab.api.get("IPAddressPool", "net-metallb", HOME)
+    assert after["metadata"]["uid"] == before["metadata"]["uid"]
+    assert after["spec"]["addresses"] == ["192.0.2.0/27"]
+
+
+def test_the_old_charm_in_another_model_is_left_alone(lab, app, official):
+    Application(lab, model="other").provision()
+    install_old_charm(lab, official, model="other")
+    assert_held(app, install(app, {"iprange": ""}), "application metallb in model other")
+
+
+def test_a_kubectl_installation_is_held_then_adopted(lab, app, fresh, official):
+    expected = dict(fresh())
+    lab.kubectl("apply", "-f", str(official / "v0.13.10" / "metallb-native.yaml"))
+    wait_for_pods(lab)
+    theirs = admit(lab, pool("theirs", "198.51.100.0/28"))
+    assert_held(app, install(app), "does not own Deployment controller", "reconcile force=true")
+    assert_held(app, app.config({"namespace": "lb"}), f"set namespace={HOME}")
+
+    app.options["namespace"] = HOME
+    assert not app.action("reconcile", force=True).failure
+    assert_active(app)
+    found = settled(lambda: snapshot(lab))
+    del found["IPAddressPool", "theirs"], found["Namespace", HOME], expected["Namespace", HOME]
+    assert found == expected
+    assert lab.api.get("IPAddressPool", "theirs", HOME) == theirs
+    assert app.hook().writes == []
+
+
+def test_a_helm_release_is_named_and_left_alone(lab, app, official):
+    objects = official_objects(official, "v0.15.3")
+    for obj in objects[1:]:
+        metadata = obj["metadata"]
+        metadata.setdefault("labels", {})["app.kubernetes.io/managed-by"] = "Helm"
+        metadata.setdefault("annotations", {})["meta.helm.sh/release-name"] = "edge-lb"
+        if obj["kind"] in ("Deployment", "DaemonSet"):
+            metadata["name"] = f"edge-lb-metallb-{metadata['name']}"
+    lab.kubectl(
+        "create",
+        "--field-manager=helm",
+        "-f",
+        "-",
+        stdin=yaml.dump_all(objects, Dumper=yaml.CSafeDumper),
+    )
+    assert_held(app, install(app), "Helm release edge-lb")
+    assert app.action("reconcile", force=True).writes == []
+    app.remove()
+    assert app.history[-1].writes == []
+
+
+def test_a_second_application_waits_for_the_first_to_go(lab, app):
+    install(app, {"keep-on-removal": True})
+    second = Application(lab, "spare", "other")
+    run = install(second, {"iprange": "198.51.100.0/28"})
+    assert_held(second, run, "belongs to application metallb in model net")
+    assert second.action("reconcile", force=True).writes == []
+    second.start_dying()
+    assert second.hook("remove").writes == []
+
+    before = settled(lambda: snapshot(lab))
+    app.remove()
+    assert snapshot(lab) == before
+    second.hook()
+    assert_active(second)
+    assert names(lab.api.list("IPAddressPool")) == ["other-spare"]
+    assert lab.api.list("ClusterRole", labels="metallb-charm/model=net") == []

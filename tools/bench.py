@@ -1,0 +1,182 @@
+"""Time the hooks on the lab, beside an empty charm, stock ops.manifest and kubectl."""
+
+import argparse
+import itertools
+import os
+import platform
+import shutil
+import statistics
+import sys
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import yaml
+
+from lab import binaries, cluster
+from lab.api import Obj
+from lab.cluster import Lab
+from lab.hooks import Run
+from lab.juju import Application
+from metallb_charm import bundle
+from metallb_charm.reports.layout import table
+
+EMPTY, IDLE = "empty ops charm", "update-status"
+CONFIG = {"iprange": "198.18.0.0/16", "speaker-node-selector": "edge=true"}
+_IMAGES = [
+    {
+        "names": [f"registry.example/app-{n}@sha256:{n:064}", f"registry.example/app-{n}:1.0"],
+        "sizeBytes": 10**8,
+    }
+    for n in range(28)
+]
+
+
+def main() -> None:
+    """Print one table for each size of cluster."""
+    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
+    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--size", type=int, default=5000, help="nodes, and then Services")
+    arguments = parser.parse_args()
+    size, rounds = arguments.size, arguments.rounds
+    print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
+    with cluster.start() as lab:
+        empty, app = _baseline(lab, "empty"), Application(lab)
+        _add_nodes(lab, range(5))
+        (install, *_) = app.deploy(CONFIG)
+        print(f"install: {install.seconds:.2f} s, {len(install.writes)} writes")
+        _add_services(lab, range(5))
+        usual = {EMPTY: empty.hook, IDLE: lambda: _active(app, app.hook())}
+        selectors = itertools.cycle(["zone=a", ""])
+        small = {
+            "config-changed, no change": lambda: app.config({}),
+            "selector change and rollout": lambda: app.config({"node-selector": next(selectors)}),
+            "preview": lambda: app.action("preview"),
+        }
+        _measure("5 nodes, 5 Services", usual | small, rounds)
+
+        _add_nodes(lab, range(5, size))
+        trial = {"preview": lambda: app.action("preview", config="speaker-node-selector: ''")}
+        _measure(f"{size} nodes, 5 Services", usual | trial, rounds)
+        _add_services(lab, range(5, size))
+        _measure(
+            f"{size} nodes, {size} Services",
+            usual | {"diagnose": lambda: app.action("diagnose")},
+            rounds,
+        )
+
+    with cluster.start() as lab:
+        _add_nodes(lab, range(5))
+        empty, stock = _baseline(lab, "empty"), _baseline(lab, "stock")
+        stock.hook()
+        others = {
+            "stock ops.manifest": stock.hook,
+            "kubectl apply --server-side": lambda: _kubectl(lab, stock),
+        }
+        _measure(
+            "Other ways to apply the same objects, no change", {EMPTY: empty.hook, **others}, rounds
+        )
+
+
+def _measure(title: str, jobs: Mapping[str, Callable[[], Run]], rounds: int) -> None:
+    """Jobs take turns, so that a slow moment of the machine hits them alike."""
+    runs: dict[str, list[Run]] = {name: [] for name in jobs}
+    for _, (name, job) in itertools.product(range(rounds + 1), jobs.items()):
+        runs[name].append(job())
+        if runs[name][-1].failure:
+            sys.exit(f"{name} failed: {runs[name][-1].failure}")
+    seconds = {
+        name: statistics.median(run.seconds for run in each[1:]) for name, each in runs.items()
+    }
+    rows = [
+        (
+            name,
+            f"{seconds[name]:.2f}",
+            f"{seconds[name] / seconds[EMPTY]:.1f}",
+            *(
+                max(len(getattr(run, part)) for run in each[1:])
+                for part in ("requests", "writes", "commands")
+            ),
+            f"{max(run.peak_megabytes for run in each[1:]):.0f}",
+        )
+        if each[0].commands
+        else (name, f"{seconds[name]:.2f}", f"{seconds[name] / seconds[EMPTY]:.1f}", "", "", "", "")
+        for name, each in runs.items()
+    ]
+    header = (title, "SECONDS", "x EMPTY", "REQUESTS", "WRITES", "COMMANDS", "PEAK MB")
+    print(f"\n{table(header, rows)}", flush=True)
+
+
+def _active(app: Application, run: Run) -> Run:
+    if app.status[0] != "active":
+        sys.exit(f"the charm is not active, so its time would mean nothing: {app.status}")
+    return run
+
+
+def _baseline(lab: Lab, name: str) -> Application:
+    charm = lab.plane.folder / name
+    (manifests := charm / "upstream" / "manifests" / "v1").mkdir(parents=True)
+    (manifests / "metallb.yaml").write_text(yaml.safe_dump_all(bundle.objects("v0.16.1")))
+    (charm / "src").mkdir()
+    shutil.copy(Path(__file__).with_name("baselines") / f"{name}.py", charm / "src" / "charm.py")
+    (charm / "metadata.yaml").write_text(f"name: {name}")
+    (charm / "config.yaml").write_text("options: {}")
+    application = Application(lab, name, charm=charm)
+    application.provision()
+    return application
+
+
+def _kubectl(lab: Lab, stock: Application) -> Run:
+    started = time.perf_counter()
+    lab.kubectl(
+        "apply", "--server-side", "--force-conflicts", "-R", "-f", str(stock.charm / "upstream")
+    )
+    return Run(0, "", time.perf_counter() - started, 0, [], [])
+
+
+def _add_nodes(lab: Lab, numbers: range) -> None:
+    """Nodes of a realistic size, about 6.6 kB. The first five run the speakers."""
+
+    def add(number: int) -> None:
+        labels = {f"example.com/label-{n}": "some-value" for n in range(8)}
+        labels |= {"zone": "ab"[number % 2], "edge": str(number < 5).lower()}
+        node = cluster.node(f"node-{number:04}", labels)
+        node["status"]["images"] = _IMAGES
+        lab.add_nodes(node)
+
+    _in_parallel(add, numbers)
+
+
+def _add_services(lab: Lab, numbers: range) -> None:
+    lab.add_namespace("apps")
+
+    def add(number: int) -> None:
+        spec = {
+            "type": "LoadBalancer",
+            "ports": [{"port": 80}],
+            "allocateLoadBalancerNodePorts": False,
+        }
+        metadata = {"name": f"web-{number}", "namespace": "apps"}
+        service: Obj = {"apiVersion": "v1", "kind": "Service", "metadata": metadata}
+        lab.api.create({**service, "spec": {**spec, "selector": {"run": "web"}}})
+        ingress = [{"ip": f"198.18.{number // 256}.{number % 256}"}]
+        lab.api.patch(service, {"status": {"loadBalancer": {"ingress": ingress}}}, "status")
+
+    _in_parallel(add, numbers)
+
+
+def _in_parallel(job: Callable[[int], None], numbers: range) -> None:
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(job, numbers))
+    if len(numbers) > 100:
+        time.sleep(20)  # for the controllers to catch up
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except binaries.Unavailable as advice:
+        sys.exit(f"The benchmark needs the control plane: {advice}")
+    except KeyboardInterrupt:
+        sys.exit(130)
