@@ -1,10 +1,11 @@
 """The files that ship with the code: `config.yaml`, and the manifest set in `upstream/`."""
 
+import hashlib
+import json
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
-
-import jinja2
 
 from .objects import Obj
 from .spellings import documents
@@ -13,6 +14,8 @@ from .spellings import documents
 _PACKAGE = Path(__file__).parent
 ROOT = _PACKAGE / "data" if (_PACKAGE / "data").is_dir() else _PACKAGE.parents[1]
 _TEMPLATES = ROOT / "upstream" / "templates"
+_TABLE = ROOT / "upstream" / "releases.yaml"
+_CACHE = _PACKAGE / "__pycache__"
 
 
 def _load(text: str) -> list[Any]:
@@ -29,12 +32,32 @@ def defaults() -> dict[str, str | bool]:
 @cache
 def releases() -> dict[str, Obj]:
     """What differs between the bundled releases, oldest first."""
-    (table,) = _load((ROOT / "upstream" / "releases.yaml").read_text("utf-8"))
+    (table,) = _load(_TABLE.read_text("utf-8"))
     return dict(table)
 
 
 def objects(release: str) -> list[Obj]:
-    """A release's manifest. The templates see the table alone, never a user's text."""
+    """A release's manifest.
+
+    Compiling the templates would take a quarter of every hook, so the result is kept as Python
+    keeps bytecode: named for its sources, and safe to lose.
+    """
+    sources = [Path(__file__), Path(documents.__file__), _TABLE, *sorted(_TEMPLATES.glob("*.j2"))]
+    digest = hashlib.sha256(b"\0".join(path.read_bytes() for path in sources)).hexdigest()
+    kept = _CACHE / f"{release}.{digest[:16]}.json"
+    with suppress(OSError, ValueError):
+        return list(json.loads(kept.read_bytes()))
+    rendered = _render(release)
+    with suppress(OSError):  # the folder may be read-only; a torn file is not valid JSON
+        _CACHE.mkdir(exist_ok=True)
+        kept.write_text(json.dumps(rendered))
+    return rendered
+
+
+def _render(release: str) -> list[Obj]:
+    """The templates see the table alone, never a user's text."""
+    import jinja2  # here, because most hooks never need it
+
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_TEMPLATES),
         undefined=jinja2.StrictUndefined,
@@ -44,6 +67,6 @@ def objects(release: str) -> list[Obj]:
     )
     texts = (
         environment.get_template(name).render(release=release, **releases()[release])
-        for name in environment.list_templates()
+        for name in environment.list_templates(["j2"])
     )
     return _load("\n".join(texts))

@@ -1,6 +1,6 @@
 """Config to objects, through ops.manifest. No cluster is involved."""
 
-import copy
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
@@ -63,7 +63,7 @@ class Source(Addition):
 
     def __call__(self) -> list[GenericNamespacedResource]:
         """Copies, because patches edit in place."""
-        return [GenericNamespacedResource(**copy.deepcopy(obj)) for obj in self._objects]
+        return [GenericNamespacedResource(**obj) for obj in json.loads(json.dumps(self._objects))]
 
 
 class MetalLBManifests(Manifests):

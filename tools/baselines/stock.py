@@ -19,7 +19,7 @@ class StockCharm(ops.CharmBase):
     def __init__(self, framework: ops.Framework) -> None:
         super().__init__(framework)
         manifests = Stock("metallb", self.model, "upstream")
-        manifests.apply_manifests()
+        manifests.apply_resources(*manifests.resources)
         self.unit.status = ops.ActiveStatus(", ".join(Collector(manifests).unready))
 
 
