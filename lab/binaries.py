@@ -51,3 +51,10 @@ def from_conda_forge(packages: Sequence[str], advice: str) -> Path:
                 raise Unavailable(f"{installer} failed ({result.stderr.strip()[-300:]}); {advice}")
             done.touch()
     return prefix / "bin"
+
+
+if __name__ == "__main__":
+    try:
+        print(from_conda_forge(sys.argv[1:], "put micromamba, mamba or conda on PATH"))
+    except Unavailable as advice:
+        sys.exit(str(advice))

@@ -9,6 +9,9 @@ from tools.conformance import SETTING
 
 def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="also run the exhaustive tests")
+    parser.addoption(
+        "--backend", choices=["juju", "lab"], default="juju", help="for tests/integration"
+    )
 
 
 def pytest_collection_modifyitems(config, items):

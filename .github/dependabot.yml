@@ -1,0 +1,16 @@
+version: 2
+updates:
+  - package-ecosystem: pip
+    directory: /
+    schedule: {interval: weekly}
+    groups:
+      python: {patterns: ["*"]}
+    ignore:
+      # pytest-operator's pytest-asyncio fails under pytest 9.2.
+      - {dependency-name: pytest, versions: [">=9.2"]}
+  - package-ecosystem: github-actions
+    directory: /
+    schedule: {interval: monthly}
+  - package-ecosystem: terraform
+    directory: /terraform
+    schedule: {interval: monthly}

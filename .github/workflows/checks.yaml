@@ -1,0 +1,70 @@
+name: Checks
+on:
+  pull_request:
+  workflow_call:
+permissions: {}
+
+jobs:
+  checks:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    permissions: {contents: read}
+    steps:
+      - uses: actions/checkout@v5
+        with: {persist-credentials: false}
+      - name: Fetch MetalLB's own manifests, which the tests compare with
+        run: |
+          get() {
+            curl -fsSL --create-dirs -o "$RUNNER_TEMP/official/$1/metallb-$2.yaml" \
+              "https://raw.githubusercontent.com/metallb/metallb/$1/config/manifests/metallb-$2.yaml"
+          }
+          grep -oE '^v[0-9.]+' upstream/releases.yaml | while read -r tag; do get "$tag" native; done
+          get v0.16.1 frr
+          get v0.16.1 frr-k8s
+      # The runner comes with conda, which installs the control plane.
+      - run: .ci/run
+        env:
+          METALLB_OFFICIAL_MANIFESTS: ${{ runner.temp }}/official
+
+  pack:
+    strategy:
+      matrix:
+        base: ["22.04", "24.04"]
+        arch: [amd64, arm64]
+    runs-on: ubuntu-${{ matrix.base }}${{ matrix.arch == 'arm64' && '-arm' || '' }}
+    timeout-minutes: 30
+    permissions: {contents: read}
+    steps:
+      - uses: actions/checkout@v5
+        with: {persist-credentials: false}
+      - run: sudo snap install charmcraft --classic
+      # The runner is the charm's own base, so the build needs no container.
+      - run: sudo charmcraft pack --destructive-mode --platform "$PLATFORM"
+        env:
+          PLATFORM: ubuntu@${{ matrix.base }}:${{ matrix.arch }}
+      - uses: actions/upload-artifact@v4
+        with:
+          name: charm-${{ matrix.base }}-${{ matrix.arch }}
+          path: "*.charm"
+          if-no-files-found: error
+
+  integration:
+    needs: pack
+    strategy:
+      fail-fast: false
+      matrix:
+        base: ["22.04", "24.04"]
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    permissions: {contents: read}
+    steps:
+      - uses: actions/checkout@v5
+        with: {persist-credentials: false}
+      - uses: actions/download-artifact@v5
+        with:
+          name: charm-${{ matrix.base }}-amd64
+      - name: Set up MicroK8s and Juju
+        run: |
+          sudo snap install concierge --classic
+          sudo concierge prepare -c .github/concierge.yaml
+      - run: METALLB_CHARM="$(realpath ./*.charm)" ./dev tox -e integration

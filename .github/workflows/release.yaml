@@ -1,0 +1,25 @@
+name: Release to edge
+on:
+  push:
+    branches: [main]
+permissions: {}
+concurrency: release
+
+jobs:
+  checks:
+    permissions: {contents: read}
+    uses: ./.github/workflows/checks.yaml
+
+  release:
+    needs: checks
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    environment: charmhub
+    steps:
+      - uses: actions/download-artifact@v5
+        with: {pattern: charm-*, merge-multiple: true}
+      - run: sudo snap install charmcraft --classic
+      - name: Upload the files that the checks built
+        run: for charm in ./*.charm; do charmcraft upload "$charm" --release latest/edge; done
+        env:
+          CHARMCRAFT_AUTH: ${{ secrets.CHARMCRAFT_AUTH }}

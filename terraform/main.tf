@@ -1,0 +1,17 @@
+resource "juju_application" "metallb" {
+  name        = var.app_name
+  model_uuid  = var.model_uuid
+  config      = var.config
+  constraints = var.constraints
+  units       = var.units
+
+  # MetalLB needs CRDs, cluster roles and a webhook configuration.
+  trust = true
+
+  charm {
+    name     = "metallb"
+    base     = var.base
+    channel  = var.channel
+    revision = var.revision
+  }
+}

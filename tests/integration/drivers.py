@@ -1,0 +1,98 @@
+"""What a scenario may ask of Juju. Each call returns once the application has settled."""
+
+import json
+
+from lab.cluster import node
+from lab.juju import Application
+
+APP = "metallb"
+
+
+class JujuDriver:
+    """A real Juju, through pytest-operator."""
+
+    def __init__(self, ops_test, api, charm):
+        self.api = api
+        self._ops_test = ops_test
+        self._charm = charm
+
+    @property
+    def _application(self):
+        return self._ops_test.model.applications[APP]
+
+    async def deploy(self, config, constraints=""):
+        # Through the CLI, since libjuju cannot parse a tag that holds an equals sign.
+        flags = [f"--config={key}={value}" for key, value in config.items()]
+        flags += [f"--constraints={constraints}"] if constraints else []
+        await self._ops_test.juju("deploy", str(self._charm), APP, "--trust", *flags, check=True)
+        await self._settle("active")
+
+    async def config(self, changes, expect="active"):
+        await self._application.set_config(changes)
+        await self._settle(expect)
+
+    async def run(self, action, **params):
+        """An action's `json` result, or None if the action failed."""
+        leader = await self._leader()
+        finished = await (await leader.run_action(action, **params)).wait()
+        return json.loads(finished.results["json"]) if finished.status == "completed" else None
+
+    async def scale(self, count):
+        await self._application.scale(count)
+        await self._settle("active", wait_for_exact_units=count)
+
+    async def remove(self):
+        await self._ops_test.model.remove_application(APP, block_until_done=True, timeout=600)
+
+    async def messages(self):
+        """Each unit's status message, the leader's first."""
+        leader = await self._leader()
+        units = sorted(self._application.units, key=lambda unit: unit.name != leader.name)
+        return [unit.workload_status_message for unit in units]
+
+    async def _leader(self):
+        (leader,) = [u for u in self._application.units if await u.is_leader_from_status()]
+        return leader
+
+    async def _settle(self, status, **units):
+        # A rollout that outlasts its hook is noticed by update-status, so make that frequent,
+        # but not so frequent that the unit is never idle.
+        async with self._ops_test.fast_forward("30s"):
+            await self._ops_test.model.wait_for_idle(
+                apps=[APP], status=status, idle_period=10, timeout=900, **units
+            )
+
+
+class LabDriver:
+    """The lab's stand-in for Juju."""
+
+    def __init__(self, lab):
+        lab.add_nodes(node("one"), node("two"), node("three"))
+        self.api = lab.api
+        self._application = Application(lab, APP)
+
+    async def deploy(self, config, constraints=""):
+        self._application.deploy(config, constraints=constraints)
+        self._expect("active")
+
+    async def config(self, changes, expect="active"):
+        self._application.config(changes)
+        self._expect(expect)
+
+    async def run(self, action, **params):
+        run = self._application.action(action, **params)
+        return None if run.failure else run.data
+
+    async def scale(self, count):
+        self._application.scale(count)
+        self._expect("active")
+
+    async def remove(self):
+        self._application.remove()
+
+    async def messages(self):
+        return [unit.status[1] for unit in self._application.units.values()]
+
+    def _expect(self, status):
+        found = [unit.status for unit in self._application.units.values()]
+        assert {level for level, _ in found} == {status}, found

@@ -1,0 +1,57 @@
+"""What can be checked of the Juju back end without Juju: its calls fit the real signatures."""
+
+import inspect
+from pathlib import Path
+from unittest.mock import create_autospec
+
+from juju.action import Action
+from juju.application import Application
+from juju.model import Model
+from juju.unit import Unit
+from pytest_operator.plugin import OpsTest
+
+from .drivers import JujuDriver, LabDriver
+
+
+def methods(driver):
+    found = inspect.getmembers(driver, inspect.iscoroutinefunction)
+    return {name: inspect.signature(method) for name, method in found if not name.startswith("_")}
+
+
+def test_both_back_ends_offer_the_same():
+    assert methods(JujuDriver) == methods(LabDriver)
+
+
+async def test_every_call_fits_libjuju_and_pytest_operator():
+    # spec_set refuses an attribute that the real class lacks, and a call that it would not take.
+    ops_test, model, application, unit = (
+        create_autospec(real, spec_set=True, instance=True)
+        for real in (OpsTest, Model, Application, Unit)
+    )
+    action = create_autospec(Action, instance=True)  # its `results` is set in the constructor
+    assert "self.results" in inspect.getsource(Action.__init__)
+    ops_test.model, model.applications, application.units = model, {"metallb": application}, [unit]
+    unit.run_action.return_value = action.wait.return_value = action
+    unit.workload_status_message = "fine"
+    action.status, action.results = "completed", {"json": '{"count": 1}'}
+    driver = JujuDriver(ops_test, None, Path("/metallb.charm"))
+
+    await driver.deploy({"node-selector": "a=b"}, constraints="tags=c=d")
+    await driver.config({"log-level": "debug"}, expect="blocked")
+    assert await driver.run("preview", config="{}") == {"count": 1}
+    await driver.scale(2)
+    assert await driver.messages() == ["fine"]
+    await driver.remove()
+
+    assert set(methods(JujuDriver)) == {"deploy", "config", "run", "scale", "messages", "remove"}
+    flags = ("--trust", "--config=node-selector=a=b", "--constraints=tags=c=d")
+    ops_test.juju.assert_awaited_once_with(
+        "deploy", "/metallb.charm", "metallb", *flags, check=True
+    )
+    assert [call.kwargs["status"] for call in model.wait_for_idle.await_args_list] == [
+        "active",
+        "blocked",
+        "active",
+    ]
+    for awaited in (application.set_config, application.scale, model.remove_application):
+        awaited.assert_awaited_once()
