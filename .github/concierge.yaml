@@ -1,6 +1,7 @@
 # Not the microk8s preset, which turns on MicroK8s's own MetalLB.
 juju:
   channel: 3.6/stable
+  extra-bootstrap-args: --config bootstrap-timeout=1800
 providers:
   microk8s:
     enable: true

@@ -15,6 +15,7 @@ class Kubelet:
     def __init__(self, api: Api, stop: threading.Event) -> None:
         self._api = api
         self._failures: dict[str, str] = {}
+        self.dead_nodes: set[str] = set()  # their pods neither start nor finish terminating
         self._numbers = itertools.count()
         api.watch("Pod", self._tend, stop)
 
@@ -24,9 +25,9 @@ class Kubelet:
         self._tend_all()
 
     def recover(self) -> None:
-        """Let every container start."""
-        if self._failures:
-            self._failures = {}
+        """Let every container start, on every node."""
+        if self._failures or self.dead_nodes:
+            self._failures, self.dead_nodes = {}, set()
             self._tend_all()
 
     def _tend_all(self) -> None:
@@ -34,6 +35,8 @@ class Kubelet:
             self._tend(pod)
 
     def _tend(self, pod: Obj) -> None:
+        if pod["spec"].get("nodeName") in self.dead_nodes:
+            return
         if pod["metadata"].get("deletionTimestamp"):
             self._api.delete(pod)
             return

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import partial
 
 from . import checks, drift, health, ownership, removal, workloads
@@ -15,6 +16,7 @@ from .objects import (
     WEBHOOKS,
     Key,
     Obj,
+    annotations,
     key,
     of_kind,
 )
@@ -38,52 +40,81 @@ class Applier:
     def run(self) -> None:
         """Write what differs."""
         plan = self.plan
-        pods = workloads.among(plan.manifest)
-        webhooks = of_kind(plan.changes, WEBHOOKS)
-        obsolete = self._secure_obsolete()
+        pods, webhooks = workloads.among(plan.manifest), of_kind(plan.changes, WEBHOOKS)
+        obsolete = self._secure()
         self._put_early(obj for obj in plan.changes if obj not in pods and obj not in webhooks)
+        steps = self._configure_ahead_of_pods(plan.network_steps)
+        self._put_early(obj for obj in plan.changes if obj in pods and obj not in plan.gated)
+        self._put_early(webhooks)
 
-        steps = plan.network_steps
-        if not plan.running(workloads.CONTROLLER) and not of_kind(self.live.values(), WEBHOOKS):
-            # Pools first: they need not wait for an image, and the controller never starts
-            # without the pool that a Service's address came from.
-            first = [s for s in steps if s.obj["kind"] in (POOL.name, L2_ADVERTISEMENT.name)]
-            self._configure(first)
-            steps = [step for step in steps if step not in first]
+        may_roll = not (steps or plan.gated or obsolete) or self._settle(plan.pioneers)
+        if not plan.gains_frr:  # native speakers would reject what is meant for FRR
+            self._configure(steps)
+        if not may_roll:
+            return
+        # MetalLB under other names holds the host ports that our speakers need.
+        for obj in filter(workloads.metallb_container, workloads.among(obsolete)):
+            removal.retire(self.cluster, obj)
+        self._put_early(plan.gated)
+        if not self._settle(pods):
+            return
 
-        gated = list(filter(plan.awaits_controller, pods))
-        self._put_early(
-            [*(obj for obj in pods if obj in plan.changes and obj not in gated), *webhooks]
-        )
-        has_controller = (steps or gated or obsolete) and self._settle([plan.desired.controller])
-        self._configure(steps)
-        if has_controller:
-            # MetalLB under other names holds the host ports that our speakers need.
-            for obj in filter(workloads.metallb_container, workloads.among(obsolete)):
-                removal.retire(self.cluster, obj)
-            self._put_early(gated)
-        if self._settle(pods) and (has_controller or not gated):
-            for obj in plan.changes:
-                self._put(obj)
-            for obj in obsolete:
-                removal.retire(self.cluster, obj)
-            self._settle(pods)
+        # No old pod is left, so what was kept for them can go.
+        if plan.gains_frr:
+            self._configure(steps)
+        for obj in plan.changes:
+            self._put(obj)
+        for obj in obsolete:
+            removal.retire(self.cluster, obj)
+        self._rekey_speakers()
+        self._settle(pods)
 
-    def _secure_obsolete(self) -> list[Obj]:
-        """Make sure that a later hook would find what is to be pruned, and return that."""
+    def _secure(self) -> list[Obj]:
+        """Label what this hook may not get to, so a later one finds it. Returns the obsolete."""
         owner, home = self.plan.desired.owner, self.plan.desired.config.namespace
         recorded = extra_places(self.plan.manifest, home)
-        remaining = []
+        obsolete = []
         for obj in self.plan.obsolete:
-            if of_kind([obj], *NETWORK_KINDS):
-                continue  # the network steps delete these
             if extra_places([obj], home) - recorded:  # its place is about to be forgotten
                 removal.retire(self.cluster, obj)
-                continue
-            if ownership.owner_of(obj) != owner:
-                self.cluster.patch(obj, {"metadata": {"labels": owner.labels}})
-            remaining.append(obj)
-        return remaining
+            elif not of_kind([obj], *NETWORK_KINDS):  # the network steps delete those
+                obsolete.append(obj)
+        for obj in (*obsolete, *map(self.plan.live, self.plan.gated)):
+            if ownership.owner_of(obj) != owner or not ownership.is_written_by_charm(obj):
+                self.live[key(obj)] = self.cluster.patch(
+                    obj, {"metadata": {"labels": owner.labels}}
+                )
+        return obsolete
+
+    def _configure_ahead_of_pods(self, steps: list[Step]) -> list[Step]:
+        """Take the network steps that should not wait for a controller. Returns the rest."""
+        if not self.plan.running(workloads.CONTROLLER) and not of_kind(
+            self.live.values(), WEBHOOKS
+        ):
+            # Pools need not wait for an image, and the controller must not start without the
+            # pool that a Service's address came from.
+            first = [s for s in steps if s.obj["kind"] in (POOL.name, L2_ADVERTISEMENT.name)]
+            self._configure(first)
+            return [step for step in steps if step not in first]
+        if self.plan.loses_frr:
+            # A native webhook would deny the repair of one peer because of the next.
+            with suppress(WebhookDown):
+                self._configure(steps)
+                return []
+        return steps
+
+    def _rekey_speakers(self) -> None:
+        """Restart the speakers once if the controller was deleted and made again.
+
+        The key that they share went with it, and they read the new one only when they start.
+        """
+        speaker = self.live[key(self.plan.desired.speaker)]
+        controller = self.live[key(self.plan.desired.controller)]["metadata"]
+        mark = {ownership.RESTARTED_FOR: controller["uid"]}
+        is_newer = controller["creationTimestamp"] > speaker["metadata"]["creationTimestamp"]
+        if is_newer and not drift.contains(annotations(speaker["spec"]["template"]), mark):
+            change = {"spec": {"template": {"metadata": {"annotations": mark}}}}
+            self._record(self.cluster.patch(speaker, change))
 
     def _put_early(self, objects: Iterable[Obj]) -> None:
         for obj in objects:
@@ -101,8 +132,11 @@ class Applier:
                 live = self.cluster.patch(live, change)
             except Conflict:
                 live = self.cluster.refresh(wanted)
-        self.live[key(obj)] = written = self.cluster.apply(wanted)
-        if workloads.role(obj) and not workloads.is_observed(written) and not self._deadline:
+        self._record(self.cluster.apply(wanted))
+
+    def _record(self, written: Obj) -> None:
+        self.live[key(written)] = written
+        if workloads.role(written) and not workloads.is_observed(written) and not self._deadline:
             self._deadline = time.monotonic() + ROLLOUT_SECONDS
 
     def _configure(self, steps: Sequence[Step]) -> None:
@@ -115,8 +149,9 @@ class Applier:
                 raise ConfigError(self.plan.desired.option_behind(obj), refusal) from None
 
     def _delete(self, obj: Obj) -> None:
-        self.cluster.delete(self.live[key(obj)])
-        del self.live[key(obj)]
+        if key(obj) in self.live:
+            self.cluster.delete(self.live[key(obj)])
+            del self.live[key(obj)]
 
     def _retry(self, attempt: Callable[[], None]) -> None:
         deadline = max(self._deadline, time.monotonic() + BRIEF_SECONDS)

@@ -174,10 +174,8 @@ def _rehearse(cluster: Cluster, plan: Plan) -> None:
             options = ["manifest-override"] * is_override + [layer.source for layer in layers]
             raise Refused(f"{refusal}; check {', '.join(options) or 'that policy'}") from None
     running = plan.running(workloads.CONTROLLER)
-    same_backend = running and workloads.bgp_backend(running) == workloads.bgp_backend(
-        plan.desired.controller
-    )
-    if same_backend and not of_kind(plan.changes, CRD):  # else the judge is about to be replaced
+    can_judge = running and workloads.has_frr(running) >= workloads.has_frr(plan.desired.controller)
+    if can_judge and not of_kind(plan.changes, CRD):  # else it is judged once those are replaced
         try:
             rehearse_network(cluster, plan, plan.network_steps)
         except (WebhookDown, Missing):

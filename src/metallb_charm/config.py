@@ -93,13 +93,17 @@ def parse(options: Options) -> Config:
         iprange=read("iprange", addresses.parse, ["addresses", "iprange"]),
         l2_interfaces=read("l2-interfaces", settings.interfaces, ["interfaces"]),
         l2_node_selector=read("l2-node-selector", pairs.selector, ["nodeSelector", "matchLabels"]),
-        network_documents=tuple(documents.flatten(read("network-config", documents.load_all))),
+        network_documents=read("network-config", _resources),
         passwords_secret=read("bgp-passwords", settings.secret_uri),
     )
     if not config.iprange and (config.l2_interfaces or config.l2_node_selector):
         option = "l2-interfaces" if config.l2_interfaces else "l2-node-selector"
         raise ConfigError(option, "applies to the iprange pool; set iprange, or unset this")
     return config
+
+
+def _resources(text: str) -> tuple[Any, ...]:
+    return tuple(documents.flatten(documents.load_all(text)))
 
 
 def trial(text: str) -> dict[str, str]:

@@ -10,7 +10,7 @@ import json
 from typing import Any
 
 from . import ownership
-from .objects import NAMESPACE, Obj, annotations, dig, labels, with_metadata
+from .objects import NAMESPACE, NETWORK_KINDS, Obj, annotations, dig, labels, of_kind, with_metadata
 from .ownership import DIGEST, FIELD_MANAGER, Owner
 from .spellings.pod_fields import amount
 
@@ -34,7 +34,7 @@ def is_current(wanted: Obj, live: Obj | None) -> bool:
     """Whether applying the stamped object would change nothing that matters."""
     return (
         live is not None
-        and FIELD_MANAGER in ownership.managers(live)
+        and ownership.is_written_by_charm(live)
         and contains(live, wanted)
         and claim(wanted, live) is None
     )
@@ -78,7 +78,7 @@ def claim(wanted: Obj, live: Obj) -> Obj | None:
     stale_labels = _stale_labels(wanted, live)
     stale = [name for name in _INSTALLER_ANNOTATIONS if name not in annotations(wanted)]
     # Once an object is ours, such annotations are no more drift than any other extra one.
-    is_new = FIELD_MANAGER not in ownership.managers(live) and live["kind"] != NAMESPACE.name
+    is_new = not ownership.is_written_by_charm(live) and live["kind"] != NAMESPACE.name
     if not (taken or stale_labels or (is_new and annotations(live).keys() & stale)):
         return None
     if taken or ours:
@@ -120,7 +120,7 @@ def _split(fields: Fields, wanted: Obj, path: tuple[str, ...] = ()) -> tuple[Fie
     for step, below in fields.items():
         here = (*path, step)
         # A section that the charm leaves empty, such as a Secret's data, is not its business.
-        is_ours = bool(path) or (step != "f:metadata" and step[2:] in wanted)
+        is_ours = bool(path) or step[2:] in _sections(wanted)
         if not is_ours or here == _TEMPLATE_METADATA or step in _LEFT_TO_OTHERS:
             rest[step] = below
         elif not below:
@@ -130,6 +130,10 @@ def _split(fields: Fields, wanted: Obj, path: tuple[str, ...] = ()) -> tuple[Fie
                 if inner:
                     part[step] = inner
     return foreign, rest
+
+
+def _sections(wanted: Obj) -> set[str]:
+    return (set(wanted) - {"metadata"}) | ({"spec"} if of_kind([wanted], *NETWORK_KINDS) else set())
 
 
 def _union(one: Fields, other: Fields) -> Fields:

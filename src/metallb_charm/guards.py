@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from . import announcing, matching, pools, scheduling, workloads
 from .announcing import EXCLUDE_LABEL, Announcers
 from .inventory import Hold
-from .objects import NAMESPACE, POOL, Obj, dig, labels, name, of_kind
+from .objects import NAMESPACE, POOL, Obj, key, labels, name, of_kind
 from .plan import POD_SECURITY, Plan
 from .scheduling import Node
-from .spellings.pod_fields import REQUIRED
 from .surroundings import Surroundings
 from .words import some
 from .workloads import CONTROLLER, SPEAKER
@@ -21,6 +20,7 @@ def holds(plan: Plan, around: Surroundings) -> Iterator[Hold]:
     yield from _pod_security(plan)
     for workload in reversed(workloads.among(plan.changes)):  # the speakers first
         yield from _nowhere_to_run(plan, workload, around)
+        yield from _fixed_selector(plan, workload)
     yield from _pool_changes(plan, around)
     if plan.desired.speaker in plan.changes or plan.network_steps:
         speakers = speakers_after(plan, around)
@@ -43,7 +43,9 @@ def speakers_after(plan: Plan, around: Surroundings) -> list[Node]:
 def why_nowhere(plan: Plan, workload: Obj, prediction: scheduling.Prediction) -> str:
     """Say why no node is eligible, and which options to look at."""
     layers = plan.desired.layers_of(workload)[1:]
-    sources = [layer.source for layer in layers if layer.chooses_nodes] or ["the nodes"]
+    sources = [layer.source for layer in layers if layer.chooses_nodes or layer.spread] or [
+        "the nodes"
+    ]
     if any(reason.startswith("has taint") for reason in prediction.excluded.values()):
         sources.append("tolerations")
     return f"no node can run the {name(workload)} ({prediction}); check {' and '.join(sources)}"
@@ -81,18 +83,20 @@ def _nowhere_to_run(plan: Plan, workload: Obj, around: Surroundings) -> Iterator
     if workloads.role(workload) != SPEAKER:
         return
     # A DaemonSet starts a pod on every node. Those that repel each other stall all updates.
-    own = dig(workload, "spec", "template", "metadata", "labels") or {}
-    for term in dig(workloads.pod_spec(workload), "affinity", "podAntiAffinity", REQUIRED) or []:
-        here = plan.desired.config.namespace
-        applies = "namespaceSelector" not in term and here in (term.get("namespaces") or [here])
-        if (applies or term.get("namespaceSelector") == {}) and matching.selects(
-            [term["labelSelector"]], own
-        ):
-            domains = Counter(node.labels.get(term["topologyKey"]) for node in prediction.eligible)
-            if crowded := [value for value, n in domains.items() if value is not None and n > 1]:
-                where = f"{term['topologyKey']}={crowded[0]}"
-                problem = f"speakers in {where} would repel each other and stall updates"
-                yield Hold(f"speaker-affinity: {problem}; choose their nodes with a selector")
+    for topology in scheduling.self_repulsion(workload):
+        domains = Counter(node.labels.get(topology) for node in prediction.eligible)
+        if crowded := [value for value, n in domains.items() if value is not None and n > 1]:
+            problem = (
+                f"speakers in {topology}={crowded[0]} would repel each other and stall updates"
+            )
+            yield Hold(f"speaker-affinity: {problem}; choose their nodes with a selector")
+
+
+def _fixed_selector(plan: Plan, workload: Obj) -> Iterator[Hold]:
+    if (live := plan.live(workload)) and live["spec"]["selector"] != workload["spec"]["selector"]:
+        fix = f"kubectl delete {workload['kind']} {name(workload)} -n {key(workload).namespace}"
+        problem = f"{key(workload)} has another pod selector, which cannot be changed"
+        yield Hold(f"{problem}; `{fix}` lets it be made again, after an outage", can_force=False)
 
 
 def _pool_changes(plan: Plan, around: Surroundings) -> Iterator[Hold]:

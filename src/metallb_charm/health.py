@@ -7,6 +7,9 @@ from typing import NamedTuple
 from . import workloads
 from .cluster import Cluster
 from .objects import (
+    CONTROLLER_REVISION,
+    DAEMON_SET,
+    DEPLOYMENT,
     EVENT,
     POD,
     REPLICA_SET,
@@ -26,6 +29,11 @@ _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrIm
 _START_FAILURES = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError")
 # A new pod is briefly unschedulable while the one that it replaces leaves.
 _SCHEDULING_GRACE = timedelta(seconds=5)
+_LEAVING_GRACE = timedelta(seconds=15)
+_HISTORY = {
+    DEPLOYMENT.name: (REPLICA_SET, "pod-template-hash"),
+    DAEMON_SET.name: (CONTROLLER_REVISION, "controller-revision-hash"),
+}
 _REVISION = "deployment.kubernetes.io/revision"
 
 
@@ -63,6 +71,9 @@ def _troubles(cluster: Cluster, workload: Obj) -> Iterator[Trouble]:
     for pod in cluster.list(POD, namespace, labels=selector):
         is_anyone_leaving |= is_leaving(pod)
         existing += 1
+        if _age(dig(pod, "metadata", "deletionTimestamp")) > _LEAVING_GRACE:
+            stuck = f"pod {name(pod)} does not terminate, which stalls the rollout"
+            yield Trouble(f"{stuck}; repair or delete node {spec(pod).get('nodeName')}", True)
         is_ready = condition(pod, "Ready").get("status") == "True"
         if revision in labels(pod).items() and not is_ready and not is_leaving(pod):
             unready.append(pod)
@@ -79,14 +90,13 @@ def _troubles(cluster: Cluster, workload: Obj) -> Iterator[Trouble]:
 
 def _revision(cluster: Cluster, workload: Obj) -> tuple[str, str | None]:
     """The label that the pods of the current template carry."""
-    if workloads.role(workload) == workloads.SPEAKER:
-        generation = annotations(workload).get("deprecated.daemonset.template.generation")
-        return "pod-template-generation", generation
-    sets = cluster.list(
-        REPLICA_SET, key(workload).namespace, labels=workloads.pod_selector(workload)
-    )
-    newest = max(sets, key=lambda each: int(annotations(each).get(_REVISION, 0)), default={})
-    return "pod-template-hash", labels(newest).get("pod-template-hash")
+
+    def number(obj: Obj) -> int:
+        return int(obj.get("revision") or annotations(obj).get(_REVISION, 0))
+
+    kind, label = _HISTORY[workload["kind"]]
+    history = cluster.list(kind, key(workload).namespace, labels=workloads.pod_selector(workload))
+    return label, labels(max(history, key=number, default={})).get(label)
 
 
 def _pod_trouble(workload: str, pod: Obj, is_anyone_leaving: bool) -> Trouble:

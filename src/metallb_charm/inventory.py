@@ -73,7 +73,7 @@ def labelled(cluster: Cluster, namespace: str, extra: Iterable[Place] = ()) -> d
         if kind := cluster.kind(place.api_version, place.kind):
             listed = cluster.list(kind, place.namespace, labels=ownership.APPLICATION)
             found |= {key(obj): obj for obj in listed}
-    return found
+    return {each: obj for each, obj in found.items() if ownership.is_written_by_charm(obj)}
 
 
 def network(cluster: Cluster, namespace: str) -> dict[Key, Obj]:
@@ -85,6 +85,15 @@ def running_anywhere(cluster: Cluster) -> list[Obj]:
     """Every MetalLB speaker and controller, under any name and in any namespace."""
     listed = (obj for kind in (DEPLOYMENT, DAEMON_SET) for obj in cluster.list(kind))
     return [obj for obj in listed if workloads.metallb_container(obj)]
+
+
+def stateful_set(cluster: Cluster, owner: Owner) -> Obj | None:
+    """What Juju runs an application as. None if the application is gone."""
+    if owner.model != "controller":
+        return cluster.get(STATEFUL_SET, owner.application, owner.model)
+    # The one model whose namespace is not its name.
+    found = cluster.list(STATEFUL_SET, fields=f"metadata.name={owner.application}")
+    return next((each for each in found if key(each).namespace.startswith("controller")), None)
 
 
 def take(cluster: Cluster, desired: Desired) -> Inventory:
@@ -106,7 +115,7 @@ def take(cluster: Cluster, desired: Desired) -> Inventory:
     found |= {
         each: obj
         for each, obj in resources.items()
-        if each in wanted or ownership.owner_of(obj) or owner.owns(obj)
+        if each in wanted or ownership.is_written_by_charm(obj)
     }
     holds = [*_strangers(cluster, owner, found, resources), *_other_homes(found, namespace)]
     return Inventory(resources | found, frozenset(found), tuple(dict.fromkeys(holds)))
@@ -150,7 +159,7 @@ def _strangers(
             deployed = cluster.list(STATEFUL_SET, labels=query)
             claimants |= {Owner(key(each).namespace, application) for each in deployed}
     for other in filter(None, claimants - {owner}):
-        if cluster.get(STATEFUL_SET, other.application, other.model):
+        if stateful_set(cluster, other):
             yield Hold(f"MetalLB belongs to {other}; remove one of the two applications", False)
     unowned = []
     for obj in others:

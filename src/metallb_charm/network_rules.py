@@ -74,7 +74,7 @@ class Network:
 
     @cached_property
     def _is_native(self) -> bool:
-        return workloads.bgp_backend(self.speaker) == "native"
+        return not workloads.has_frr(self.speaker)
 
     @cached_property
     def _pools(self) -> list[pools.Pool]:

@@ -61,6 +61,7 @@ BGP_ADVERTISEMENT = Kind("metallb.io/v1beta1", "BGPAdvertisement", "bgpadvertise
 NETWORK_KINDS = (BFD_PROFILE, COMMUNITY, POOL, PEER, L2_ADVERTISEMENT, BGP_ADVERTISEMENT)
 
 CONFIGURATION_STATE = Kind("metallb.io/v1beta1", "ConfigurationState", "configurationstates")
+CONTROLLER_REVISION = Kind("apps/v1", "ControllerRevision", "controllerrevisions")
 ENDPOINT_SLICE = Kind("discovery.k8s.io/v1", "EndpointSlice", "endpointslices")
 EVENT = Kind("v1", "Event", "events")
 NODE = Kind("v1", "Node", "nodes", False)

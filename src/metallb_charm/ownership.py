@@ -12,6 +12,7 @@ APPLICATION = PREFIX + "application"
 MODEL = PREFIX + "model"
 DIGEST = PREFIX + "digest"  # annotation: a hash of the object as it was last applied
 BORROWED = PREFIX + "borrowed"  # annotation: this namespace was there before the charm
+RESTARTED_FOR = PREFIX + "restarted-for"  # speaker pod annotation: a recreated controller's uid
 EXTRA_KINDS = PREFIX + "extra-kinds"  # annotation on the pool CRD: where else to look for objects
 FIELD_MANAGER = "metallb-charm"
 # Without this label, Juju deletes the CRDs, and so every pool, when the application is removed.
@@ -48,7 +49,7 @@ class Owner:
     def owns(self, obj: Obj) -> bool:
         """Whether this application made the object, even if its labels were removed since."""
         labelled = owner_of(obj)
-        return labelled == self if labelled else FIELD_MANAGER in managers(obj)
+        return labelled == self if labelled else is_written_by_charm(obj)
 
 
 def owner_of(obj: Obj) -> Owner | None:
@@ -75,6 +76,11 @@ def helm_release(obj: Obj) -> str | None:
 def managers(obj: Obj) -> set[str]:
     """Who has written to the object."""
     return {entry.get("manager") for entry in dig(obj, "metadata", "managedFields") or []}
+
+
+def is_written_by_charm(obj: Obj) -> bool:
+    """False for someone's copy of one of our objects, which has our labels all the same."""
+    return FIELD_MANAGER in managers(obj)
 
 
 def is_made_by_metallb(obj: Obj) -> bool:

@@ -6,12 +6,11 @@ from typing import Any
 
 from ops.manifests import Manifests, Patch
 
-from . import placement, workloads
+from . import placement, scheduling, workloads
 from .config import Config
 from .errors import ConfigError
 from .objects import CRD, KNOWN_KINDS, NAMESPACE, Obj, dig, name
 from .placement import Layer
-from .spellings.pod_fields import REQUIRED
 
 NO_SURGE = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}
 _FIRST_WITH_IGNORE_FLAG = (0, 14, 4)
@@ -190,19 +189,8 @@ class Rollout(WorkloadPatch):
         if workloads.metallb_container(workload):
             workload["spec"]["replicas"] = 1  # two would hand out the same address
         # Otherwise the default is better: the old pod serves until the new one is ready.
-        if can_block_successor(workload):
+        if scheduling.can_block_successor(workload):
             workload["spec"].setdefault("strategy", NO_SURGE)
-
-
-def can_block_successor(workload: Obj) -> bool:
-    """Whether a pod of this workload may keep its own replacement from being scheduled."""
-    pod = workloads.pod_spec(workload)
-    spread = pod.get("topologySpreadConstraints") or []
-    return bool(
-        dig(pod, "affinity", "podAntiAffinity", REQUIRED)
-        or any(rule.get("whenUnsatisfiable") == "DoNotSchedule" for rule in spread)
-        or pod.get("hostNetwork")
-    )
 
 
 # Relocate is first so that it never rewrites a user's text. Rollout reads the finished placement.

@@ -4,12 +4,13 @@ import json
 from dataclasses import dataclass
 from functools import cached_property
 
-from . import drift, ownership, patches, pools, workloads
+from . import drift, ownership, patches, pools, scheduling, workloads
 from .inventory import ANCHOR, Inventory, extra_places
 from .objects import (
     BFD_PROFILE,
     BGP_ADVERTISEMENT,
     COMMUNITY,
+    DAEMON_SET,
     L2_ADVERTISEMENT,
     NAMESPACE,
     NETWORK_KINDS,
@@ -127,24 +128,42 @@ class Plan:
         if workloads.role(obj) == workloads.CONTROLLER and "strategy" not in spec(obj):
             # An old pod's anti-affinity repels the new pod even after the rule is removed.
             was_careful = dig(live, "spec", "strategy") == patches.NO_SURGE
-            if patches.can_block_successor(live) or (
+            if scheduling.can_block_successor(live) or (
                 was_careful and not workloads.is_settled(live)
             ):
                 return {**obj, "spec": {**spec(obj), "strategy": patches.NO_SURGE}}
         return obj
 
-    def awaits_controller(self, obj: Obj) -> bool:
-        """Whether these speakers get other images, which the controller has to prove first."""
-
-        def sources(workload: Obj) -> object:
-            return workloads.images(workload), workloads.pod_spec(workload).get("imagePullSecrets")
-
-        live = self.live(obj)
-        return (
-            workloads.role(obj) == workloads.SPEAKER
-            and bool(live)
-            and sources(live) != sources(obj)
+    @property
+    def gains_frr(self) -> bool:
+        """Whether native speakers are to be replaced by ones with FRR."""
+        running = self.running(workloads.SPEAKER)
+        return bool(running) and workloads.has_frr(self.desired.speaker) > workloads.has_frr(
+            running
         )
+
+    @property
+    def loses_frr(self) -> bool:
+        """Whether speakers with FRR are to be replaced by native ones."""
+        running = self.running(workloads.SPEAKER)
+        return workloads.has_frr(self.desired.speaker) < workloads.has_frr(running)
+
+    @cached_property
+    def gated(self) -> list[Obj]:
+        """The running DaemonSets that get other images or another backend. They roll last."""
+
+        def needs(workload: Obj) -> object:
+            pull_secrets = workloads.pod_spec(workload).get("imagePullSecrets")
+            return workloads.images(workload), pull_secrets, workloads.bgp_backend(workload)
+
+        running = filter(self.live, of_kind(self.manifest, DAEMON_SET))
+        return [obj for obj in running if needs(self.live(obj)) != needs(obj)]
+
+    @property
+    def pioneers(self) -> list[Obj]:
+        """What has to be ready before those roll: the controller, and FRR if it is new."""
+        ungated = [obj for obj in workloads.among(self.manifest) if obj not in self.gated]
+        return ungated if self.gains_frr else [self.desired.controller]
 
     def _fitted(self, obj: Obj) -> Obj:
         if obj["kind"] == NAMESPACE.name:

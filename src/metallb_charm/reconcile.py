@@ -10,7 +10,7 @@ from .cluster import Cluster, WebhookDown
 from .config import Config
 from .diagnosis import Diagnosis
 from .errors import Waiting
-from .objects import NETWORK_KINDS, STATEFUL_SET, WEBHOOKS, Key, Obj, is_leaving, key, of_kind
+from .objects import NETWORK_KINDS, WEBHOOKS, Key, Obj, is_leaving, key, of_kind
 from .ownership import Owner
 from .placement import Layer
 from .plan import Plan
@@ -42,7 +42,7 @@ class Request:
         """The objects that are asked for."""
         inherited = self.constraints
         if inherited is None and self.config.inherit_constraints:
-            own = cluster.get(STATEFUL_SET, self.owner.application, self.owner.model)
+            own = inventory.stateful_set(cluster, self.owner)
             inherited = constraints.from_stateful_set(own or {})
         return render(self.config, self.owner, inherited, self.passwords)
 
@@ -98,8 +98,6 @@ def _rollout_status(cluster: Cluster, plan: Plan, live: Mapping[Key, Obj]) -> St
             if trouble and trouble.is_failure:
                 return Status("blocked", trouble.text)
             notes.append(health.progress(workload) + (f" ({trouble.text})" if trouble else ""))
-        elif workloads.images(workload) != workloads.images(wanted) and notes:
-            notes.append(f"{key(wanted).name} waits for the controller")
         elif not workloads.counts(workload)[0]:
             prediction = scheduling.predict(workload, Surroundings(cluster).nodes)
             return Status("blocked", guards.why_nowhere(plan, wanted, prediction))

@@ -39,7 +39,8 @@ def uninstall(cluster: Cluster, owner: Owner) -> None:
     homes |= {key(obj).namespace for obj in cluster.list(DAEMON_SET, labels=query)}
     for home in homes or ["default"]:  # with the namespace gone, cluster-wide objects remain
         found = inventory.labelled(cluster, home) | inventory.network(cluster, home)
-        _uninstall(cluster, {each: obj for each, obj in found.items() if owner.owns(obj)}, home)
+        ours = filter(ownership.is_written_by_charm, filter(owner.owns, found.values()))
+        _uninstall(cluster, {key(obj): obj for obj in ours}, home)
 
 
 def retire(cluster: Cluster, obj: Obj) -> None:
@@ -105,8 +106,8 @@ def _strangers_in(cluster: Cluster, namespace: str, ours: Mapping[Key, Obj]) -> 
             parents = dig(obj, "metadata", "ownerReferences") or []
             # A dependent is not counted, because its parent is.
             is_dependent = any(parent["kind"] in _WITH_DEPENDENTS for parent in parents)
-            is_ours = (
-                key(obj) in ours or ownership.owner_of(obj) or ownership.is_made_by_metallb(obj)
-            )
+            # Endpoints have no parent on record, but they copy their Service's labels.
+            is_dependent |= kind.name == "Endpoints" and bool(ownership.owner_of(obj))
+            is_ours = key(obj) in ours or ownership.is_made_by_metallb(obj)
             if not (is_ours or is_dependent or (kind.name, name(obj)) in _IN_EVERY_NAMESPACE):
                 yield obj

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from . import matching, placement, workloads
-from .objects import Obj, condition, dig, labels, name, spec
+from .objects import Obj, condition, dig, key, labels, name, spec
 from .spellings.addresses import Address, maybe_address
+from .spellings.pod_fields import REQUIRED
 from .words import count, cut
 
 NOT_PREDICTED = "pod affinity, topology spread and free capacity"
@@ -93,9 +94,12 @@ def predict(workload: Obj, nodes: Iterable[Node]) -> Prediction:
     selector = matching.equalities(pod.get("nodeSelector") or {})
     terms = [matching.term(term) for term in placement.node_terms(pod.get("affinity") or {})]
     tolerations = [*(pod.get("tolerations") or []), *_automatic_tolerations(workload)]
+    # A DaemonSet makes a pod for such a node all the same.
+    topology_keys = _spread_keys(pod) if workloads.role(workload) == workloads.CONTROLLER else []
     eligible, excluded = [], {}
     for node in nodes:
-        if reason := _by_labels(node, selector, terms) or _by_taints(node, tolerations):
+        reason = _by_labels(node, selector, terms) or _by_taints(node, tolerations)
+        if reason := reason or _by_topology(node, topology_keys):
             excluded[node.name] = cut(reason, 160)
         else:
             eligible.append(node)
@@ -112,6 +116,33 @@ def evicting(workload: Obj, nodes: Iterable[Node]) -> list[str]:
         for taint in node.taints
         if not taint.key.startswith(_KUBERNETES) and any(map(taint.is_tolerated_by, timed))
     ]
+
+
+def self_repulsion(workload: Obj) -> list[str]:
+    """The topology keys of the required anti-affinity that the workload's own pods match."""
+    own, home = labels(workload["spec"]["template"]), key(workload).namespace
+    return [
+        term["topologyKey"]
+        for term in dig(workloads.pod_spec(workload), "affinity", "podAntiAffinity", REQUIRED) or []
+        if ("namespaceSelector" in term or home in (term.get("namespaces") or [home]))
+        and "labelSelector" in term
+        and matching.selects([term["labelSelector"]], own)
+    ]
+
+
+def can_block_successor(workload: Obj) -> bool:
+    """Whether a pod of this workload may keep its own replacement from being scheduled."""
+    pod = workloads.pod_spec(workload)
+    return bool(self_repulsion(workload) or _spread_keys(pod) or pod.get("hostNetwork"))
+
+
+def _spread_keys(pod: Obj) -> list[str]:
+    rules = pod.get("topologySpreadConstraints") or []
+    return [rule["topologyKey"] for rule in rules if rule["whenUnsatisfiable"] == "DoNotSchedule"]
+
+
+def _by_topology(node: Node, keys: list[str]) -> str:
+    return next((f"lacks the spread key {each}" for each in keys if each not in node.labels), "")
 
 
 def _by_labels(node: Node, selector: matching.Term, terms: list[matching.Term]) -> str:
@@ -146,8 +177,8 @@ def _automatic_tolerations(workload: Obj) -> list[Obj]:
             if own.get("effect") in (None, "", "NoExecute"):
                 effects = {k: e for k, e in effects.items() if own.get("key") != _KUBERNETES + k}
     return [
-        {"key": _KUBERNETES + key, "operator": "Exists", "effect": effect}
-        for key, effect in effects.items()
+        {"key": _KUBERNETES + taint, "operator": "Exists", "effect": effect}
+        for taint, effect in effects.items()
     ]
 
 

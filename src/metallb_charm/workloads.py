@@ -74,6 +74,11 @@ def bgp_backend(workload: Obj) -> str:
     return next(chosen, None) or "native"
 
 
+def has_frr(workload: Obj) -> bool:
+    """Whether FRR, in either form, speaks BGP for this MetalLB."""
+    return bgp_backend(workload) != "native"
+
+
 def release(workload: Obj) -> str:
     """The tag of MetalLB's image."""
     image = metallb_container(workload).get("image") or ""

@@ -1,6 +1,8 @@
 import yaml
 
-from ..samples import node_affinity
+from lab.api import eventually
+
+from ..samples import network, node_affinity, resource
 from .helpers import (
     HOME,
     USUAL_SPEAKERS,
@@ -12,6 +14,7 @@ from .helpers import (
     snapshot,
     speaker,
     thing,
+    uids,
 )
 
 
@@ -32,8 +35,9 @@ def test_deleted_objects_come_back(lab, app):
 
 
 def test_edits_are_undone_even_fields_that_another_manager_added(lab, app):
-    install(app)
+    install(app, network(resource("L2Advertisement", "bare")))
     before = settled(lambda: snapshot(lab))
+    lab.api.patch(thing("L2Advertisement", "bare", HOME), {"spec": {"interfaces": ["eth9"]}})
     added = {
         "affinity": yaml.safe_load(node_affinity([("zone", "In", "a")])),
         "nodeSelector": {"disk": "ssd"},
@@ -74,3 +78,28 @@ def test_certificates_labels_and_restarts_are_not_drift(lab, app):
     assert controller(lab)["metadata"]["labels"]["cost"] == "net"
     restarted = speaker(lab)["spec"]["template"]["metadata"]["annotations"]
     assert "kubectl.kubernetes.io/restartedAt" in restarted
+
+
+def test_speakers_restart_once_after_their_controller_was_deleted(lab, app):
+    install(app)
+    app.hook()  # so that the new controller is at least a second younger
+    before = uids(lab.pods("speaker"))
+    lab.api.delete(controller(lab))
+    eventually(lambda: not lab.pods("controller"))
+    assert app.hook().writes == ["patch deployments/controller", "patch daemonsets/speaker"]
+    assert_active(app)
+    assert not set(uids(lab.pods("speaker"))) & set(before)
+    assert app.hook().writes == []
+
+
+def test_a_copy_of_one_of_our_objects_is_someone_elses(lab, app):
+    install(app)
+    for kind, name in (("ipaddresspool", "net-metallb"), ("configmap", "metallb-excludel2")):
+        exported = lab.kubectl("get", kind, name, "-n", HOME, "-o", "yaml")
+        copy = exported.replace(f"name: {name}", "name: copy").replace("192.0.2.", "198.51.100.")
+        lab.kubectl("create", "-f", "-", stdin=copy)
+    assert app.hook().writes == []
+    app.remove()
+    assert lab.api.get("IPAddressPool", "copy", HOME)
+    assert lab.api.get("ConfigMap", "copy", HOME)
+    assert lab.api.get("Namespace", HOME)["status"]["phase"] == "Active"

@@ -180,6 +180,7 @@ def test_a_bad_registry_takes_nothing_down(lab, app):
 
 def test_a_crash_loop_and_a_pending_pod_are_named(lab, app):
     install(app)
+    app.config({"speaker-node-selector": "zone=a"})
     lab.kubelet.fail("metallb/speaker", "CrashLoopBackOff")
     eventually(lambda: not speaker(lab)["status"].get("numberAvailable"))
     assert_held(app, app.hook(), "speaker on ", "crash loop", "kubectl logs")
@@ -191,6 +192,14 @@ def test_a_crash_loop_and_a_pending_pod_are_named(lab, app):
     assert "Insufficient cpu" in app.status[1]
     app.config({"controller-resources": None})
     assert_active(app)
+
+
+def test_a_dead_node_that_stalls_a_rollout_is_named(lab, app):
+    install(app, {"speaker-node-selector": "disk=ssd", "controller-node-selector": "zone=b"})
+    lab.kubelet.dead_nodes = {"work-1"}
+    app.config({"log-level": "debug"})
+    assert app.status[0] == "blocked"
+    assert "repair or delete node work-1" in app.status[1]
 
 
 def test_pod_security_is_named_and_never_loosened(lab, app):

@@ -12,6 +12,7 @@ from .helpers import (
     install,
     names,
     thing,
+    uids,
 )
 
 FILES = [
@@ -69,6 +70,17 @@ def test_switching_to_frr_and_back_prunes_cleanly(lab, app, fresh, official):
         resource("BGPAdvertisement", "six", ipAddressPools=["six"]),
     )
     assert_held(app, app.config(needs_frr), "needs FRR", "manifest-override=@metallb-frr-k8s.yaml")
+
+    # Until FRR runs, the speakers stay native, and nothing that they would reject is written.
+    speakers = uids(lab.pods("speaker"))
+    lab.kubelet.fail("frrouting", "ImagePullBackOff")
+    app.config({"manifest-override": (official / FILES[-1]).read_text()})
+    assert "cannot pull quay.io/frrouting/frr" in app.status[1]
+    assert (uids(lab.pods("speaker")), lab.api.list("BFDProfile")) == (speakers, [])
+    lab.kubelet.recover()
+    eventually(lambda: app.hook() and app.status[0] == "active", "an active status")
+    assert names(lab.api.list("BFDProfile")) == ["fast"]
+
     for file in FILES[-2:]:
         app.config({"manifest-override": (official / file).read_text()})
         assert_active(app)
@@ -76,7 +88,8 @@ def test_switching_to_frr_and_back_prunes_cleanly(lab, app, fresh, official):
     written = thing("FRRConfiguration", "metallb-work-1", HOME, "frrk8s.metallb.io/v1beta1")
     lab.api.create(written | {"spec": {"bgp": {"routers": []}}}, manager="speaker")
 
-    app.config({"manifest-override": None, "network-config": None})
+    writes = app.config({"manifest-override": None, "network-config": None}).writes
+    assert writes.index("delete bfdprofiles/fast") < writes.index("patch deployments/controller")
     assert_active(app)
     eventually(lambda: "frr" not in str(names(lab.api.list("CustomResourceDefinition"))))
     assert_same(lab, expected)

@@ -3,11 +3,13 @@ import json
 import yaml
 
 from lab.api import eventually
+from lab.juju import Application
 
 from ..samples import REQUIRED, node_affinity, pod
 from .helpers import (
     EDGE_TAINT,
     EXCLUDE,
+    RANGE,
     USUAL_SPEAKERS,
     add_pod,
     add_service,
@@ -39,6 +41,14 @@ def test_constraints_are_inherited_and_narrow_every_alternative(lab, app):
     assert lab.nodes_with("speaker") == ["edge-1"]
     app.config({"inherit-constraints": False})
     assert lab.nodes_with("speaker") == ["control", "edge-1", "edge-2", "work-2"]
+
+
+def test_constraints_are_found_in_jujus_controller_model(lab):
+    app = Application(lab, model="controller-mine")
+    app.provision({"iprange": RANGE}, constraints="tags=disk=ssd")
+    app.model = "controller"
+    app.refresh()
+    assert lab.nodes_with("speaker") == ["work-1"]
 
 
 def test_constraints_and_options_are_judged_together(lab, app):
@@ -123,6 +133,8 @@ def test_spread_selects_by_identity_so_a_new_label_strands_nothing(lab, app):
     )
     app.config({"speaker-pod-labels": None, "controller-pod-labels": None})
     assert "team" not in lab.pods("controller")[0]["metadata"]["labels"]
+    run = app.config({"controller-topology-spread": spread.replace("disk", "rack")})
+    assert_held(app, run, "2 lack the spread key rack", "controller-topology-spread")
 
 
 def test_priority_class_and_resources(lab, app):

@@ -1,8 +1,9 @@
 import yaml
 
+from lab.api import eventually
 from lab.juju import Application
 
-from ..samples import pool
+from ..samples import pool, rendered
 from .helpers import (
     HOME,
     RANGE,
@@ -101,13 +102,28 @@ def test_a_kubectl_installation_is_held_then_adopted(lab, app, fresh, official):
     assert_held(app, app.config({"namespace": "lb"}), f"set namespace={HOME}")
 
     app.options["namespace"] = HOME
-    assert not app.action("reconcile", force=True).failure
-    assert_active(app)
+    # One force is enough, even if the new controller comes up only after that hook.
+    lab.kubelet.fail("controller:v0.16.1", "ErrImagePull")
+    assert "cannot pull" in app.action("reconcile", force=True).data["message"]
+    lab.kubelet.recover()
+    eventually(lambda: app.hook() and app.status[0] == "active", "an active status")
     found = settled(lambda: snapshot(lab))
     del found["IPAddressPool", "theirs"], found["Namespace", HOME], expected["Namespace", HOME]
     assert found == expected
     assert lab.api.get("IPAddressPool", "theirs", HOME) == theirs
     assert app.hook().writes == []
+
+
+def test_an_installation_with_other_pod_selectors_is_refused_whole(lab, app):
+    labels = {"app": "metallb", "component": "speaker", "added-by": "kustomize"}
+    theirs = rendered({}).speaker
+    theirs["spec"]["selector"]["matchLabels"] = theirs["spec"]["template"]["metadata"]["labels"] = (
+        labels
+    )
+    lab.add_namespace(HOME)
+    lab.api.create(theirs)
+    install(app)
+    assert_held(app, app.action("reconcile", force=True), "kubectl delete DaemonSet speaker")
 
 
 def test_a_helm_release_is_named_and_left_alone(lab, app, official):

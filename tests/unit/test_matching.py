@@ -1,3 +1,4 @@
+import json
 from itertools import product
 
 import pytest
@@ -8,7 +9,7 @@ from lab.cluster import node
 from metallb_charm import constraints, matching, placement, scheduling
 from metallb_charm.errors import ConfigError, Invalid
 
-from ..samples import node_affinity, pod, rendered
+from ..samples import REQUIRED, node_affinity, pod, rendered
 
 VALUES = ["1", "3", "x"]
 TESTS = st.one_of(
@@ -144,6 +145,22 @@ def test_only_node_affinity_is_inherited():
         "spec": {"template": {"spec": {"affinity": affinity, "nodeSelector": {"arch": "amd64"}}}}
     }
     assert rendered({}, constraints.from_stateful_set(own)).manifest == rendered({}).manifest
+
+
+@pytest.mark.parametrize(
+    ("term", "surges"),
+    [
+        ({}, False),
+        ({"labelSelector": {"matchLabels": {"app": "metallb"}}}, False),
+        ({"labelSelector": {"matchLabels": {"app": "database"}}}, True),
+        ({"labelSelector": {}, "namespaces": ["elsewhere"]}, True),
+    ],
+)
+def test_the_old_controller_serves_on_unless_it_repels_the_new_one(term, surges):
+    affinity = json.dumps({"podAntiAffinity": {REQUIRED: [{"topologyKey": "zone", **term}]}})
+    assert (
+        "strategy" not in rendered({"controller-affinity": affinity}).controller["spec"]
+    ) == surges
 
 
 def test_the_explanation_counts_each_reason():

@@ -34,6 +34,7 @@ def aliases(name="c", **values):
             [POOL, {"apiVersion": "v1", "kind": "ConfigMap"}],
             r"document 2 \(ConfigMap\): kind must be",
         ),
+        ([{"kind": "List", "item": [POOL]}], "List without `items`"),
         ([POOL, POOL], "document 2 .*already used by document 1"),
         ([{**POOL, "metadata": {"name": "p", "namespace": "x"}}], "metadata.namespace is 'x'"),
         ([{**POOL, "metadata": {"nmae": "p"}}], "metadata.nmae is not a known field"),

@@ -17,6 +17,7 @@ from ..samples import REQUIRED, pod, rendered
 EDITORS = [
     lambda text: text,
     lambda text: "\ufeff" + text,
+    lambda text: f"```yaml\n{text}\n```\n",
     lambda text: text.replace("\n", "\r\n") + "\r\n",
     lambda text: f"\n\n{text}\n\n\n",
     lambda text: f"# a comment: it's [here]\n{text}  # and = here\n",
@@ -129,6 +130,8 @@ def test_a_selector_points_to_affinity_for_other_tests(text):
         ("a=\u0661", "not a valid value"),
         ("a: [b]", "must be a single value"),
         ("a: b\n c: d", "line 2"),
+        ("a:\u00a0b\nc: d", "no-break spaces"),
+        ("nodeSelector:\n\ta: b", "replace the tabs"),
         ("a: b\n---\nc: d", "several YAML documents"),
         ("controller:\n  nodeSelector: {a: b}", "must be a single value"),
     ],
@@ -208,7 +211,7 @@ def test_annotations_stay_text():
         "a": "{{ 7 * 7 }} {% raw %}",
         "b": "x, y # z",
         "c": "two\n\n  lines\n",
-        "d": "é=1",
+        "d": "é=1 \N{ROCKET} \\ud83d\\ude80",
         "e": "no",
     }
     for text in (yaml.dump(notes), json.dumps(notes), yaml.dump({"podAnnotations": notes})):

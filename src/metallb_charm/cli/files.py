@@ -14,7 +14,7 @@ from lightkube.models.core_v1 import Node
 from .. import bundle, config
 from ..errors import ConfigError, Invalid
 from ..objects import NODE, Obj, dig
-from ..spellings import documents
+from ..spellings import documents, names
 from ..words import quote, some
 
 
@@ -146,6 +146,7 @@ def _node(item: Any, number: int) -> Obj:
         typed: Obj = Node.from_dict(_simplified(node)).to_dict()
     except msgspec.ValidationError as error:
         raise Invalid(f"item {number} is not a valid Node ({error})") from None
+    names.object_name(typed["metadata"]["name"])
     if not all(isinstance(value, str) for value in typed["metadata"].get("labels", {}).values()):
         raise Invalid(f"item {number} has a label that is not text; quote it")
     return typed

@@ -22,6 +22,8 @@ MAX_ALIAS_COST = 2**20  # characters that all aliases together may expand to
 _NODE_COST = 16  # so that a flood of empty nodes is bounded too
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NULLS = ("", "~", "null", "Null", "NULL")
+_LOOKALIKES = (("\t", "tabs"), ("\u00a0", "no-break spaces"))
+_SURROGATES = re.compile(r"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}", re.IGNORECASE)
 BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -50,7 +52,7 @@ def as_kubernetes_reads(text: str) -> object:
 
 
 def clean(text: str, limit: int | None = MAX_BYTES) -> str:
-    """Undo what editors add: a byte-order mark, CRLF and common indentation."""
+    """Undo what editors add: a byte-order mark, CRLF, common indentation and a code fence."""
     try:
         size = len(text.encode())
     except UnicodeError:
@@ -58,11 +60,15 @@ def clean(text: str, limit: int | None = MAX_BYTES) -> str:
     if limit and size > limit:
         raise Invalid(f"is {size} bytes long; shorten it to 1 MiB")
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-    return textwrap.dedent(text)
+    text = textwrap.dedent(text)
+    fenced = re.fullmatch(r"```\w*\n(.*\n)```", text.strip(), re.DOTALL)
+    return f"\n{fenced[1]}" if fenced else text  # lines keep their numbers
 
 
 def load_all(text: str, scalar: Callable[[str], object] = Plain) -> list[Any]:
     """Read every document that is not empty."""
+    if re.match(r'\s*[\[{]\s*["{]', text):  # JSON may escape an emoji in a way that YAML cannot
+        text = _SURROGATES.sub(lambda match: dump(json.loads(f'"{match[0]}"'))[1:-1], text)
     events = yaml.parse(str(text), Loader=_LOADER)
     builder = _Builder(events, scalar)
     try:
@@ -77,7 +83,9 @@ def load_all(text: str, scalar: Callable[[str], object] = Plain) -> list[Any]:
         # Not str(error): that quotes the line, and the line may hold a password.
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         problem = f"line {line} is not valid YAML ({error.problem})"
-        raise Invalid(f"{problem}; check its indentation and quotes") from None
+        nearby = "".join(text.split("\n")[max(line - 2, 0) : line])
+        fixes = (f"replace the {word} with spaces" for c, word in _LOOKALIKES if c in nearby)
+        raise Invalid(f"{problem}; {next(fixes, 'check its indentation and quotes')}") from None
     except (yaml.YAMLError, UnicodeError):
         raise Invalid("holds a control character; save it as plain UTF-8 text") from None
     return [document for document in found if not is_null(document)]
@@ -107,7 +115,9 @@ def flatten(documents: Sequence[Any]) -> Iterator[Any]:
     """Open YAML lists, and the `List` that kubectl wraps its output in."""
     for document in documents:
         if isinstance(document, dict) and str(document.get("kind")).endswith("List"):
-            document = document.get("items") or []
+            if "items" not in document:
+                raise Invalid("holds a List without `items`; check its spelling")
+            document = document["items"]
         if isinstance(document, list):
             yield from flatten(document)
         elif not is_null(document):
@@ -122,7 +132,7 @@ def dump(value: Any) -> str:
         return "[" + ", ".join(map(dump, value)) + "]"
     if isinstance(value, Plain) and re.fullmatch(r"(-?[\w.~]+)?", value):
         return value
-    # JSON escapes an emoji in a way that YAML does not read, and leaves controls that it refuses.
+    # json.dumps leaves some control characters that YAML refuses.
     text = json.dumps(value, ensure_ascii=False)
     return "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in text)
 

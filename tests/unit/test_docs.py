@@ -1,0 +1,69 @@
+"""The manual against the code."""
+
+import re
+import shlex
+from itertools import pairwise
+
+import pytest
+
+from lab.hooks import CHECKOUT
+from metallb_charm import checks, config, constraints
+from tools import reference
+
+from ..samples import override, rendered
+
+PAGES = sorted(
+    [*CHECKOUT.glob("*.md"), *CHECKOUT.glob("docs/*.md"), *CHECKOUT.glob("terraform/*.md")]
+)
+SETS_OPTIONS = re.compile(
+    r"(juju (deploy|config|refresh|run \S+ preview)|metallb-charm|\./dev demo) "
+)
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def examples():
+    """Each command in the manual that sets options, with the files that its page defines."""
+    for page in PAGES:
+        files = {f"examples/{path.name}": path.read_text() for path in CHECKOUT.glob("examples/*")}
+        files |= {text.split()[1]: text for text in blocks(page, "yaml")}
+        for block in blocks(page, "sh"):
+            for line in filter(SETS_OPTIONS.match, block.replace("\\\n", " ").splitlines()):
+                yield pytest.param(shlex.split(line, comments=True), files, id=page.name)
+
+
+@pytest.mark.parametrize(("words", "files"), list(examples()))
+def test_example_configs_are_accepted(words, files):
+    files = files | {"metallb-frr-k8s.yaml": override(backend="frr-k8s")["manifest-override"]}
+    options, inherited = {"iprange": "192.0.2.0/28"}, None
+    for flag, word in pairwise(words):
+        name, equals, value = word.partition("=")
+        if flag == "--constraints":
+            inherited = constraints.from_text(word)
+        elif flag == "--reset":
+            options |= dict.fromkeys(word.split(","), "")
+        elif name == "config":
+            options |= config.trial(value)
+        elif equals:
+            options[name] = files[value[1:]] if value.startswith("@") else value
+    desired = rendered(options, inherited)
+    checks.check_alone(desired, is_complete=True)
+    assert desired.speaker
+
+
+def test_every_yaml_example_is_used_by_a_command():
+    for page in PAGES:
+        for text in blocks(page, "yaml"):
+            assert f"=@{text.split()[1]}" in page.read_text(), page
+
+
+def test_the_reference_is_current():
+    assert reference.PAGE.read_text() == reference.page(), "run ./dev tox -e docs"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
