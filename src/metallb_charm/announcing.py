@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from . import matching, workloads
 from .objects import BGP_ADVERTISEMENT, L2_ADVERTISEMENT, PEER, Key, Obj, key, name, of_kind, spec
-from .pools import Pool
+from .pools import Pool, chosen_by
 from .scheduling import Node
 from .services import Service
 
@@ -34,7 +34,7 @@ class Announcers:
     def advertisements(self, service: Service, pool: Pool) -> list[Obj]:
         """The advertisements that apply to the Service."""
         if pool.name not in self._by_pool:
-            self._by_pool[pool.name] = list(filter(pool.is_chosen_by, self._advertisements))
+            self._by_pool[pool.name] = [a for a in self._advertisements if chosen_by(a, [pool])]
         return [
             each
             for each in self._by_pool[pool.name]

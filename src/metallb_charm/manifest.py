@@ -20,7 +20,7 @@ from .objects import (
     name,
     of_kind,
 )
-from .spellings import documents
+from .spellings import documents, schema
 from .words import cut
 
 POOL_CRD = f"{POOL.plural}.metallb.io"
@@ -77,6 +77,10 @@ def _check_contents(objects: list[Obj]) -> None:
             raise Invalid(f"{cut(str(key(obj)), 80)} must be {versions[obj['kind']]}; {_FIX}")
         if workloads.role(obj) and not workloads.containers(obj):
             raise Invalid(f"{cut(str(key(obj)), 80)} has no containers; {_FIX}")
+        if obj["kind"] == CRD.name:
+            schemas = [dig(each, "schema", "openAPIV3Schema") for each in obj["spec"]["versions"]]
+            if not all(map(schema.is_well_formed, schemas)):
+                raise Invalid(f"{cut(str(key(obj)), 80)} has a malformed schema; {_FIX}")
     for role in (workloads.SPEAKER, workloads.CONTROLLER):
         if not workloads.find(objects, role):
             raise Invalid(f"is not a MetalLB manifest, as it has no {role}; {_FIX}")

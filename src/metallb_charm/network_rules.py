@@ -85,10 +85,13 @@ class Network:
         communities = of_kind(self.resources, COMMUNITY)
         return [a.get("name", "") for c in communities for a in spec(c).get("communities") or []]
 
+    @cached_property
+    def _names(self) -> set[tuple[str, str]]:
+        return {(obj["kind"], name(obj)) for obj in self.resources}
+
     def _unknown(self, kind: Kind, field: str, wanted: Sequence[str]) -> Iterator[str]:
-        known = set(map(name, of_kind(self.resources, kind))) if wanted else set()
         for each in wanted:
-            if each not in known and self.is_complete:
+            if (kind.name, each) not in self._names and self.is_complete:
                 yield f"spec.{field} names {quote(each)}, but no such {kind.name} exists; add it"
 
     def _overlaps(self) -> Iterator[Problem]:
@@ -140,16 +143,15 @@ class Network:
                 yield from self._community_value(community)
             elif self.is_complete:
                 yield f"no Community defines the alias {quote(community)}; add it"
-        for pool in self._pools:
-            is_chosen = pool.is_chosen_by(advertisement)
-            # Before v0.14, any BGPAdvertisement forbids IPv6 in every pool.
-            if pool.size(6) and (is_chosen or workloads.is_before(self.speaker, (0, 14, 0))):
-                if self._is_native:
-                    yield f"IPv6 in pool {pool.name} beside BGP {GET_FRR}"
-                elif is_chosen and self._echoes(given.get("peers") or []):
-                    yield f"sends IPv6 pool {pool.name} to a peer with BFD echoMode; turn that off"
-            if is_chosen:
-                yield from _aggregation(given, pool)
+        chosen = pools.chosen_by(advertisement, self._pools)
+        # Before v0.14, any BGPAdvertisement forbids IPv6 in every pool.
+        for pool in self._pools if workloads.is_before(self.speaker, (0, 14, 0)) else chosen:
+            if pool.size(6) and self._is_native:
+                yield f"IPv6 in pool {pool.name} beside BGP {GET_FRR}"
+        for pool in chosen:
+            if pool.size(6) and self._echoes(given.get("peers") or []):
+                yield f"sends IPv6 pool {pool.name} to a peer with BFD echoMode; turn that off"
+            yield from _aggregation(given, pool)
 
     def _echoes(self, named: Sequence[str]) -> bool:
         profiles = {

@@ -34,6 +34,11 @@ class Layer:
     resources: Obj = field(default_factory=dict)
 
     @property
+    def option(self) -> str:
+        """What to name when this layer is wrong. A bundled manifest never is."""
+        return "manifest-override" if self.source == MANIFEST else self.source
+
+    @property
     def chooses_nodes(self) -> bool:
         """Whether this layer rules out nodes by their labels."""
         return bool(self.node_selector or node_terms(self.affinity))
@@ -83,7 +88,7 @@ def tolerations(layers: Sequence[Layer]) -> list[Obj]:
             first, source = found.setdefault(taint, (each, layer.source))
             if first.get("tolerationSeconds") != each.get("tolerationSeconds"):
                 problem = f"tolerationSeconds for {each.get('key', 'every key')} differs from"
-                raise ConfigError(layer.source, f"{problem} that in {source}; keep one")
+                raise ConfigError(layer.option, f"{problem} that in {source}; keep one")
     return [each for each, _ in found.values()]
 
 
@@ -118,7 +123,7 @@ def labels(layers: Sequence[Layer]) -> dict[str, str]:
     """Every pod label."""
     for layer, reserved in product(layers, _SET_BY_KUBERNETES):
         if reserved in layer.labels:
-            raise ConfigError(layer.source, f"{reserved} is set by Kubernetes; remove it")
+            raise ConfigError(layer.option, f"{reserved} is set by Kubernetes; remove it")
     return _merged(layers, lambda layer: layer.labels)
 
 
@@ -170,7 +175,7 @@ def _merged(layers: Sequence[Layer], part: Callable[[Layer], Mapping[str, str]])
                 ours, theirs = (cut(f"{key}={each}", 100) for each in (value, total[key]))
                 fix = "remove it" if source == MANIFEST else "remove one of the two"
                 raise ConfigError(
-                    layer.source, f"{ours} conflicts with {theirs} in {source}; {fix}"
+                    layer.option, f"{ours} conflicts with {theirs} in {source}; {fix}"
                 )
     return total
 
@@ -192,7 +197,7 @@ def _check_satisfiable(layers: Sequence[Layer]) -> None:
     """Name the fewest sources that no node could ever satisfy together."""
     if prod(len(node_terms(layer.affinity)) or 1 for layer in layers) > MAX_ALTERNATIVES:
         widest = max(layers, key=lambda layer: len(node_terms(layer.affinity)))
-        raise ConfigError(widest.source, f"has over {MAX_ALTERNATIVES} node terms; use fewer")
+        raise ConfigError(widest.option, f"has over {MAX_ALTERNATIVES} node terms; use fewer")
     if not _contradiction(layers):
         return
     for size in range(1, len(layers) + 1):
@@ -201,7 +206,7 @@ def _check_satisfiable(layers: Sequence[Layer]) -> None:
                 against = " and ".join(layer.source for layer in others) or "itself"
                 need = cut(" and ".join(map(str, tests[:4])), 200)
                 problem = f"conflicts with {against}, as no node can have {need}"
-                raise ConfigError(last.source, f"{problem}; change one of them")
+                raise ConfigError(last.option, f"{problem}; change one of them")
 
 
 def _contradiction(layers: Sequence[Layer]) -> list[matching.Requirement]:

@@ -72,18 +72,19 @@ class Pool:
         in_namespace = not allowed or service.namespace in allowed
         return in_namespace and matching.selects(reserved.get("serviceSelectors"), service.labels)
 
-    def is_chosen_by(self, advertisement: Obj) -> bool:
-        """Whether the advertisement applies. One that names no pool applies to all."""
-        names = spec(advertisement).get("ipAddressPools") or []
-        selectors = spec(advertisement).get("ipAddressPoolSelectors") or []
-        if names and not selectors:
-            return self.name in names
-        return self.name in names or matching.selects(selectors, labels(self.obj))
-
 
 def among(objects: Iterable[Obj]) -> list[Pool]:
     """The pools among these objects."""
     return [Pool.of(obj) for obj in of_kind(objects, POOL)]
+
+
+def chosen_by(advertisement: Obj, pools: Iterable[Pool]) -> list[Pool]:
+    """The pools that an advertisement applies to. One that chooses none applies to all."""
+    names = set(spec(advertisement).get("ipAddressPools") or ())
+    selectors = spec(advertisement).get("ipAddressPoolSelectors")
+    if names and not selectors:
+        return [pool for pool in pools if pool.name in names]
+    return [p for p in pools if p.name in names or matching.selects(selectors, labels(p.obj))]
 
 
 def serving(service: Service, pools: Iterable[Pool], namespaces: NamespaceLabels) -> Pool | None:

@@ -175,8 +175,13 @@ def test_the_iprange_pools_name_is_taken():
         (yaml.dump(POOL), "not a MetalLB manifest"),
         (override(POOL)["manifest-override"], "move it to network-config"),
         (FRR["manifest-override"].replace("hostNetwork: true", "hostNetwork: 7"), "hostNetwork"),
+        (FRR["manifest-override"].replace("- addresses", "- [addresses]"), "malformed schema"),
+        (
+            FRR["manifest-override"].replace("  component:", "  pod-template-hash:"),
+            "set by Kubernetes",
+        ),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_bad_overrides(text, message):
     with pytest.raises(ConfigError, match=f"^manifest-override: .*{message}"):

@@ -197,6 +197,7 @@ def test_toleration_forms(text, expected):
         ("a=b,Eqal,NoSchedule", "did you mean Equal?"),
         ("a=b NoSchedule", "out of order"),
         ("NoSchedule", "no taint key"),
+        pytest.param("a " * 1001, "over 1000", id="too many"),
         ("a=b,Exists", "use Equal"),
         ("- {key: a, tolerationSeconds: 5}", "NoExecute"),
         ("- {key: a, effect: NoExecute, tolerationSeconds: 5s}", "whole number"),

@@ -15,6 +15,8 @@ from .documents import BOOLEANS, Plain, is_null, where
 
 Path = tuple[str | int, ...]
 TEXT: Obj = {"type": "string"}
+_SHAPE: Obj = {"properties": dict, "required": list, "enum": list, "items": dict, "minItems": int}
+_SHAPE |= {"minimum": int | float, "maximum": int | float}
 
 
 def record(*, required: Sequence[str] = (), check: object = None, **fields: Obj) -> Obj:
@@ -38,6 +40,18 @@ def keyword(text: str, known: Sequence[str]) -> str:
         if str(word).lower() == text.lower():
             return word
     raise Invalid(f"{quote(text)} is not known; {suggestion(text, filter(None, map(str, known)))}")
+
+
+def is_well_formed(schema: Any) -> bool:
+    """Whether a schema from outside the project has the shape that `conform` relies on."""
+    if not isinstance(schema, dict):
+        return False
+    if any(not isinstance(schema[k], kind) for k, kind in _SHAPE.items() if k in schema):
+        return False
+    nested = [schema.get("items"), schema.get("additionalProperties")]
+    inner = [*schema.get("properties", {}).values(), *(n for n in nested if isinstance(n, dict))]
+    names_are_text = all(isinstance(name, str) for name in schema.get("required", ()))
+    return names_are_text and all(map(is_well_formed, inner))
 
 
 def conform(value: Any, schema: Obj, path: Path = ()) -> Any:

@@ -4,6 +4,7 @@ import difflib
 import re
 from collections.abc import Iterator, Sequence
 from functools import cache
+from itertools import islice
 
 from ..errors import Invalid
 from ..objects import Obj
@@ -11,6 +12,7 @@ from ..words import quote
 from . import names, shorthand
 from .schema import TEXT, conform, keyword, one_of, record
 
+MOST = 1000
 EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 OPERATORS = ("Equal", "Exists")
 _KEYWORDS = {word.lower() for word in EFFECTS + OPERATORS}
@@ -20,13 +22,18 @@ _FORMS = "write key=value:Effect or key=value,Operator,Effect"
 def parse(text: str, parents: Sequence[str] = ()) -> list[Obj]:
     """Read tolerations into Kubernetes' form, each with an explicit operator."""
     value = shorthand.or_yaml(text, parents)
-    found: list[Obj] = []
-    for index, item in enumerate(value if isinstance(value, list) else [value]):
-        if isinstance(item, str):
-            found += _from_shorthand(item)
-        else:
-            found.append(conform(item, _SCHEMA, (index,)))
+    found = list(islice(_read(value if isinstance(value, list) else [value]), MOST + 1))
+    if len(found) > MOST:
+        raise Invalid(f"has over {MOST} tolerations; a key without a value covers all its values")
     return found
+
+
+def _read(items: list[object]) -> Iterator[Obj]:
+    for index, item in enumerate(items):
+        if isinstance(item, str):
+            yield from _from_shorthand(item)
+        else:
+            yield conform(item, _SCHEMA, (index,))
 
 
 def _complete(given: Obj) -> Obj:
