@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 
-from . import checks, drift, health, ownership, removal, workloads
+from . import drift, health, ownership, rehearsal, removal, workloads
 from .cluster import Cluster, Conflict, Missing, Refused, WebhookDown
 from .errors import ConfigError
 from .inventory import extra_places
@@ -42,10 +42,10 @@ class Applier:
         plan = self.plan
         pods, webhooks = workloads.among(plan.manifest), of_kind(plan.changes, WEBHOOKS)
         obsolete = self._secure()
-        self._put_early(obj for obj in plan.changes if obj not in pods and obj not in webhooks)
+        self._put_interim(obj for obj in plan.changes if obj not in pods and obj not in webhooks)
         steps = self._configure_ahead_of_pods(plan.network_steps)
-        self._put_early(obj for obj in plan.changes if obj in pods and obj not in plan.gated)
-        self._put_early(webhooks)
+        self._put_interim(obj for obj in plan.changes if obj in pods and obj not in plan.gated)
+        self._put_interim(webhooks)
 
         may_roll = not (steps or plan.gated or obsolete) or self._settle(plan.pioneers)
         if not plan.gains_frr:  # native speakers would reject what is meant for FRR
@@ -55,7 +55,7 @@ class Applier:
         # MetalLB under other names holds the host ports that our speakers need.
         for obj in filter(workloads.metallb_container, workloads.among(obsolete)):
             removal.retire(self.cluster, obj)
-        self._put_early(plan.gated)
+        self._put_interim(plan.gated)
         if not self._settle(pods):
             return
 
@@ -81,16 +81,13 @@ class Applier:
                 obsolete.append(obj)
         for obj in (*obsolete, *map(self.plan.live, self.plan.gated)):
             if ownership.owner_of(obj) != owner or not ownership.is_written_by_charm(obj):
-                self.live[key(obj)] = self.cluster.patch(
-                    obj, {"metadata": {"labels": owner.labels}}
-                )
+                self._record(self.cluster.patch(obj, {"metadata": {"labels": owner.labels}}))
         return obsolete
 
     def _configure_ahead_of_pods(self, steps: list[Step]) -> list[Step]:
         """Take the network steps that should not wait for a controller. Returns the rest."""
-        if not self.plan.running(workloads.CONTROLLER) and not of_kind(
-            self.live.values(), WEBHOOKS
-        ):
+        has_webhooks = of_kind(self.live.values(), WEBHOOKS)
+        if not has_webhooks and not self.plan.running(workloads.CONTROLLER):
             # Pools need not wait for an image, and the controller must not start without the
             # pool that a Service's address came from.
             first = [s for s in steps if s.obj["kind"] in (POOL.name, L2_ADVERTISEMENT.name)]
@@ -116,7 +113,8 @@ class Applier:
             change = {"spec": {"template": {"metadata": {"annotations": mark}}}}
             self._record(self.cluster.patch(speaker, change))
 
-    def _put_early(self, objects: Iterable[Obj]) -> None:
+    def _put_interim(self, objects: Iterable[Obj]) -> None:
+        """Write objects in the form that suits a rollout, which for most is the final one."""
         for obj in objects:
             self._retry(partial(self._put, self.plan.during_rollout(obj)))
 
@@ -141,7 +139,7 @@ class Applier:
 
     def _configure(self, steps: Sequence[Step]) -> None:
         # A ready controller's webhook may not answer yet, and a new CRD may not be served yet.
-        self._retry(partial(checks.rehearse_network, self.cluster, self.plan, steps))
+        self._retry(partial(rehearsal.network, self.cluster, self.plan, steps))
         for obj, delete in steps:
             try:
                 self._retry(partial(self._delete if delete else self._put, obj))

@@ -1,52 +1,44 @@
 """Everything that is checked before the first write."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 
-from . import drift, guards, workloads
-from .cluster import Cluster, Denied, Missing, Refused, WebhookDown
-from .errors import Blocked, ConfigError
-from .inventory import Hold, extra_places
-from .network_rules import Network
+from . import guards, rehearsal, takeover, workloads
+from .cluster import Cluster, Refused
+from .errors import Blocked, ConfigError, Hold
+from .inventory import extra_places
+from .network_rules import Network, Problem
 from .objects import (
-    BGP_ADVERTISEMENT,
     CRD,
     NAMESPACE,
     NETWORK_KINDS,
-    POOL,
     PRIORITY_CLASS,
     SECRET,
-    Key,
     Kind,
-    Obj,
     dig,
     key,
     name,
     of_kind,
 )
 from .plan import Plan
-from .pools import Step
 from .render import Desired
 from .surroundings import Surroundings
 from .words import cut, quote, some
 
 _LEGACY_POOL = Kind("metallb.io/v1beta1", "AddressPool", "addresspools")
 _FIRST_TO_IGNORE_LEGACY_POOLS = (0, 14, 2)
-_CLASH = re.compile("already exists|different from|duplicate definition of community")
-_FIT = re.compile("aggregation length|ipv6 CIDR")
 
 
 def holds(cluster: Cluster, plan: Plan, around: Surroundings) -> list[Hold]:
     """The reasons to hold the plan, those that cannot be forced first."""
-    found = list(plan.inventory.holds)
+    found = takeover.holds(cluster, plan)
     if all(hold.can_force for hold in found):
         try:
             _check_network(cluster, plan)
             found += guards.holds(plan, around)
             found += _legacy_pools(cluster, plan)
             _check_needs(cluster, plan)
-            _rehearse(cluster, plan)
+            rehearsal.everything(cluster, plan)
         except (ConfigError, Refused) as refusal:
             found.append(Hold(str(refusal), can_force=False))
     return sorted(found, key=lambda hold: hold.can_force)
@@ -56,52 +48,30 @@ def check_alone(desired: Desired, *, is_complete: bool) -> None:
     """Check the network configuration where there is no cluster to ask."""
     ours = of_kind(desired.network, *NETWORK_KINDS)
     for problem in Network(ours, desired.speaker, lambda _: "", is_complete).problems():
-        raise ConfigError(desired.option_behind(problem.obj), f"{key(problem.obj)}: {problem.text}")
+        raise _refusal(desired, problem)
 
 
-def rehearse_network(cluster: Cluster, plan: Plan, steps: Sequence[Step]) -> None:
-    """Dry-run the writes, so that no pool is deleted for a successor that is then denied."""
-    deleted = {step.obj["kind"] for step in steps if step.delete}
-    pools_change = any(step.obj["kind"] == POOL.name for step in steps)
-    for obj in of_kind((step.obj for step in steps if not step.delete), *NETWORK_KINDS):
-        try:
-            cluster.apply(plan.stamped(obj), dry_run=True)
-        except Refused as refusal:
-            # The webhook compares with what is live. Earlier steps will have cleared these.
-            is_passing = (
-                (obj["kind"] == POOL.name and "overlaps" in str(refusal))
-                or (obj["kind"] in deleted and _CLASH.search(str(refusal)))
-                or (
-                    obj["kind"] == BGP_ADVERTISEMENT.name
-                    and pools_change
-                    and _FIT.search(str(refusal))
-                )
-            )
-            if not is_passing:
-                raise ConfigError(plan.desired.option_behind(obj), refusal) from None
+def _refusal(desired: Desired, problem: Problem) -> ConfigError:
+    return ConfigError(desired.option_behind(problem.obj), f"{key(problem.obj)}: {problem.text}")
 
 
 def _check_network(cluster: Cluster, plan: Plan) -> None:
     """Refuse our own mistakes, and what our change would break in others' resources."""
-    desired = plan.desired
-    ours = set(map(key, desired.network))
+    ours = set(map(key, plan.desired.network))
     password_problem = _password_check(cluster, plan)
-    problems = list(Network(plan.network_after, desired.speaker, password_problem).problems())
+    problems = list(Network(plan.network_after, plan.desired.speaker, password_problem).problems())
     for problem in problems:
         if key(problem.obj) in ours:
-            raise ConfigError(
-                desired.option_behind(problem.obj), f"{key(problem.obj)}: {problem.text}"
-            )
-    if problems and (speaker := plan.running(workloads.SPEAKER)):
-        leaving = set(map(name, of_kind(plan.obsolete, SECRET)))
-        now = Network(
-            plan.network_now, speaker, lambda n: "" if n in leaving else password_problem(n)
-        )
-        known = {(key(problem.obj), problem.text) for problem in now.problems()}
-        for problem in problems:
-            if problem.is_fatal and (key(problem.obj), problem.text) not in known:
-                broken = f"the change would break {key(problem.obj)}, which someone else made"
-                raise Refused(f"{broken}: {problem.text}")
+            raise _refusal(plan.desired, problem)
+    if not problems or not (speaker := plan.running(workloads.SPEAKER)):
+        return
+    leaving = set(map(name, of_kind(plan.obsolete, SECRET)))
+    now = Network(plan.network_now, speaker, lambda n: "" if n in leaving else password_problem(n))
+    known = {(key(problem.obj), problem.text) for problem in now.problems()}
+    for problem in problems:
+        if problem.is_fatal and (key(problem.obj), problem.text) not in known:
+            broken = f"the change would break {key(problem.obj)}, which someone else made"
+            raise Refused(f"{broken}: {problem.text}")
 
 
 def _password_check(cluster: Cluster, plan: Plan) -> Callable[[str], str]:
@@ -150,57 +120,14 @@ def _check_needs(cluster: Cluster, plan: Plan) -> None:
             fix = "install its CRD, or use a manifest without it"
             raise ConfigError("manifest-override", f"{problem}, which this cluster lacks; {fix}")
         if place.namespace not in ("", home) and not cluster.get(NAMESPACE, place.namespace):
-            raise ConfigError(
-                "manifest-override", f"needs the namespace {quote(place.namespace)}; create it"
-            )
+            problem = f"needs the namespace {quote(place.namespace)}; create it"
+            raise ConfigError("manifest-override", problem)
     # A DaemonSet would accept a missing class, delete one pod and stall.
     for workload in workloads.among(plan.changes):
         wanted = workloads.pod_spec(workload).get("priorityClassName")
         if wanted and not cluster.get(PRIORITY_CLASS, wanted):
-            option = f"{workloads.role(workload)}-priority-class"
-            raise ConfigError(
-                option, f"PriorityClass {wanted} does not exist; create it, or unset this"
-            )
-
-
-def _rehearse(cluster: Cluster, plan: Plan) -> None:
-    """Have the API server judge the workloads, all of an override, and MetalLB's resources."""
-    is_override = bool(plan.desired.config.override)
-    for obj in plan.changes if is_override else workloads.among(plan.changes):
-        try:
-            _dry_run(cluster, plan, plan.stamped(obj))
-        except Refused as refusal:
-            layers = plan.desired.layers_of(obj)[1:] if workloads.role(obj) else ()
-            options = ["manifest-override"] * is_override + [layer.source for layer in layers]
-            raise Refused(f"{refusal}; check {', '.join(options) or 'that policy'}") from None
-    running = plan.running(workloads.CONTROLLER)
-    can_judge = running and workloads.has_frr(running) >= workloads.has_frr(plan.desired.controller)
-    if can_judge and not of_kind(plan.changes, CRD):  # else it is judged once those are replaced
-        try:
-            rehearse_network(cluster, plan, plan.network_steps)
-        except (WebhookDown, Missing):
-            return  # this very change may be what brings the controller back
-
-
-def _dry_run(cluster: Cluster, plan: Plan, obj: Obj) -> None:
-    metadata = dict(obj["metadata"])
-    if plan.live(obj) and drift.claim(obj, plan.live(obj)):
-        if not workloads.role(obj):
-            return
-        metadata["name"] += "-dry-run"  # others' fields will be gone, so judge it without them
-    home = plan.desired.config.namespace
-    is_homeless = (
-        key(obj).namespace == home and Key(NAMESPACE.name, "", home) not in plan.inventory.objects
-    )
-    if is_homeless:
-        metadata["namespace"] = "default"
-    try:
-        cluster.apply({**obj, "metadata": metadata}, dry_run=True)
-    except Missing:
-        return  # its CRD comes with it
-    except Denied:
-        if not is_homeless:  # the policies of `default` say nothing about ours
-            raise
+            problem = f"PriorityClass {wanted} does not exist; create it, or unset this"
+            raise ConfigError(f"{workloads.role(workload)}-priority-class", problem)
 
 
 def explain(found: Sequence[Hold], application: str) -> Blocked:

@@ -24,7 +24,7 @@ _PLACEMENT: dict[str, tuple[str, Callable[..., Any], tuple[str, ...]]] = {
     "topology-spread": ("spread", pod_fields.topology_spread, ("topologySpreadConstraints",)),
     "pod-labels": ("labels", pairs.labels, ("podLabels", "labels")),
     "pod-annotations": ("annotations", pairs.annotations, ("podAnnotations", "annotations")),
-    "priority-class": ("priority_class", lambda text, _: settings.object_name(text), ()),
+    "priority-class": ("priority_class", settings.object_name, ("priorityClassName",)),
     "resources": ("resources", pod_fields.resources, ()),
 }
 

@@ -19,9 +19,8 @@ def from_stateful_set(stateful_set: Obj) -> placement.Layer:
     """
     terms = placement.node_terms(workloads.pod_spec(stateful_set).get("affinity") or {})
     # Given only pod tags, some Juju releases write one empty term.
-    return placement.Layer(
-        SOURCE, affinity=placement.requiring([t for t in terms if any(t.values())])
-    )
+    terms = [term for term in terms if any(term.values())]
+    return placement.Layer(SOURCE, affinity=placement.requiring(terms))
 
 
 def from_text(text: str) -> placement.Layer:

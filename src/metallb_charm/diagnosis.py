@@ -54,9 +54,8 @@ class Diagnosis:
     def errors(self) -> list[str]:
         """What MetalLB's own processes say is wrong with their configuration."""
         found = []
-        for state in self.around.read(
-            CONFIGURATION_STATE, SAMPLE_NODES, key(self.speaker).namespace
-        ):
+        home = key(self.speaker).namespace
+        for state in self.around.read(CONFIGURATION_STATE, SAMPLE_NODES, home):
             if dig(state, "status", "result") == "Invalid" and not self._has_departed(state):
                 found.append(f"{name(state)}: {cut(state['status'].get('errorSummary', ''), 300)}")
         return found
@@ -126,14 +125,11 @@ class Diagnosis:
         elif hosts is not None and not hosts:
             problem = "no ready endpoint; start its pods"
             problem = f"Local policy and {problem}" if service.is_local else problem
-        elif (
-            service.is_local
-            and hosts
-            and self._speakers is not None
-            and not (nodes := nodes & hosts)
-        ):
-            where = f"its pods are on {some(hosts)}"
-            problem = f"Local policy without an endpoint on an announcing node; {where}"
+        elif service.is_local and hosts and self._speakers is not None:
+            nodes &= hosts
+            if not nodes:
+                where = f"its pods are on {some(hosts)}"
+                problem = f"Local policy without an endpoint on an announcing node; {where}"
         return Finding(service, pool.name, nodes, problem)
 
     def _why_no_address(self, service: Service) -> str:

@@ -1,5 +1,7 @@
 """The ways a reconcile stops short. Each message is one line, written for the operator."""
 
+from typing import NamedTuple
+
 
 class Invalid(Exception):
     """A value is wrong. The caller knows which option it came from."""
@@ -18,3 +20,10 @@ class ConfigError(Blocked):
 
 class Waiting(Exception):
     """The obstacle will go away by itself."""
+
+
+class Hold(NamedTuple):
+    """A reason not to write. Guards yield these, so that a preview can show them all."""
+
+    reason: str
+    can_force: bool = True

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from . import announcing, matching, pools, scheduling, workloads
 from .announcing import EXCLUDE_LABEL, Announcers
-from .inventory import Hold
+from .errors import Hold
 from .objects import NAMESPACE, POOL, Obj, key, labels, name, of_kind
 from .plan import POD_SECURITY, Plan
 from .scheduling import Node

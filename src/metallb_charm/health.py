@@ -136,6 +136,4 @@ def _last_refusal(cluster: Cluster, daemon_set: Obj) -> str:
 
 def _age(timestamp: str | None) -> timedelta:
     now = datetime.now(timezone.utc)
-    return (
-        now - datetime.fromisoformat(timestamp.replace("Z", "+00:00")) if timestamp else timedelta()
-    )
+    return now - (datetime.fromisoformat(timestamp.replace("Z", "+00:00")) if timestamp else now)

@@ -1,7 +1,7 @@
-"""What of MetalLB is in the cluster now, and whose it is."""
+"""What of MetalLB is in the cluster now."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -20,9 +20,7 @@ from .objects import (
     Key,
     Obj,
     annotations,
-    is_leaving,
     key,
-    name,
     of_kind,
 )
 from .ownership import Owner
@@ -40,20 +38,12 @@ class Place(NamedTuple):
     namespace: str
 
 
-class Hold(NamedTuple):
-    """A reason not to write."""
-
-    reason: str
-    can_force: bool = True
-
-
 @dataclass(frozen=True)
 class Inventory:
     """The live objects that matter to a reconcile."""
 
     objects: Mapping[Key, Obj]
     ours: frozenset[Key]  # with those that would be taken over
-    holds: tuple[Hold, ...]
 
 
 def extra_places(objects: Iterable[Obj], namespace: str) -> set[Place]:
@@ -106,19 +96,12 @@ def take(cluster: Cluster, desired: Desired) -> Inventory:
         running = running_anywhere(cluster)
         found |= {key(obj): obj for obj in running}
         wanted = {key(obj): obj for obj in _shipped_with(running, namespace, owner)} | wanted
-    for missing in (
-        wanted.keys() - found.keys() - set(map(key, of_kind(desired.network, *NETWORK_KINDS)))
-    ):
-        if live := cluster.refresh(wanted[missing]):
+    for missing in wanted.keys() - found.keys():
+        is_listed = of_kind([wanted[missing]], *NETWORK_KINDS)
+        if live := resources.get(missing) if is_listed else cluster.refresh(wanted[missing]):
             found[missing] = live
-    # A resource that someone else made is our concern only if we want its name.
-    found |= {
-        each: obj
-        for each, obj in resources.items()
-        if each in wanted or ownership.is_written_by_charm(obj)
-    }
-    holds = [*_strangers(cluster, owner, found, resources), *_other_homes(found, namespace)]
-    return Inventory(resources | found, frozenset(found), tuple(dict.fromkeys(holds)))
+    found |= {each: obj for each, obj in resources.items() if ownership.is_written_by_charm(obj)}
+    return Inventory(resources | found, frozenset(found))
 
 
 def _recorded_places(anchor: Obj) -> list[Place]:
@@ -134,52 +117,12 @@ def _shipped_with(running: list[Obj], namespace: str, owner: Owner) -> list[Obj]
     controller = workloads.find(running, workloads.CONTROLLER)
     if not controller or owner.owns(controller):
         return []
-    reached = [
-        r
-        for r in bundle.releases()
-        if not workloads.is_before(controller, workloads.version(r) or ())
-    ]
-    objects = bundle.objects(reached[-1] if reached else next(iter(bundle.releases())))
+    nearest, *later = bundle.releases()
+    for release in later:
+        if not workloads.is_before(controller, workloads.version(release) or ()):
+            nearest = release
+    objects = bundle.objects(nearest)
     for obj in objects:
         if key(obj).namespace:
             obj["metadata"]["namespace"] = namespace
     return [obj for obj in objects if obj["kind"] != NAMESPACE.name]
-
-
-def _strangers(
-    cluster: Cluster, owner: Owner, found: Mapping[Key, Obj], resources: Mapping[Key, Obj]
-) -> Iterator[Hold]:
-    """Objections to taking over what we did not make. A dead application's leftovers raise none."""
-    others = [o for o in found.values() if not owner.owns(o) and o["kind"] != NAMESPACE.name]
-    claimants = set(map(ownership.owner_of, others))
-    has_old_pool = any(each.name == owner.pool_name for each in resources)
-    for application in filter(None, set(map(ownership.old_charm_application, others))):
-        if application != owner.application or not has_old_pool:
-            query = f"app.kubernetes.io/name={application},{ownership.MANAGED_BY}=juju"
-            deployed = cluster.list(STATEFUL_SET, labels=query)
-            claimants |= {Owner(key(each).namespace, application) for each in deployed}
-    for other in filter(None, claimants - {owner}):
-        if stateful_set(cluster, other):
-            yield Hold(f"MetalLB belongs to {other}; remove one of the two applications", False)
-    unowned = []
-    for obj in others:
-        is_old_pool = name(obj) == owner.pool_name and owner.application in ownership.managers(obj)
-        if release := ownership.helm_release(obj):
-            yield Hold(f"MetalLB belongs to the Helm release {release}; uninstall it first", False)
-        elif not (ownership.owner_of(obj) or ownership.old_charm_application(obj) or is_old_pool):
-            unowned.append(obj)
-    if unowned:
-        example = key((workloads.among(unowned) or unowned)[0])
-        place = f" in {example.namespace}" if example.namespace else ""
-        rest = f" and {len(unowned) - 1} more of MetalLB's objects" if unowned[1:] else ""
-        yield Hold(f"this application does not own {example}{place}{rest}; forcing adopts them")
-
-
-def _other_homes(found: Mapping[Key, Obj], namespace: str) -> Iterator[Hold]:
-    running = [obj for obj in workloads.among(found.values()) if workloads.metallb_container(obj)]
-    homes = [key(obj).namespace for obj in running]
-    homes += [name(obj) for obj in of_kind(found.values(), NAMESPACE) if not is_leaving(obj)]
-    for home in homes:
-        if home != namespace:
-            reason = f"namespace: is {namespace}, but MetalLB is installed in {home}"
-            yield Hold(f"{reason} and cannot move; set namespace={home}", False)

@@ -66,11 +66,10 @@ def old_charm_application(obj: Obj) -> str | None:
 
 def helm_release(obj: Obj) -> str | None:
     """The Helm release that an object belongs to."""
-    return annotations(obj).get("meta.helm.sh/release-name") or (
-        labels(obj).get("app.kubernetes.io/instance", "(unnamed)")
-        if labels(obj).get(MANAGED_BY) == "Helm"
-        else None
-    )
+    if release := annotations(obj).get("meta.helm.sh/release-name"):
+        return release
+    is_helms = labels(obj).get(MANAGED_BY) == "Helm"
+    return labels(obj).get("app.kubernetes.io/instance", "(unnamed)") if is_helms else None
 
 
 def managers(obj: Obj) -> set[str]:

@@ -69,9 +69,8 @@ class Relocate(ObjectPatch):
         if value == old and field in ("namespace", "matchNames", "value"):
             return new
         if isinstance(value, str):
-            return value.replace(f".{old}.svc", f".{new}.svc").replace(
-                f"-namespace={old}", f"-namespace={new}"
-            )
+            for form in (".{}.svc", "-namespace={}"):
+                value = value.replace(form.format(old), form.format(new))
         return value
 
 
@@ -171,9 +170,7 @@ class Flags(WorkloadPatch):
         if self.config.ignore_exclude_lb and workloads.role(workload) == workloads.SPEAKER:
             if workloads.is_before(workload, _FIRST_WITH_IGNORE_FLAG):
                 problem = f"MetalLB {workloads.release(workload)} has no such flag"
-                raise ConfigError(
-                    "ignore-exclude-lb", f"{problem}; unset it, or use v0.14.9 or later"
-                )
+                raise ConfigError("ignore-exclude-lb", f"{problem}; unset it, or upgrade")
             flags["--ignore-exclude-lb"] = "true"
         wanted = {flag: f"{flag}={value}" for flag, value in flags.items() if value}
         kept = [wanted.pop(each.partition("=")[0], each) for each in container.get("args", [])]

@@ -127,10 +127,9 @@ class Plan:
             return {**obj, "rules": [*obj["rules"], *earlier]}
         if workloads.role(obj) == workloads.CONTROLLER and "strategy" not in spec(obj):
             # An old pod's anti-affinity repels the new pod even after the rule is removed.
-            was_careful = dig(live, "spec", "strategy") == patches.NO_SURGE
-            if scheduling.can_block_successor(live) or (
-                was_careful and not workloads.is_settled(live)
-            ):
+            has_no_surge = dig(live, "spec", "strategy") == patches.NO_SURGE
+            is_midway = has_no_surge and not workloads.is_settled(live)
+            if is_midway or scheduling.can_block_successor(live):
                 return {**obj, "spec": {**spec(obj), "strategy": patches.NO_SURGE}}
         return obj
 
@@ -138,15 +137,14 @@ class Plan:
     def gains_frr(self) -> bool:
         """Whether native speakers are to be replaced by ones with FRR."""
         running = self.running(workloads.SPEAKER)
-        return bool(running) and workloads.has_frr(self.desired.speaker) > workloads.has_frr(
-            running
-        )
+        is_native = bool(running) and not workloads.has_frr(running)
+        return is_native and workloads.has_frr(self.desired.speaker)
 
     @property
     def loses_frr(self) -> bool:
         """Whether speakers with FRR are to be replaced by native ones."""
         running = self.running(workloads.SPEAKER)
-        return workloads.has_frr(self.desired.speaker) < workloads.has_frr(running)
+        return workloads.has_frr(running) and not workloads.has_frr(self.desired.speaker)
 
     @cached_property
     def gated(self) -> list[Obj]:

@@ -45,7 +45,7 @@ def interrupt(app, proxy, hook, how, after):
     return proxy.writes >= after
 
 
-def cut_short(job, how, after, lab, app, proxy, expected, official):
+def cut_short(job, how, after, lab, app, proxy, expected, request):
     if job == "removal":
         install(app)
         app.start_dying()
@@ -54,7 +54,7 @@ def cut_short(job, how, after, lab, app, proxy, expected, official):
         del app.options["metallb-release"]
     else:
         if job == "takeover":
-            install_old_charm(lab, official)
+            install_old_charm(lab, request.getfixturevalue("official"))
         app.provision({"iprange": RANGE})
     hook = "remove" if job == "removal" else "config-changed"
     was_cut = interrupt(app, proxy, hook, how, after)
@@ -80,16 +80,16 @@ def cut_short(job, how, after, lab, app, proxy, expected, official):
         ("removal", "unreachable", 20),
     ],
 )
-def test_the_next_hook_finishes(job, how, after, lab, app, proxy, fresh, official):
-    assert cut_short(job, how, after, lab, app, proxy, fresh(), official)
+def test_the_next_hook_finishes(job, how, after, lab, app, proxy, fresh, request):
+    assert cut_short(job, how, after, lab, app, proxy, fresh(), request)
 
 
 @pytest.mark.long
 @pytest.mark.parametrize("how", ["killed", "unreachable"])
 @pytest.mark.parametrize("job", ["install", "upgrade", "removal", "takeover"])
-def test_the_next_hook_finishes_after_every_write(job, how, lab, app, proxy, fresh, official):
+def test_the_next_hook_finishes_after_every_write(job, how, lab, app, proxy, fresh, request):
     expected, after = fresh(), 1
-    while cut_short(job, how, after, lab, app, proxy, expected, official):
+    while cut_short(job, how, after, lab, app, proxy, expected, request):
         lab.reset()
         lab.add_nodes(*standard_nodes())
         after += 1

@@ -98,7 +98,7 @@ def test_a_kubectl_installation_is_held_then_adopted(lab, app, fresh, official):
     lab.kubectl("apply", "-f", str(official / "v0.13.10" / "metallb-native.yaml"))
     wait_for_pods(lab)
     theirs = admit(lab, pool("theirs", "198.51.100.0/28"))
-    assert_held(app, install(app), "does not own Deployment controller", "reconcile force=true")
+    assert_held(app, install(app), "does not own DaemonSet speaker", "reconcile force=true")
     assert_held(app, app.config({"namespace": "lb"}), f"set namespace={HOME}")
 
     app.options["namespace"] = HOME

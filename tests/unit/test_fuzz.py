@@ -62,7 +62,7 @@ def assert_value_or_refusal(options):
         message = str(refusal)
     else:
         plan, around = (
-            Plan(desired, Inventory({}, frozenset(), ())),
+            Plan(desired, Inventory({}, frozenset())),
             Surroundings(NodesOnly([node("a")])),
         )
         report = preview.report(plan, around, list(guards.holds(plan, around)))

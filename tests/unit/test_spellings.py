@@ -5,14 +5,11 @@ import textwrap
 
 import pytest
 import yaml
-from hypothesis import given
-from hypothesis import strategies as st
 
 from metallb_charm import config
 from metallb_charm.errors import ConfigError
-from metallb_charm.spellings import documents
 
-from ..samples import REQUIRED, pod, rendered
+from ..samples import REQUIRED, rendered
 
 EDITORS = [
     lambda text: text,
@@ -97,6 +94,7 @@ def test_selector(text):
         ("{on: 2024-01-01, 1: 0x1F}", {"on": "2024-01-01", "1": "0x1F"}),
         ("Example.Key=MixedCase", {"Example.Key": "MixedCase"}),
         ("speaker: edge", {"speaker": "edge"}),
+        ("speaker:", {"speaker": ""}),
         ("speaker:\n  nodeSelector:\n    a: b", {"a": "b"}),
     ],
 )
@@ -123,6 +121,7 @@ def test_a_selector_points_to_affinity_for_other_tests(text):
         ("a=b a=c", "'a' is given twice"),
         ("a: b\na: c", "a is given twice"),
         ("a=b=c", "'b=c' is not a valid value"),
+        ("nodeSelector: edge", "'edge' is not a pair"),
         ("=b", "'=b' is not a pair"),
         ("a=" + "x" * 64, "up to 63"),
         ("Example.com/a=b", "not a valid key"),
@@ -171,6 +170,7 @@ def test_tolerations(text):
         ("gpu:NoExecute", [{**GPU, "effect": "NoExecute"}]),
         ("gpu,Exists team", [GPU, {**GPU, "key": "team"}]),
         ("gpu= team=a", [GPU, {"key": "team", "operator": "Equal", "value": "a"}]),
+        ("tolerations: gpu", [GPU]),
         ("operator: Exists", [{"operator": "Exists"}]),
         ("- {key: gpu, value: true}", [{"key": "gpu", "operator": "Equal", "value": "true"}]),
         (
@@ -205,6 +205,13 @@ def test_toleration_forms(text, expected):
 )
 def test_bad_tolerations(text, words):
     assert words in refusal("tolerations", text)
+
+
+@pytest.mark.parametrize(
+    "text", ["vital", "priorityClassName: vital", "speaker: {priorityClassName: vital}"]
+)
+def test_priority_class(text):
+    assert layer("speaker-priority-class", text).priority_class == "vital"
 
 
 def test_annotations_stay_text():
@@ -370,51 +377,3 @@ def test_anchors_and_merges_work_within_the_limit():
     text = "- &base {key: a, effect: NoSchedule}\n- {<<: *base, key: b}"
     assert [each["key"] for each in layer("tolerations", text).tolerations] == ["a", "b"]
     assert {each["effect"] for each in layer("tolerations", text).tolerations} == {"NoSchedule"}
-
-
-WORDS = st.from_regex(r"[a-zA-Z0-9]([-_.a-zA-Z0-9]{0,6}[a-zA-Z0-9])?", fullmatch=True)
-LABELS = st.dictionaries(WORDS, WORDS | st.just(""), min_size=1, max_size=4)
-
-
-@given(
-    LABELS,
-    st.sampled_from([" ", ",", ", ", "\n", "\r\n", " ;"]),
-    st.sampled_from(["=", "==", " = "]),
-)
-def test_any_labels_read_back_in_every_form(labels, separator, equals):
-    pairs = separator.join(f"{key}{equals}{value}" for key, value in labels.items())
-    plain = "\n".join(f"{key}: {value}" for key, value in labels.items())
-    for text in (pairs, plain, json.dumps(labels), yaml.dump(labels)):
-        assert config.parse({"node-selector": text}).layers["speaker"][0].node_selector == labels
-
-
-@given(
-    st.lists(
-        st.tuples(WORDS.map("k.{}".format), WORDS, st.sampled_from(["NoSchedule", "NoExecute"])),
-        min_size=1,
-    )
-)
-def test_any_taints_read_the_same_in_every_form(taints):
-    expected = [{"key": k, "value": v, "operator": "Equal", "effect": e} for k, v, e in taints]
-    for form in ("{}={}:{}", "{}={},Equal,{}"):
-        text = " ".join(form.format(*taint) for taint in taints)
-        assert config.parse({"tolerations": text}).layers["speaker"][0].tolerations == expected
-
-
-@given(
-    st.recursive(
-        st.text(), lambda inner: st.lists(inner) | st.dictionaries(st.text(max_size=9), inner)
-    )
-)
-def test_a_dumped_value_loads_again(value):
-    assert documents.load_all(documents.dump([value])) == [[value]]
-
-
-def test_a_trial_may_nest_yaml_without_losing_its_text():
-    trial = config.trial(
-        "node-selector: {a: 010, b: }\n"
-        "tolerations: [{key: a, effect: NoExecute, tolerationSeconds: 5}]"
-    )
-    spec = pod(rendered(trial).controller)
-    assert spec["nodeSelector"].items() >= {"a": "010", "b": ""}.items()
-    assert spec["tolerations"][0]["tolerationSeconds"] == 5

@@ -119,7 +119,7 @@ def _images(_: argparse.Namespace, request: Request) -> Report:
 def _preview(arguments: argparse.Namespace, request: Request) -> Report:
     if arguments.nodes:
         around = Surroundings(NodesOnly(files.nodes(arguments.nodes)))
-        plan = Plan(_offline(arguments, request), Inventory({}, frozenset(), ()))
+        plan = Plan(_offline(arguments, request), Inventory({}, frozenset()))
         text, data = preview.report(plan, around, list(guards.holds(plan, around)), _ROWS)
         return Report(f"{text}\nNot checked: {_NOT_CHECKED}", data | {"not_checked": _NOT_CHECKED})
     cluster = Cluster(arguments.kubeconfig, arguments.context)

@@ -1,9 +1,9 @@
 """`preview`: what a config would do, with nothing written."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from .. import guards, scheduling, workloads
-from ..inventory import Hold
+from ..errors import Hold
 from ..objects import Obj, key
 from ..plan import Plan
 from ..scheduling import NOT_PREDICTED, Prediction
@@ -11,6 +11,7 @@ from ..surroundings import Surroundings
 from ..words import some
 from .layout import ROWS, Report, table
 
+_HEADER = ("NODE", "SPEAKER", "CONTROLLER", "WHY OUT")
 _NOWHERE = Prediction((), {})
 
 
@@ -35,25 +36,9 @@ def report(plan: Plan, around: Surroundings, holds: Sequence[Hold], rows: int = 
     data = _data(speaker, controller, holds)
     data["speaker"] |= _counted(**moves)
     data |= _counted(writes=writes, deletions=deletions, warnings=warnings)
-
-    def why_out(node: str) -> str:
-        if node in controller.excluded and controller.excluded[node] != speaker.excluded.get(node):
-            return "; ".join(
-                filter(
-                    None, [speaker.excluded.get(node), f"controller: {controller.excluded[node]}"]
-                )
-            )
-        return speaker.excluded.get(node, "")
-
-    verdicts = {node: verdict for verdict, nodes in moves.items() for node in nodes}
-    verdicts |= {node: "out" for node in sorted(speaker.excluded) if node not in verdicts}
-    nodes = [
-        (node, verdict, "out" if node in controller.excluded else "eligible", why_out(node))
-        for node, verdict in verdicts.items()
-    ]
     tally = ", ".join(f"{len(moves[move])} {move}" for move in ("gain", "keep", "lose"))
     lines = [
-        table(("NODE", "SPEAKER", "CONTROLLER", "WHY OUT"), nodes, rows),
+        table(_HEADER, _rows(moves, speaker, controller), rows),
         "",
         f"Speakers: {tally}",
         f"Eligible for a speaker: {speaker}",
@@ -70,6 +55,21 @@ def report(plan: Plan, around: Surroundings, holds: Sequence[Hold], rows: int = 
 def refusal(reason: str) -> Report:
     """The answer for config that cannot be rendered at all."""
     return Report(f"Refused: {reason}", _data(_NOWHERE, _NOWHERE, [Hold(reason, can_force=False)]))
+
+
+def _rows(
+    moves: Mapping[str, list[str]], speaker: Prediction, controller: Prediction
+) -> list[list[str]]:
+    """One for each node, those that change first."""
+    verdicts = {node: verdict for verdict, nodes in moves.items() for node in nodes}
+    verdicts |= {node: "out" for node in sorted(speaker.excluded) if node not in verdicts}
+    rows = []
+    for node, verdict in verdicts.items():
+        why, other = speaker.excluded.get(node, ""), controller.excluded.get(node, "")
+        if other not in ("", why):
+            why = f"{why}; controller: {other}".removeprefix("; ")
+        rows.append([node, verdict, "out" if other else "eligible", why])
+    return rows
 
 
 def _data(speaker: Prediction, controller: Prediction, holds: Sequence[Hold]) -> Obj:

@@ -21,6 +21,7 @@ MAX_DEPTH = 50
 MAX_ALIAS_COST = 2**20  # characters that all aliases together may expand to
 _NODE_COST = 16  # so that a flood of empty nodes is bounded too
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_ALSO_LABELS = ("speaker", "controller", "labels", "annotations")  # as in `speaker: edge`
 _NULLS = ("", "~", "null", "Null", "NULL")
 _LOOKALIKES = (("\t", "tabs"), ("\u00a0", "no-break spaces"))
 _SURROGATES = re.compile(r"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}", re.IGNORECASE)
@@ -100,15 +101,11 @@ def load(text: str, parents: Sequence[str] = ()) -> Any:
     wrappers = {parent.lower() for parent in parents}
     while isinstance(value, dict) and len(value) == 1:
         ((parent, inner),) = value.items()
-        # `speaker: edge` is a label, not a parent.
-        if parent.lower() not in wrappers or (isinstance(inner, str) and not _is_nested(inner)):
+        is_label = parent in _ALSO_LABELS and isinstance(inner, str) and "=" not in inner
+        if parent.lower() not in wrappers or is_label:
             break
         value = inner
     return None if is_null(value) else value
-
-
-def _is_nested(text: str) -> bool:
-    return is_null(text) or not text or any(mark in text for mark in "=:")
 
 
 def flatten(documents: Sequence[Any]) -> Iterator[Any]:

@@ -39,9 +39,10 @@ def log_level(text: str) -> str:
     return keyword("warn" if word.lower() == "warning" else word, LOG_LEVELS)
 
 
-def object_name(text: str) -> str:
+def object_name(text: str, parents: Sequence[str] = ()) -> str:
     """Read one object's name, or nothing."""
-    return (word := shorthand.word(text)) and names.object_name(word)
+    word = shorthand.word(shorthand.items(text, parents))
+    return word and names.object_name(word)
 
 
 def object_names(text: str, parents: Sequence[str] = ()) -> tuple[str, ...]:

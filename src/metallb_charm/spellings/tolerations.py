@@ -95,9 +95,8 @@ def _from_taint(word: str, keywords: Sequence[str]) -> Obj:
     taint, colon, effect = word.partition(":")
     key, _, value = taint.replace("==", "=", 1).partition("=")
     fields = {"key": shorthand.unquote(key), "value": shorthand.unquote(value)}
-    if len(keywords) > 2 or (
-        keywords and (colon or keywords[0].lower().startswith(("no", "prefer")))
-    ):
+    starts_with_effect = "".join(keywords).lower().startswith(("no", "prefer"))
+    if len(keywords) > 2 or starts_with_effect or (keywords and colon):
         raise Invalid(f"the parts are out of order; {_FORMS}")
     if keywords:
         fields["operator"] = keyword(keywords[0], OPERATORS)
