@@ -8,6 +8,8 @@ updates:
     ignore:
       # pytest-operator's pytest-asyncio fails under pytest 9.2.
       - {dependency-name: pytest, versions: [">=9.2"]}
+      # The unit tests run on Python 3.10, which later ones drop.
+      - {dependency-name: hypothesis, versions: [">=6.169"]}
   - package-ecosystem: github-actions
     directory: /
     schedule: {interval: monthly}
