@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+import sys
 
 import pytest
 import yaml
@@ -153,3 +156,19 @@ def test_results_fit_jujus_limit_and_keep_their_counts():
     data = json.loads(results["json"])
     assert (data["truncated"], data["speaker"]["count"]) == (True, 5000)
     assert data["speaker"]["nodes"][:3] == names[:3]
+
+
+@pytest.mark.parametrize(("selector", "code"), [("a=b", 0), ("bare", 1)])
+def test_a_reader_that_leaves_early_changes_no_verdict(selector, code):
+    reader, writer = os.pipe()
+    os.close(reader)
+    arguments = ["images", "--format=json", f"--config=node-selector={selector}"]
+    with os.fdopen(writer, "w") as output:
+        result = subprocess.run(
+            [sys.executable, "-m", "metallb_charm", *arguments],
+            cwd=CHECKOUT / "src",
+            stdout=output,
+            stderr=subprocess.PIPE,
+        )
+    assert result.returncode == code
+    assert b"BrokenPipeError" not in result.stderr

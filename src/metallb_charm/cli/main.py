@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -50,12 +51,19 @@ def main(argv: Sequence[str] | None = None) -> int:
         if arguments.format == "json":
             is_preview = arguments.run is _preview
             data = preview.refusal(str(refusal)).data if is_preview else {"blocked": str(refusal)}
-            print(json.dumps(data, indent=2))
+            _show(json.dumps(data, indent=2))
         return _fail(str(refusal), REFUSED)
     except (Blocked, Waiting) as obstacle:
         return _fail(f"{obstacle}; check the kubeconfig, or use --nodes", UNREACHABLE)
-    print(json.dumps(report.data, indent=2) if arguments.format == "json" else report.text)
+    _show(json.dumps(report.data, indent=2) if arguments.format == "json" else report.text)
     return REFUSED if report.data.get("blocked") else 0
+
+
+def _show(text: str) -> None:
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:  # a reader such as `head` has seen enough; the verdict still counts
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _fail(message: str, code: int) -> int:
