@@ -8,7 +8,7 @@ from .apply import Applier
 from .cluster import Cluster, WebhookDown
 from .config import Config
 from .errors import Waiting
-from .objects import WEBHOOKS, is_leaving, key, of_kind
+from .objects import NAMESPACE, WEBHOOKS, is_leaving, key, of_kind
 from .ownership import Owner
 from .placement import Layer
 from .plan import Plan
@@ -62,7 +62,7 @@ def _await_deletions(cluster: Cluster, plan: Plan) -> None:
     leaving = [obj for obj in (*plan.manifest, *plan.desired.network) if is_leaving(plan.live(obj))]
     if not leaving:
         return
-    if key(leaving[0]).name == plan.desired.config.namespace:
+    if of_kind(leaving, NAMESPACE):
         # The controller is gone with its namespace, and a dead webhook would keep a BFDProfile,
         # and so the namespace, for ever.
         webhooks = of_kind(plan.inventory.objects.values(), WEBHOOKS)

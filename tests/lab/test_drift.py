@@ -103,3 +103,19 @@ def test_a_copy_of_one_of_our_objects_is_someone_elses(lab, app):
     assert lab.api.get("IPAddressPool", "copy", HOME)
     assert lab.api.get("ConfigMap", "copy", HOME)
     assert lab.api.get("Namespace", HOME)["status"]["phase"] == "Active"
+
+
+def test_a_leaving_object_named_like_the_namespace_costs_no_webhook(lab, app):
+    install(app, {"namespace": "speaker"})
+    webhooks = uids(lab.api.list("ValidatingWebhookConfiguration"))
+    assert webhooks
+    account = thing("ServiceAccount", "speaker", "speaker")
+    lab.api.patch(account, {"metadata": {"finalizers": ["example.com/hold"]}})
+    lab.api.delete(account)
+    try:
+        run = app.hook()
+    finally:
+        lab.api.patch(account, {"metadata": {"finalizers": None}})
+    assert app.status[0] == "waiting"
+    assert run.writes == []
+    assert uids(lab.api.list("ValidatingWebhookConfiguration")) == webhooks
