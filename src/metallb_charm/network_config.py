@@ -17,12 +17,13 @@ from .objects import (
     Kind,
     Obj,
     dig,
+    header,
     key,
     of_kind,
 )
 from .ownership import is_bookkeeping
 from .spellings import addresses, names, pod_fields
-from .spellings.schema import TEXT, conform, keyword, list_of, record
+from .spellings.schema import TEXT, TEXT_MAP, conform, keyword, list_of, record
 from .words import cut, quote
 
 OPTION = "network-config"
@@ -35,7 +36,7 @@ _METADATA = record(
     name={**TEXT, "check": names.object_name},
     namespace=TEXT,
     labels=pod_fields.LABELS,
-    annotations={"type": "object", "additionalProperties": TEXT},
+    annotations=TEXT_MAP,
     required=("name",),
 )
 
@@ -64,7 +65,7 @@ def password_secrets(network: Sequence[Obj], passwords: Mapping[str, str]) -> li
     named = {secret_name(peer): key(peer).namespace for peer in of_kind(network, PEER)}
     return [
         {
-            **_header(SECRET, name, namespace),
+            **header(SECRET, name, namespace),
             "type": "kubernetes.io/basic-auth",
             "data": {"password": base64.b64encode(passwords[name].encode()).decode()},
         }
@@ -83,11 +84,6 @@ def secret_name(peer: Obj) -> str:
     return dig(peer, "spec", "passwordSecret", "name") or ""
 
 
-def _header(kind: Kind, name: str, namespace: str) -> Obj:
-    metadata = {"name": name, "namespace": namespace}
-    return {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata}
-
-
 def _layer2(config: Config, name: str) -> list[Obj]:
     if not config.iprange:
         return []
@@ -98,8 +94,8 @@ def _layer2(config: Config, name: str) -> list[Obj]:
     if config.l2_node_selector:
         advertisement["nodeSelectors"] = [{"matchLabels": dict(config.l2_node_selector)}]
     return [
-        {**_header(POOL, name, config.namespace), "spec": pool},
-        {**_header(L2_ADVERTISEMENT, name, config.namespace), "spec": advertisement},
+        {**header(POOL, name, config.namespace), "spec": pool},
+        {**header(L2_ADVERTISEMENT, name, config.namespace), "spec": advertisement},
     ]
 
 
@@ -123,7 +119,7 @@ def _resource(document: Any, namespace: str, manifest: Sequence[Obj]) -> Obj:
     if kind is POOL:
         spec["addresses"] = conform(spec.get("addresses"), _ADDRESSES, ("spec", "addresses"))
     # An older BGPPeer has a subset of the stored version's fields, and so needs no conversion.
-    obj = _header(kind, typed["metadata"]["name"], namespace)
+    obj = header(kind, typed["metadata"]["name"], namespace)
     for field in ("labels", "annotations"):
         entries = typed["metadata"].get(field, {})
         if kept := {name: value for name, value in entries.items() if not is_bookkeeping(name)}:

@@ -116,6 +116,12 @@ def spec(obj: Obj) -> Obj:
     return obj.get("spec") or {}
 
 
+def header(kind: Kind, name: str, namespace: str = "") -> Obj:
+    """A new object that has only its identity."""
+    metadata = {"name": name, "namespace": namespace} if kind.namespaced else {"name": name}
+    return {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata}
+
+
 def with_metadata(obj: Obj, field: str, entries: Mapping[str, str]) -> Obj:
     """A copy with more labels or annotations."""
     merged = {**(obj["metadata"].get(field) or {}), **entries}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from . import matching
 from .errors import Invalid
-from .objects import POOL, Obj, key, labels, name, of_kind, spec
+from .objects import POOL, Obj, header, key, labels, name, of_kind, spec, with_metadata
 from .services import Service
 from .spellings.addresses import Address, Range, one_range
 
@@ -148,10 +148,9 @@ def displaced(
 
 
 def _narrowed(pool: Pool, ranges: Sequence[Range]) -> Pool:
-    metadata = {"name": pool.name, "namespace": key(pool.obj).namespace, "labels": labels(pool.obj)}
+    obj = header(POOL, pool.name, key(pool.obj).namespace)
     narrow = {**spec(pool.obj), "addresses": [each.text for each in ranges]}
-    header = {"apiVersion": POOL.api_version, "kind": POOL.name}
-    return Pool.of({**header, "metadata": metadata, "spec": narrow})
+    return Pool.of({**with_metadata(obj, "labels", labels(pool.obj)), "spec": narrow})
 
 
 def _without(pool: Pool, other: Pool) -> list[Range]:

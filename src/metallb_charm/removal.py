@@ -16,6 +16,7 @@ from .objects import (
     Obj,
     annotations,
     dig,
+    header,
     in_creation_order,
     is_leaving,
     key,
@@ -83,8 +84,8 @@ def _give_up(cluster: Cluster, obj: Obj) -> None:
     marks = [ownership.DIGEST, ownership.BORROWED, ownership.EXTRA_KINDS]
     labels = [ownership.APPLICATION, ownership.MODEL]
     if obj["kind"] == NAMESPACE.name:  # with the Pod Security labels that only we had set
-        identity = {"apiVersion": "v1", "kind": NAMESPACE.name, "metadata": {"name": name(obj)}}
-        if not ownership.owner_of(cluster.apply(identity)):
+        left = cluster.apply(header(NAMESPACE, name(obj)))
+        if not ownership.owner_of(left):
             return
     change = {"labels": dict.fromkeys(labels), "annotations": dict.fromkeys(marks)}
     cluster.patch(obj, {"metadata": change})

@@ -69,14 +69,14 @@ def one_range(text: str, *, mask_host_bits: bool = False) -> Range:
     text = text.strip()
     start, dash, end = text.partition("-")
     if dash:
-        first, last = address(start.strip(), text), address(end.strip(), text)
+        first, last = _address_in(start.strip(), text), _address_in(end.strip(), text)
         if first.version != last.version:
             raise Invalid(f"{quote(text)} mixes IPv4 and IPv6; give each family its own range")
         if int(first) > int(last):
             raise Invalid(f"{quote(text)} is reversed; write {last}-{first}")
         return Range(first.version, int(first), int(last), f"{first}-{last}")
     start, slash, length = text.partition("/")
-    first = address(start, text)
+    first = _address_in(start, text)
     if slash and not (re.fullmatch("[0-9]{1,3}", length) and int(length) <= first.max_prefixlen):
         raise Invalid(f"{quote(text)} needs a prefix length from 0 to {first.max_prefixlen}")
     network = ipaddress.ip_network(f"{first}/{length or first.max_prefixlen}", strict=False)
@@ -85,11 +85,10 @@ def one_range(text: str, *, mask_host_bits: bool = False) -> Range:
     return Range(network.version, int(network[0]), int(network[-1]), str(network))
 
 
-def address(text: str, within: str = "") -> Address:
-    """Read one address."""
+def _address_in(text: str, within: str) -> Address:
     if found := maybe_address(text):
         return found
-    raise Invalid(f"{quote(within or text)} is not an address" + (f"; {_FORMS}" if within else ""))
+    raise Invalid(f"{quote(within)} is not an address; {_FORMS}")
 
 
 def maybe_address(text: str) -> Address | None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from ..errors import Invalid
 from ..words import quote
 from . import names, shorthand
-from .schema import TEXT, conform
+from .schema import TEXT_MAP, conform
 
 MAX_ANNOTATION_BYTES = 256 * 1024
 _SEPARATORS = re.compile(r"[\s,;]*")
@@ -45,7 +45,7 @@ def checked_labels(found: dict[str, str]) -> dict[str, str]:
 def _read(text: str, parents: Sequence[str], fix: str) -> dict[str, str]:
     value = shorthand.or_yaml(text, parents)
     if isinstance(value, dict):
-        return dict(conform(value, {"type": "object", "additionalProperties": TEXT}))
+        return dict(conform(value, TEXT_MAP))
     if isinstance(value, list):
         if not all(isinstance(item, str) for item in value):
             raise Invalid(f"is a list of maps or lists; {fix}")

@@ -10,7 +10,7 @@ from ..errors import Invalid
 from ..objects import Obj
 from ..words import quote, suggestion
 from . import names, pairs, shorthand
-from .schema import TEXT, conform, list_of, one_of, record
+from .schema import TEXT, TEXT_MAP, conform, list_of, one_of, record
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
@@ -100,7 +100,7 @@ def _preferences(field: str, term: Obj) -> Obj:
 _KEY: Obj = {**TEXT, "check": names.label_key}
 _POSITIVE: Obj = {"type": "integer", "minimum": 1, "maximum": 2**31 - 1}
 _SET_OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
-LABELS: Obj = {"type": "object", "additionalProperties": TEXT, "check": pairs.checked_labels}
+LABELS: Obj = {**TEXT_MAP, "check": pairs.checked_labels}
 LABEL_SELECTOR = record(matchLabels=LABELS, matchExpressions=_requirements(*_SET_OPERATORS))
 _NODE_TERM = record(
     matchExpressions=_requirements(*_SET_OPERATORS, "Gt", "Lt"),
@@ -151,5 +151,5 @@ _SPREAD = record(
     required=("maxSkew", "topologyKey", "whenUnsatisfiable"),
 )
 _RESOURCE_NAMES = ("cpu", "memory", "ephemeral-storage")
-_AMOUNTS: Obj = {"type": "object", "additionalProperties": TEXT, "check": _check_amounts}
+_AMOUNTS: Obj = {**TEXT_MAP, "check": _check_amounts}
 _RESOURCES = record(requests=_AMOUNTS, limits=_AMOUNTS, check=_check_resources)

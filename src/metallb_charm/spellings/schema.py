@@ -15,6 +15,7 @@ from .documents import BOOLEANS, Plain, is_null, where
 
 Path = tuple[str | int, ...]
 TEXT: Obj = {"type": "string"}
+TEXT_MAP: Obj = {"type": "object", "additionalProperties": TEXT}
 _SHAPE: Obj = {"properties": dict, "required": list, "enum": list, "items": dict, "minItems": int}
 _SHAPE |= {"minimum": int | float, "maximum": int | float}
 
