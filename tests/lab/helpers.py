@@ -164,6 +164,20 @@ def wait_for_pods(lab):
     eventually(are_ready, "MetalLB's pods")
 
 
+def wait_for_webhook(lab):
+    """Ready pods are not enough: the CA is written later, and the API server learns of it later."""
+
+    def answers():
+        (configuration,) = lab.api.list("ValidatingWebhookConfiguration")
+        if all("caBundle" in each["clientConfig"] for each in configuration["webhooks"]):
+            with suppress(ApiError):
+                path = lab.api.path("IPAddressPool", namespace=HOME)
+                return lab.api.call("POST", path, pool("probe", "203.0.113.0/28"), dryRun="All")
+        return None
+
+    eventually(answers, "the webhook")
+
+
 def official_objects(official, release):
     return list(
         yaml.load_all((official / release / "metallb-native.yaml").read_text(), yaml.CSafeLoader)

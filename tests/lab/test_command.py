@@ -6,7 +6,7 @@ import pytest
 
 from metallb_charm.cli.main import main
 
-from .helpers import EDGE_TAINT, HOME, RANGE, install, settled, snapshot
+from .helpers import EDGE_TAINT, HOME, RANGE, install, settled, snapshot, wait_for_webhook
 
 
 @pytest.fixture
@@ -36,6 +36,7 @@ def test_kubectl_takes_what_render_prints(lab, command):
     lab.kubectl("apply", "-f", "-", stdin=command("render", "--only", "manifest", *config))
     for workload in ("daemonset/speaker", "deployment/controller"):
         lab.kubectl("-n", HOME, "rollout", "status", workload)
+    wait_for_webhook(lab)
     lab.kubectl("apply", "-f", "-", stdin=command("render", "--format", "json", *config))
     assert lab.nodes_with("speaker") == ["edge-1", "edge-2"]
     labels = lab.pods("speaker")[0]["metadata"]["labels"]

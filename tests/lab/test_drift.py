@@ -15,6 +15,7 @@ from .helpers import (
     speaker,
     thing,
     uids,
+    wait_for_webhook,
 )
 
 
@@ -36,6 +37,7 @@ def test_deleted_objects_come_back(lab, app):
 
 def test_edits_are_undone_even_fields_that_another_manager_added(lab, app):
     install(app, network(resource("L2Advertisement", "bare")))
+    wait_for_webhook(lab)
     before = settled(lambda: snapshot(lab))
     lab.api.patch(thing("L2Advertisement", "bare", HOME), {"spec": {"interfaces": ["eth9"]}})
     added = {
@@ -94,6 +96,7 @@ def test_speakers_restart_once_after_their_controller_was_deleted(lab, app):
 
 def test_a_copy_of_one_of_our_objects_is_someone_elses(lab, app):
     install(app)
+    wait_for_webhook(lab)
     for kind, name in (("ipaddresspool", "net-metallb"), ("configmap", "metallb-excludel2")):
         exported = lab.kubectl("get", kind, name, "-n", HOME, "-o", "yaml")
         copy = exported.replace(f"name: {name}", "name: copy").replace("192.0.2.", "198.51.100.")
