@@ -11,7 +11,8 @@ jobs:
     permissions: {contents: read}
     steps:
       - uses: actions/checkout@v5
-        with: {persist-credentials: false}
+        # With history, since tests upgrade from the last release's commit.
+        with: {persist-credentials: false, fetch-depth: 0}
       - name: Fetch MetalLB's own manifests, which the tests compare with
         run: |
           get() {
@@ -25,6 +26,27 @@ jobs:
       - run: .ci/run
         env:
           METALLB_OFFICIAL_MANIFESTS: ${{ runner.temp }}/official
+
+  traffic:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    permissions: {contents: read}
+    steps:
+      - uses: actions/checkout@v5
+        with: {persist-credentials: false, fetch-depth: 0}
+      - name: Take MetalLB's programs out of its official images
+        run: |
+          grep -oE '^v[0-9.]+' upstream/releases.yaml | while read -r tag; do
+            mkdir -p "$RUNNER_TEMP/programs/$tag"
+            for program in controller speaker; do
+              container=$(docker create "quay.io/metallb/$program:$tag")
+              docker cp "$container:/$program" "$RUNNER_TEMP/programs/$tag/"
+            done
+          done
+      - run: sudo apt-get update && sudo apt-get install -y --no-install-recommends bird2 iproute2 prometheus
+      - run: sudo --preserve-env env "PATH=$PATH" ./dev traffic
+        env:
+          METALLB_BINARIES: ${{ runner.temp }}/programs
 
   pack:
     strategy:
