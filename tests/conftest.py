@@ -1,10 +1,14 @@
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
 
 from lab import binaries, cluster
+from lab.hooks import CHECKOUT
 from tools.conformance import SETTING
+
+FIRST_RELEASE = "782500d"
 
 
 def pytest_addoption(parser):
@@ -44,3 +48,14 @@ def control_plane():
         unavailable(f"no control plane: {advice}")
     with cluster.start() as lab:
         yield lab
+
+
+@pytest.fixture(scope="session")
+def first_release(tmp_path_factory):
+    """A checkout of the commit that wrote stored format 1."""
+    folder = tmp_path_factory.mktemp("release")
+    archive = subprocess.run(["git", "archive", FIRST_RELEASE], cwd=CHECKOUT, capture_output=True)
+    if archive.returncode:
+        unavailable(f"commit {FIRST_RELEASE} is not here; fetch the whole history")
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    return folder
