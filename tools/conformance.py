@@ -16,7 +16,7 @@ from typing import Any
 import yaml
 
 from metallb_charm import bundle
-from metallb_charm.objects import Obj, key
+from metallb_charm.kube.objects import Obj, key
 
 SETTING = "METALLB_OFFICIAL_MANIFESTS"  # a folder of <tag>/metallb-native.yaml
 _URL = "https://raw.githubusercontent.com/metallb/metallb/{}/config/manifests/metallb-native.yaml"

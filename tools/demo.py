@@ -14,11 +14,11 @@ from lab.juju import Application
 from metallb_charm import bundle, config, workloads
 from metallb_charm.cli import files
 from metallb_charm.cli.main import main as metallb_charm
+from metallb_charm.config.spellings import settings
 from metallb_charm.errors import ConfigError, Invalid
 from metallb_charm.ownership import Owner
 from metallb_charm.render import render
 from metallb_charm.reports.layout import table
-from metallb_charm.spellings import settings
 
 Options = Mapping[str, str]
 POOL = {"iprange": "192.0.2.240/28"}

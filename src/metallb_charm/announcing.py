@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 
-from . import matching, workloads
-from .objects import BGP_ADVERTISEMENT, L2_ADVERTISEMENT, PEER, Key, Obj, key, name, of_kind, spec
-from .pools import Pool, chosen_by
-from .scheduling import Node
-from .services import Service
+from . import workloads
+from .kube import selectors
+from .kube.objects import Key, Obj, key, name, of_kind, spec
+from .kube.scheduling import Node
+from .metallb.kinds import BGP_ADVERTISEMENT, L2_ADVERTISEMENT, PEER
+from .metallb.pools import Pool, chosen_by
+from .metallb.services import Service
 
 EXCLUDE_LABEL = "node.kubernetes.io/exclude-from-external-load-balancers"
 _FIRST_TO_HEED_THE_LABEL = (0, 14, 0)
@@ -38,7 +40,7 @@ class Announcers:
         return [
             each
             for each in self._by_pool[pool.name]
-            if matching.selects(spec(each).get("serviceSelectors"), service.labels)
+            if selectors.selects(spec(each).get("serviceSelectors"), service.labels)
         ]
 
     def candidates(self, service: Service, pool: Pool) -> frozenset[str]:
@@ -58,5 +60,5 @@ class Announcers:
         return nodes & frozenset().union(*map(self._selected_by, peers))
 
     def _selected_by(self, obj: Obj) -> frozenset[str]:
-        terms = [matching.term(each) for each in spec(obj).get("nodeSelectors") or [{}]]
-        return frozenset(n.name for n in self._nodes if matching.any_holds(terms, n.labels))
+        terms = [selectors.term(each) for each in spec(obj).get("nodeSelectors") or [{}]]
+        return frozenset(n.name for n in self._nodes if selectors.any_holds(terms, n.labels))

@@ -7,8 +7,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from .objects import Obj
-from .spellings import documents
+from . import documents
+from .kube.objects import Obj
 
 # A wheel carries them inside the package. A charm and a checkout have them beside `src/`.
 _PACKAGE = Path(__file__).parent

@@ -4,25 +4,16 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 
 from . import guards, rehearsal, takeover, workloads
-from .cluster import Cluster, Refused
+from .change.plan import Plan
 from .errors import Blocked, ConfigError, Hold
-from .inventory import extra_places
-from .network_rules import Network, Problem
-from .objects import (
-    CRD,
-    NAMESPACE,
-    NETWORK_KINDS,
-    PRIORITY_CLASS,
-    SECRET,
-    Kind,
-    dig,
-    key,
-    name,
-    of_kind,
-)
-from .plan import Plan
+from .kube.client import Cluster, Refused
+from .kube.objects import CRD, NAMESPACE, PRIORITY_CLASS, SECRET, Kind, dig, key, name, of_kind
+from .live.inventory import extra_places
+from .live.surroundings import Surroundings
+from .metallb.components import Component
+from .metallb.kinds import NETWORK_KINDS
+from .metallb.validation import Network, Problem
 from .render import Desired
-from .surroundings import Surroundings
 from .words import cut, quote, some
 
 _LEGACY_POOL = Kind("metallb.io/v1beta1", "AddressPool", "addresspools")
@@ -47,7 +38,7 @@ def holds(cluster: Cluster, plan: Plan, around: Surroundings) -> list[Hold]:
 def check_alone(desired: Desired, *, is_complete: bool) -> None:
     """Check the network configuration where there is no cluster to ask."""
     ours = of_kind(desired.network, *NETWORK_KINDS)
-    for problem in Network(ours, desired.speaker, lambda _: "", is_complete).problems():
+    for problem in Network(ours, Component(desired.speaker), lambda _: "", is_complete).problems():
         raise _refusal(desired, problem)
 
 
@@ -59,14 +50,18 @@ def _check_network(cluster: Cluster, plan: Plan) -> None:
     """Refuse our own mistakes, and what our change would break in others' resources."""
     ours = set(map(key, plan.desired.network))
     password_problem = _password_check(cluster, plan)
-    problems = list(Network(plan.network_after, plan.desired.speaker, password_problem).problems())
+    problems = list(
+        Network(plan.network_after, Component(plan.desired.speaker), password_problem).problems()
+    )
     for problem in problems:
         if key(problem.obj) in ours:
             raise _refusal(plan.desired, problem)
     if not problems or not (speaker := plan.running(workloads.SPEAKER)):
         return
     leaving = set(map(name, of_kind(plan.obsolete, SECRET)))
-    now = Network(plan.network_now, speaker, lambda n: "" if n in leaving else password_problem(n))
+    now = Network(
+        plan.network_now, Component(speaker), lambda n: "" if n in leaving else password_problem(n)
+    )
     known = {(key(problem.obj), problem.text) for problem in now.problems()}
     for problem in problems:
         if problem.is_fatal and (key(problem.obj), problem.text) not in known:

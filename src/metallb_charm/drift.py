@@ -10,9 +10,10 @@ import json
 from typing import Any
 
 from . import ownership
-from .objects import NAMESPACE, NETWORK_KINDS, Obj, annotations, dig, labels, of_kind, with_metadata
+from .kube.objects import NAMESPACE, Obj, annotations, dig, labels, of_kind, with_metadata
+from .kube.quantities import amount
+from .metallb.kinds import NETWORK_KINDS
 from .ownership import DIGEST, FIELD_MANAGER, Owner
-from .spellings.pod_fields import amount
 
 Fields = dict[str, Any]  # the tree in a managedFields entry
 

@@ -3,15 +3,19 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from . import announcing, matching, pools, scheduling, workloads
+from . import announcing, workloads
 from .announcing import EXCLUDE_LABEL, Announcers
+from .change.plan import POD_SECURITY, Plan
 from .errors import Hold
-from .objects import NAMESPACE, POOL, Obj, key, labels, name, of_kind
-from .plan import POD_SECURITY, Plan
-from .scheduling import Node
-from .surroundings import Surroundings
+from .kube import scheduling, selectors
+from .kube.objects import NAMESPACE, Obj, key, labels, name, of_kind
+from .kube.scheduling import Node
+from .kube.workloads import Workload
+from .live.surroundings import Surroundings
+from .metallb import pools
+from .metallb.components import CONTROLLER, SPEAKER
+from .metallb.kinds import POOL
 from .words import some
-from .workloads import CONTROLLER, SPEAKER
 
 
 def holds(plan: Plan, around: Surroundings) -> Iterator[Hold]:
@@ -30,7 +34,7 @@ def holds(plan: Plan, around: Surroundings) -> Iterator[Hold]:
 
 def speakers_after(plan: Plan, around: Surroundings) -> list[Node]:
     """The nodes that will have a speaker."""
-    eligible = scheduling.predict(plan.desired.speaker, around.nodes)
+    eligible = scheduling.predict(Workload(plan.desired.speaker), around.nodes)
     if plan.desired.speaker in plan.changes:
         return list(eligible.eligible)
     # A pod outlives a later NoSchedule taint for as long as its template stays.
@@ -77,13 +81,13 @@ def _pod_security(plan: Plan) -> Iterator[Hold]:
 
 
 def _nowhere_to_run(plan: Plan, workload: Obj, around: Surroundings) -> Iterator[Hold]:
-    prediction = scheduling.predict(workload, around.nodes)
+    prediction = scheduling.predict(Workload(workload), around.nodes)
     if not prediction.eligible:
         yield Hold(why_nowhere(plan, workload, prediction))
     if workloads.role(workload) != SPEAKER:
         return
     # A DaemonSet starts a pod on every node. Those that repel each other stall all updates.
-    for topology in scheduling.self_repulsion(workload):
+    for topology in scheduling.self_repulsion(Workload(workload)):
         domains = Counter(node.labels.get(topology) for node in prediction.eligible)
         if crowded := [value for value, n in domains.items() if value is not None and n > 1]:
             problem = (
@@ -128,7 +132,7 @@ def _pool_changes(plan: Plan, around: Surroundings) -> Iterator[Hold]:
 
 def _nobody_to_announce(plan: Plan, speakers: list[Node]) -> Iterator[Hold]:
     willing = announcing.willing(plan.desired.speaker, speakers)
-    wanted = matching.equalities(plan.desired.config.l2_node_selector)
+    wanted = selectors.equalities(plan.desired.config.l2_node_selector)
     if speakers and not willing and plan.desired.speaker in plan.changes:
         names = some([node.name for node in speakers])
         if any(EXCLUDE_LABEL in node.labels for node in speakers):
@@ -136,7 +140,7 @@ def _nobody_to_announce(plan: Plan, speakers: list[Node]) -> Iterator[Hold]:
         else:
             cause = f"the network is unavailable on {names}; repair it, or choose other nodes"
         yield Hold(f"no speaker's node could announce: {cause}")
-    elif willing and all(matching.first_unmet(wanted, node.labels) for node in willing):
+    elif willing and all(selectors.first_unmet(wanted, node.labels) for node in willing):
         problem = f"none of the speakers' nodes has {' and '.join(map(str, wanted))}"
         yield Hold(f"l2-node-selector: {problem}; label one, or place speakers on such a node")
 

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from .objects import Obj, annotations, dig, labels
+from .kube.objects import Obj, annotations, dig, labels
 
 # Stored in clusters, so these never change. The keys are private because Juju rewrites
 # app.kubernetes.io/name and managed-by.

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from . import drift, workloads
-from .cluster import Cluster, Denied, Missing, Refused, WebhookDown
+from .change.plan import Plan
 from .errors import ConfigError
-from .objects import BGP_ADVERTISEMENT, CRD, NAMESPACE, NETWORK_KINDS, POOL, Key, Obj, key, of_kind
-from .plan import Plan
-from .pools import Step
+from .kube.client import Cluster, Denied, Missing, Refused, WebhookDown
+from .kube.objects import CRD, NAMESPACE, Key, Obj, key, of_kind
+from .metallb.kinds import BGP_ADVERTISEMENT, NETWORK_KINDS, POOL
+from .metallb.pools import Step
 
 
 def everything(cluster: Cluster, plan: Plan) -> None:

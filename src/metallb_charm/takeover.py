@@ -5,12 +5,13 @@ The old charm's installation, and what a removed application left, raise none.
 
 from collections.abc import Iterator, Sequence
 
-from . import inventory, ownership, workloads
-from .cluster import Cluster
+from . import ownership, workloads
+from .change.plan import Plan
 from .errors import Hold
-from .objects import NAMESPACE, STATEFUL_SET, Obj, is_leaving, key, name, of_kind
+from .kube.client import Cluster
+from .kube.objects import NAMESPACE, STATEFUL_SET, Obj, is_leaving, key, name, of_kind
+from .live import inventory
 from .ownership import Owner
-from .plan import Plan
 
 
 def holds(cluster: Cluster, plan: Plan) -> list[Hold]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from .objects import DAEMON_SET, DEPLOYMENT, Obj, dig, of_kind
+from .kube.objects import DAEMON_SET, DEPLOYMENT, Obj, dig, of_kind
 
 SPEAKER, CONTROLLER = "speaker", "controller"
 Version = tuple[int, ...]

@@ -7,8 +7,10 @@ import pytest
 
 from lab.api import eventually
 from lab.cluster import node
-from metallb_charm import constraints, scheduling
+from metallb_charm.config import constraints
 from metallb_charm.errors import ConfigError
+from metallb_charm.kube import scheduling
+from metallb_charm.kube.workloads import Workload
 
 from ..samples import REQUIRED, pod, rendered
 from .helpers import thing
@@ -141,9 +143,9 @@ def test_prediction_equals_kubernetes(empty_lab, seed):
             launch(lab, desired.speaker, f"s{number}"),
             launch(lab, desired.controller, f"c{number}"),
         ]
-        predicted = scheduling.predict(desired.speaker, nodes).names
+        predicted = scheduling.predict(Workload(desired.speaker), nodes).names
         assert chosen_by_daemon_set_controller(lab, f"s{number}") == predicted, pod(desired.speaker)
-        eligible = scheduling.predict(desired.controller, nodes).names
+        eligible = scheduling.predict(Workload(desired.controller), nodes).names
         assert chosen_by_scheduler(lab, f"c{number}") in (eligible or {None}), pod(
             desired.controller
         )

@@ -33,7 +33,7 @@ def closed_port(tmp_path, monkeypatch):
         }
         (tmp_path / "config").write_text(json.dumps(kubeconfig))
         monkeypatch.setenv("KUBECONFIG", str(tmp_path / "config"))
-        monkeypatch.setattr("metallb_charm.cluster._RETRY_PAUSES", ())
+        monkeypatch.setattr("metallb_charm.kube.client._RETRY_PAUSES", ())
         yield tmp_path / "config"
 
 

@@ -7,7 +7,8 @@ from itertools import pairwise
 import pytest
 
 from lab.hooks import CHECKOUT
-from metallb_charm import checks, config, constraints
+from metallb_charm import checks, config
+from metallb_charm.config import constraints
 from tools import reference
 
 from ..samples import override, rendered

@@ -11,13 +11,14 @@ from hypothesis import strategies as st
 
 from lab.cluster import node
 from lab.hooks import CHECKOUT
-from metallb_charm import bundle, checks, config, constraints, guards
+from metallb_charm import bundle, checks, config, guards
+from metallb_charm.change.plan import Plan
 from metallb_charm.cli.main import NodesOnly
+from metallb_charm.config import constraints
 from metallb_charm.errors import ConfigError, Invalid
-from metallb_charm.inventory import Inventory
-from metallb_charm.plan import Plan
+from metallb_charm.live.inventory import Inventory
+from metallb_charm.live.surroundings import Surroundings
 from metallb_charm.reports import preview
-from metallb_charm.surroundings import Surroundings
 
 from ..samples import node_affinity, rendered
 

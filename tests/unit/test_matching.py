@@ -6,8 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lab.cluster import node
-from metallb_charm import constraints, matching, placement, scheduling
+from metallb_charm.config import constraints
+from metallb_charm.config.layers import Layer
 from metallb_charm.errors import ConfigError, Invalid
+from metallb_charm.kube import scheduling, selectors
+from metallb_charm.kube.workloads import Workload
+from metallb_charm.render import placement
 
 from ..samples import REQUIRED, node_affinity, pod, rendered
 
@@ -36,18 +40,18 @@ EVERY_NODE = [
 
 
 def holds(terms, labels):
-    return matching.any_holds(map(matching.term, terms), labels)
+    return selectors.any_holds(map(selectors.term, terms), labels)
 
 
 @given(st.lists(TERMS, min_size=1, max_size=3))
 def test_the_sum_of_affinities_holds_exactly_where_each_does(each_layers_terms):
     layers = [
-        placement.Layer(f"layer {n}", affinity=placement.requiring(t))
+        Layer(f"layer {n}", affinity=scheduling.requiring(t))
         for n, t in enumerate(each_layers_terms)
     ]
     expected = [all(holds(terms, labels) for terms in each_layers_terms) for labels in EVERY_NODE]
     if any(expected):
-        total = placement.node_terms(placement.affinity(layers, {}))
+        total = scheduling.node_terms(placement.affinity(layers, {}))
         assert [holds(total, labels) for labels in EVERY_NODE] == expected
     else:
         with pytest.raises(ConfigError, match="no node can have"):
@@ -140,7 +144,7 @@ def test_bad_constraints(text):
 
 
 def test_only_node_affinity_is_inherited():
-    affinity = placement.requiring([{}]) | {"podAntiAffinity": {"anything": []}}
+    affinity = scheduling.requiring([{}]) | {"podAntiAffinity": {"anything": []}}
     own = {
         "spec": {"template": {"spec": {"affinity": affinity, "nodeSelector": {"arch": "amd64"}}}}
     }
@@ -167,7 +171,7 @@ def test_the_explanation_counts_each_reason():
     nodes = [node(f"plain-{n}") for n in range(9)]
     nodes += [node(f"edge-{n}", {"edge": "true"}, ["dedicated=edge:NoSchedule"]) for n in range(3)]
     speaker = rendered({"node-selector": "edge=true"}).speaker
-    prediction = scheduling.predict(speaker, map(scheduling.Node.of, nodes))
+    prediction = scheduling.predict(Workload(speaker), map(scheduling.Node.of, nodes))
     assert (
         str(prediction) == "0 of 12 nodes: 9 lack edge=true, 3 have taint dedicated=edge:NoSchedule"
     )

@@ -3,8 +3,8 @@ import ipaddress
 from hypothesis import given
 from hypothesis import strategies as st
 
-from metallb_charm import pools
-from metallb_charm.services import Service
+from metallb_charm.metallb import pools
+from metallb_charm.metallb.services import Service
 
 from ..samples import pool
 

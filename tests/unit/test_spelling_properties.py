@@ -6,8 +6,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from metallb_charm import config
-from metallb_charm.spellings import documents
+from metallb_charm import config, documents
 
 from ..samples import pod, rendered
 

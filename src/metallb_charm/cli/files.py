@@ -11,10 +11,10 @@ from typing import Any
 import msgspec
 from lightkube.models.core_v1 import Node
 
-from .. import bundle, config
+from .. import bundle, config, documents
+from ..config.spellings import names
 from ..errors import ConfigError, Invalid
-from ..objects import NODE, Obj, dig
-from ..spellings import documents, names
+from ..kube.objects import NODE, Obj, dig
 from ..words import quote, some
 
 

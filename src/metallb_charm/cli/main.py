@@ -9,19 +9,22 @@ from dataclasses import replace
 
 import yaml
 
-from .. import checks, config, constraints, guards, inventory, network_config, ownership
-from ..cluster import Cluster, Forbidden
+from .. import checks, config, guards, ownership
+from ..change.plan import Plan
+from ..config import constraints
+from ..config.spellings import names
 from ..errors import Blocked, ConfigError, Invalid, Waiting
-from ..inventory import Inventory
-from ..objects import NODE, PEER, SECRET, Kind, Obj, of_kind
+from ..flows import Request
+from ..kube.client import Cluster, Forbidden
+from ..kube.objects import NODE, SECRET, Kind, Obj, of_kind
+from ..live import inventory
+from ..live.inventory import Inventory
+from ..live.surroundings import Surroundings
+from ..metallb.kinds import PEER, secret_name
 from ..ownership import Owner
-from ..plan import Plan
-from ..reconcile import Request
-from ..render import Desired, render
+from ..render import Desired, network, render
 from ..reports import images, preview
 from ..reports.layout import Report
-from ..spellings import names
-from ..surroundings import Surroundings
 from . import files
 
 REFUSED, UNREACHABLE = 1, 3  # argparse exits with 2
@@ -147,10 +150,10 @@ def _stand_in_passwords(cluster: Cluster, request: Request) -> dict[str, str]:
     """Only Juju can read its secret, so assume that it has what the peers need, unchanged."""
     peers = of_kind(request.render(cluster).network, PEER)
     passwords = {}
-    for name in filter(None, map(network_config.secret_name, peers)):
+    for name in filter(None, map(secret_name, peers)):
         live = cluster.get(SECRET, name, request.config.namespace)
         if not live or request.owner.owns(live):
-            passwords[name] = network_config.password_in(live or {})
+            passwords[name] = network.password_in(live or {})
     return passwords
 
 

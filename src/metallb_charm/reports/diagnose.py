@@ -4,14 +4,15 @@ import heapq
 from collections.abc import Callable, Sequence
 from functools import cache
 
-from .. import inventory, placement, workloads
-from ..cluster import Cluster
-from ..diagnosis import Diagnosis
+from .. import workloads
 from ..errors import Blocked, ConfigError
-from ..objects import POD, Obj, condition, dig, key, name, spec
-from ..render import Desired
-from ..surroundings import Surroundings
+from ..kube.client import Cluster
+from ..kube.objects import POD, Obj, condition, dig, key, name, spec
+from ..live import inventory
+from ..live.surroundings import Surroundings
+from ..render import Desired, placement
 from ..words import count, cut, some
+from .diagnosis import Diagnosis
 from .layout import Report, table
 
 _ANNOUNCERS_SHOWN = 5

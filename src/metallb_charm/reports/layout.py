@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
-from ..objects import Obj
+from ..kube.objects import Obj
 from ..words import cut
 
 ROWS = 20

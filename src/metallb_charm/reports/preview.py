@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 
-from .. import guards, scheduling, workloads
+from .. import guards, workloads
+from ..change.plan import Plan
 from ..errors import Hold
-from ..objects import Obj, key
-from ..plan import Plan
-from ..scheduling import NOT_PREDICTED, Prediction
-from ..surroundings import Surroundings
+from ..kube import scheduling
+from ..kube.objects import Obj, key
+from ..kube.scheduling import NOT_PREDICTED, Prediction
+from ..kube.workloads import Workload
+from ..live.surroundings import Surroundings
 from ..words import some
 from .layout import ROWS, Report, table
 
@@ -17,8 +19,8 @@ _NOWHERE = Prediction((), {})
 
 def report(plan: Plan, around: Surroundings, holds: Sequence[Hold], rows: int = ROWS) -> Report:
     """Where the pods would run, what would be written, and what would hold it."""
-    speaker = scheduling.predict(plan.desired.speaker, around.nodes)
-    controller = scheduling.predict(plan.desired.controller, around.nodes)
+    speaker = scheduling.predict(Workload(plan.desired.speaker), around.nodes)
+    controller = scheduling.predict(Workload(plan.desired.controller), around.nodes)
     now = {node.name for node in around.nodes_running(plan.running(workloads.SPEAKER))}
     after = {node.name for node in guards.speakers_after(plan, around)}
     moves = {"lose": sorted(now - after), "gain": sorted(after - now), "keep": sorted(now & after)}
@@ -30,7 +32,7 @@ def report(plan: Plan, around: Surroundings, holds: Sequence[Hold], rows: int = 
             ("speaker", plan.desired.speaker, speaker),
             ("controller", plan.desired.controller, controller),
         )
-        if (names := scheduling.evicting(wanted, prediction.eligible))
+        if (names := scheduling.evicting(Workload(wanted), prediction.eligible))
     ]
 
     data = _data(speaker, controller, holds)

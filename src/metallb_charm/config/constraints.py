@@ -1,0 +1,62 @@
+"""The node affinity that Juju makes from `--constraints`."""
+
+import re
+
+from ..errors import Invalid
+from ..kube import scheduling
+from ..kube.objects import Obj
+from ..kube.workloads import Workload
+from ..words import quote
+from .layers import Layer
+from .spellings import names
+
+SOURCE = "constraints"
+_ZONE = "failure-domain.beta.kubernetes.io/zone"  # Juju still uses the deprecated label
+
+
+def from_stateful_set(stateful_set: Obj) -> Layer:
+    """Read them off the charm's own StatefulSet, since no hook command shows them.
+
+    The architecture selector and the pod terms describe the charm's pod, and are left behind.
+    """
+    terms = scheduling.node_terms(Workload(stateful_set).pod.get("affinity") or {})
+    # Given only pod tags, some Juju releases write one empty term.
+    terms = [term for term in terms if any(term.values())]
+    return Layer(SOURCE, affinity=scheduling.requiring(terms))
+
+
+def from_text(text: str) -> Layer:
+    """Translate constraints as Juju does, for an application that is not deployed yet."""
+    given = {}
+    for word in text.split():
+        name, equals, value = word.partition("=")
+        if not equals or name not in _KNOWN:
+            raise Invalid(f"{quote(word)} is not a Juju constraint; write tags=key=value")
+        given[name] = value
+    tags: dict[str, str] = {}
+    for tag in filter(None, given.get("tags", "").split(",")):
+        if tag.count("=") != 1:
+            raise Invalid(f"the tag {quote(tag)} needs exactly one =; write tags=key=value")
+        key, _, value = tag.partition("=")
+        if not re.match(r"\^?(anti-)?pod\.", key):
+            tags[key.removeprefix("node.")] = value
+    tests = [_test(key, tags[key].split("|")) for key in sorted(tags)]
+    if given.get("zones"):
+        tests.append(_test(_ZONE, given["zones"].split(",")))
+    terms = [{"matchExpressions": tests}] if tests else []
+    return Layer(SOURCE, affinity=scheduling.requiring(terms))
+
+
+_KNOWN = (
+    *("tags", "zones", "arch", "cores", "cpu-cores", "cpu-power", "mem", "container", "spaces"),
+    *("root-disk", "root-disk-source", "instance-role", "instance-type", "virt-type"),
+    *("allocate-public-ip", "image-id"),
+)
+
+
+def _test(key: str, values: list[str]) -> Obj:
+    return {
+        "key": names.label_key(key.removeprefix("^")),
+        "operator": "NotIn" if key.startswith("^") else "In",
+        "values": [names.label_value(value) for value in values],
+    }

@@ -1,0 +1,88 @@
+"""`manifest-override`: an official manifest, checked before anything relies on its shape."""
+
+from typing import Any
+
+import msgspec
+from lightkube import LoadResourceError, codecs
+
+from .. import documents
+from ..errors import Invalid
+from ..kube.objects import CRD, MANIFEST_KINDS, NAMESPACE, Key, Obj, dig, key, name, of_kind
+from ..kube.workloads import Workload
+from ..metallb import components
+from ..metallb.kinds import NETWORK_KINDS, POOL_CRD
+from ..words import cut
+from .spellings import schema
+
+_FIX = "use a file from config/manifests of a MetalLB release, v0.13 or later"
+
+
+def parse(text: str) -> tuple[Obj, ...]:
+    """Read a manifest. Nothing, if the text is empty."""
+    found = list(documents.flatten(documents.load_all(text, documents.as_kubernetes_reads)))
+    seen: set[Key] = set()
+    for number, obj in enumerate(found, 1):
+        _check_shape(obj, f"document {number}")
+        _check_text_maps(obj, f"document {number}")
+        if key(obj) in seen:
+            raise Invalid(f"document {number} repeats {cut(str(key(obj)), 80)}; keep one")
+        seen.add(key(obj))
+    if found:
+        _check_contents(found)
+    return tuple(map(_without_nulls, found))
+
+
+def _check_shape(obj: Any, place: str) -> None:
+    identity = [dig(obj, "apiVersion"), dig(obj, "kind"), dig(obj, "metadata", "name")]
+    if not all(part and isinstance(part, str) for part in identity):
+        hint = "a file's content is given as manifest-override=@file"
+        raise Invalid(f"{place} is not a Kubernetes object; {hint}")
+    try:
+        # Only as a check of types: the models would drop fields that are newer than they are.
+        codecs.from_dict({"apiVersion": "v1", "kind": "Namespace", "metadata": obj["metadata"]})
+        codecs.from_dict(obj)
+    except msgspec.ValidationError as error:
+        raise Invalid(f"{place} is malformed ({cut(str(error), 200)}); {_FIX}") from None
+    except (LoadResourceError, ValueError, AttributeError):
+        pass  # a custom kind, which the cluster will judge
+
+
+def _check_text_maps(obj: Obj, place: str) -> None:
+    """The models leave the values of maps unchecked."""
+    template = dig(obj, "spec", "template")
+    maps = [
+        dig(each, "metadata", part)
+        for each in (obj, template)
+        for part in ("labels", "annotations")
+    ]
+    for found in (*maps, dig(template, "spec", "nodeSelector")):
+        if isinstance(found, dict) and not all(isinstance(value, str) for value in found.values()):
+            raise Invalid(f"{place} has a label, annotation or selector that is not text; quote it")
+
+
+def _check_contents(objects: list[Obj]) -> None:
+    versions = {kind.name: kind.api_version for kind in MANIFEST_KINDS}
+    for obj in objects:
+        if obj["apiVersion"] != versions.get(obj["kind"], obj["apiVersion"]):
+            raise Invalid(f"{cut(str(key(obj)), 80)} must be {versions[obj['kind']]}; {_FIX}")
+        if components.among([obj]) and not Workload(obj).containers:
+            raise Invalid(f"{cut(str(key(obj)), 80)} has no containers; {_FIX}")
+        if obj["kind"] == CRD.name:
+            schemas = [dig(each, "schema", "openAPIV3Schema") for each in obj["spec"]["versions"]]
+            if not all(map(schema.is_well_formed, schemas)):
+                raise Invalid(f"{cut(str(key(obj)), 80)} has a malformed schema; {_FIX}")
+    for role in (components.SPEAKER, components.CONTROLLER):
+        if not components.find(objects, role):
+            raise Invalid(f"is not a MetalLB manifest, as it has no {role}; {_FIX}")
+    if POOL_CRD not in map(name, of_kind(objects, CRD)):
+        raise Invalid(f"is not a MetalLB manifest, as it lacks the CRD {POOL_CRD}; {_FIX}")
+    if configuration := of_kind(objects, *NETWORK_KINDS):
+        raise Invalid(f"holds {cut(str(key(configuration[0])), 80)}; move it to network-config")
+    if len(of_kind(objects, NAMESPACE)) > 1:
+        raise Invalid("holds several namespaces; keep only MetalLB's")
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {field: _without_nulls(item) for field, item in value.items() if item is not None}
+    return [_without_nulls(item) for item in value] if isinstance(value, list) else value

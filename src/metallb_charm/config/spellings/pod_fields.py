@@ -1,0 +1,141 @@
+"""Affinity, topology spread and resources, in Kubernetes' own YAML."""
+
+import re
+from collections.abc import Sequence
+
+from ...errors import Invalid
+from ...kube.objects import Obj
+from ...kube.quantities import amount
+from ...kube.scheduling import PREFERRED, REQUIRED
+from ...words import quote, suggestion
+from . import names, pairs, shorthand
+from .schema import TEXT, TEXT_MAP, conform, list_of, one_of, record
+
+
+def affinity(text: str, parents: Sequence[str] = ()) -> Obj:
+    """Read a pod's `affinity`."""
+    return dict(conform(shorthand.as_yaml(text, parents) or {}, _AFFINITY))
+
+
+def topology_spread(text: str, parents: Sequence[str] = ()) -> list[Obj]:
+    """Read `topologySpreadConstraints`. A single constraint needs no list around it."""
+    value = shorthand.as_yaml(text, parents) or []
+    return list(conform([value] if isinstance(value, dict) else value, list_of(_SPREAD)))
+
+
+def resources(text: str, parents: Sequence[str] = ()) -> Obj:
+    """Read a container's requests and limits."""
+    return dict(conform(shorthand.as_yaml(text, parents) or {}, _RESOURCES))
+
+
+def _check_requirement(requirement: Obj) -> Obj:
+    operator, values = requirement["operator"], requirement.get("values", [])
+    if operator in ("In", "NotIn") and not values:
+        raise Invalid(f"{operator} needs values; add some")
+    if operator in ("Exists", "DoesNotExist") and values:
+        raise Invalid(f"{operator} takes no values; remove them, or use In")
+    is_number = len(values) == 1 and re.fullmatch(r"[0-9]{1,18}", values[0])
+    if operator in ("Gt", "Lt") and not is_number:
+        raise Invalid(f"{operator} needs exactly one whole number in values")
+    return requirement
+
+
+def _check_field(requirement: Obj) -> Obj:
+    if len(requirement["values"]) != 1:
+        raise Invalid("matchFields takes exactly one value; use a term for each node")
+    return requirement
+
+
+def _check_term(term: Obj) -> Obj:
+    if not any(term.values()):
+        raise Invalid("an empty term matches no node; fill it in or remove it")
+    return term
+
+
+def _check_amounts(amounts: Obj) -> Obj:
+    for name, text in amounts.items():
+        if name not in _RESOURCE_NAMES and "/" not in name and not name.startswith("hugepages-"):
+            raise Invalid(f"{quote(name)} is not a resource; {suggestion(name, _RESOURCE_NAMES)}")
+        if amount(text) is None:
+            raise Invalid(
+                f"{name[:64]} {quote(text)} is not a quantity; write it like 100m or 64Mi"
+            )
+    return amounts
+
+
+def _check_resources(given: Obj) -> Obj:
+    for name, limit in given.get("limits", {}).items():
+        request = given.get("requests", {}).get(name, "0")
+        if (amount(request) or 0) > (amount(limit) or 0):
+            raise Invalid(f"requests.{name[:64]} {request} is above its limit {limit}; lower it")
+    return {name: amounts for name, amounts in given.items() if amounts}
+
+
+def _requirements(*operators: str) -> Obj:
+    values = list_of({**TEXT, "check": names.label_value})
+    fields = {"key": _KEY, "operator": one_of(*operators), "values": values}
+    return list_of(record(required=("key", "operator"), check=_check_requirement, **fields))
+
+
+def _preferences(field: str, term: Obj) -> Obj:
+    weight = {"type": "integer", "minimum": 1, "maximum": 100}
+    fields = {"weight": weight, field: term}
+    return list_of({"type": "object", "properties": fields, "required": tuple(fields)})
+
+
+_KEY: Obj = {**TEXT, "check": names.label_key}
+_POSITIVE: Obj = {"type": "integer", "minimum": 1, "maximum": 2**31 - 1}
+_SET_OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
+LABELS: Obj = {**TEXT_MAP, "check": pairs.checked_labels}
+LABEL_SELECTOR = record(matchLabels=LABELS, matchExpressions=_requirements(*_SET_OPERATORS))
+_NODE_TERM = record(
+    matchExpressions=_requirements(*_SET_OPERATORS, "Gt", "Lt"),
+    matchFields=list_of(
+        record(
+            key=one_of("metadata.name"),
+            operator=one_of("In", "NotIn"),
+            values=list_of({**TEXT, "check": names.object_name}),
+            required=("key", "operator", "values"),
+            check=_check_field,
+        )
+    ),
+    check=_check_term,
+)
+_POD_TERM = record(
+    topologyKey=_KEY,
+    labelSelector=LABEL_SELECTOR,
+    namespaceSelector=LABEL_SELECTOR,
+    namespaces=list_of({**TEXT, "check": names.namespace}),
+    matchLabelKeys=list_of(_KEY),
+    mismatchLabelKeys=list_of(_KEY),
+    required=("topologyKey",),
+)
+_POD_RULES: Obj = {
+    "type": "object",
+    "properties": {
+        REQUIRED: list_of(_POD_TERM),
+        PREFERRED: _preferences("podAffinityTerm", _POD_TERM),
+    },
+}
+_NODE_RULES: Obj = {
+    "type": "object",
+    "properties": {
+        REQUIRED: record(nodeSelectorTerms=list_of(_NODE_TERM, 1), required=("nodeSelectorTerms",)),
+        PREFERRED: _preferences("preference", _NODE_TERM),
+    },
+}
+_AFFINITY = record(nodeAffinity=_NODE_RULES, podAffinity=_POD_RULES, podAntiAffinity=_POD_RULES)
+_SPREAD = record(
+    maxSkew=_POSITIVE,
+    minDomains=_POSITIVE,
+    topologyKey=_KEY,
+    whenUnsatisfiable=one_of("DoNotSchedule", "ScheduleAnyway"),
+    labelSelector=LABEL_SELECTOR,
+    matchLabelKeys=list_of(_KEY),
+    nodeAffinityPolicy=one_of("Honor", "Ignore"),
+    nodeTaintsPolicy=one_of("Honor", "Ignore"),
+    required=("maxSkew", "topologyKey", "whenUnsatisfiable"),
+)
+_RESOURCE_NAMES = ("cpu", "memory", "ephemeral-storage")
+_AMOUNTS: Obj = {**TEXT_MAP, "check": _check_amounts}
+_RESOURCES = record(requests=_AMOUNTS, limits=_AMOUNTS, check=_check_resources)

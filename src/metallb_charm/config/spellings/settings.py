@@ -1,0 +1,86 @@
+"""The short values: names, keywords and the image registry."""
+
+import re
+from collections.abc import Sequence
+
+from ...documents import BOOLEANS
+from ...errors import Invalid
+from ...words import quote
+from . import names, shorthand
+from .schema import keyword
+
+LOG_LEVELS = ("all", "debug", "info", "warn", "error", "none")
+_HOST = r"(?:[a-z0-9][-a-z0-9.]*|\[[0-9a-f:]+\])(?::[0-9]{1,5})?"
+_PATH = r"(?:/[a-z0-9]+(?:(?:\.|__?|-+)[a-z0-9]+)*)*"
+
+
+def boolean(text: str) -> bool:
+    """Read true or false."""
+    return BOOLEANS[keyword(shorthand.word(text), list(BOOLEANS))]
+
+
+def namespace(text: str) -> str:
+    """Read a namespace's name."""
+    return names.namespace(shorthand.word(text))
+
+
+def release(text: str, bundled: Sequence[str]) -> str:
+    """Read the name of a bundled release."""
+    wanted = "v" + shorthand.word(text).lower().removeprefix("v")
+    if wanted not in bundled:
+        fix = f"use one of {', '.join(bundled)}, or set manifest-override"
+        raise Invalid(f"{quote(text.strip())} is not bundled; {fix}")
+    return wanted
+
+
+def log_level(text: str) -> str:
+    """Read one of MetalLB's log levels."""
+    word = shorthand.word(text)
+    return keyword("warn" if word.lower() == "warning" else word, LOG_LEVELS)
+
+
+def object_name(text: str, parents: Sequence[str] = ()) -> str:
+    """Read one object's name, or nothing."""
+    word = shorthand.word(shorthand.items(text, parents))
+    return word and names.object_name(word)
+
+
+def object_names(text: str, parents: Sequence[str] = ()) -> tuple[str, ...]:
+    """Read several objects' names."""
+    found = shorthand.words(shorthand.items(text, parents))
+    return tuple(dict.fromkeys(map(names.object_name, found)))
+
+
+def load_balancer_class(text: str) -> str:
+    """Read a Service's `loadBalancerClass`, or nothing."""
+    return (word := shorthand.word(text)) and names.label_key(word)
+
+
+def interfaces(text: str, parents: Sequence[str] = ()) -> tuple[str, ...]:
+    """Read the names of network interfaces."""
+    found = shorthand.words(shorthand.items(text, parents))
+    for name in found:
+        if not re.fullmatch(r"[\w.@+-]{1,15}", name, re.ASCII):
+            fix = "give exact names of up to 15 characters, such as eth0"
+            raise Invalid(f"{quote(name)} is not an interface name; {fix}")
+    return tuple(dict.fromkeys(found))
+
+
+def registry(text: str) -> str:
+    """Read `host[:port][/path]`, or nothing."""
+    if "@" in text:  # not echoed, since it may be user:password@host
+        raise Invalid("must not hold credentials or a digest; use image-pull-secrets to log in")
+    word = re.sub(r"(?i)^https?://", "", shorthand.word(text)).rstrip("/")
+    host, slash, path = word.partition("/")
+    word = host.lower() + slash + path
+    if word and (len(word) > 200 or not re.fullmatch(_HOST + _PATH, word)):
+        raise Invalid(f"{quote(word)} is not a registry; write host, host:port or host:port/path")
+    return word
+
+
+def secret_uri(text: str) -> str:
+    """Read the URI of a Juju secret, or nothing."""
+    if text and not re.fullmatch(r"secret:[-/\w]{1,100}", text.strip(), re.ASCII):
+        # Not echoed, since it may be the password itself.
+        raise Invalid("must be the secret: URI that `juju add-secret` prints")
+    return text.strip()

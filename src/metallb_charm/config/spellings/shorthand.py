@@ -1,0 +1,67 @@
+"""Values typed on a command line rather than as YAML: words between separators."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from ... import documents
+from ...errors import Invalid
+from ...words import quote
+
+QUOTED = r""""[^"]*"|'[^']*'|“[^”]{0,999}”|‘[^’]{0,999}’"""  # noqa: RUF001
+_COMMENT = re.compile(rf"({QUOTED})|(?:^|(?<=\s))#.*")
+_YAML_START = re.compile(r"""[\[{%]|---|-\s|(?:"[^"]*"|'[^']*'|[^\s=,"']+)[ \t]*:(?:\s|$)""")
+
+
+def unquote(text: str) -> str:
+    """Remove one pair of quotes that encloses the whole text."""
+    return text[1:-1] if re.fullmatch(QUOTED, text) else text
+
+
+def lines(text: str) -> list[str]:
+    """The lines that say something, without comments and without quotes around the whole."""
+    bare = (_COMMENT.sub(lambda match: match[1] or "", line).strip() for line in text.split("\n"))
+    whole = unquote("\n".join(filter(None, bare)))
+    return [unquote(line.strip()) for line in whole.split("\n") if line.strip()]
+
+
+def words(text: str) -> list[str]:
+    """Split at spaces, commas, semicolons and lines."""
+    parts = (word for line in lines(text) for word in re.split(r"[\s,;]+", line))
+    return [word for word in map(unquote, parts) if word]
+
+
+def word(text: str) -> str:
+    """The one word that the text holds, or ""."""
+    found = words(text)
+    if len(found) > 1:
+        raise Invalid(f"{quote(' '.join(found))} is several values; give one")
+    return found[0] if found else ""
+
+
+def or_yaml(text: str, parents: Sequence[str]) -> Any:
+    """Load the text if it is YAML or JSON. Otherwise return it as it is, for a shorthand parser."""
+    if not _YAML_START.match("\n".join(lines(text))):
+        return text
+    return as_yaml(text, parents) or ""
+
+
+def as_yaml(text: str, parents: Sequence[str]) -> Any:
+    """Load YAML or JSON, even if it was quoted as a whole or is a block under its parent key."""
+    value = documents.load(text, parents)
+    if isinstance(value, str) and _YAML_START.match(unquote(value)):
+        return documents.load(unquote(value), parents)
+    return value
+
+
+def items(text: str, parents: Sequence[str]) -> str:
+    """Shorthand text for a list of words, which may also come as a YAML or JSON list."""
+    value = or_yaml(text, parents)
+    if isinstance(value, str):
+        return value
+    if isinstance(value, list):
+        # Kubernetes spells imagePullSecrets as a list of {name: ...}.
+        value = [v["name"] if isinstance(v, dict) and list(v) == ["name"] else v for v in value]
+        if all(isinstance(item, str) for item in value):
+            return "\n".join(value)
+    raise Invalid("must be a list; separate its items with commas")

@@ -1,0 +1,203 @@
+"""YAML and JSON, read within limits and without guessing at types.
+
+`yaml.safe_load` turns `no` into False and `010` into 8, keeps the last of two equal keys, and
+has no bound on nesting or aliases. So the tree is built here, from PyYAML's event stream.
+"""
+
+import copy
+import json
+import re
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import yaml
+
+from .errors import Invalid
+from .words import cut
+
+MAX_BYTES = 2**20
+MAX_DEPTH = 50
+MAX_ALIAS_COST = 2**20  # characters that all aliases together may expand to
+_NODE_COST = 16  # so that a flood of empty nodes is bounded too
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_ALSO_LABELS = ("speaker", "controller", "labels", "annotations")  # as in `speaker: edge`
+_NULLS = ("", "~", "null", "Null", "NULL")
+_LOOKALIKES = (("\t", "tabs"), ("\u00a0", "no-break spaces"))
+_SURROGATES = re.compile(r"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}", re.IGNORECASE)
+BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+class Plain(str):
+    """An unquoted scalar: still the typed text, until a schema says what type it has."""
+
+    __slots__ = ()
+
+
+def is_null(value: object) -> bool:
+    """Whether YAML would read this as no value."""
+    return value is None or (isinstance(value, Plain) and value in _NULLS)
+
+
+def as_kubernetes_reads(text: str) -> object:
+    """Type an unquoted scalar as kubectl would, for manifests, which come without a schema."""
+    if text in _NULLS:
+        return None
+    if text.lower() in BOOLEANS:
+        return BOOLEANS[text.lower()]
+    if re.fullmatch(r"0[0-7]{1,20}", text):
+        return int(text, 8)
+    if re.fullmatch(r"-?[0-9]{1,20}", text):
+        return int(text)
+    return float(text) if re.fullmatch(r"-?[0-9]{1,20}\.[0-9]+", text) else text
+
+
+def clean(text: str, limit: int | None = MAX_BYTES) -> str:
+    """Undo what editors add: a byte-order mark, CRLF, common indentation and a code fence."""
+    try:
+        size = len(text.encode())
+    except UnicodeError:
+        raise Invalid("is not valid Unicode; save it as UTF-8") from None
+    if limit and size > limit:
+        raise Invalid(f"is {size} bytes long; shorten it to 1 MiB")
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    text = textwrap.dedent(text)
+    fenced = re.fullmatch(r"```\w*\n(.*\n)```", text.strip(), re.DOTALL)
+    return f"\n{fenced[1]}" if fenced else text  # lines keep their numbers
+
+
+def load_all(text: str, scalar: Callable[[str], object] = Plain) -> list[Any]:
+    """Read every document that is not empty."""
+    if re.match(r'\s*[\[{]\s*["{]', text):  # JSON may escape an emoji in a way that YAML cannot
+        text = _SURROGATES.sub(lambda match: dump(json.loads(f'"{match[0]}"'))[1:-1], text)
+    events = yaml.parse(str(text), Loader=_LOADER)
+    builder = _Builder(events, scalar)
+    try:
+        found = [
+            builder.build(next(events), ())
+            for event in events
+            if isinstance(event, yaml.DocumentStartEvent)
+        ]
+    except yaml.MarkedYAMLError as error:
+        if "nesting" in str(error.problem):  # libyaml reads ahead, and met its own limit first
+            _check_depth(MAX_DEPTH + 1)
+        # Not str(error): that quotes the line, and the line may hold a password.
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        problem = f"line {line} is not valid YAML ({error.problem})"
+        nearby = "".join(text.split("\n")[max(line - 2, 0) : line])
+        fixes = (f"replace the {word} with spaces" for c, word in _LOOKALIKES if c in nearby)
+        raise Invalid(f"{problem}; {next(fixes, 'check its indentation and quotes')}") from None
+    except (yaml.YAMLError, UnicodeError):
+        raise Invalid("holds a control character; save it as plain UTF-8 text") from None
+    return [document for document in found if not is_null(document)]
+
+
+def load(text: str, parents: Sequence[str] = ()) -> Any:
+    """Read one document, less the parent keys that it was pasted with. None if it is empty."""
+    found = load_all(text)
+    if len(found) > 1:
+        raise Invalid("holds several YAML documents; join them into one")
+    value = found[0] if found else None
+    wrappers = {parent.lower() for parent in parents}
+    while isinstance(value, dict) and len(value) == 1:
+        ((parent, inner),) = value.items()
+        is_label = parent in _ALSO_LABELS and isinstance(inner, str) and "=" not in inner
+        if parent.lower() not in wrappers or is_label:
+            break
+        value = inner
+    return None if is_null(value) else value
+
+
+def flatten(documents: Sequence[Any]) -> Iterator[Any]:
+    """Open YAML lists, and the `List` that kubectl wraps its output in."""
+    for document in documents:
+        if isinstance(document, dict) and str(document.get("kind")).endswith("List"):
+            if "items" not in document:
+                raise Invalid("holds a List without `items`; check its spelling")
+            document = document["items"]
+        if isinstance(document, list):
+            yield from flatten(document)
+        elif not is_null(document):
+            yield document
+
+
+def dump(value: Any) -> str:
+    """Write a loaded value back as text that loads to the same value."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{dump(str(k))}: {dump(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(dump, value)) + "]"
+    if isinstance(value, Plain) and re.fullmatch(r"(-?[\w.~]+)?", value):
+        return value
+    # json.dumps leaves some control characters that YAML refuses.
+    text = json.dumps(value, ensure_ascii=False)
+    return "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in text)
+
+
+def where(path: Sequence[str | int]) -> str:
+    """Spell a path as `spec.addresses[0]`."""
+    steps = (f"[{step}]" if isinstance(step, int) else f".{cut(step, 64)}" for step in path)
+    return "".join(steps).removeprefix(".") or "the value"
+
+
+class _Builder:
+    def __init__(self, events: Iterator[Any], scalar: Callable[[str], object]) -> None:
+        self._events = events
+        self._scalar = scalar
+        self._anchors: dict[str, Any] = {}
+        self._alias_cost = 0
+
+    def build(self, event: Any, path: tuple[str | int, ...]) -> Any:
+        _check_depth(len(path))
+        if isinstance(event, yaml.AliasEvent):
+            return self._expand(event, path)
+        if event.tag and not event.tag.endswith((":str", ":map", ":seq")):
+            raise Invalid(f"{where(path)} starts with a YAML tag (!); remove it or add quotes")
+        value: Any
+        if isinstance(event, yaml.ScalarEvent):
+            value = event.value if event.style or event.tag else self._scalar(event.value)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            value = []
+            while not isinstance(item := next(self._events), yaml.SequenceEndEvent):
+                value.append(self.build(item, (*path, len(value))))
+        else:
+            value = self._mapping(path)
+        if event.anchor:
+            self._anchors[event.anchor] = value
+        return value
+
+    def _mapping(self, path: tuple[str | int, ...]) -> dict[str, Any]:
+        own: dict[str, Any] = {}
+        while not isinstance(event := next(self._events), yaml.MappingEndEvent):
+            if not isinstance(event, yaml.ScalarEvent):
+                raise Invalid(f"{where(path)} has a key that is not text; quote it")
+            if event.value in own:
+                raise Invalid(f"{where((*path, event.value))} is given twice; keep one")
+            own[event.value] = self.build(next(self._events), (*path, event.value))
+        merged = own.pop("<<", [])
+        for defaults in merged if isinstance(merged, list) else [merged]:
+            if not isinstance(defaults, dict):
+                raise Invalid(f"{where((*path, '<<'))} must refer to a map")
+            own.update({name: value for name, value in defaults.items() if name not in own})
+        return own
+
+    def _expand(self, event: Any, path: tuple[str | int, ...]) -> Any:
+        if event.anchor not in self._anchors:
+            raise Invalid(f"{where(path)} starts with * but names no YAML anchor; add quotes")
+        self._charge(self._anchors[event.anchor], len(path))
+        return copy.deepcopy(self._anchors[event.anchor])
+
+    def _charge(self, value: Any, depth: int) -> None:
+        _check_depth(depth)
+        self._alias_cost += _NODE_COST + (len(value) if isinstance(value, str) else 0)
+        if self._alias_cost > MAX_ALIAS_COST:
+            raise Invalid("has YAML aliases that expand to more than 1 MiB; use fewer")
+        if isinstance(value, dict):
+            value = [*value, *value.values()]
+        for child in value if isinstance(value, list) else ():
+            self._charge(child, depth + 1)
+
+
+def _check_depth(depth: int) -> None:
+    if depth > MAX_DEPTH:
+        raise Invalid(f"is nested more than {MAX_DEPTH} levels deep; flatten it")

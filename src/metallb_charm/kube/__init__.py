@@ -1,0 +1,1 @@
+"""Kubernetes, with no word of MetalLB."""

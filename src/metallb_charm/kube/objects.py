@@ -1,0 +1,133 @@
+"""Kubernetes objects as plain dicts.
+
+lightkube's typed models drop the keys that they do not know. That would hide typos, and would
+strip fields from a manifest that is newer than the models.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+Obj = dict[str, Any]
+
+
+class Kind(NamedTuple):
+    """A kind, with what it takes to build its URL."""
+
+    api_version: str
+    name: str
+    plural: str
+    namespaced: bool = True
+
+
+_RBAC = "rbac.authorization.k8s.io/v1"
+NAMESPACE = Kind("v1", "Namespace", "namespaces", False)
+CRD = Kind(
+    "apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", False
+)
+SECRET = Kind("v1", "Secret", "secrets")
+SERVICE = Kind("v1", "Service", "services")
+DEPLOYMENT = Kind("apps/v1", "Deployment", "deployments")
+DAEMON_SET = Kind("apps/v1", "DaemonSet", "daemonsets")
+WEBHOOKS = Kind(
+    "admissionregistration.k8s.io/v1",
+    "ValidatingWebhookConfiguration",
+    "validatingwebhookconfigurations",
+    False,
+)
+# What a manifest holds, in the order to create it.
+MANIFEST_KINDS = (
+    NAMESPACE,
+    CRD,
+    Kind("v1", "ServiceAccount", "serviceaccounts"),
+    Kind(_RBAC, "Role", "roles"),
+    Kind(_RBAC, "ClusterRole", "clusterroles", False),
+    Kind(_RBAC, "RoleBinding", "rolebindings"),
+    Kind(_RBAC, "ClusterRoleBinding", "clusterrolebindings", False),
+    Kind("v1", "ConfigMap", "configmaps"),
+    SECRET,
+    SERVICE,
+    DEPLOYMENT,
+    DAEMON_SET,
+    WEBHOOKS,
+)
+
+CONTROLLER_REVISION = Kind("apps/v1", "ControllerRevision", "controllerrevisions")
+ENDPOINT_SLICE = Kind("discovery.k8s.io/v1", "EndpointSlice", "endpointslices")
+EVENT = Kind("v1", "Event", "events")
+NODE = Kind("v1", "Node", "nodes", False)
+POD = Kind("v1", "Pod", "pods")
+PRIORITY_CLASS = Kind("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", False)
+REPLICA_SET = Kind("apps/v1", "ReplicaSet", "replicasets")
+STATEFUL_SET = Kind("apps/v1", "StatefulSet", "statefulsets")
+
+
+class Key(NamedTuple):
+    """What tells one object from another."""
+
+    kind: str
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.name}"
+
+
+def dig(value: Any, *path: str) -> Any:
+    """Follow keys into nested maps. None where the path ends early."""
+    for step in path:
+        value = value.get(step) if isinstance(value, Mapping) else None
+    return value
+
+
+def key(obj: Obj) -> Key:
+    """An object's identity."""
+    return Key(obj["kind"], obj["metadata"].get("namespace") or "", name(obj))
+
+
+def name(obj: Obj) -> str:
+    """An object's name."""
+    return str(obj["metadata"]["name"])
+
+
+def labels(obj: Obj) -> dict[str, str]:
+    """An object's labels."""
+    return dig(obj, "metadata", "labels") or {}
+
+
+def annotations(obj: Obj) -> dict[str, str]:
+    """An object's annotations."""
+    return dig(obj, "metadata", "annotations") or {}
+
+
+def spec(obj: Obj) -> Obj:
+    """An object's spec. Several MetalLB kinds may have none."""
+    return obj.get("spec") or {}
+
+
+def header(kind: Kind, name: str, namespace: str = "") -> Obj:
+    """A new object that has only its identity."""
+    metadata = {"name": name, "namespace": namespace} if kind.namespaced else {"name": name}
+    return {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata}
+
+
+def with_metadata(obj: Obj, field: str, entries: Mapping[str, str]) -> Obj:
+    """A copy with more labels or annotations."""
+    merged = {**(obj["metadata"].get(field) or {}), **entries}
+    return {**obj, "metadata": {**obj["metadata"], field: merged}}
+
+
+def is_leaving(obj: Obj) -> bool:
+    """Whether the object's deletion has begun."""
+    return bool(dig(obj, "metadata", "deletionTimestamp"))
+
+
+def condition(obj: Obj, wanted: str) -> Obj:
+    """One of the object's status conditions, or an empty map."""
+    found: list[Obj] = dig(obj, "status", "conditions") or []
+    return next((each for each in found if each.get("type") == wanted), {})
+
+
+def of_kind(objects: Iterable[Obj], *kinds: Kind) -> list[Obj]:
+    """The objects of these kinds."""
+    names = {kind.name for kind in kinds}
+    return [obj for obj in objects if obj["kind"] in names]

@@ -1,0 +1,204 @@
+"""Which nodes a workload's pods can run on, by the rules that Kubernetes applies."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ..words import count, cut
+from . import selectors
+from .addresses import Address, maybe_address
+from .objects import Obj, condition, dig, labels, name, spec
+from .workloads import Workload
+
+NOT_PREDICTED = "pod affinity, topology spread and free capacity"
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+_KUBERNETES = "node.kubernetes.io/"
+
+
+class Taint(NamedTuple):
+    """A node's taint."""
+
+    key: str
+    value: str
+    effect: str
+
+    def __str__(self) -> str:
+        return f"{self.key}{'=' if self.value else ''}{self.value}:{self.effect}"
+
+    def is_tolerated_by(self, toleration: Obj) -> bool:
+        """Whether the toleration covers this taint. An empty key or effect covers all."""
+        return (
+            toleration.get("effect") in (None, "", self.effect)
+            and toleration.get("key") in (None, "", self.key)
+            and (
+                toleration.get("operator") == "Exists" or toleration.get("value", "") == self.value
+            )
+        )
+
+
+_CORDON = Taint(f"{_KUBERNETES}unschedulable", "", "NoSchedule")
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    """The little that placement needs of a node, so that thousands fit in memory."""
+
+    name: str
+    labels: Mapping[str, str]
+    taints: tuple[Taint, ...] = ()
+    addresses: tuple[Address, ...] = ()
+    has_network: bool = True
+    is_ready: bool = True
+    allocatable: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, obj: Obj) -> "Node":
+        """Reduce a Node object."""
+        listed = spec(obj).get("taints") or []
+        taints = [Taint(t["key"], t.get("value") or "", t["effect"]) for t in listed]
+        if spec(obj).get("unschedulable"):  # the taint follows a cordon only after a while
+            taints.insert(0, _CORDON)
+        found = (maybe_address(each["address"]) for each in dig(obj, "status", "addresses") or [])
+        return cls(
+            name=name(obj),
+            labels={**labels(obj), selectors.NODE_NAME: name(obj)},
+            taints=tuple(taint for taint in taints if taint.effect != "PreferNoSchedule"),
+            addresses=tuple(filter(None, found)),
+            has_network=condition(obj, "NetworkUnavailable").get("status") != "True",
+            is_ready=condition(obj, "Ready").get("status", "True") == "True",
+            allocatable=dig(obj, "status", "allocatable") or {},
+        )
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """The nodes that could run a workload's pod, and why each other node could not."""
+
+    eligible: tuple[Node, ...]
+    excluded: Mapping[str, str]
+
+    @property
+    def names(self) -> frozenset[str]:
+        """The eligible nodes' names."""
+        return frozenset(node.name for node in self.eligible)
+
+    def __str__(self) -> str:
+        """For example "0 of 12 nodes: 9 lack edge=true, 3 have taint dedicated=edge:NoSchedule"."""
+        total = count(len(self.eligible) + len(self.excluded), "node")
+        reasons = Counter(self.excluded.values()).most_common()
+        parts = [f"{n} {reason if n == 1 else _plural(reason)}" for reason, n in reasons[:3]]
+        if rest := sum(n for _, n in reasons[3:]):
+            parts.append(f"{rest} for other reasons")
+        return f"{len(self.eligible)} of {total}" + (f": {', '.join(parts)}" if parts else "")
+
+
+def node_terms(affinity: Obj) -> list[Obj]:
+    """The alternatives of a required node affinity."""
+    return dig(affinity, "nodeAffinity", REQUIRED, "nodeSelectorTerms") or []
+
+
+def requiring(terms: Sequence[Obj]) -> Obj:
+    """The affinity that requires a node to meet one of these terms."""
+    return {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": list(terms)}}} if terms else {}
+
+
+def predict(workload: Workload, nodes: Iterable[Node]) -> Prediction:
+    """Judge each node by the workload's node selector, required node affinity and tolerations."""
+    pod = workload.pod
+    selector = selectors.equalities(pod.get("nodeSelector") or {})
+    terms = [selectors.term(term) for term in node_terms(pod.get("affinity") or {})]
+    tolerations = [*(pod.get("tolerations") or []), *_automatic_tolerations(workload)]
+    # A DaemonSet makes a pod for such a node all the same.
+    topology_keys = [] if workload.is_daemon_set else _spread_keys(pod)
+    eligible, excluded = [], {}
+    for node in nodes:
+        reason = _by_labels(node, selector, terms) or _by_taints(node, tolerations)
+        if reason := reason or _by_topology(node, topology_keys):
+            excluded[node.name] = cut(reason, 160)
+        else:
+            eligible.append(node)
+    return Prediction(tuple(eligible), excluded)
+
+
+def evicting(workload: Workload, nodes: Iterable[Node]) -> list[str]:
+    """The nodes with a taint that is tolerated only for a while, where pods restart in a loop."""
+    listed = workload.pod.get("tolerations") or []
+    timed = [toleration for toleration in listed if "tolerationSeconds" in toleration]
+    return [
+        node.name
+        for node in nodes
+        for taint in node.taints
+        if not taint.key.startswith(_KUBERNETES) and any(map(taint.is_tolerated_by, timed))
+    ]
+
+
+def self_repulsion(workload: Workload) -> list[str]:
+    """The topology keys of the required anti-affinity that the workload's own pods match."""
+    own, home = labels(workload.template), workload.namespace
+    return [
+        term["topologyKey"]
+        for term in dig(workload.pod, "affinity", "podAntiAffinity", REQUIRED) or []
+        if ("namespaceSelector" in term or home in (term.get("namespaces") or [home]))
+        and "labelSelector" in term
+        and selectors.selects([term["labelSelector"]], own)
+    ]
+
+
+def can_block_successor(workload: Workload) -> bool:
+    """Whether a pod of this workload may keep its own replacement from being scheduled."""
+    pod = workload.pod
+    return bool(self_repulsion(workload) or _spread_keys(pod) or pod.get("hostNetwork"))
+
+
+def _spread_keys(pod: Obj) -> list[str]:
+    rules = pod.get("topologySpreadConstraints") or []
+    return [rule["topologyKey"] for rule in rules if rule["whenUnsatisfiable"] == "DoNotSchedule"]
+
+
+def _by_topology(node: Node, keys: list[str]) -> str:
+    return next((f"lacks the spread key {each}" for each in keys if each not in node.labels), "")
+
+
+def _by_labels(node: Node, selector: selectors.Term, terms: list[selectors.Term]) -> str:
+    if unmet := selectors.first_unmet(selector, node.labels):
+        return f"lacks {unmet}"
+    failures = []
+    for term in filter(None, terms):  # an empty term matches nothing
+        if not (unmet := selectors.first_unmet(term, node.labels)):
+            return ""
+        failures.append(unmet)
+    spelled = " or ".join(map(str, list(dict.fromkeys(failures))[:3]))
+    return f"fails affinity {spelled or 'with an empty term'}" if terms else ""
+
+
+def _by_taints(node: Node, tolerations: list[Obj]) -> str:
+    for taint in node.taints:
+        if not any(map(taint.is_tolerated_by, tolerations)):
+            return "is cordoned" if taint == _CORDON else f"has taint {taint}"
+    return ""
+
+
+def _automatic_tolerations(workload: Workload) -> list[Obj]:
+    """What Kubernetes adds to the pods. It is not in the template."""
+    effects = {"not-ready": "NoExecute", "unreachable": "NoExecute"}
+    if workload.is_daemon_set:
+        keys = ["disk-pressure", "memory-pressure", "pid-pressure", "unschedulable"]
+        if workload.pod.get("hostNetwork"):
+            keys.append("network-unavailable")
+        effects |= dict.fromkeys(keys, "NoSchedule")
+    else:  # admission leaves out a default that the pod speaks to, even with another value
+        for own in workload.pod.get("tolerations") or []:
+            if own.get("effect") in (None, "", "NoExecute"):
+                effects = {k: e for k, e in effects.items() if own.get("key") != _KUBERNETES + k}
+    return [
+        {"key": _KUBERNETES + taint, "operator": "Exists", "effect": effect}
+        for taint, effect in effects.items()
+    ]
+
+
+def _plural(reason: str) -> str:
+    verb, _, rest = reason.partition(" ")
+    plural = {"has": "have", "is": "are"}.get(verb, verb.removesuffix("s"))
+    return f"{plural} {rest}"

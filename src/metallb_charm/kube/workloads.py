@@ -1,0 +1,116 @@
+"""A typed view of a DaemonSet, a Deployment or one of their pods."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from .objects import DAEMON_SET, DEPLOYMENT, POD, Obj, condition, dig, is_leaving, of_kind
+
+
+class Counts(NamedTuple):
+    """A workload's pods."""
+
+    wanted: int
+    updated: int  # that have the current template
+    available: int
+
+
+@dataclass(frozen=True)
+class Workload:
+    """Rendered or live. A view of an empty map stands for one that is not there, and is false."""
+
+    obj: Obj
+
+    def __bool__(self) -> bool:
+        return bool(self.obj)
+
+    @property
+    def name(self) -> str:
+        """Its name."""
+        return dig(self.obj, "metadata", "name") or ""
+
+    @property
+    def namespace(self) -> str:
+        """Its namespace."""
+        return dig(self.obj, "metadata", "namespace") or ""
+
+    @property
+    def is_daemon_set(self) -> bool:
+        """Whether it has a pod on every eligible node."""
+        return self.obj.get("kind") == DAEMON_SET.name
+
+    @property
+    def template(self) -> Obj:
+        """The metadata and spec of its pods. A pod is its own."""
+        is_pod = self.obj.get("kind") == POD.name
+        return self.obj if is_pod else dig(self.obj, "spec", "template") or {}
+
+    @property
+    def pod(self) -> Obj:
+        """The spec of its pods."""
+        return self.template.get("spec") or {}
+
+    @property
+    def containers(self) -> list[Obj]:
+        """Every container, init containers included."""
+        return [*(self.pod.get("initContainers") or []), *(self.pod.get("containers") or [])]
+
+    @property
+    def images(self) -> set[str]:
+        """The images that its pods pull."""
+        return {container["image"] for container in self.containers if container.get("image")}
+
+    @property
+    def pod_labels(self) -> dict[str, str]:
+        """The labels by which it finds its pods."""
+        return dig(self.obj, "spec", "selector", "matchLabels") or {}
+
+    @property
+    def pod_query(self) -> str:
+        """The same, for a list request."""
+        return ",".join(f"{key}={value}" for key, value in self.pod_labels.items())
+
+    @property
+    def counts(self) -> Counts:
+        """How far its pods are."""
+        status = self.obj.get("status") or {}
+        if self.is_daemon_set:
+            fields = ("desiredNumberScheduled", "updatedNumberScheduled", "numberAvailable")
+            return Counts(*(status.get(field, 0) for field in fields))
+        wanted = self.obj["spec"].get("replicas", 1)
+        return Counts(wanted, status.get("updatedReplicas", 0), status.get("availableReplicas", 0))
+
+    @property
+    def is_observed(self) -> bool:
+        """Whether the status describes the current spec."""
+        seen = dig(self.obj, "status", "observedGeneration") or 0
+        return bool(self and seen >= self.obj["metadata"].get("generation", 1))
+
+    @property
+    def is_updated(self) -> bool:
+        """Whether the rollout is over: no pod has an earlier template. Some may be unready."""
+        if not self.is_observed:
+            return False
+        pods = "currentNumberScheduled" if self.is_daemon_set else "replicas"
+        existing: int = dig(self.obj, "status", pods) or 0
+        return self.counts.updated >= max(existing, self.counts.wanted)
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether every pod is updated and available. Conditions would hide a stuck rollout."""
+        return self.is_updated and self.counts.available >= self.counts.wanted
+
+    @property
+    def node(self) -> str:
+        """For a pod, the node that it is bound to."""
+        return self.pod.get("nodeName") or ""
+
+    @property
+    def is_ready(self) -> bool:
+        """For a pod, whether it is ready and means to stay."""
+        return condition(self.obj, "Ready").get("status") == "True" and not is_leaving(self.obj)
+
+
+def among(objects: Iterable[Obj]) -> list[Workload]:
+    """The DaemonSets and Deployments among these objects."""
+    return [Workload(obj) for obj in of_kind(objects, DEPLOYMENT, DAEMON_SET)]

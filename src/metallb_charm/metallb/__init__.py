@@ -1,0 +1,1 @@
+"""MetalLB's own rules, as pure functions."""

@@ -1,0 +1,117 @@
+"""MetalLB's two programs, as a workload or a pod runs them."""
+
+import re
+from collections.abc import Iterable
+
+from ..kube.objects import DAEMON_SET, DEPLOYMENT, POD, Obj, annotations, of_kind
+from ..kube.workloads import Workload
+from . import releases
+from .releases import Release
+
+SPEAKER, CONTROLLER = "speaker", "controller"
+# Admission may pin an image to a bare digest. This annotation keeps the tag that was asked for.
+RELEASE_ANNOTATION = "metallb-charm/release"
+
+
+class Component(Workload):
+    """A workload, read for what MetalLB makes of it. It may turn out to run something else."""
+
+    @property
+    def container(self) -> Obj:
+        """The container that runs MetalLB itself, or an empty map.
+
+        Its name and position vary, and helpers may share its image, so its env counts first.
+        """
+        running: list[Obj] = self.pod.get("containers") or []
+        found = [each for each in running if _is_speaker(each)]
+        if not self.is_daemon_set:
+            found += [each for each in running if _variable(each, "METALLB_DEPLOYMENT")]
+            found += [each for each in running if _has_image(each, CONTROLLER)]
+        return found[0] if found else {}
+
+    @property
+    def role(self) -> str:
+        """SPEAKER, CONTROLLER, or "" for neither."""
+        if _is_speaker(self.container):
+            return "" if self.obj["kind"] == DEPLOYMENT.name else SPEAKER
+        return CONTROLLER if self.container else ""
+
+    @property
+    def placed_as(self) -> str:
+        """Whose options place it: any DaemonSet goes with the speakers."""
+        return SPEAKER if self.is_daemon_set else CONTROLLER
+
+    def flag(self, name: str) -> str | None:
+        """The value of one of MetalLB's flags. A bare flag is "true"."""
+        return _flag(self.container, name)
+
+    def variable(self, name: str) -> Obj:
+        """An entry of MetalLB's env, or an empty map."""
+        return _variable(self.container, name)
+
+    @property
+    def served_class(self) -> str:
+        """The class of the Services that it looks after. "" means those without one."""
+        return self.flag("lb-class") or ""
+
+    @property
+    def backend(self) -> str:
+        """Which BGP implementation runs: native, frr or frr-k8s."""
+        return self.variable("METALLB_BGP_TYPE").get("value") or "native"
+
+    @property
+    def has_frr(self) -> bool:
+        """Whether FRR, in either form, speaks BGP for it."""
+        return self.backend != "native"
+
+    @property
+    def release(self) -> Release:
+        """The tag of MetalLB's image."""
+        image: str = self.container.get("image") or ""
+        tag = image.partition("@")[0].rpartition("/")[2].partition(":")[2]
+        return Release(tag or annotations(self.obj).get(RELEASE_ANNOTATION, ""))
+
+    @property
+    def heeds_exclude_label(self) -> bool:
+        """Whether a speaker takes nodes with Kubernetes' exclude label out of its elections."""
+        is_told_not_to = self.flag("ignore-exclude-lb") == "true"
+        return self.release.is_from(releases.HEEDS_EXCLUDE_LABEL) and not is_told_not_to
+
+    @property
+    def is_paused(self) -> bool:
+        """Whether a controller only serves the webhook, and leaves every address alone."""
+        return self.flag("webhook-mode") == "onlywebhook"
+
+
+ABSENT = Component({})
+
+
+def among(objects: Iterable[Obj]) -> list[Component]:
+    """The workloads and pods among these objects, whatever they run."""
+    return [Component(obj) for obj in of_kind(objects, DEPLOYMENT, DAEMON_SET, POD)]
+
+
+def find(objects: Iterable[Obj], role: str) -> Component:
+    """MetalLB's own speaker or controller among these objects, or ABSENT."""
+    return next((each for each in among(objects) if each.role == role), ABSENT)
+
+
+def _is_speaker(container: Obj) -> bool:
+    # Not by its image, which a DaemonSet may name only to have it pulled.
+    is_told_by_flag = _flag(container, "node-name") and _has_image(container, SPEAKER)
+    return bool(_variable(container, "METALLB_NODE_NAME") or is_told_by_flag)
+
+
+def _has_image(container: Obj, role: str) -> bool:
+    return bool(re.search(rf"metallb[/-]{role}\b", container.get("image") or ""))
+
+
+def _variable(container: Obj, name: str) -> Obj:
+    return next((each for each in container.get("env") or [] if each.get("name") == name), {})
+
+
+def _flag(container: Obj, name: str) -> str | None:
+    for argument in reversed(container.get("args") or []):
+        if match := re.fullmatch(rf"--?{name}(?:=(.*))?", argument):
+            return "true" if match[1] is None else match[1]
+    return None

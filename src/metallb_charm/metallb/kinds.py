@@ -1,0 +1,30 @@
+"""MetalLB's own kinds."""
+
+from collections.abc import Iterable
+
+from ..kube.objects import MANIFEST_KINDS, SERVICE, Kind, Obj, dig
+
+BFD_PROFILE = Kind("metallb.io/v1beta1", "BFDProfile", "bfdprofiles")
+COMMUNITY = Kind("metallb.io/v1beta1", "Community", "communities")
+POOL = Kind("metallb.io/v1beta1", "IPAddressPool", "ipaddresspools")
+PEER = Kind("metallb.io/v1beta2", "BGPPeer", "bgppeers")
+L2_ADVERTISEMENT = Kind("metallb.io/v1beta1", "L2Advertisement", "l2advertisements")
+BGP_ADVERTISEMENT = Kind("metallb.io/v1beta1", "BGPAdvertisement", "bgpadvertisements")
+# MetalLB's configuration, each kind before those that refer to it.
+NETWORK_KINDS = (BFD_PROFILE, COMMUNITY, POOL, PEER, L2_ADVERTISEMENT, BGP_ADVERTISEMENT)
+
+CONFIGURATION_STATE = Kind("metallb.io/v1beta1", "ConfigurationState", "configurationstates")
+POOL_CRD = f"{POOL.plural}.metallb.io"
+
+KNOWN_KINDS = {(kind.api_version, kind.name): kind for kind in MANIFEST_KINDS + NETWORK_KINDS}
+
+
+def in_creation_order(objects: Iterable[Obj]) -> list[Obj]:
+    """Sort so that nothing comes before what it needs. Unknown kinds precede the workloads."""
+    rank = {kind.name: index for index, kind in enumerate(MANIFEST_KINDS + NETWORK_KINDS)}
+    return sorted(objects, key=lambda obj: rank.get(obj["kind"], rank[SERVICE.name] + 0.5))
+
+
+def secret_name(peer: Obj) -> str:
+    """The Secret that holds a peer's password, or ""."""
+    return dig(peer, "spec", "passwordSecret", "name") or ""

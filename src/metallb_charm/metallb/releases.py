@@ -1,0 +1,41 @@
+"""MetalLB's releases, and the one table of how their behaviour differs."""
+
+import re
+from dataclasses import dataclass
+
+Version = tuple[int, ...]
+
+# The first release that ...
+READS_POOL_RESOURCES = (0, 13, 0)  # before it, pools were in a ConfigMap
+HEEDS_EXCLUDE_LABEL = (0, 14, 0)
+HAS_LONG_KEY = (0, 14, 0)  # its speakers cannot talk to earlier ones
+SERVES_HOLDERS_FIRST = (0, 14, 0)  # a starting controller lets no pending Service take an address
+GIVES_UP_ADDRESSES = (0, 14, 0)  # before it, a running controller refused to let a used pool go
+ALLOWS_IPV6_BESIDE_BGP = (0, 14, 0)  # in pools that no BGPAdvertisement selects
+IGNORES_LEGACY_POOLS = (0, 14, 2)
+HAS_IGNORE_EXCLUDE_FLAG = (0, 14, 4)
+READS_NEW_ANNOTATIONS = (0, 14, 9)  # metallb.io/ beside metallb.universe.tf/
+ADDS_MISSING_FAMILY = (0, 14, 9)  # to a PreferDualStack Service
+KEEPS_FAMILIES_APART = (0, 15, 0)  # a BGP session carries only its own family, unless asked
+HAS_SERVICE_SELECTORS = (0, 16, 0)
+HAS_SECURE_METRICS = (0, 16, 0)
+
+
+@dataclass(frozen=True)
+class Release:
+    """An image's tag."""
+
+    tag: str
+
+    def __str__(self) -> str:
+        return self.tag
+
+    @property
+    def version(self) -> Version:
+        """In a form that compares. Empty for a tag such as `main`."""
+        match = re.match(r"v?([0-9]{1,9})\.([0-9]{1,9})\.([0-9]{1,9})", self.tag)
+        return tuple(map(int, match.groups())) if match else ()
+
+    def is_from(self, first: Version) -> bool:
+        """Whether it is this release or a later one. One without a version is taken for new."""
+        return not self.version or self.version >= first

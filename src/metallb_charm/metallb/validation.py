@@ -1,0 +1,201 @@
+"""Mistakes in MetalLB's configuration, found before anything is written.
+
+MetalLB's webhook admits several of these, and every speaker then rejects its whole
+configuration. Others it would deny, but it is not there yet on a new cluster.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
+
+from ..kube.addresses import maybe_address
+from ..kube.objects import Kind, Obj, name, of_kind, spec
+from ..words import quote
+from . import pools, releases
+from .components import Component
+from .kinds import (
+    BFD_PROFILE,
+    BGP_ADVERTISEMENT,
+    COMMUNITY,
+    L2_ADVERTISEMENT,
+    PEER,
+    POOL,
+    secret_name,
+)
+
+GET_FRR = "needs FRR; remove it, or set manifest-override=@metallb-frr-k8s.yaml from MetalLB"
+_FRR_PEER_FIELDS = (
+    *("bfdProfile", "vrf", "connectTime", "enableGracefulRestart", "disableMP"),
+    *("dualStackAddressFamily", "dynamicASN", "interface", "localASN"),
+)
+_UNIT_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
+_DURATION = re.compile(r"([0-9]{1,12}(?:\.[0-9]{0,12})?|\.[0-9]{1,12})(ns|us|µs|ms|s|m|h)")
+
+
+class Problem(NamedTuple):
+    """What is wrong with one resource."""
+
+    obj: Obj
+    text: str
+    is_fatal: bool = True  # False where MetalLB would silently ignore it
+
+
+@dataclass(frozen=True)
+class Network:
+    """A whole configuration, ours and others' together, and the speaker that has to load it."""
+
+    resources: Sequence[Obj]
+    speaker: Component
+    password_problem: Callable[[str], str]  # given a Secret's name; "" if all is well
+    is_complete: bool = True  # False where resources that we cannot see may exist
+
+    def problems(self) -> Iterator[Problem]:
+        """Everything that is wrong."""
+        yield from self._overlaps()
+        checks: dict[str, Callable[[Obj], Iterable[str]]] = {
+            POOL.name: self._pool,
+            PEER.name: self._peer,
+            COMMUNITY.name: self._community,
+            BGP_ADVERTISEMENT.name: self._bgp_advertisement,
+            BFD_PROFILE.name: lambda _: [f"BFD {GET_FRR}"] if self._is_native else [],
+            L2_ADVERTISEMENT.name: lambda obj: _repeats(spec(obj), but="interfaces"),
+        }
+        for obj in self.resources:
+            yield from (Problem(obj, text) for text in checks[obj["kind"]](obj))
+            for field, kind in (("ipAddressPools", POOL), ("peers", PEER)):
+                for text in self._unknown(kind, field, spec(obj).get(field) or []):
+                    yield Problem(obj, text, is_fatal=False)
+
+    @cached_property
+    def _is_native(self) -> bool:
+        return not self.speaker.has_frr
+
+    @cached_property
+    def _pools(self) -> list[pools.Pool]:
+        return pools.among(self.resources)
+
+    @cached_property
+    def _aliases(self) -> list[str]:
+        communities = of_kind(self.resources, COMMUNITY)
+        return [a.get("name", "") for c in communities for a in spec(c).get("communities") or []]
+
+    @cached_property
+    def _names(self) -> set[tuple[str, str]]:
+        return {(obj["kind"], name(obj)) for obj in self.resources}
+
+    def _unknown(self, kind: Kind, field: str, wanted: Sequence[str]) -> Iterator[str]:
+        for each in wanted:
+            if (kind.name, each) not in self._names and self.is_complete:
+                yield f"spec.{field} names {quote(each)}, but no such {kind.name} exists; add it"
+
+    def _overlaps(self) -> Iterator[Problem]:
+        ranges = [(each, pool) for pool in self._pools for each in pool.ranges]
+        for (one, pool), (other, other_pool) in pairwise(sorted(ranges, key=lambda r: r[0])):
+            if one.overlaps(other):
+                text = "{} overlaps {} of pool {}; give each address to one pool"
+                yield Problem(other_pool.obj, text.format(other.text, one.text, pool.name))
+                yield Problem(pool.obj, text.format(one.text, other.text, other_pool.name))
+
+    def _pool(self, pool: Obj) -> Iterator[str]:
+        return _repeats(spec(pool).get("serviceAllocation") or {})
+
+    def _peer(self, peer: Obj) -> Iterator[str]:
+        given = spec(peer)
+        if self._is_native:
+            yield from (f"spec.{field} {GET_FRR}" for field in _FRR_PEER_FIELDS if given.get(field))
+            if _seconds(given.get("keepaliveTime", "0")):
+                yield f"spec.keepaliveTime {GET_FRR}"
+        if given.get("bfdProfile"):
+            yield from self._unknown(BFD_PROFILE, "bfdProfile", [given["bfdProfile"]])
+        if secret_name(peer) and given.get("password"):
+            yield "spec.password and spec.passwordSecret are both set; keep one"
+        elif secret_name(peer) and (problem := self.password_problem(secret_name(peer))):
+            yield problem
+        yield from _session(given)
+        yield from _repeats(given)
+
+    def _community(self, community: Obj) -> Iterator[str]:
+        for alias in spec(community).get("communities") or []:
+            if self._aliases.count(alias.get("name", "")) > 1:
+                yield f"the alias {quote(alias.get('name', ''))} is defined twice; keep one"
+            yield from self._community_value(alias.get("value", ""))
+
+    def _community_value(self, value: str) -> Iterator[str]:
+        numbers = [int(digits) for digits in re.findall("[0-9]{1,30}", value[:100])]
+        if re.fullmatch("large(:[0-9]{1,30}){3}", value) and max(numbers) < 2**32:
+            yield from [f"the large community {value} {GET_FRR}"] if self._is_native else []
+        elif not re.fullmatch("[0-9]{1,30}:[0-9]{1,30}", value) or max(numbers) >= 2**16:
+            yield f"{quote(value)} is not a community; write 64500:100 or large:64500:1:2"
+
+    def _bgp_advertisement(self, advertisement: Obj) -> Iterator[str]:
+        given = spec(advertisement)
+        yield from _repeats(given)
+        for community in given.get("communities") or []:
+            if community in self._aliases:
+                continue
+            if ":" in community:
+                yield from self._community_value(community)
+            elif self.is_complete:
+                yield f"no Community defines the alias {quote(community)}; add it"
+        chosen = pools.chosen_by(advertisement, self._pools)
+        is_choosy = self.speaker.release.is_from(releases.ALLOWS_IPV6_BESIDE_BGP)
+        for pool in chosen if is_choosy else self._pools:
+            if pool.size(6) and self._is_native:
+                yield f"IPv6 in pool {pool.name} beside BGP {GET_FRR}"
+        for pool in chosen:
+            if pool.size(6) and self._echoes(given.get("peers") or []):
+                yield f"sends IPv6 pool {pool.name} to a peer with BFD echoMode; turn that off"
+            yield from _aggregation(given, pool)
+
+    def _echoes(self, named: Sequence[str]) -> bool:
+        profiles = {
+            name(p) for p in of_kind(self.resources, BFD_PROFILE) if spec(p).get("echoMode")
+        }
+        peers = [peer for peer in of_kind(self.resources, PEER) if not named or name(peer) in named]
+        return any(spec(peer).get("bfdProfile") in profiles for peer in peers)
+
+
+def _session(given: Obj) -> Iterator[str]:
+    if not given.get("myASN"):
+        yield "spec.myASN must not be 0; give this cluster's AS number"
+    for one, other in (("peerASN", "dynamicASN"), ("peerAddress", "interface")):
+        if bool(given.get(one)) == bool(given.get(other)):
+            yield f"exactly one of spec.{one} and spec.{other} must be set"
+    for field in ("peerAddress", "sourceAddress", "routerID"):
+        if given.get(field) and not maybe_address(given[field]):
+            yield f"spec.{field} {quote(given[field])} is not an IP address; give one, with no mask"
+    if given.get("ebgpMultiHop") and given.get("myASN") == given.get("peerASN"):
+        yield "spec.ebgpMultiHop is set although both AS numbers are equal; remove it"
+    timers = {
+        f: _seconds(given[f]) for f in ("holdTime", "keepaliveTime", "connectTime") if f in given
+    }
+    for field, seconds in timers.items():
+        if seconds is None:
+            yield f"spec.{field} {quote(given[field])} is not a duration; write it like 90s"
+    if 1 <= (timers.get("holdTime") or 0) < 3:
+        yield "spec.holdTime is too short; use 0s or at least 3s"
+
+
+def _aggregation(given: Obj, pool: pools.Pool) -> Iterator[str]:
+    for version, field, bits in ((4, "aggregationLength", 32), (6, "aggregationLengthV6", 128)):
+        length = given.get(field, bits)
+        for each in pool.ranges if length != bits else ():
+            if each.version == version and not each.shortest_prefix <= length <= bits:
+                fix = f"use {each.shortest_prefix} to {bits}"
+                yield f"spec.{field} {length} does not fit {each.text} of pool {pool.name}; {fix}"
+
+
+def _repeats(given: Obj, but: str = "") -> Iterator[str]:
+    for field, items in given.items():
+        if isinstance(items, list) and field != but and len(set(map(repr, items))) < len(items):
+            yield f"{field} lists an entry twice; keep one"
+
+
+def _seconds(text: str) -> float | None:
+    """Read one of Go's durations."""
+    if text != "0" and (not text or _DURATION.sub("", text)):
+        return None
+    return sum(float(number) * _UNIT_SECONDS[unit] for number, unit in _DURATION.findall(text))

@@ -1,0 +1,145 @@
+"""`iprange`, `network-config` and `bgp-passwords` as MetalLB's resources."""
+
+import base64
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..config import Config
+from ..config.spellings import names, pod_fields
+from ..config.spellings.schema import TEXT, TEXT_MAP, conform, keyword, list_of, record
+from ..errors import ConfigError, Invalid
+from ..kube.objects import CRD, SECRET, Key, Kind, Obj, dig, header, key, of_kind
+from ..metallb.addresses import one_range
+from ..metallb.kinds import L2_ADVERTISEMENT, NETWORK_KINDS, PEER, POOL, secret_name
+from ..ownership import is_bookkeeping
+from ..words import cut, quote
+
+OPTION = "network-config"
+_KINDS = {kind.name: kind for kind in NETWORK_KINDS}
+_SET_BY_THE_SERVER = (
+    *("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink"),
+    *("ownerReferences", "finalizers"),
+)
+_METADATA = record(
+    name={**TEXT, "check": names.object_name},
+    namespace=TEXT,
+    labels=pod_fields.LABELS,
+    annotations=TEXT_MAP,
+    required=("name",),
+)
+
+
+def resources(config: Config, manifest: Sequence[Obj], pool_name: str) -> list[Obj]:
+    """The `iprange` pool and its advertisement, and each document of `network-config`."""
+    found = _layer2(config, pool_name)
+    seen: dict[Key, str] = {key(obj): "iprange" for obj in found}
+    for number, document in enumerate(config.network_documents, 1):
+        place = f"document {number}"
+        try:
+            obj = _resource(document, config.namespace, manifest)
+            if (first := seen.setdefault(key(obj), place)) != place:
+                raise Invalid(f"metadata.name is already used by {first}; rename one")
+        except Invalid as problem:
+            identity = (dig(document, "kind"), dig(document, "metadata", "name"))
+            if title := " ".join(part for part in identity if isinstance(part, str)):
+                place += f" ({cut(title, 80)})"
+            raise ConfigError(OPTION, f"{place}: {problem}") from None
+        found.append(obj)
+    return found
+
+
+def password_secrets(network: Sequence[Obj], passwords: Mapping[str, str]) -> list[Obj]:
+    """A Secret for each key of the Juju secret that a peer names."""
+    named = {secret_name(peer): key(peer).namespace for peer in of_kind(network, PEER)}
+    return [
+        {
+            **header(SECRET, name, namespace),
+            "type": "kubernetes.io/basic-auth",
+            "data": {"password": base64.b64encode(passwords[name].encode()).decode()},
+        }
+        for name, namespace in named.items()
+        if name in passwords
+    ]
+
+
+def password_in(secret: Obj) -> str:
+    """The password that a Secret holds."""
+    return base64.b64decode(dig(secret, "data", "password") or "").decode(errors="replace")
+
+
+def _layer2(config: Config, name: str) -> list[Obj]:
+    if not config.iprange:
+        return []
+    pool = {"addresses": [each.text for each in config.iprange]}
+    advertisement: Obj = {"ipAddressPools": [name]}
+    if config.l2_interfaces:
+        advertisement["interfaces"] = list(config.l2_interfaces)
+    if config.l2_node_selector:
+        advertisement["nodeSelectors"] = [{"matchLabels": dict(config.l2_node_selector)}]
+    return [
+        {**header(POOL, name, config.namespace), "spec": pool},
+        {**header(L2_ADVERTISEMENT, name, config.namespace), "spec": advertisement},
+    ]
+
+
+def _resource(document: Any, namespace: str, manifest: Sequence[Obj]) -> Obj:
+    if not isinstance(document, dict) or not isinstance(document.get("kind"), str):
+        raise Invalid("has no kind; give MetalLB resources, and a file as network-config=@file")
+    try:
+        kind = _KINDS[keyword(document["kind"], list(_KINDS))]
+    except Invalid:
+        raise Invalid(f"kind must be one of {', '.join(_KINDS)}") from None
+    schema = _schema(kind, document.get("apiVersion"), manifest)
+    fields = {"apiVersion": TEXT, "kind": TEXT, "metadata": _METADATA}
+    fields["spec"] = dig(schema, "properties", "spec") or record()
+    needed = ["metadata", *(["spec"] if kind in (POOL, PEER) else [])]
+    typed = conform(_as_written(document), {**record(required=needed), "properties": fields})
+    if (given := typed["metadata"].get("namespace") or namespace) != namespace:
+        problem = f"metadata.namespace is {quote(given)}, but MetalLB runs in {namespace}"
+        raise Invalid(f"{problem}; remove that line")
+    spec = typed.get("spec", {})
+    _check_selectors(spec, ("spec",))
+    if kind is POOL:
+        spec["addresses"] = conform(spec.get("addresses"), _ADDRESSES, ("spec", "addresses"))
+    # An older BGPPeer has a subset of the stored version's fields, and so needs no conversion.
+    obj = header(kind, typed["metadata"]["name"], namespace)
+    for field in ("labels", "annotations"):
+        entries = typed["metadata"].get(field, {})
+        if kept := {name: value for name, value in entries.items() if not is_bookkeeping(name)}:
+            obj["metadata"][field] = kept
+    return {**obj, "spec": spec} if spec else obj
+
+
+def _as_written(document: Obj) -> Obj:
+    """Take out what an export from the cluster adds."""
+    written = {field: value for field, value in document.items() if field != "status"}
+    if isinstance(metadata := document.get("metadata"), dict):
+        written["metadata"] = {k: v for k, v in metadata.items() if k not in _SET_BY_THE_SERVER}
+    return written
+
+
+def _schema(kind: Kind, api_version: object, manifest: Sequence[Obj]) -> Any:
+    for crd in of_kind(manifest, CRD):
+        if dig(crd, "spec", "names", "kind") == kind.name:
+            for version in crd["spec"]["versions"]:
+                if api_version == f"metallb.io/{version['name']}":
+                    return dig(version, "schema", "openAPIV3Schema")
+    raise Invalid(f"apiVersion must be {kind.api_version}")
+
+
+def _check_selectors(spec: Obj, path: tuple[str, ...]) -> None:
+    """The CRDs take any operator and any label; MetalLB does not."""
+    for field, value in spec.items():
+        if field.endswith("Selectors"):
+            spec[field] = conform(value, list_of(pod_fields.LABEL_SELECTOR), (*path, field))
+        elif field == "serviceAllocation":
+            _check_selectors(value, (*path, field))
+
+
+def _pool_entry(text: str) -> str:
+    """Keep a CIDR or range as it was written. MetalLB refuses a bare address, so give it a mask."""
+    parsed = one_range(text, mask_host_bits=True)
+    return text.strip() if "/" in text or "-" in text else parsed.text
+
+
+_ADDRESSES = list_of({**TEXT, "check": _pool_entry}, 1)

@@ -1,0 +1,208 @@
+"""One ops.manifest Patch for each concern. Users' text enters the objects here, as data."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ops.manifests import Manifests, Patch
+
+from ..config import Config
+from ..config.layers import Layer
+from ..errors import ConfigError
+from ..kube import scheduling
+from ..kube.objects import CRD, DAEMON_SET, DEPLOYMENT, NAMESPACE, Obj, dig, name, of_kind
+from ..metallb import components, releases
+from ..metallb.components import Component
+from ..metallb.kinds import KNOWN_KINDS
+from . import placement
+
+NO_SURGE = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What the patches read."""
+
+    config: Config
+    home: str  # the namespace that the manifest was written for
+    layers: Mapping[tuple[str, str], Sequence[Layer]]  # by each workload's kind and name
+
+
+class ObjectPatch(Patch):
+    """A change to any object."""
+
+    def __init__(self, manifests: Manifests, inputs: Inputs) -> None:
+        super().__init__(manifests)
+        self.inputs = inputs
+        self.config = inputs.config
+
+
+class WorkloadPatch(ObjectPatch):
+    """A change to every DaemonSet and Deployment."""
+
+    def __call__(self, obj: Obj) -> None:
+        for workload in components.among(of_kind([obj], DEPLOYMENT, DAEMON_SET)):
+            self.patch(workload, workload.pod, self.inputs.layers[obj["kind"], name(obj)])
+
+    def patch(self, workload: Component, pod: Obj, layers: Sequence[Layer]) -> None:
+        """Change the workload, or its pod spec, in place."""
+        raise NotImplementedError
+
+
+class Relocate(ObjectPatch):
+    """Moves the manifest to the configured namespace, wherever it names its own."""
+
+    def __call__(self, obj: Obj) -> None:
+        kind = KNOWN_KINDS.get((obj["apiVersion"], obj["kind"]))
+        if kind is NAMESPACE:
+            obj["metadata"]["name"] = self.config.namespace
+        if kind and kind.namespaced:
+            obj["metadata"].setdefault("namespace", self.inputs.home)
+        elif kind:
+            obj["metadata"].pop("namespace", None)
+        if self.inputs.home != self.config.namespace:
+            obj.update(self._moved(dict(obj), ""))
+
+    def _moved(self, value: Any, field: str) -> Any:
+        old, new = self.inputs.home, self.config.namespace
+        if isinstance(value, dict):
+            return {key: self._moved(item, key) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._moved(item, field) for item in value]
+        if value == old and field in ("namespace", "matchNames", "value"):
+            return new
+        if isinstance(value, str):
+            for form in (".{}.svc", "-namespace={}"):
+                value = value.replace(form.format(old), form.format(new))
+        return value
+
+
+class Tidy(ObjectPatch):
+    """Gives an official manifest the two corrections that the bundled ones have."""
+
+    def __call__(self, obj: Obj) -> None:
+        obj.pop("status", None)
+        if obj["kind"] != CRD.name:
+            return
+        # Applying the placeholder would overwrite the CA that MetalLB's controller put there.
+        (dig(obj, "spec", "conversion", "webhook", "clientConfig") or {}).pop("caBundle", None)
+        for version in obj["spec"]["versions"]:
+            fields = dig(version, "schema", "openAPIV3Schema", "properties", "spec", "properties")
+            for asn in {"myASN", "peerASN"} & set(fields or ()):
+                fields[asn]["format"] = "int64"  # Kubernetes 1.36 refuses every peer under int32
+
+
+class NodeSelector(WorkloadPatch):
+    """`node-selector` and its variants."""
+
+    def patch(self, workload: Component, pod: Obj, layers: Sequence[Layer]) -> None:
+        _put(pod, "nodeSelector", placement.node_selector(layers))
+
+
+class Tolerations(WorkloadPatch):
+    """`tolerations` and its variants, and `speaker-on-control-plane`."""
+
+    def patch(self, workload: Component, pod: Obj, layers: Sequence[Layer]) -> None:
+        _put(pod, "tolerations", placement.tolerations(layers))
+
+
+class Affinity(WorkloadPatch):
+    """The affinity options and inherited constraints."""
+
+    def patch(self, workload: Component, pod: Obj, layers: Sequence[Layer]) -> None:
+        _put(pod, "affinity", placement.affinity(layers, workload.obj["spec"]["selector"]))
+
+
+class TopologySpread(WorkloadPatch):
+    """`controller-topology-spread`."""
+
+    def patch(self, workload: Component, pod: Obj, layers: Sequence[Layer]) -> None:
+        rules = placement.spread(layers, workload.obj["spec"]["selector"])
+        _put(pod, "topologySpreadConstraints", rules)
+
+
+class PodMetadata(WorkloadPatch):
+    """Extra pod labels and annotations."""
+
+    def patch(self, workload: Component, pod: Obj, layers: Sequence[Layer]) -> None:
+        metadata = workload.obj["spec"]["template"].setdefault("metadata", {})
+        _put(metadata, "labels", placement.labels(layers))
+        _put(metadata, "annotations", placement.annotations(layers))
+
+
+class PriorityClass(WorkloadPatch):
+    """The priority class options."""
+
+    def patch(self, workload: Component, pod: Obj, layers: Sequence[Layer]) -> None:
+        _put(pod, "priorityClassName", placement.priority_class(layers))
+
+
+class Resources(WorkloadPatch):
+    """Requests and limits, for MetalLB's container alone."""
+
+    def patch(self, workload: Component, pod: Obj, layers: Sequence[Layer]) -> None:
+        if container := workload.container:
+            _put(container, "resources", placement.resources(layers))
+
+
+class Images(WorkloadPatch):
+    """`image-registry` and `image-pull-secrets`."""
+
+    def patch(self, workload: Component, pod: Obj, layers: Sequence[Layer]) -> None:
+        for container in workload.containers:
+            if self.config.registry and container.get("image"):
+                host, slash, path = container["image"].partition("/")
+                has_host = slash and ("." in host or ":" in host or host == "localhost")
+                path = path if has_host else container["image"]
+                container["image"] = f"{self.config.registry}/{path}"
+        own = [secret.get("name") for secret in pod.get("imagePullSecrets", [])]
+        secrets = dict.fromkeys([*own, *self.config.pull_secrets])
+        _put(pod, "imagePullSecrets", [{"name": secret} for secret in secrets])
+
+
+class Flags(WorkloadPatch):
+    """`log-level`, `load-balancer-class` and `ignore-exclude-lb`."""
+
+    def patch(self, workload: Component, pod: Obj, layers: Sequence[Layer]) -> None:
+        if not (container := workload.container):
+            return
+        flags = {
+            "--log-level": self.config.log_level,
+            "--lb-class": self.config.load_balancer_class,
+        }
+        if self.config.ignore_exclude_lb and workload.is_daemon_set:
+            if not workload.release.is_from(releases.HAS_IGNORE_EXCLUDE_FLAG):
+                problem = f"MetalLB {workload.release} has no such flag"
+                raise ConfigError("ignore-exclude-lb", f"{problem}; unset it, or upgrade")
+            flags["--ignore-exclude-lb"] = "true"
+        wanted = {flag: f"{flag}={value}" for flag, value in flags.items() if value}
+        kept = [wanted.pop(each.partition("=")[0], each) for each in container.get("args", [])]
+        container["args"] = [*kept, *wanted.values()]
+
+
+class Rollout(WorkloadPatch):
+    """One controller, replaced in a way that cannot deadlock."""
+
+    def patch(self, workload: Component, pod: Obj, layers: Sequence[Layer]) -> None:
+        if workload.is_daemon_set:
+            return
+        if workload.container:
+            workload.obj["spec"]["replicas"] = 1  # two would hand out the same address
+        # Otherwise the default is better: the old pod serves until the new one is ready.
+        if scheduling.can_block_successor(workload):
+            workload.obj["spec"].setdefault("strategy", NO_SURGE)
+
+
+# Relocate is first so that it never rewrites a user's text. Rollout reads the finished placement.
+IN_ORDER = (
+    *(Relocate, Tidy),
+    *(NodeSelector, Tolerations, Affinity, TopologySpread, PodMetadata, PriorityClass),
+    *(Resources, Flags, Images, Rollout),
+)
+
+
+def _put(parent: Obj, field: str, value: object) -> None:
+    if value:
+        parent[field] = value
+    else:
+        parent.pop(field, None)
