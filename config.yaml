@@ -127,7 +127,14 @@ options:
     default: v0.16.1
     description: |
       A bundled release: v0.13.10, v0.14.9, v0.15.3 or v0.16.1. The `v` is optional. A downgrade
-      is held.
+      is held. It has no effect beside `manifest-override`.
+  bgp-backend:
+    type: string
+    default: native
+    description: |
+      What speaks BGP: native, or frr-k8s for BFD, IPv6 and VRFs. FRR-K8s needs v0.16.1 or later,
+      and is placed with the speakers. A `manifest-override` brings its own backend, so frr-k8s
+      is refused beside one that lacks it.
   image-registry:
     type: string
     default: ""
@@ -154,8 +161,14 @@ options:
     type: string
     default: ""
     description: |
-      An official MetalLB manifest to use in place of `metallb-release`, for FRR or a newer
-      release: `manifest-override=@metallb-frr-k8s.yaml`.
+      An official MetalLB manifest to use in place of `metallb-release`, such as that of a
+      newer release: `manifest-override=@metallb-native.yaml`.
+  manifest-patches:
+    type: string
+    default: ""
+    description: |
+      Strategic merge patches as YAML documents, as for kustomize. Each names its object by
+      `kind` and `metadata.name`. They are applied after every other option, and so override them.
   keep-on-removal:
     type: boolean
     default: false

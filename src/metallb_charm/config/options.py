@@ -7,8 +7,10 @@ from typing import Any, TypeVar
 from .. import bundle, documents
 from ..errors import ConfigError, Invalid
 from ..kube.objects import Obj
+from ..metallb import components
 from ..metallb.addresses import Range
 from ..metallb.components import CONTROLLER, SPEAKER
+from ..metallb.releases import Release
 from ..words import cut, suggestion
 from . import override
 from .layers import Layer
@@ -16,6 +18,7 @@ from .spellings import addresses, pairs, pod_fields, settings, shorthand, tolera
 
 T = TypeVar("T")
 Options = Mapping[str, object]
+_BUNDLES_FRR_K8S = (0, 16, 1)
 
 # Placement option, less its `speaker-` or `controller-` prefix: the Layer field that it fills,
 # its parser, and the parent keys that it may be pasted with.
@@ -42,11 +45,13 @@ class Config:
 
     namespace: str
     release: str
+    bgp_backend: str  # of the bundled manifest; an override has its own
     registry: str
     pull_secrets: tuple[str, ...]
     log_level: str
     load_balancer_class: str
     override: tuple[Obj, ...]
+    patches: tuple[Any, ...]  # typed later, by the objects that they name
 
     iprange: tuple[Range, ...]
     l2_interfaces: tuple[str, ...]
@@ -87,11 +92,13 @@ def parse(options: Options) -> Config:
         inherit_constraints=read("inherit-constraints", settings.boolean),
         namespace=read("namespace", settings.namespace),
         release=read("metallb-release", settings.release, list(bundle.releases())),
+        bgp_backend=read("bgp-backend", settings.bgp_backend),
         registry=read("image-registry", settings.registry),
         pull_secrets=read("image-pull-secrets", settings.object_names, ["imagePullSecrets"]),
         log_level=read("log-level", settings.log_level),
         load_balancer_class=read("load-balancer-class", settings.load_balancer_class),
         override=read("manifest-override", override.parse),
+        patches=read("manifest-patches", _resources),
         iprange=read("iprange", addresses.parse, ["addresses", "iprange"]),
         l2_interfaces=read("l2-interfaces", settings.interfaces, ["interfaces"]),
         l2_node_selector=read("l2-node-selector", pairs.selector, ["nodeSelector", "matchLabels"]),
@@ -101,7 +108,19 @@ def parse(options: Options) -> Config:
     if not config.iprange and (config.l2_interfaces or config.l2_node_selector):
         option = "l2-interfaces" if config.l2_interfaces else "l2-node-selector"
         raise ConfigError(option, "applies to the iprange pool; set iprange, or unset this")
+    if config.bgp_backend == settings.FRR_K8S:
+        _check_frr_k8s(config)
     return config
+
+
+def _check_frr_k8s(config: Config) -> None:
+    if config.override:
+        if components.find(config.override, SPEAKER).backend != settings.FRR_K8S:
+            problem = "frr-k8s cannot be added to a manifest-override"
+            raise ConfigError("bgp-backend", f"{problem}; unset one of the two")
+    elif not Release(config.release).is_from(_BUNDLES_FRR_K8S):
+        problem = f"frr-k8s is not bundled for {config.release}"
+        raise ConfigError("bgp-backend", f"{problem}; set metallb-release=v0.16.1 first")
 
 
 def _resources(text: str) -> tuple[Any, ...]:

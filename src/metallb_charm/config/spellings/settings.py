@@ -10,6 +10,7 @@ from . import names, shorthand
 from .schema import keyword
 
 LOG_LEVELS = ("all", "debug", "info", "warn", "error", "none")
+NATIVE, FRR_K8S = "native", "frr-k8s"
 _HOST = r"(?:[a-z0-9][-a-z0-9.]*|\[[0-9a-f:]+\])(?::[0-9]{1,5})?"
 _PATH = r"(?:/[a-z0-9]+(?:(?:\.|__?|-+)[a-z0-9]+)*)*"
 
@@ -37,6 +38,14 @@ def log_level(text: str) -> str:
     """Read one of MetalLB's log levels."""
     word = shorthand.word(text)
     return keyword("warn" if word.lower() == "warning" else word, LOG_LEVELS)
+
+
+def bgp_backend(text: str) -> str:
+    """Read the name of a bundled BGP backend. The Helm chart spells one of them `frrk8s`."""
+    word = shorthand.word(text).lower()
+    if word == "frr":
+        raise Invalid("frr is not bundled; use frr-k8s, or manifest-override=@metallb-frr.yaml")
+    return keyword(FRR_K8S if word in ("frrk8s", "frr_k8s") else word, (NATIVE, FRR_K8S))
 
 
 def object_name(text: str, parents: Sequence[str] = ()) -> str:
