@@ -1,9 +1,11 @@
 """An administrator's client. It shares no code with the charm, so that it can judge the charm."""
 
 import json
+import ssl
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -41,7 +43,9 @@ class Api:
         config = KubeConfig.from_file(kubeconfig).get()
         assert config  # noqa: S101
         options = client_adapter.ConnectionParams(timeout=httpx2.Timeout(60), trust_env=False)
-        self.http = client_adapter.Client(config, options)
+        settings = options.httpx_params(config)
+        settings["verify"].verify_flags &= ~ssl.VERIFY_X509_STRICT  # for older MicroK8s CAs
+        self.http = httpx2.Client(**settings)
         self._kinds: dict[str, tuple[str, Obj]] = {}
 
     def call(
@@ -131,19 +135,14 @@ class Api:
         return self.path(obj["kind"], metadata["name"], metadata.get("namespace", ""))
 
     def _discover(self) -> dict[str, tuple[str, Obj]]:
-        accept = {"Accept": "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"}
-        for root in ("/api", "/apis"):
-            for group in self.http.get(root, headers=accept).json()["items"]:
-                for version in group["versions"]:  # the preferred one is first
-                    prefix = "/".join(
-                        filter(None, [root, group["metadata"].get("name"), version["version"]])
-                    )
-                    for each in version.get("resources") or []:
-                        resource = {
-                            "name": each["resource"],
-                            "namespaced": each["scope"] == "Namespaced",
-                        }
-                        self._kinds.setdefault(each["responseKind"]["kind"], (prefix, resource))
+        # A request for each version, since aggregated discovery needs Kubernetes 1.30.
+        groups = self.call("GET", "/apis")["groups"]
+        versions = [version for group in groups for version in group["versions"]]  # preferred first
+        for prefix in ["/api/v1", *(f"/apis/{each['groupVersion']}" for each in versions)]:
+            with suppress(ApiError):  # its CRD has just gone, or its own server is down
+                for resource in self.call("GET", prefix)["resources"]:
+                    if "/" not in resource["name"]:
+                        self._kinds.setdefault(resource["kind"], (prefix, resource))
         return self._kinds
 
     @staticmethod

@@ -6,7 +6,7 @@ import re
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -63,12 +63,15 @@ class Run:
 
 
 class Unit:
-    """One unit's pod: a charm folder, hook commands on PATH, and credentials."""
+    """One unit's pod: a charm folder, and hook commands on PATH. `launcher` starts each hook."""
 
-    def __init__(self, folder: Path, charm: Path, environment: Mapping[str, str]) -> None:
+    def __init__(
+        self, folder: Path, charm: Path, environment: Mapping[str, str], launcher: Sequence[str]
+    ) -> None:
         self.folder = folder
         self.status = ("unknown", "")
         self._environment = environment
+        self._launcher = launcher
         self._charm = folder / "charm"
         self._charm.mkdir(parents=True)
         # Links in a folder of its own, where ops can leave its state file.
@@ -108,7 +111,7 @@ class Unit:
             audit.seek(0, os.SEEK_END)
             started = time.perf_counter()
             process = subprocess.Popen(
-                program,
+                [*self._launcher, *program],
                 cwd=self._charm,
                 env=variables,
                 stdout=output,

@@ -1,5 +1,6 @@
 """A stand-in for Juju: it makes the objects that Juju makes, and fires hooks in Juju's order."""
 
+import re
 import tempfile
 import uuid
 from collections.abc import Callable, Mapping, Sequence
@@ -9,9 +10,11 @@ import yaml
 
 from .api import Obj, eventually
 from .cluster import Lab
+from .credentials import Credentials
 from .hooks import CHECKOUT, Run, Unit
 
 SECRET_URI = "secret:d0vq3l7mp25c7b9ha4og"  # noqa: S105 - an address, not a password
+_SECRET_KEY = re.compile(r"[a-z](-?[a-z0-9]){2,}")
 _RBAC = "rbac.authorization.k8s.io"
 _EVERYTHING = {"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}
 _UNTRUSTED = {"apiGroups": [""], "resources": ["namespaces"], "verbs": ["get", "list"]}
@@ -31,11 +34,12 @@ class Application:
         self.options: dict[str, object] = {}
         self.units: dict[int, Unit] = {}
         self.leader = 0
-        self.secret: Mapping[str, str] | None = None  # None while it is not granted
+        self.environment: dict[str, str] = {}  # for every hook, such as a model's proxy settings
         self.history: list[Run] = []
         self._dying: set[int] = set()
         self._folder = Path(tempfile.mkdtemp(dir=lab.plane.folder))
-        self._token = ""
+        self._credentials = Credentials(lab.plane, self._folder)
+        self._secret: Mapping[str, str] | None = None
         declared = yaml.safe_load((charm / "config.yaml").read_text())["options"]
         self._defaults = {k: v["default"] for k, v in declared.items() if "default" in v}
 
@@ -43,6 +47,18 @@ class Application:
     def status(self) -> tuple[str, str]:
         """The leader's status and message."""
         return self.units[self.leader].status
+
+    @property
+    def secret(self) -> Mapping[str, str] | None:
+        """The user's secret, or None while it is not granted. As with a grant, no hook fires."""
+        return self._secret
+
+    @secret.setter
+    def secret(self, content: Mapping[str, str] | None) -> None:
+        for key in content or {}:
+            if not _SECRET_KEY.fullmatch(key):
+                raise ValueError(f"Juju refuses the secret key {key!r}")
+        self._secret = content
 
     def deploy(
         self,
@@ -68,15 +84,15 @@ class Application:
         account = self.lab.api.apply(self._object("v1", "ServiceAccount", self.name))
         request = {"spec": {"expirationSeconds": 86400}}
         path = self.lab.api.path(account["kind"], self.name, self.model) + "/token"
-        self._token = self.lab.api.call("POST", path, request)["status"]["token"]
-        self.connect_through("")
+        token = self.lab.api.call("POST", path, request)["status"]["token"]
+        self._credentials.issue(token, self.model)
         self.set_trust(trust)
         self.set_constraints(constraints)
         self.units, self.leader = {0: self._new_unit(0)}, 0
 
     def connect_through(self, url: str) -> None:
         """Send the charm's requests to a proxy, or with "" straight to the API server."""
-        self.lab.plane.write_kubeconfig(self._folder / "kubeconfig", self._token, url)
+        self._credentials.proxy_url = url
 
     def set_trust(self, trust: bool) -> None:
         """Change the charm's permissions. No hook fires."""
@@ -88,7 +104,7 @@ class Application:
         self.lab.api.apply(
             self._object(f"{_RBAC}/v1", "ClusterRoleBinding", name, roleRef=role, subjects=subjects)
         )
-        headers = {"Authorization": f"Bearer {self._token}"}
+        headers = {"Authorization": f"Bearer {self._credentials.token}"}
         eventually(
             lambda: (
                 self.lab.api.http.get(
@@ -202,6 +218,7 @@ class Application:
             "action-get": params,
             "secret-latest": self.secret,
         }
+        variables = {**self._credentials.variables(), **self.environment, **variables}
         run = self.units[unit].dispatch(
             path, answers, variables, self.lab.plane.audit_log, on_start
         )
@@ -217,9 +234,9 @@ class Application:
             "JUJU_MODEL_NAME": self.model,
             "JUJU_MODEL_UUID": str(uuid.uuid5(uuid.NAMESPACE_DNS, self.model)),
             "JUJU_VERSION": "3.6.12",
-            "KUBECONFIG": str(self._folder / "kubeconfig"),
         }
-        return Unit(Path(tempfile.mkdtemp(dir=self._folder)), self.charm, environment)
+        folder = Path(tempfile.mkdtemp(dir=self._folder))
+        return Unit(folder, self.charm, environment, self._credentials.launcher)
 
     def _object(self, api_version: str, kind: str, name: str, **fields: object) -> Obj:
         labels = {"app.kubernetes.io/name": self.name, "app.kubernetes.io/managed-by": "juju"}
