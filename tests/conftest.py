@@ -14,7 +14,10 @@ FIRST_RELEASE = "782500d"
 def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="also run the exhaustive tests")
     parser.addoption(
-        "--backend", choices=["juju", "lab"], default="juju", help="for tests/integration"
+        "--backend",
+        choices=["juju", "jubilant", "lab"],
+        default="juju",
+        help="for tests/integration",
     )
 
 
