@@ -7,6 +7,7 @@ import argparse
 import itertools
 import os
 import re
+import shlex
 import sys
 import urllib.request
 from collections.abc import Iterator
@@ -17,9 +18,10 @@ import yaml
 
 from metallb_charm import bundle
 from metallb_charm.kube.objects import Obj, key
+from metallb_charm.metallb import components
 
-SETTING = "METALLB_OFFICIAL_MANIFESTS"  # a folder of <tag>/metallb-native.yaml
-_URL = "https://raw.githubusercontent.com/metallb/metallb/{}/config/manifests/metallb-native.yaml"
+SETTING = "METALLB_OFFICIAL_MANIFESTS"  # a folder of <tag>/metallb-<backend>.yaml
+_URL = "https://raw.githubusercontent.com/metallb/metallb/{}/config/manifests/{}"
 
 # Prose and build marks, by the end of their path. A field that is merely called `description`
 # or `message` has `properties` before it, and is compared.
@@ -28,6 +30,8 @@ _IGNORED = re.compile(
     r"|\.x-kubernetes-validations\[\]\.message$"
     r"|\.annotations\.controller-gen\.kubebuilder\.io/version$"
     r"|\.conversion\.webhook\.clientConfig\.caBundle$"  # deliberate: no placeholder
+    r"|^\.metadata\.labels\.app\.kubernetes\.io/"  # kustomize's, which nothing selects by
+    r"|\.annotations\.kubectl\.kubernetes\.io/default-container$"
 )
 # Values that mean the same as leaving the field out.
 _DEFAULTS = {
@@ -39,9 +43,10 @@ _DEFAULTS = {
     r"\.additionalPrinterColumns\[\]\.priority$": 0,
     r"\.x-kubernetes-list-type$": "atomic",
     r"\.required$": [],
-    r"\.metadata\.annotations$": {},
+    r"\.metadata\.(annotations|labels)$": {},
 }
 _KEYED_BY_NAME = re.compile(r"\.(versions|webhooks|containers|env|volumes|volumeMounts|subjects)$")
+_ALWAYS_STARTED = ("zebra", "staticd", "mgmtd", "watchfrr")  # whatever FRR's `daemons` file says
 
 
 def differences(ours: list[Obj], official: list[Obj]) -> list[str]:
@@ -57,6 +62,10 @@ def _meaning(value: Any, path: str) -> Any:
         return _permissions(value)
     if path.startswith(".data.") and path.endswith(".yaml"):
         return yaml.safe_load(value)
+    if path == ".data.daemons":
+        return _frr_daemons(value)
+    if path in (".data.frr.conf", ".data.vtysh.conf"):
+        return [line.split() for line in value.splitlines() if re.match(r"\s*\w", line)]
     if isinstance(value, dict):
         kept = {k: _meaning(v, f"{path}.{k}") for k, v in value.items()}
         return {k: v for k, v in kept.items() if _matters(f"{path}.{k}", v)}
@@ -71,6 +80,13 @@ def _meaning(value: Any, path: str) -> Any:
 def _matters(path: str, value: Any) -> bool:
     is_default = any(re.search(end, path) and value == usual for end, usual in _DEFAULTS.items())
     return not is_default and not _IGNORED.search(path)
+
+
+def _frr_daemons(script: str) -> dict[str, list[str]]:
+    """The settings of FRR's start script, less those of the daemons that it leaves off."""
+    settings = dict(word.partition("=")[::2] for word in shlex.split(script, comments=True))
+    off = {name for name, value in settings.items() if value == "no"} - set(_ALWAYS_STARTED)
+    return {k: v.split() for k, v in settings.items() if k.removesuffix("_options") not in off}
 
 
 def _permissions(rules: list[Obj]) -> dict[str, bool]:
@@ -103,16 +119,25 @@ def _compare(ours: Any, official: Any, path: str) -> Iterator[str]:
         yield f"{path}: ours is {ours!r:.200}, the official one {official!r:.200}"
 
 
-def _official(source: str) -> list[Obj]:
-    local = Path(os.environ.get(SETTING, "."), source, "metallb-native.yaml")
+def _official(source: str, backend: str) -> list[Obj]:
+    file = f"metallb-{backend}.yaml"
+    local = Path(os.environ.get(SETTING, "."), source, file)
     if Path(source).is_file() or local.is_file():
         text = (Path(source) if Path(source).is_file() else local).read_text("utf-8")
     elif re.fullmatch(r"v[0-9][\w.-]*", source):
-        with urllib.request.urlopen(_URL.format(source), timeout=30) as response:  # noqa: S310
+        with urllib.request.urlopen(_URL.format(source, file), timeout=30) as response:  # noqa: S310
             text = response.read().decode()
     else:
         raise FileNotFoundError("it is neither a file nor a tag such as v0.16.1")
     return [obj for obj in yaml.safe_load_all(text) if obj]
+
+
+def _checks(sources: list[str]) -> Iterator[tuple[str, str]]:
+    """A file once, and a tag for each backend. A new tag has the newest release's backends."""
+    for source in sources:
+        like = source if source in bundle.releases() else list(bundle.releases())[-1]
+        backends = ["native"] if Path(source).is_file() else bundle.backends(like)
+        yield from ((source, backend) for backend in backends)
 
 
 def main() -> int:
@@ -121,15 +146,21 @@ def main() -> int:
     parser.add_argument("sources", nargs="*", metavar="PATH_OR_TAG", help="default: all bundled")
     releases = list(bundle.releases())
     differs = False
-    for source in parser.parse_args().sources or releases:
+    for source, flavour in _checks(parser.parse_args().sources or releases):
         try:
-            official = _official(source)
+            official = _official(source, flavour)
         except (OSError, yaml.YAMLError) as error:
             print(f"cannot read {source}: {error}; see {SETTING}", file=sys.stderr)
             return 2
         release = next((r for r in releases if f"controller:{r}'" in repr(official)), releases[-1])
-        found = differences(bundle.objects(release), official)
-        print(f"bundled {release} against {source}: {len(found) or 'no'} differences")
+        backend = components.find(official, components.SPEAKER).backend
+        if backend not in bundle.backends(release):
+            print(
+                f"{source} has the backend {backend}, which {release} lacks here", file=sys.stderr
+            )
+            return 2
+        found = differences(bundle.objects(release, backend), official)
+        print(f"bundled {release} ({backend}) against {source}: {len(found) or 'no'} differences")
         print("".join(f"  {line}\n" for line in found), end="")
         differs |= bool(found)
     return int(differs)

@@ -18,6 +18,7 @@ v0.13.10: &v13
   peer_requires: [myASN, peerASN, peerAddress]
   peer_extras: []
   lowest_peer_port: 0
+  frr_k8s: null  # the image tags of that backend, where it is bundled
   excluded_interfaces:
     [docker.*, cbr.*, dummy.*, virbr.*, lxcbr.*, veth.*, lo, ^cali.*, ^tunl.*, flannel.*,
      kube-ipvs.*, cni.*, ^nodelocaldns.*]
@@ -59,6 +60,7 @@ v0.16.1:
   pod_listers: [controller, speaker]
   memberlist_config: true
   service_selectors: true
+  frr_k8s: {tag: v0.0.25, frr_tag: 10.4.3}
   peer_extras:
     [connectTime, disableMP, dynamicASN, enableGracefulRestart, interface, dualStackAddressFamily,
      localASN]

@@ -36,25 +36,30 @@ def releases() -> dict[str, Obj]:
     return dict(table)
 
 
-def objects(release: str) -> list[Obj]:
-    """A release's manifest.
+def backends(release: str) -> list[str]:
+    """The BGP backends that are bundled for a release."""
+    return ["native", "frr-k8s"] if releases()[release]["frr_k8s"] else ["native"]
+
+
+def objects(release: str, backend: str = "native") -> list[Obj]:
+    """A release's manifest, for one of its BGP backends.
 
     Compiling the templates would take a quarter of every hook, so the result is kept as Python
     keeps bytecode: named for its sources, and safe to lose.
     """
-    sources = [Path(__file__), Path(documents.__file__), _TABLE, *sorted(_TEMPLATES.glob("*.j2"))]
+    sources = [Path(__file__), Path(documents.__file__), _TABLE, *sorted(_TEMPLATES.rglob("*.j2"))]
     digest = hashlib.sha256(b"\0".join(path.read_bytes() for path in sources)).hexdigest()
-    kept = _CACHE / f"{release}.{digest[:16]}.json"
+    kept = _CACHE / f"{release}.{backend}.{digest[:16]}.json"
     with suppress(OSError, ValueError):
         return list(json.loads(kept.read_bytes()))
-    rendered = _render(release)
+    rendered = _render(release, backend)
     with suppress(OSError):  # the folder may be read-only; a torn file is not valid JSON
         _CACHE.mkdir(exist_ok=True)
         kept.write_text(json.dumps(rendered))
     return rendered
 
 
-def _render(release: str) -> list[Obj]:
+def _render(release: str, backend: str) -> list[Obj]:
     """The templates see the table alone, never a user's text."""
     import jinja2  # here, because most hooks never need it
 
@@ -65,8 +70,9 @@ def _render(release: str) -> list[Obj]:
         lstrip_blocks=True,
         autoescape=False,  # noqa: S701 - the output is YAML
     )
-    texts = (
-        environment.get_template(name).render(release=release, **releases()[release])
-        for name in environment.list_templates(["j2"])
-    )
+    facts = {"release": release, "backend": backend, **releases()[release]}
+    # A backend's own objects are in a folder of its name.
+    paths = [*sorted(_TEMPLATES.glob("*.yaml.j2")), *sorted(_TEMPLATES.glob(f"{backend}/*.j2"))]
+    names = (path.relative_to(_TEMPLATES).as_posix() for path in paths)
+    texts = (environment.get_template(name).render(facts) for name in names)
     return _load("\n".join(texts))

@@ -5,15 +5,14 @@ from metallb_charm import bundle
 from tools.conformance import differences
 
 
-def load(official, release):
-    return list(
-        yaml.load_all((official / release / "metallb-native.yaml").read_text(), yaml.CSafeLoader)
-    )
-
-
-@pytest.mark.parametrize("release", bundle.releases())
-def test_each_release_conforms(official, release):
-    assert differences(bundle.objects(release), load(official, release)) == []
+@pytest.mark.parametrize(
+    ("release", "backend"),
+    [(release, backend) for release in bundle.releases() for backend in bundle.backends(release)],
+)
+def test_each_release_conforms(official, release, backend):
+    text = (official / release / f"metallb-{backend}.yaml").read_text()
+    theirs = list(yaml.load_all(text, yaml.CSafeLoader))
+    assert differences(bundle.objects(release, backend), theirs) == []
 
 
 @pytest.mark.parametrize(
@@ -35,6 +34,27 @@ def test_a_change_of_behaviour_is_listed(before, after):
     text = yaml.dump_all(ours, Dumper=yaml.CSafeDumper, width=1000)
     assert differences(ours, list(yaml.load_all(text, yaml.CSafeLoader))) == []
     assert differences(ours, list(yaml.load_all(text.replace(before, after, 1), yaml.CSafeLoader)))
+
+
+@pytest.mark.parametrize(
+    ("file", "before", "after", "is_different"),
+    [
+        ("daemons", "bfdd=yes", "bfdd=no", True),
+        ("daemons", "bfdd=yes", "#bfdd=yes", True),
+        ("daemons", "bfdd=yes", "bfdd=yes\nospfd=yes", True),
+        ("daemons", "-K 120", "-K 12", True),
+        ("daemons", "bfdd=yes", '# why\nbfdd=yes\nripd=no\nripd_options="-A ::1"', False),
+        ("daemons", "-K 120", "  -K   120", False),
+        ("frr.conf", "traditional", "datacenter", True),
+        ("frr.conf", "line vty", "! why\n\nline vty", False),
+        ("vtysh.conf", "service", "no service", True),
+    ],
+)
+def test_frrs_files_are_compared_by_their_meaning(file, before, after, is_different):
+    (ours,) = (obj for obj in bundle.objects("v0.16.1", "frr-k8s") if file in obj.get("data", {}))
+    assert before in ours["data"][file]
+    edited = ours | {"data": ours["data"] | {file: ours["data"][file].replace(before, after)}}
+    assert bool(differences([ours], [edited])) == is_different
 
 
 def test_the_default_is_the_newest_release():

@@ -19,7 +19,7 @@ from ..metallb import components
 from ..metallb.components import CONTROLLER, SPEAKER, Component
 from ..metallb.kinds import in_creation_order
 from ..ownership import Owner
-from . import network, patches, placement
+from . import frr_k8s, network, patches, placement
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ def render(
     passwords: Mapping[str, str] | None = None,
 ) -> Desired:
     """Build every object, or raise ConfigError where options conflict."""
-    source = list(config.override) or bundle.objects(config.release)
+    source = list(config.override) or bundle.objects(config.release, config.bgp_backend)
     if not of_kind(source, NAMESPACE):
         source += of_kind(bundle.objects(config.release), NAMESPACE)
     inherited = [constraints] if constraints and config.inherit_constraints else []
@@ -113,7 +113,8 @@ def _layers(workload: Component, config: Config, inherited: Sequence[Layer]) -> 
     role = workload.placed_as
     on_control_plane = config.speaker_on_control_plane or role != SPEAKER
     own = placement.of_workload(workload, on_control_plane=on_control_plane)
-    return (own, *inherited, *config.layers[role])
+    asked = [*inherited, *config.layers[role]]
+    return (own, *(frr_k8s.following(asked) if frr_k8s.is_bundled(workload, config) else asked))
 
 
 def _check_juju_label(config: Config, owner: Owner) -> None:

@@ -14,7 +14,7 @@ from ..kube.objects import CRD, DAEMON_SET, DEPLOYMENT, NAMESPACE, Obj, dig, nam
 from ..metallb import components, releases
 from ..metallb.components import Component
 from ..metallb.kinds import KNOWN_KINDS
-from . import placement
+from . import frr_k8s, placement
 
 NO_SURGE = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}
 
@@ -164,6 +164,8 @@ class Flags(WorkloadPatch):
     """`log-level`, `load-balancer-class` and `ignore-exclude-lb`."""
 
     def patch(self, workload: Component, pod: Obj, layers: Sequence[Layer]) -> None:
+        if frr_k8s.is_bundled(workload, self.config):
+            frr_k8s.set_log_level(workload, self.config.log_level)
         if not (container := workload.container):
             return
         flags = {

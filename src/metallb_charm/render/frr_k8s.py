@@ -1,0 +1,38 @@
+"""What the options mean for the bundled FRR-K8s, whose pods run beside MetalLB's own."""
+
+from collections.abc import Sequence
+
+from ..config import Config
+from ..config.layers import Layer
+from ..metallb.components import Component
+
+
+def is_bundled(workload: Component, config: Config) -> bool:
+    """Whether the workload is FRR-K8s's, and comes from `bgp-backend` and not from an override."""
+    return not workload.role and not config.override
+
+
+def following(layers: Sequence[Layer]) -> list[Layer]:
+    """The part of MetalLB's layers that takes FRR-K8s to the same nodes, and keeps it there.
+
+    A rule that parts the speakers would keep FRR from its speaker, and so would a label that such
+    a rule selects. The priority counts, since a speaker whose FRR is evicted sends no route.
+    """
+    return [
+        Layer(
+            layer.source,
+            node_selector=layer.node_selector,
+            tolerations=layer.tolerations,
+            affinity={"nodeAffinity": layer.affinity.get("nodeAffinity") or {}},
+            priority_class=layer.priority_class,
+        )
+        for layer in layers
+    ]
+
+
+def set_log_level(workload: Component, level: str) -> None:
+    """Change the flag in each container that has it. The daemon passes the level on to FRR."""
+    for container in workload.containers:
+        for index, argument in enumerate(container.get("args", [])):
+            if argument.startswith("--log-level="):
+                container["args"][index] = f"--log-level={level}"
