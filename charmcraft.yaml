@@ -9,11 +9,10 @@ platforms:
   ubuntu@24.04:arm64:
 parts:
   charm:
-    plugin: python
+    # Not the python plugin, which needs a newer pip than Ubuntu 22.04 has.
+    plugin: uv
     source: .
-    python-requirements: [requirements.txt]
-    build-environment:
-      - PIP_NO_BINARY: ":none:"
+    build-snaps: [astral-uv]
   files:
     plugin: dump
     source: .

@@ -1,6 +1,6 @@
 version: 2
 updates:
-  - package-ecosystem: pip
+  - package-ecosystem: uv
     directory: /
     schedule: {interval: weekly}
     groups:
@@ -10,6 +10,7 @@ updates:
       - {dependency-name: pytest, versions: [">=9.2"]}
       # The unit tests run on Python 3.10, which later ones drop.
       - {dependency-name: hypothesis, versions: [">=6.169"]}
+      - {dependency-name: coverage, versions: [">=7.17"]}
   - package-ecosystem: github-actions
     directory: /
     schedule: {interval: monthly}

@@ -1,10 +1,24 @@
 import os
 import shutil
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
+from lab import binaries
 from lab.hooks import CHECKOUT
+
+from ..conftest import unavailable
+
+UV = Path(sys.executable).with_name("uv")
+
+
+def from_conda_forge(*packages):
+    try:
+        return binaries.from_conda_forge(packages, "put micromamba, mamba or conda on PATH")
+    except binaries.Unavailable as advice:
+        unavailable(str(advice))
 
 
 def run(*command, cwd=None, **variables):

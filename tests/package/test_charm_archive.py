@@ -1,34 +1,65 @@
 """The closest thing to `charmcraft pack` that runs on any Linux. This archive is never released."""
 
+import os
 import shutil
 import sys
 from pathlib import Path
 
+import charmcraft.parts
+import craft_parts
+import pytest
 import yaml
 from charmcraft.dispatch import DISPATCH_SCRIPT_TEMPLATE
 
 from lab.cluster import node
 from lab.juju import Application
 
-from .conftest import run
+from .conftest import UV, from_conda_forge, run
 
 CHARMCRAFT = Path(sys.executable).with_name("charmcraft")
+PYTHON_AND_PIP = {"22.04": ("3.10", "22.0.2"), "24.04": ("3.12", "24.0")}
 
 
-def assemble(source, folder):
+@pytest.fixture(params=PYTHON_AND_PIP)
+def base(request, tmp_path):
+    """A folder with the programs that one Ubuntu base builds with."""
+    python, pip = PYTHON_AND_PIP[request.param]
+    interpreter = from_conda_forge(f"python={python}") / "python3"
+    run(UV, "venv", "--python", interpreter, tmp_path / "base")
+    run(UV, "pip", "install", "--python", tmp_path / "base", f"pip=={pip}")
+    (tmp_path / "base/bin/uv").symlink_to(UV)
+    return tmp_path / "base/bin"
+
+
+def build(source, properties, base, work):
+    """Run the commands that Charmcraft's plugin gives for a part. Returns what they installed."""
+    charmcraft.parts.setup_parts()
+    folders = craft_parts.ProjectDirs(work_dir=work)
+    project = craft_parts.ProjectInfo(
+        application_name="charmcraft", cache_dir=work, project_dirs=folders
+    )
+    kind = craft_parts.plugins.get_plugin_class(properties["plugin"])
+    options = kind.properties_class.unmarshal(properties)
+    part = craft_parts.Part("charm", {"source": "."}, project_dirs=folders)
+    plugin = kind(properties=options, part_info=craft_parts.PartInfo(project, part))
+    shutil.copytree(source, part.part_build_dir)
+    variables = plugin.get_build_environment()
+    for more in properties.get("build-environment", []):
+        variables |= more
+    exports = [f'export {name}="{value}"' for name, value in variables.items()]
+    script = "\n".join(["set -euo pipefail", *exports, *plugin.get_build_commands()])
+    run("bash", "-c", script, cwd=part.part_build_dir, PATH=f"{base}:{os.defpath}")
+    return part.part_install_dir
+
+
+def assemble(source, base, work):
     """Put together what the parts of charmcraft.yaml ask for."""
     parts = yaml.safe_load((source / "charmcraft.yaml").read_text())["parts"]
-    folder.mkdir()
-    for name in ["src", "metadata.yaml", "config.yaml", "actions.yaml", *parts["files"]["stage"]]:
+    folder = build(source, parts["charm"], base, work)
+    for name in ["metadata.yaml", "config.yaml", "actions.yaml", *parts["files"]["stage"]]:
         (shutil.copytree if (source / name).is_dir() else shutil.copy)(source / name, folder / name)
     (folder / "dispatch").write_text(DISPATCH_SCRIPT_TEMPLATE.format(entrypoint="src/charm.py"))
-    run(sys.executable, "-m", "venv", "--without-pip", folder / "venv")
-    pip = [sys.executable, "-m", "pip", "--python", folder / "venv" / "bin" / "python"]
-    for requirements in parts["charm"]["python-requirements"]:
-        run(*pip, "install", "--no-deps", "-r", source / requirements)
-    run(*pip, "check")
-    shutil.rmtree(folder / "venv" / "bin")
-    (folder / "venv" / "lib64").unlink(missing_ok=True)
+    return folder
 
 
 def test_charmcraft_accepts_the_project(source):
@@ -36,7 +67,7 @@ def test_charmcraft_accepts_the_project(source):
     assert project["name"] == "metallb"
     assert set(project["platforms"]) == {
         f"ubuntu@{base}:{architecture}"
-        for base in ("22.04", "24.04")
+        for base in PYTHON_AND_PIP
         for architecture in ("amd64", "arm64")
     }
     # It does not check these itself.
@@ -47,18 +78,18 @@ def test_charmcraft_accepts_the_project(source):
     }
 
 
-def test_the_archive_deploys_through_its_dispatch(source, tmp_path, control_plane):
-    assemble(source, tmp_path / "prime")
-    archive = Path(shutil.make_archive(str(tmp_path / "metallb"), "zip", tmp_path / "prime"))
+def test_the_archive_deploys_through_its_dispatch(source, base, tmp_path, control_plane, request):
+    request.addfinalizer(control_plane.reset)
+    prime = assemble(source, base, tmp_path / "work")
+    archive = Path(shutil.make_archive(str(tmp_path / "metallb"), "zip", prime))
     # The entrypoint linter cannot read charmcraft's own dispatch script.
     run(CHARMCRAFT, "analyse", "--ignore", "entrypoint", archive)
     shutil.unpack_archive(archive, charm := tmp_path / "unpacked")
     shutil.rmtree(source)
-    shutil.rmtree(tmp_path / "prime")
+    shutil.rmtree(tmp_path / "work")
     (charm / "dispatch").chmod(0o755)
     # dispatch would link the pod's python3, which on Ubuntu is the one that built the charm.
-    (charm / "venv" / "bin").mkdir()
-    (charm / "venv" / "bin" / "python").symlink_to(Path(sys.executable).resolve())
+    (charm / "venv" / "bin" / "python").symlink_to((base / "python3").resolve())
 
     control_plane.add_nodes(node("edge", {"edge": "true"}), node("other"))
     app = Application(control_plane, charm=charm)
