@@ -2,6 +2,8 @@
 
 import json
 
+import jubilant
+
 from lab.cluster import node
 from lab.juju import Application
 
@@ -61,6 +63,56 @@ class JujuDriver:
             await self._ops_test.model.wait_for_idle(
                 apps=[APP], status=status, idle_period=10, timeout=900, **units
             )
+
+
+class JubilantDriver:
+    """A real Juju, through its command line. Unlike libjuju, that works with Juju 4."""
+
+    def __init__(self, juju, api, charm):
+        self.api = api
+        self._juju = juju
+        self._charm = charm
+        # A rollout that outlasts its hook is noticed by update-status.
+        juju.model_config({"update-status-hook-interval": "30s"})
+
+    async def deploy(self, config, constraints=""):
+        pairs = dict(each.split("=", 1) for each in constraints.split())
+        self._juju.deploy(self._charm, APP, config=config, constraints=pairs, trust=True)
+        self._settle("active", 1)
+
+    async def config(self, changes, expect="active"):
+        self._juju.config(APP, changes)
+        self._settle(expect, len(self._units()))
+
+    async def run(self, action, **params):
+        try:
+            task = self._juju.run(f"{APP}/leader", action, params, wait=300)
+        except jubilant.TaskError:
+            return None
+        return json.loads(task.results["json"])
+
+    async def scale(self, count):
+        self._juju.cli("scale-application", APP, str(count))
+        self._settle("active", count)
+
+    async def remove(self):
+        self._juju.remove_application(APP)
+        self._juju.wait(lambda status: APP not in status.apps, timeout=600)
+
+    async def messages(self):
+        units = sorted(self._units(), key=lambda unit: not unit.leader)
+        return [unit.workload_status.message for unit in units]
+
+    def _units(self):
+        return self._juju.status().get_units(APP).values()
+
+    def _settle(self, level, count):
+        def is_settled(status):
+            levels = [unit.workload_status.current for unit in status.get_units(APP).values()]
+            return levels == [level] * count and jubilant.all_agents_idle(status, APP)
+
+        # Ten times in a row, since the status from before a change lingers until its hook starts.
+        self._juju.wait(is_settled, error=jubilant.any_error, successes=10, timeout=900)
 
 
 class LabDriver:

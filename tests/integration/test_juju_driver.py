@@ -10,7 +10,7 @@ from juju.model import Model
 from juju.unit import Unit
 from pytest_operator.plugin import OpsTest
 
-from .drivers import JujuDriver, LabDriver
+from .drivers import JubilantDriver, JujuDriver, LabDriver
 
 
 def methods(driver):
@@ -18,8 +18,8 @@ def methods(driver):
     return {name: inspect.signature(method) for name, method in found if not name.startswith("_")}
 
 
-def test_both_back_ends_offer_the_same():
-    assert methods(JujuDriver) == methods(LabDriver)
+def test_all_back_ends_offer_the_same():
+    assert methods(JujuDriver) == methods(JubilantDriver) == methods(LabDriver)
 
 
 async def test_every_call_fits_libjuju_and_pytest_operator():

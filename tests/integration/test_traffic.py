@@ -7,7 +7,7 @@ import httpx2
 
 from lab.api import eventually
 
-from .drivers import JujuDriver
+from .drivers import LabDriver
 
 POOL = "192.0.2.240/28"
 WEB = {"name": "metallb-test-web", "namespace": "default", "labels": {"run": "metallb-test-web"}}
@@ -27,7 +27,7 @@ SERVICE = {
 
 
 async def test_a_service_gets_an_address_that_is_announced_and_answers(juju):
-    assert isinstance(juju, JujuDriver), "nothing would answer on the lab"
+    assert not isinstance(juju, LabDriver), "nothing would answer on the lab"
 
     def ingress():
         service = juju.api.get("Service", WEB["name"], WEB["namespace"])

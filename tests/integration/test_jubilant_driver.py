@@ -1,0 +1,94 @@
+"""What can be checked of the Jubilant back end without Juju: its commands, and how it waits."""
+
+import json
+import subprocess
+import time
+from pathlib import Path
+
+import jubilant
+import pytest
+
+from .drivers import JubilantDriver
+
+
+def unit(level="active", agent="idle", message="", leader=True):
+    workload = {"current": level, "message": message}
+    return {"workload-status": workload, "juju-status": {"current": agent}, "leader": leader}
+
+
+def status(*units):
+    charm = {"charm": "local:metallb-0", "charm-origin": "local", "charm-name": "metallb"}
+    named = {f"metallb/{number}": each for number, each in enumerate(units)}
+    application = {**charm, "charm-rev": 0, "exposed": False, "units": named}
+    model = {"name": "net", "type": "caas", "controller": "k8s", "cloud": "k8s", "version": "4.0.0"}
+    applications = {"metallb": application} if units else {}
+    return {"model": model, "machines": {}, "applications": applications}
+
+
+class Client:
+    """Answers in place of the `juju` program. The last of the statuses repeats."""
+
+    def __init__(self):
+        self.commands, self.statuses, self.task = [], [], {}
+
+    def run(self, command, **_):
+        if command[1] == "status":
+            answer = self.statuses.pop(0) if self.statuses[1:] else self.statuses[0]
+        else:
+            self.commands.append(" ".join(command))
+            answer = {"metallb/0": {"id": "1", **self.task}}
+        return subprocess.CompletedProcess(command, 0, json.dumps(answer), "")
+
+
+@pytest.fixture
+def client(monkeypatch):
+    client = Client()
+    monkeypatch.setattr(subprocess, "run", client.run)
+    monkeypatch.setattr(time, "sleep", lambda _: None)
+    return client
+
+
+@pytest.fixture
+def driver(client):
+    return JubilantDriver(jubilant.Juju(cli_binary="no-juju"), None, Path("/metallb.charm"))
+
+
+async def test_each_change_waits_for_its_outcome(client, driver):
+    client.statuses = [status(), status(unit(agent="executing")), status(unit())]
+    await driver.deploy({"node-selector": "a=b"}, constraints="tags=c=d")
+    assert len(client.statuses) == 1
+
+    client.statuses = [status(unit())] * 20 + [status(unit("blocked"))]
+    await driver.config({"node-selector": ""}, expect="blocked")
+    assert len(client.statuses) == 1
+
+    two = status(unit(message="standby", leader=False), unit(message="fine"))
+    client.statuses = [status(unit())] * 20 + [two]
+    await driver.scale(2)
+    assert await driver.messages() == ["fine", "standby"]
+
+    client.statuses = [two] * 20 + [status()]
+    await driver.remove()
+    assert len(client.statuses) == 1
+
+    assert [command.removeprefix("no-juju ") for command in client.commands] == [
+        "model-config update-status-hook-interval=30s",
+        "deploy /metallb.charm metallb --config node-selector=a=b --constraints tags=c=d --trust",
+        "config metallb node-selector=",
+        "scale-application metallb 2",
+        "remove-application --no-prompt metallb",
+    ]
+
+
+async def test_a_failed_hook_ends_the_wait(client, driver):
+    client.statuses = [status(unit("error"))]
+    with pytest.raises(jubilant.WaitError):
+        await driver.deploy({})
+
+
+async def test_an_action_gives_its_json_unless_it_failed(client, driver):
+    client.task = {"status": "completed", "results": {"json": '{"count": 1}'}}
+    assert await driver.run("preview", config="{}") == {"count": 1}
+    assert "metallb/leader preview --wait 300s --params" in client.commands[-1]
+    client.task["status"] = "failed"
+    assert await driver.run("reconcile") is None
