@@ -1,5 +1,8 @@
 # Speakers on the tainted edge nodes of one zone, and the controller on a worker there.
 # Try it first: metallb-charm preview --config examples/bundle.yaml --nodes examples/nodes.yaml
+#
+# Charmhub's `metallb` is still the old charm, which lacks most of these options. Until this one is
+# published, give `charm` the path of the file that `charmcraft pack` makes, and drop `channel`.
 bundle: kubernetes
 applications:
   metallb:

@@ -8,6 +8,7 @@ resource "juju_application" "metallb" {
   # MetalLB needs CRDs, cluster roles and a webhook configuration.
   trust = true
 
+  # On Charmhub this name is still the old charm's: see README.md.
   charm {
     name     = "metallb"
     base     = var.base

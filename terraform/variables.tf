@@ -23,7 +23,7 @@ variable "config" {
 }
 
 variable "constraints" {
-  description = "Juju constraints. MetalLB's pods inherit tags and zones."
+  description = "Juju constraints. MetalLB's pods inherit tags and zones. A change replaces the application."
   type        = string
   default     = null
 }
