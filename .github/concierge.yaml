@@ -7,3 +7,7 @@ providers:
     enable: true
     bootstrap: true
     addons: [dns, hostpath-storage, rbac]
+host:
+  snaps:
+    charmcraft:  # pytest-operator refuses to start without it
+      channel: latest/stable

@@ -22,6 +22,8 @@ jobs:
           grep -oE '^v[0-9.]+' upstream/releases.yaml | while read -r tag; do get "$tag" native; done
           get v0.16.1 frr
           get v0.16.1 frr-k8s
+      - name: Let the lab give each hook a pod's credentials without root
+        run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       # The runner comes with conda, which installs the control plane.
       - run: .ci/run
         env:
@@ -53,15 +55,17 @@ jobs:
       matrix:
         base: ["22.04", "24.04"]
         arch: [amd64, arm64]
-    runs-on: ubuntu-${{ matrix.base }}${{ matrix.arch == 'arm64' && '-arm' || '' }}
+    runs-on: ubuntu-24.04${{ matrix.arch == 'arm64' && '-arm' || '' }}
     timeout-minutes: 30
     permissions: {contents: read}
     steps:
       - uses: actions/checkout@v5
         with: {persist-credentials: false}
-      - run: sudo snap install charmcraft --classic
-      # The runner is the charm's own base, so the build needs no container.
-      - run: sudo charmcraft pack --destructive-mode --platform "$PLATFORM"
+      - name: Set up Charmcraft, and LXD for it to build each base in
+        run: |
+          sudo snap install concierge --classic
+          sudo concierge prepare -p crafts
+      - run: charmcraft pack --platform "$PLATFORM"
         env:
           PLATFORM: ubuntu@${{ matrix.base }}:${{ matrix.arch }}
       - uses: actions/upload-artifact@v4
@@ -75,7 +79,14 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        base: ["22.04", "24.04"]
+        include:
+          - {base: "22.04", juju: 3.6/stable, backend: juju}
+          - {base: "24.04", juju: 3.6/stable, backend: juju}
+          # pytest-operator's libjuju refuses Juju 4.
+          - {base: "24.04", juju: 4.0/stable, backend: jubilant}
+    env:
+      CHANNEL: ${{ matrix.juju }}
+      BACKEND: ${{ matrix.backend }}
     runs-on: ubuntu-24.04
     timeout-minutes: 60
     permissions: {contents: read}
@@ -88,5 +99,5 @@ jobs:
       - name: Set up MicroK8s and Juju
         run: |
           sudo snap install concierge --classic
-          sudo concierge prepare -c .github/concierge.yaml
-      - run: METALLB_CHARM="$(realpath ./*.charm)" ./dev tox -e integration
+          sudo concierge prepare -c .github/concierge.yaml --juju-channel "$CHANNEL"
+      - run: METALLB_CHARM="$(realpath ./*.charm)" ./dev tox -e integration -- -x --backend "$BACKEND"

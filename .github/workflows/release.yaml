@@ -15,7 +15,11 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 30
     environment: charmhub
+    permissions: {contents: read}
     steps:
+      # Outside a project, `charmcraft upload` crashes after the upload and before the release.
+      - uses: actions/checkout@v5
+        with: {persist-credentials: false}
       - uses: actions/download-artifact@v5
         with: {pattern: charm-*, merge-multiple: true}
       - run: sudo snap install charmcraft --classic
