@@ -74,18 +74,11 @@ def node(name: str, labels: Mapping[str, str] | None = None, taints: Sequence[st
 
 
 @dataclass
-class Lab:
-    """A control plane with its stand-ins."""
+class Cluster:
+    """A control plane, whatever runs its pods."""
 
     plane: control_plane.ControlPlane
     api: Api
-    kubelet: Kubelet
-    webhook: Webhook
-
-    def __post_init__(self) -> None:
-        self._built_in = {
-            uid for kind in (*_CLUSTER_WIDE, "Namespace") for uid in self._by_uid(kind)
-        }
 
     def add_nodes(self, *nodes: Obj) -> None:
         """Register nodes, without the not-ready taint that admission gives a new one."""
@@ -115,6 +108,19 @@ class Lab:
         if result.returncode:
             raise RuntimeError(result.stderr)
         return result.stdout
+
+
+@dataclass
+class Lab(Cluster):
+    """A control plane with its stand-ins."""
+
+    kubelet: Kubelet
+    webhook: Webhook
+
+    def __post_init__(self) -> None:
+        self._built_in = {
+            uid for kind in (*_CLUSTER_WIDE, "Namespace") for uid in self._by_uid(kind)
+        }
 
     def reset(self) -> None:
         """Go back to an empty cluster, faster than the namespace controller would."""
@@ -152,13 +158,22 @@ class Lab:
 
 
 @contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A folder for one lab. While it is there, SIGTERM unwinds the stack as Ctrl-C does."""
+    previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+    try:
+        with tempfile.TemporaryDirectory(prefix="metallb-lab-") as folder:
+            yield Path(folder)
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+@contextmanager
 def start() -> Iterator[Lab]:
     """Start a lab, from the main thread. Raises binaries.Unavailable where there can be none."""
     programs = binaries.control_plane()
     with ExitStack() as stack:
-        previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # unwind, as for Ctrl-C
-        stack.callback(signal.signal, signal.SIGTERM, previous)
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="metallb-lab-")))
+        folder = stack.enter_context(scratch_folder())
         plane, api = stack.enter_context(control_plane.running(folder, programs))
         stop = threading.Event()
         stack.callback(stop.set)

@@ -20,12 +20,18 @@ from .api import Api, Obj, eventually
 _PR_SET_PDEATHSIG = 1
 # Without node-lifecycle, nodes need no heartbeat. Juju's StatefulSet is only there to be read.
 _CONTROLLERS = "*,-node-lifecycle-controller,-statefulset-controller"
+# MetalLB's own pods would drown the charm's requests. Helm's chart gives them the longer names.
+_METALLB_USERS = [
+    f"system:serviceaccount:metallb-system:{name}"
+    for name in ("controller", "speaker", "metallb-controller", "metallb-speaker")
+]
 _AUDIT_POLICY = {
     "apiVersion": "audit.k8s.io/v1",
     "kind": "Policy",
     "omitStages": ["ResponseStarted", "ResponseComplete"],  # so a line is there before its answer
     "rules": [
         {"level": "None", "users": ["admin", "system:apiserver", "system:anonymous"]},
+        {"level": "None", "users": _METALLB_USERS},
         {"level": "Metadata"},
     ],
 }
@@ -41,7 +47,7 @@ class ControlPlane:
 
     @property
     def audit_log(self) -> Path:
-        """A line for each request that anyone but the administrator made."""
+        """A line for each request that anyone but the administrator and MetalLB made."""
         return self.folder / "audit.log"
 
     @property
@@ -53,6 +59,16 @@ class ControlPlane:
     def ca(self) -> Path:
         """The certificate to trust the API server by."""
         return self.folder / "ca.pem"
+
+    @property
+    def certificate(self) -> Path:
+        """The API server's certificate."""
+        return self.folder / "server.pem"
+
+    @property
+    def key(self) -> Path:
+        """The key of that certificate, which also signs tokens."""
+        return self.folder / "server.key"
 
     def write_kubeconfig(self, path: Path, token: str, url: str = "") -> Path:
         """Write a kubeconfig for this token. `url` names a proxy in place of the API server."""
@@ -75,16 +91,24 @@ def die_with_parent() -> None:
 
 
 @contextmanager
-def running(folder: Path, binaries: Path) -> Iterator[tuple[ControlPlane, Api]]:
-    """Start the four programs, and end them on the way out."""
+def running(
+    folder: Path, binaries: Path, network_flags: Obj | None = None
+) -> Iterator[tuple[ControlPlane, Api]]:
+    """Start the four programs, and end them on the way out.
+
+    `network_flags` say where the API server listens and how it reaches pods. Without them it
+    keeps to loopback, and sends every webhook call to `webhook_socket`.
+    """
+    host = network_flags["bind-address"] if network_flags else "127.0.0.1"
     client_port, peer_port, api_port = _free_ports(3)
-    plane = ControlPlane(folder, binaries, f"https://127.0.0.1:{api_port}")
+    plane = ControlPlane(folder, binaries, f"https://{host}:{api_port}")
     etcd, peer, token = (
         f"http://127.0.0.1:{client_port}",
         f"http://127.0.0.1:{peer_port}",
         secrets.token_hex(),
     )
-    flags = _api_server_flags(plane, token) | {"etcd-servers": etcd, "secure-port": api_port}
+    flags = _api_server_flags(plane, host, token) | (network_flags or _loopback_flags(plane))
+    flags |= {"etcd-servers": etcd, "secure-port": api_port}
     kubeconfig = plane.write_kubeconfig(folder / "admin.kubeconfig", token)
     api = Api(kubeconfig)
     with ExitStack() as stack:
@@ -129,21 +153,38 @@ def running(folder: Path, binaries: Path) -> Iterator[tuple[ControlPlane, Api]]:
         eventually(lambda: is_up("/readyz"), "the API server", 90)
         client = {"kubeconfig": kubeconfig, "leader-elect": "false", "secure-port": 0}
         client |= {"kube-api-qps": 1000, "kube-api-burst": 2000}
-        start("kube-controller-manager", client | {"controllers": _CONTROLLERS})
+        tokens = {"service-account-private-key-file": plane.key, "root-ca-file": plane.ca}
+        start("kube-controller-manager", client | tokens | {"controllers": _CONTROLLERS})
         start("kube-scheduler", client)
         default_account = "/api/v1/namespaces/default/serviceaccounts/default"
         eventually(lambda: is_up(default_account), "the controller manager", 90)
         yield plane, api
 
 
-def _api_server_flags(plane: ControlPlane, token: str) -> Obj:
+def _api_server_flags(plane: ControlPlane, host: str, token: str) -> Obj:
     folder = plane.folder
     authority = trustme.CA()
     authority.cert_pem.write_to_path(plane.ca)
-    serving = authority.issue_cert("127.0.0.1")
-    serving.cert_chain_pems[0].write_to_path(folder / "server.pem")
-    serving.private_key_pem.write_to_path(key := folder / "server.key")
+    serving = authority.issue_cert("127.0.0.1", host)
+    serving.cert_chain_pems[0].write_to_path(plane.certificate)
+    serving.private_key_pem.write_to_path(plane.key)
     (folder / "tokens.csv").write_text(f"{token},admin,admin,system:masters\n")
+    return {
+        "allow-privileged": "true",
+        "authorization-mode": "RBAC",
+        "token-auth-file": folder / "tokens.csv",
+        "tls-cert-file": plane.certificate,
+        "tls-private-key-file": plane.key,
+        "service-account-issuer": "https://127.0.0.1",
+        "service-account-key-file": plane.key,
+        "service-account-signing-key-file": plane.key,
+        "audit-policy-file": _write(folder / "audit.json", _AUDIT_POLICY),
+        "audit-log-path": plane.audit_log,
+        "audit-log-maxsize": 10_000,
+    }
+
+
+def _loopback_flags(plane: ControlPlane) -> Obj:
     transport = {"uds": {"udsName": str(plane.webhook_socket)}}
     connection = {"proxyProtocol": "HTTPConnect", "transport": transport}
     egress = {
@@ -156,18 +197,7 @@ def _api_server_flags(plane: ControlPlane, token: str) -> Obj:
         "advertise-address": "127.0.0.1",
         "endpoint-reconciler-type": "none",
         "service-cluster-ip-range": "127.96.0.0/16",
-        "allow-privileged": "true",
-        "authorization-mode": "RBAC",
-        "token-auth-file": folder / "tokens.csv",
-        "tls-cert-file": folder / "server.pem",
-        "tls-private-key-file": key,
-        "service-account-issuer": "https://127.0.0.1",
-        "service-account-key-file": key,
-        "service-account-signing-key-file": key,
-        "egress-selector-config-file": _write(folder / "egress.json", egress),
-        "audit-policy-file": _write(folder / "audit.json", _AUDIT_POLICY),
-        "audit-log-path": plane.audit_log,
-        "audit-log-maxsize": 10_000,
+        "egress-selector-config-file": _write(plane.folder / "egress.json", egress),
     }
 
 

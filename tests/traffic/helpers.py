@@ -1,0 +1,89 @@
+import time
+
+from lab.api import eventually
+from lab.hooks import CHECKOUT
+from lab.juju import Application
+from lab.traffic.images import WEB
+from lab.traffic.wire import LAYER2, addresses_of
+
+from ..lab.helpers import RANGE, thing
+
+RELEASES = ("v0.13.10", "v0.14.9", "v0.15.3", "v0.16.1")
+NODES = {"node-1": {"rack": "a"}, "node-2": {"rack": "a"}, "node-3": {"rack": "b"}}
+DUAL_RANGE = f"{RANGE},2001:db8::/124"
+PULL_SECONDS = 10
+LIMIT = 3  # seconds for which an address may have no announcer, or several
+
+
+def deploy(lab, options=None, charm=CHECKOUT):
+    """Install the charm, with `iprange` unless there is a `network-config`, and wait for it."""
+    app = Application(lab, charm=charm)
+    options = options or {}
+    app.provision(options if "network-config" in options else {"iprange": RANGE, **options})
+    app.hook("install")
+    settle(app)
+    assert app.status[0] == "active", app.status
+    return app
+
+
+def settle(app, seconds=240):
+    """Fire update-status, as Juju would, until the unit is active or blocked."""
+    deadline = time.monotonic() + seconds
+    while app.status[0] not in ("active", "blocked"):
+        assert time.monotonic() < deadline, app.status
+        time.sleep(2)
+        app.hook()
+    return app.status
+
+
+def use_real_timing(lab):
+    """From now on a pull takes 10 s, and so does a new pod's first probe."""
+    lab.images.pull_seconds = PULL_SECONDS
+    lab.set_probe_seconds(None)
+
+
+def add_service(lab, name, on=("node-1",), *, local=False, annotations=None, port=80, **spec):
+    """A LoadBalancer Service in `apps`, with a pod on each of the nodes `on`. It does not wait."""
+    if not lab.api.get("Namespace", "apps"):
+        lab.add_namespace("apps")
+    spec = {"type": "LoadBalancer", "ports": [{"port": port}], "selector": {"run": name}, **spec}
+    spec["externalTrafficPolicy"] = "Local" if local else "Cluster"
+    for node in on:
+        container = {"name": "main", "image": WEB, "imagePullPolicy": "Never"}
+        pod = thing(
+            "Pod", f"{name}-{node}", "apps", spec={"nodeName": node, "containers": [container]}
+        )
+        pod["metadata"]["labels"] = spec["selector"]
+        lab.api.create(pod)
+    service = thing("Service", name, "apps", spec=spec)
+    service["metadata"]["annotations"] = annotations or {}
+    return lab.api.create(service)
+
+
+def addresses(lab, name):
+    """The addresses that a Service has now."""
+    return addresses_of(lab.api.get("Service", name, "apps"))
+
+
+def announced(lab, name, via=LAYER2):
+    """Wait until a Service is announced, by one node if on layer 2. Returns its first address."""
+    found = eventually(lambda: addresses(lab, name), f"an address for {name}")
+
+    def is_heard():
+        counts = [len(lab.wire.announcers(address, via)) for address in found]
+        return all(count == 1 if via == LAYER2 else count for count in counts)
+
+    eventually(is_heard, f"{name} to be announced at {found}")
+    return found[0]
+
+
+def serve(lab, name, *arguments, via=LAYER2, **keywords):
+    """`add_service`, then `announced`."""
+    add_service(lab, name, *arguments, **keywords)
+    return announced(lab, name, via)
+
+
+def assert_unheard(recording, limit=LIMIT):
+    assert not recording.moved, str(recording)
+    assert recording.longest_silence <= limit, str(recording)
+    assert recording.longest_overlap <= limit, str(recording)
