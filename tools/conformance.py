@@ -19,6 +19,7 @@ import yaml
 from metallb_charm import bundle
 from metallb_charm.kube.objects import Obj, key
 from metallb_charm.metallb import components
+from metallb_charm.render import metrics
 
 SETTING = "METALLB_OFFICIAL_MANIFESTS"  # a folder of <tag>/metallb-<backend>.yaml
 _URL = "https://raw.githubusercontent.com/metallb/metallb/{}/config/manifests/{}"
@@ -162,6 +163,8 @@ def main() -> int:
         found = differences(bundle.objects(release, backend), official)
         print(f"bundled {release} ({backend}) against {source}: {len(found) or 'no'} differences")
         print("".join(f"  {line}\n" for line in found), end="")
+        added = metrics.additions(bundle.objects(release, backend), "metallb-system")
+        print(f"  deliberate additions, for scraping: {', '.join(str(key(obj)) for obj in added)}")
         differs |= bool(found)
     return int(differs)
 

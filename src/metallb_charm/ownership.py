@@ -14,6 +14,8 @@ DIGEST = PREFIX + "digest"  # annotation: a hash of the object as it was last ap
 BORROWED = PREFIX + "borrowed"  # annotation: this namespace was there before the charm
 RESTARTED_FOR = PREFIX + "restarted-for"  # speaker pod annotation: a recreated controller's uid
 EXTRA_KINDS = PREFIX + "extra-kinds"  # annotation on the pool CRD: where else to look for objects
+RENEW_AFTER = PREFIX + "renew-after"  # annotation on the metrics certificate: a date
+CHECKSUM = PREFIX + "checksum"  # annotation on the same: a hash of what was issued
 FIELD_MANAGER = "metallb-charm"
 # Without this label, Juju deletes the CRDs, and so every pool, when the application is removed.
 JUJU_OPT_OUT = "model.juju.is/disable-webhook"

@@ -24,6 +24,9 @@ NAMESPACE = Kind("v1", "Namespace", "namespaces", False)
 CRD = Kind(
     "apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", False
 )
+SERVICE_ACCOUNT = Kind("v1", "ServiceAccount", "serviceaccounts")
+CLUSTER_ROLE = Kind(_RBAC, "ClusterRole", "clusterroles", False)
+CLUSTER_ROLE_BINDING = Kind(_RBAC, "ClusterRoleBinding", "clusterrolebindings", False)
 SECRET = Kind("v1", "Secret", "secrets")
 SERVICE = Kind("v1", "Service", "services")
 DEPLOYMENT = Kind("apps/v1", "Deployment", "deployments")
@@ -38,11 +41,11 @@ WEBHOOKS = Kind(
 MANIFEST_KINDS = (
     NAMESPACE,
     CRD,
-    Kind("v1", "ServiceAccount", "serviceaccounts"),
+    SERVICE_ACCOUNT,
     Kind(_RBAC, "Role", "roles"),
-    Kind(_RBAC, "ClusterRole", "clusterroles", False),
+    CLUSTER_ROLE,
     Kind(_RBAC, "RoleBinding", "rolebindings"),
-    Kind(_RBAC, "ClusterRoleBinding", "clusterrolebindings", False),
+    CLUSTER_ROLE_BINDING,
     Kind("v1", "ConfigMap", "configmaps"),
     SECRET,
     SERVICE,

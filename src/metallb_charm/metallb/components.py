@@ -43,7 +43,7 @@ class Component(Workload):
 
     def flag(self, name: str) -> str | None:
         """The value of one of MetalLB's flags. A bare flag is "true"."""
-        return _flag(self.container, name)
+        return flag_of(self.container, name)
 
     def variable(self, name: str) -> Obj:
         """An entry of MetalLB's env, or an empty map."""
@@ -98,7 +98,7 @@ def find(objects: Iterable[Obj], role: str) -> Component:
 
 def _is_speaker(container: Obj) -> bool:
     # Not by its image, which a DaemonSet may name only to have it pulled.
-    is_told_by_flag = _flag(container, "node-name") and _has_image(container, SPEAKER)
+    is_told_by_flag = flag_of(container, "node-name") and _has_image(container, SPEAKER)
     return bool(_variable(container, "METALLB_NODE_NAME") or is_told_by_flag)
 
 
@@ -110,7 +110,8 @@ def _variable(container: Obj, name: str) -> Obj:
     return next((each for each in container.get("env") or [] if each.get("name") == name), {})
 
 
-def _flag(container: Obj, name: str) -> str | None:
+def flag_of(container: Obj, name: str) -> str | None:
+    """The value of a flag in any container's arguments. A bare flag is "true"."""
     for argument in reversed(container.get("args") or []):
         if match := re.fullmatch(rf"--?{name}(?:=(.*))?", argument):
             return "true" if match[1] is None else match[1]

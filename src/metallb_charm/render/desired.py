@@ -19,7 +19,7 @@ from ..metallb import components
 from ..metallb.components import CONTROLLER, SPEAKER, Component
 from ..metallb.kinds import in_creation_order
 from ..ownership import Owner
-from . import frr_k8s, network, patches, placement
+from . import frr_k8s, metrics, network, patches, placement
 
 
 @dataclass(frozen=True)
@@ -102,6 +102,7 @@ def render(
     }
     _check_juju_label(config, owner)
     home = components.find(source, CONTROLLER).namespace or "metallb-system"
+    source += metrics.additions(source, home)
     rendered = MetalLBManifests(source, patches.Inputs(config, home, layers)).resources
     manifest = in_creation_order(dict(each.resource) for each in rendered)
     resources = in_creation_order(network.resources(config, manifest, owner.pool_name))

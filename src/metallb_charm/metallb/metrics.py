@@ -1,0 +1,82 @@
+"""Where MetalLB's pods serve metrics, read from their containers' flags."""
+
+from dataclasses import dataclass
+
+from ..kube.objects import Obj
+from . import releases
+from .components import Component, flag_of
+
+FRR = "frr"  # the exporter of FRR's sessions, in a speaker's pod or in FRR-K8s's
+FRR_K8S = "frr-k8s"
+# Prometheus charms rename jobs, so rules and dashboards tell the programs apart by this label.
+COMPONENT_LABEL = "metallb_component"
+
+# The two ways to name a certificate: each flag, with the path below the certificate's folder.
+_BY_FOLDER = {"metrics-cert-dir": ""}
+_BY_FILES = {"tls-cert-file": "/tls.crt", "tls-private-key-file": "/tls.key"}
+_FRR_EXPORTER_PORT = "9141"
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """One program's `/metrics`."""
+
+    component: str  # controller, speaker, frr-k8s or frr
+    container: Obj
+    port: int
+    certificate_flags: dict[str, str]  # empty where it speaks plain HTTP
+
+    @property
+    def is_secure(self) -> bool:
+        """Whether it speaks HTTPS and asks for a token. The two always go together."""
+        return bool(self.certificate_flags)
+
+    @property
+    def certificate(self) -> str:
+        """The path that it reads a certificate from, or "" if it makes up its own."""
+        paths = (flag_of(self.container, flag) for flag in self.certificate_flags)
+        return next(filter(None, paths), "")
+
+
+def endpoints(workload: Component) -> list[Endpoint]:
+    """What can be scraped in a workload's pods, or in one pod."""
+    if workload.role:
+        return _of_metallb(workload)
+    # FRR-K8s's Deployment has the same image, but none of the flags that are looked for.
+    return _of_frr_k8s(workload) if any(FRR_K8S in image for image in workload.images) else []
+
+
+def _of_metallb(workload: Component) -> list[Endpoint]:
+    is_secure = workload.release.is_from(releases.HAS_SECURE_METRICS)
+    port = workload.flag("port") or ("9120" if is_secure else "7472")
+    found = _at(port, workload.role, workload.container, _BY_FOLDER if is_secure else {})
+    for container in workload.containers:
+        found += _at(
+            flag_of(container, "metrics-port"), FRR, container, _BY_FILES if is_secure else {}
+        )
+    return found
+
+
+def _of_frr_k8s(workload: Component) -> list[Endpoint]:
+    proxied, direct = [], []
+    for container in workload.containers:
+        # Before v0.0.25, both programs listen on loopback, each behind a kube-rbac-proxy.
+        if address := flag_of(container, "secure-listen-address"):
+            component = FRR if address.endswith(_FRR_EXPORTER_PORT) else FRR_K8S
+            proxied += _at(address, component, container, _BY_FILES)
+        elif port := flag_of(container, "metrics-port"):
+            direct += _at(port, FRR, container, _BY_FILES)
+        elif flag_of(container, "node-name"):
+            direct += _at(
+                flag_of(container, "metrics-bind-address"), FRR_K8S, container, _BY_FOLDER
+            )
+    return proxied or direct
+
+
+def _at(
+    address: str | None, component: str, container: Obj, flags: dict[str, str]
+) -> list[Endpoint]:
+    """The endpoint at a port or `host:port`. None if that is missing, turned off or a variable."""
+    port = (address or "").rpartition(":")[2]
+    is_port = port.isdecimal() and len(port) <= 5 and 0 < int(port) < 65536
+    return [Endpoint(component, container, int(port), flags)] if is_port else []

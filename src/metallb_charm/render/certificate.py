@@ -1,0 +1,71 @@
+"""The one certificate that all pods serve metrics with. It signs itself, so there is no CA key."""
+
+import base64
+import hashlib
+import json
+from datetime import datetime, timedelta
+
+from ..kube.objects import SECRET, Obj, annotations, header
+from ..ownership import CHECKSUM, RENEW_AFTER
+
+NAME = "metallb-metrics-certificate"
+SERVER_NAME = "metallb-metrics"  # pods are scraped by address, and addresses change
+# Long, because FRR's exporter reads its certificate only when it starts.
+LIFETIME = timedelta(days=4 * 365)
+
+
+def secret(namespace: str, live: Obj, now: datetime) -> Obj:
+    """The live Secret's content again, or a new one if that is missing, edited or half spent."""
+    data, notes = live.get("data") or {}, annotations(live)
+    renew_after = notes.get(RENEW_AFTER, "")
+    is_intact = notes.get(CHECKSUM) == _checksum(data, renew_after)
+    if not is_intact or now.date().isoformat() > renew_after:
+        certificate, key = _issue(now)
+        # The one before stays trusted, since pods take a while to notice the new one.
+        trusted = certificate + (base64.b64decode(data["tls.crt"]) if is_intact else b"")
+        files = {"tls.crt": certificate, "tls.key": key, "ca.crt": trusted}
+        data = {name: base64.b64encode(content).decode() for name, content in files.items()}
+        renew_after = (now + LIFETIME / 2).date().isoformat()
+    made = header(SECRET, NAME, namespace)
+    made["metadata"]["annotations"] = {
+        RENEW_AFTER: renew_after,
+        CHECKSUM: _checksum(data, renew_after),
+    }
+    return {**made, "type": "kubernetes.io/tls", "data": data}
+
+
+def _checksum(data: Obj, renew_after: str) -> str:
+    """Shows an edit without the cost of parsing a certificate in every hook."""
+    return hashlib.sha256(json.dumps([data, renew_after], sort_keys=True).encode()).hexdigest()
+
+
+def _issue(now: datetime) -> tuple[bytes, bytes]:
+    """A certificate and its key, as PEM."""
+    # Here, because almost no hook needs them.
+    from cryptography import x509
+    from cryptography.hazmat.primitives import hashes, serialization
+    from cryptography.hazmat.primitives.asymmetric import ec
+
+    key = ec.generate_private_key(ec.SECP256R1())
+    subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, SERVER_NAME)])
+    public = key.public_key()
+    certificate = (
+        x509.CertificateBuilder()
+        .subject_name(subject)
+        .issuer_name(subject)
+        .public_key(public)
+        .serial_number(x509.random_serial_number())
+        .not_valid_before(now - timedelta(days=1))  # the scraper's clock may be behind
+        .not_valid_after(now + LIFETIME)
+        .add_extension(x509.SubjectAlternativeName([x509.DNSName(SERVER_NAME)]), critical=False)
+        .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
+        # OpenSSL tells two trusted certificates of one name apart by these.
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(public), critical=False)
+        .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(public), critical=False)
+        .sign(key, hashes.SHA256())
+    )
+    pem = serialization.Encoding.PEM
+    private = key.private_bytes(
+        pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+    return certificate.public_bytes(pem), private

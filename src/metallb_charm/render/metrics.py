@@ -1,0 +1,66 @@
+"""What every installation gains, so that any Prometheus can scrape it. No pod changes."""
+
+from collections.abc import Sequence
+
+from ..kube.objects import CLUSTER_ROLE, CLUSTER_ROLE_BINDING, SERVICE, Obj, header, name
+from ..metallb import components
+from ..metallb.components import CONTROLLER, Component
+from ..metallb.metrics import FRR_K8S, endpoints
+
+SERVICE_LABEL = "metallb-metrics"  # for a ServiceMonitor to select by
+
+
+def service_name(role: str) -> str:
+    """The Service in front of the controller's, the speakers' or FRR-K8s's metrics."""
+    return f"metallb-{role}-metrics"
+
+
+def additions(manifest: Sequence[Obj], namespace: str) -> list[Obj]:
+    """The Services and the permission. An object of the manifest's own keeps its name."""
+    serving = [each for each in components.among(manifest) if endpoints(each)]
+    wanted = [_service(each, each.namespace or namespace) for each in serving if each.pod_labels]
+    accounts = {
+        (each.pod.get("serviceAccountName") or "default", each.namespace or namespace)
+        for each in serving
+        if any(endpoint.is_secure for endpoint in endpoints(each))
+    }
+    if accounts:
+        # A pod has to ask the API server about each scraper's token, or it answers 500.
+        wanted.append(binding("metallb-metrics-auth", "system:auth-delegator", sorted(accounts)))
+    added = []
+    taken = {(obj["kind"], name(obj)) for obj in manifest}
+    for obj in wanted:
+        if (obj["kind"], name(obj)) not in taken:
+            taken.add((obj["kind"], name(obj)))
+            added.append(obj)
+    return added
+
+
+def binding(title: str, role: str, accounts: Sequence[tuple[str, str]]) -> Obj:
+    """A ClusterRoleBinding, for accounts given by name and namespace."""
+    return {
+        **header(CLUSTER_ROLE_BINDING, title),
+        "roleRef": {
+            "apiGroup": "rbac.authorization.k8s.io",
+            "kind": CLUSTER_ROLE.name,
+            "name": role,
+        },
+        "subjects": [
+            {"kind": "ServiceAccount", "name": account, "namespace": namespace}
+            for account, namespace in accounts
+        ],
+    }
+
+
+def _service(workload: Component, namespace: str) -> Obj:
+    role = workload.role or FRR_K8S
+    service = header(SERVICE, service_name(role), namespace)
+    service["metadata"]["labels"] = {SERVICE_LABEL: role}
+    service["spec"] = {
+        "selector": workload.pod_labels,
+        "ports": [{"name": each.component, "port": each.port} for each in endpoints(workload)],
+    }
+    if role != CONTROLLER:
+        # Each pod is scraped by itself, and one that is not ready should show as down.
+        service["spec"] |= {"clusterIP": "None", "publishNotReadyAddresses": True}
+    return service
