@@ -22,13 +22,13 @@ PYTHON_AND_PIP = {"22.04": ("3.10", "22.0.2"), "24.04": ("3.12", "24.0")}
 
 @pytest.fixture(params=PYTHON_AND_PIP)
 def base(request, tmp_path):
-    """A folder with the programs that one Ubuntu base builds with."""
+    """A folder with the Python and the pip of one Ubuntu base, and uv."""
     python, pip = PYTHON_AND_PIP[request.param]
-    interpreter = from_conda_forge(f"python={python}") / "python3"
-    run(UV, "venv", "--python", interpreter, tmp_path / "base")
-    run(UV, "pip", "install", "--python", tmp_path / "base", f"pip=={pip}")
-    (tmp_path / "base/bin/uv").symlink_to(UV)
-    return tmp_path / "base/bin"
+    (folder := tmp_path / "base").mkdir()
+    (folder / "python3").symlink_to(from_conda_forge(f"python={python}") / "python3")
+    (folder / "uv").symlink_to(UV)
+    run(UV, "pip", "install", "--python", folder / "python3", "--target", folder, f"pip=={pip}")
+    return folder
 
 
 def build(source, properties, base, work):
@@ -48,7 +48,7 @@ def build(source, properties, base, work):
         variables |= more
     exports = [f'export {name}="{value}"' for name, value in variables.items()]
     script = "\n".join(["set -euo pipefail", *exports, *plugin.get_build_commands()])
-    run("bash", "-c", script, cwd=part.part_build_dir, PATH=f"{base}:{os.defpath}")
+    run("bash", "-c", script, cwd=part.part_build_dir, PATH=f"{base}:{os.defpath}", PYTHONPATH=base)
     return part.part_install_dir
 
 
