@@ -18,6 +18,7 @@ CHECKOUT = Path(__file__).parents[1]
 _COMMANDS = (
     *("config-get", "is-leader", "goal-state", "status-set", "juju-log", "secret-get"),
     *("application-version-set", "action-get", "action-set", "action-fail", "action-log"),
+    *("relation-ids", "relation-list", "relation-get", "relation-set"),
 )
 
 
@@ -91,6 +92,8 @@ class Unit:
         on_start: Callable[[int], None] | None = None,
     ) -> Run:
         """Run `hooks/<name>` or `actions/<name>`. `on_start` gets the process's id."""
+        for earlier in self.folder.glob("relation-*"):
+            earlier.unlink()
         for command, answer in answers.items():
             (self.folder / command).unlink(missing_ok=True)
             if answer is not None:

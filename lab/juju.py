@@ -8,10 +8,12 @@ from pathlib import Path
 
 import yaml
 
+from . import relations
 from .api import Obj, eventually
 from .cluster import Lab
 from .credentials import Credentials
 from .hooks import CHECKOUT, Run, Unit
+from .relations import Relation
 
 SECRET_URI = "secret:d0vq3l7mp25c7b9ha4og"  # noqa: S105 - an address, not a password
 _SECRET_KEY = re.compile(r"[a-z](-?[a-z0-9]){2,}")
@@ -36,6 +38,8 @@ class Application:
         self.leader = 0
         self.environment: dict[str, str] = {}  # for every hook, such as a model's proxy settings
         self.history: list[Run] = []
+        self.relations: list[Relation] = []
+        self._model_uuid = str(uuid.uuid4())  # Prometheus charms refuse other versions
         self._dying: set[int] = set()
         self._folder = Path(tempfile.mkdtemp(dir=lab.plane.folder))
         self._credentials = Credentials(lab.plane, self._folder)
@@ -150,10 +154,31 @@ class Application:
         self.units[self.leader] = self._new_unit(self.leader)
         return stopped + self._fire("upgrade-charm", "config-changed", "start")
 
+    def integrate(self, endpoint: str, remote: str) -> Relation:
+        """`juju integrate`."""
+        relation = Relation(endpoint, len(self.history), remote)  # a number that never recurs
+        self.relations.append(relation)
+        for unit in self.units:
+            self.relation_hook(relation, "created", unit)
+        return relation
+
+    def remove_relation(self, relation: Relation) -> None:
+        """`juju remove-relation`. Juju still lists a relation in its last hook."""
+        for unit in self.units:
+            self.relation_hook(relation, "broken", unit)
+        self.relations.remove(relation)
+
+    def relation_hook(self, relation: Relation, event: str, unit: int | None = None) -> Run:
+        """Fire a hook such as `changed`, on the leader unless a unit is named."""
+        path = f"hooks/{relation.endpoint}-relation-{event}"
+        return self._dispatch(path, unit, relation.variables, None, None)
+
     def scale(self, count: int) -> None:
         """`juju scale-application`."""
         self._dying = {unit for unit in self.units if unit >= count}
         for unit in sorted(self._dying, reverse=True):
+            for relation in self.relations:
+                self.relation_hook(relation, "broken", unit)
             self._fire("stop", "remove", unit=unit)
             del self.units[unit]
         self._dying = set()
@@ -217,6 +242,7 @@ class Application:
             "goal-state": {"units": goals, "relations": {}},
             "action-get": params,
             "secret-latest": self.secret,
+            **relations.answers(self.relations, self.name),
         }
         variables = {**self._credentials.variables(), **self.environment, **variables}
         run = self.units[unit].dispatch(
@@ -226,13 +252,16 @@ class Application:
         if run.exit_code > 0:  # below zero, a test killed it
             logged: Sequence[str] = [call[-1] for call in run.arguments_of("juju-log")]
             raise HookFailed("\n".join([f"{path} failed:", run.output, *logged[-3:]]))
+        if run.exit_code == 0:
+            for relation in self.relations:
+                relation.commit(self.units[unit].folder)
         return run
 
     def _new_unit(self, number: int) -> Unit:
         environment = {
             "JUJU_UNIT_NAME": f"{self.name}/{number}",
             "JUJU_MODEL_NAME": self.model,
-            "JUJU_MODEL_UUID": str(uuid.uuid5(uuid.NAMESPACE_DNS, self.model)),
+            "JUJU_MODEL_UUID": self._model_uuid,
             "JUJU_VERSION": "3.6.12",
         }
         folder = Path(tempfile.mkdtemp(dir=self._folder))
