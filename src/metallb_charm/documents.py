@@ -16,6 +16,7 @@ import yaml
 from .errors import Invalid
 from .words import cut
 
+Path = tuple[str | int, ...]  # the keys and indexes that lead to a value
 MAX_BYTES = 2**20
 MAX_DEPTH = 50
 MAX_ALIAS_COST = 2**20  # characters that all aliases together may expand to
@@ -147,7 +148,7 @@ class _Builder:
         self._anchors: dict[str, Any] = {}
         self._alias_cost = 0
 
-    def build(self, event: Any, path: tuple[str | int, ...]) -> Any:
+    def build(self, event: Any, path: Path) -> Any:
         _check_depth(len(path))
         if isinstance(event, yaml.AliasEvent):
             return self._expand(event, path)
@@ -166,7 +167,7 @@ class _Builder:
             self._anchors[event.anchor] = value
         return value
 
-    def _mapping(self, path: tuple[str | int, ...]) -> dict[str, Any]:
+    def _mapping(self, path: Path) -> dict[str, Any]:
         own: dict[str, Any] = {}
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
             if not isinstance(event, yaml.ScalarEvent):
@@ -181,7 +182,7 @@ class _Builder:
             own.update({name: value for name, value in defaults.items() if name not in own})
         return own
 
-    def _expand(self, event: Any, path: tuple[str | int, ...]) -> Any:
+    def _expand(self, event: Any, path: Path) -> Any:
         if event.anchor not in self._anchors:
             raise Invalid(f"{where(path)} starts with * but names no YAML anchor; add quotes")
         self._charge(self._anchors[event.anchor], len(path))

@@ -56,7 +56,7 @@ def test_example_configs_are_accepted(words, files):
 
 def test_every_yaml_example_is_used_by_a_command():
     for page in PAGES:
-        for text in blocks(page, "yaml"):
+        for text in blocks(page, "yaml") if page.name != "patches.md" else ():  # tested apart
             assert f"=@{text.split()[1]}" in page.read_text(), page
 
 

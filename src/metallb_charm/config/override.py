@@ -14,7 +14,7 @@ from ..metallb.kinds import NETWORK_KINDS, POOL_CRD
 from ..words import cut
 from .spellings import schema
 
-_FIX = "use a file from config/manifests of a MetalLB release, v0.13 or later"
+_FIX = "use a file from MetalLB's config/manifests"
 
 
 def parse(text: str) -> tuple[Obj, ...]:
@@ -22,8 +22,12 @@ def parse(text: str) -> tuple[Obj, ...]:
     found = list(documents.flatten(documents.load_all(text, documents.as_kubernetes_reads)))
     seen: set[Key] = set()
     for number, obj in enumerate(found, 1):
-        _check_shape(obj, f"document {number}")
-        _check_text_maps(obj, f"document {number}")
+        identity = [dig(obj, "apiVersion"), dig(obj, "kind"), dig(obj, "metadata", "name")]
+        if not all(part and isinstance(part, str) for part in identity):
+            fix = "give a file as manifest-override=@file"
+            raise Invalid(f"document {number} is not a Kubernetes object; {fix}")
+        if fault := fault_of(obj):
+            raise Invalid(f"document {number} ({cut(str(key(obj)), 80)}) {fault}; {_FIX}")
         if key(obj) in seen:
             raise Invalid(f"document {number} repeats {cut(str(key(obj)), 80)}; keep one")
         seen.add(key(obj))
@@ -32,45 +36,44 @@ def parse(text: str) -> tuple[Obj, ...]:
     return tuple(map(_without_nulls, found))
 
 
-def _check_shape(obj: Any, place: str) -> None:
-    identity = [dig(obj, "apiVersion"), dig(obj, "kind"), dig(obj, "metadata", "name")]
-    if not all(part and isinstance(part, str) for part in identity):
-        hint = "a file's content is given as manifest-override=@file"
-        raise Invalid(f"{place} is not a Kubernetes object; {hint}")
+def fault_of(obj: Obj) -> str:
+    """What is wrong with an object's shape, or "". Later code relies on what is checked here."""
+    versions = {kind.name: kind.api_version for kind in MANIFEST_KINDS}
+    if obj["apiVersion"] != versions.get(obj["kind"], obj["apiVersion"]):
+        return f"must be {versions[obj['kind']]}"
     try:
         # Only as a check of types: the models would drop fields that are newer than they are.
         codecs.from_dict({"apiVersion": "v1", "kind": "Namespace", "metadata": obj["metadata"]})
         codecs.from_dict(obj)
     except msgspec.ValidationError as error:
-        raise Invalid(f"{place} is malformed ({cut(str(error), 200)}); {_FIX}") from None
+        return f"is malformed ({cut(str(error), 200)})"
     except (LoadResourceError, ValueError, AttributeError):
         pass  # a custom kind, which the cluster will judge
+    if not all(isinstance(value, str) for each in _text_maps(obj) for value in each.values()):
+        return "has a label, annotation or selector that is not text"
+    if components.among([obj]) and not Workload(obj).containers:
+        return "has no containers"
+    if obj["kind"] == CRD.name:
+        schemas = [dig(each, "schema", "openAPIV3Schema") for each in obj["spec"]["versions"]]
+        if not all(map(schema.is_well_formed, schemas)):
+            return "has a malformed schema"
+    return ""
 
 
-def _check_text_maps(obj: Obj, place: str) -> None:
+def _text_maps(obj: Obj) -> list[Obj]:
     """The models leave the values of maps unchecked."""
     template = dig(obj, "spec", "template")
     maps = [
-        dig(each, "metadata", part)
-        for each in (obj, template)
-        for part in ("labels", "annotations")
+        dig(obj, "metadata", "labels"),
+        dig(obj, "metadata", "annotations"),
+        dig(template, "metadata", "labels"),
+        dig(template, "metadata", "annotations"),
+        dig(template, "spec", "nodeSelector"),
     ]
-    for found in (*maps, dig(template, "spec", "nodeSelector")):
-        if isinstance(found, dict) and not all(isinstance(value, str) for value in found.values()):
-            raise Invalid(f"{place} has a label, annotation or selector that is not text; quote it")
+    return [each for each in maps if isinstance(each, dict)]
 
 
 def _check_contents(objects: list[Obj]) -> None:
-    versions = {kind.name: kind.api_version for kind in MANIFEST_KINDS}
-    for obj in objects:
-        if obj["apiVersion"] != versions.get(obj["kind"], obj["apiVersion"]):
-            raise Invalid(f"{cut(str(key(obj)), 80)} must be {versions[obj['kind']]}; {_FIX}")
-        if components.among([obj]) and not Workload(obj).containers:
-            raise Invalid(f"{cut(str(key(obj)), 80)} has no containers; {_FIX}")
-        if obj["kind"] == CRD.name:
-            schemas = [dig(each, "schema", "openAPIV3Schema") for each in obj["spec"]["versions"]]
-            if not all(map(schema.is_well_formed, schemas)):
-                raise Invalid(f"{cut(str(key(obj)), 80)} has a malformed schema; {_FIX}")
     for role in (components.SPEAKER, components.CONTROLLER):
         if not components.find(objects, role):
             raise Invalid(f"is not a MetalLB manifest, as it has no {role}; {_FIX}")

@@ -1,20 +1,14 @@
 """Config to objects, through ops.manifest. No cluster is involved."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, cast
-
-from lightkube.generic_resource import GenericNamespacedResource
-from ops.manifests import Addition, Manifests
-from ops.manifests.manipulations import Manipulation
 
 from .. import bundle
 from ..config import Config
 from ..config.layers import Layer
 from ..errors import ConfigError
 from ..kube import workloads
-from ..kube.objects import NAMESPACE, Obj, name, of_kind
+from ..kube.objects import NAMESPACE, Key, Obj, name, of_kind
 from ..metallb import components
 from ..metallb.components import CONTROLLER, SPEAKER, Component
 from ..metallb.kinds import in_creation_order
@@ -31,6 +25,7 @@ class Desired:
     manifest: Sequence[Obj]
     network: Sequence[Obj]  # MetalLB's resources, after the Secrets that its peers need
     layers: Mapping[tuple[str, str], Sequence[Layer]]  # by each workload's kind and name
+    patched: frozenset[Key] = frozenset()  # what `manifest-patches` changed or deleted
 
     @property
     def speaker(self) -> Obj:
@@ -57,34 +52,6 @@ class Desired:
         return "iprange" if is_iprange else network.OPTION
 
 
-class Source(Addition):
-    """The manifest's objects, as lightkube's generic resources, which keep every field."""
-
-    def __init__(self, manifests: Manifests, objects: Sequence[Obj]) -> None:
-        super().__init__(manifests)
-        self._objects = objects
-
-    def __call__(self) -> list[GenericNamespacedResource]:
-        """Copies, because patches edit in place."""
-        return [GenericNamespacedResource(**obj) for obj in json.loads(json.dumps(self._objects))]
-
-
-class MetalLBManifests(Manifests):
-    """Renders only. The library's client, apply and delete are never used."""
-
-    def __init__(self, objects: Sequence[Obj], inputs: patches.Inputs) -> None:
-        steps: list[Manipulation] = [Source(self, objects)]
-        steps += [patch(self, inputs) for patch in patches.IN_ORDER]
-        # The model is only for the library's client and labels.
-        super().__init__("metallb", cast(Any, None), bundle.ROOT / "upstream", steps)
-        self._release = inputs.config.release
-
-    @property
-    def config(self) -> dict[str, str]:
-        """The one setting that the library reads itself."""
-        return {"release": self._release}
-
-
 def render(
     config: Config,
     owner: Owner,
@@ -103,11 +70,11 @@ def render(
     _check_juju_label(config, owner)
     home = components.find(source, CONTROLLER).namespace or "metallb-system"
     source += metrics.additions(source, home)
-    rendered = MetalLBManifests(source, patches.Inputs(config, home, layers)).resources
-    manifest = in_creation_order(dict(each.resource) for each in rendered)
+    objects, patched = patches.apply(source, patches.Inputs(config, home, layers))
+    manifest = in_creation_order(objects)
     resources = in_creation_order(network.resources(config, manifest, owner.pool_name))
     secrets = network.password_secrets(resources, passwords or {})
-    return Desired(config, owner, manifest, [*secrets, *resources], layers)
+    return Desired(config, owner, manifest, [*secrets, *resources], layers, patched)
 
 
 def _layers(workload: Component, config: Config, inherited: Sequence[Layer]) -> Sequence[Layer]:

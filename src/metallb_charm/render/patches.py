@@ -1,20 +1,24 @@
 """One ops.manifest Patch for each concern. Users' text enters the objects here, as data."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
-from ops.manifests import Manifests, Patch
+from lightkube.generic_resource import GenericNamespacedResource
+from ops.manifests import Addition, Manifests, Patch
+from ops.manifests.manipulations import Manipulation
 
+from .. import bundle
 from ..config import Config
 from ..config.layers import Layer
 from ..errors import ConfigError
 from ..kube import scheduling
-from ..kube.objects import CRD, DAEMON_SET, DEPLOYMENT, NAMESPACE, Obj, dig, name, of_kind
+from ..kube.objects import CRD, DAEMON_SET, DEPLOYMENT, NAMESPACE, Key, Obj, dig, key, name, of_kind
 from ..metallb import components, releases
 from ..metallb.components import Component
 from ..metallb.kinds import KNOWN_KINDS
-from . import frr_k8s, placement
+from . import frr_k8s, manifest_patches, placement
 
 NO_SURGE = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}
 
@@ -26,6 +30,18 @@ class Inputs:
     config: Config
     home: str  # the namespace that the manifest was written for
     layers: Mapping[tuple[str, str], Sequence[Layer]]  # by each workload's kind and name
+
+
+class Source(Addition):
+    """The manifest's objects, as lightkube's generic resources, which keep every field."""
+
+    def __init__(self, manifests: Manifests, objects: Sequence[Obj]) -> None:
+        super().__init__(manifests)
+        self._objects = objects
+
+    def __call__(self) -> list[GenericNamespacedResource]:
+        """Copies, because patches edit in place."""
+        return [GenericNamespacedResource(**obj) for obj in json.loads(json.dumps(self._objects))]
 
 
 class ObjectPatch(Patch):
@@ -195,12 +211,59 @@ class Rollout(WorkloadPatch):
             workload.obj["spec"].setdefault("strategy", NO_SURGE)
 
 
+class ManifestPatches(ObjectPatch):
+    """`manifest-patches`. A Patch cannot drop an object, so it notes those that are deleted."""
+
+    def __init__(self, manifests: Manifests, inputs: Inputs) -> None:
+        super().__init__(manifests, inputs)
+        self.documents = manifest_patches.read(self.config.patches, self.config.namespace)
+        self.touched: set[Key] = set()
+        self.deleted: set[Key] = set()
+
+    def __call__(self, obj: Obj) -> None:
+        documents = [each for each in self.documents if each.is_for(obj)]
+        if not documents:
+            return
+        self.touched.add(key(obj))
+        if patched := manifest_patches.apply(dict(obj), documents):
+            obj.clear()
+            obj.update(patched)
+        else:
+            self.deleted.add(key(obj))
+
+
 # Relocate is first so that it never rewrites a user's text. Rollout reads the finished placement.
 IN_ORDER = (
     *(Relocate, Tidy),
     *(NodeSelector, Tolerations, Affinity, TopologySpread, PodMetadata, PriorityClass),
     *(Resources, Flags, Images, Rollout),
 )
+
+
+class MetalLBManifests(Manifests):
+    """Renders only. The library's client, apply and delete are never used."""
+
+    def __init__(self, objects: Sequence[Obj], inputs: Inputs) -> None:
+        self.last = ManifestPatches(self, inputs)
+        patches = [patch(self, inputs) for patch in IN_ORDER]
+        steps: list[Manipulation] = [Source(self, objects), *patches, self.last]
+        # The model is only for the library's client and labels.
+        super().__init__("metallb", cast(Any, None), bundle.ROOT / "upstream", steps)
+        self._release = inputs.config.release
+
+    @property
+    def config(self) -> dict[str, str]:
+        """The one setting that the library reads itself."""
+        return {"release": self._release}
+
+
+def apply(objects: Sequence[Obj], inputs: Inputs) -> tuple[list[Obj], frozenset[Key]]:
+    """The finished objects, and the keys of those that `manifest-patches` touched."""
+    manifests = MetalLBManifests(objects, inputs)
+    finished = [dict(each.resource) for each in manifests.resources]
+    manifest_patches.check_targets(manifests.last.documents, [key(obj) for obj in finished])
+    kept = [obj for obj in finished if key(obj) not in manifests.last.deleted]
+    return kept, frozenset(manifests.last.touched)
 
 
 def _put(parent: Obj, field: str, value: object) -> None:

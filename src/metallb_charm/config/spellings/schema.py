@@ -5,15 +5,14 @@ and returns it, perhaps tidied, or raises Invalid.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ...documents import BOOLEANS, Plain, is_null, where
+from ...documents import BOOLEANS, Path, Plain, is_null, where
 from ...errors import Invalid
 from ...kube.objects import Obj
 from ...words import quote, suggestion
 
-Path = tuple[str | int, ...]
 TEXT: Obj = {"type": "string"}
 TEXT_MAP: Obj = {"type": "object", "additionalProperties": TEXT}
 _SHAPE: Obj = {"properties": dict, "required": list, "enum": list, "items": dict, "minItems": int}
@@ -74,6 +73,14 @@ def conform(value: Any, schema: Obj, path: Path = ()) -> Any:
         raise Invalid(f"{where(path)}: {problem}" if path else str(problem)) from None
 
 
+def unknown_field(name: str, known: Iterable[str], path: Path) -> Invalid:
+    """The refusal of a key that the map at this path cannot have."""
+    # `password:secret`, with no space, reads as one key. Show only its first word.
+    word = re.split(r"[:=\s]", name)[0]
+    hint = suggestion(word, known) if word == name else f"write `{word[:64]}: value`"
+    return Invalid(f"{where((*path, word))} is not a known field; {hint}")
+
+
 def _conform_map(value: Obj, schema: Obj, path: Path) -> Obj:
     fields = schema.get("properties") or {}
     others = schema.get("additionalProperties")
@@ -85,10 +92,7 @@ def _conform_map(value: Obj, schema: Obj, path: Path) -> Obj:
         elif isinstance(others, dict):
             typed[name] = conform(item, others, (*path, name))
         else:
-            # `password:secret`, with no space, reads as one key. Show only its first word.
-            word = re.split(r"[:=\s]", name)[0]
-            hint = suggestion(word, fields) if word == name else f"write `{word[:64]}: value`"
-            raise Invalid(f"{where((*path, word))} is not a known field; {hint}")
+            raise unknown_field(name, fields, path)
     for name in schema.get("required") or ():
         if name not in typed:
             raise Invalid(f"{where((*path, name))} is missing; add it")

@@ -1,0 +1,108 @@
+"""Strategic merge patches, with the results that kustomize gives.
+
+Maps merge, and null deletes. Some lists merge by a key, and the rest are replaced. `$patch: delete`
+or `$patch: replace` in a map acts on that map; alone in an item, it acts on the whole list.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..documents import Path, where
+from ..errors import Invalid
+from .objects import Obj
+
+DIRECTIVE = "$patch"
+DELETE, REPLACE, MERGE = "delete", "replace", "merge"
+
+# The lists that merge, by the field above them and their own, with what tells their items apart.
+_ListKeys = Mapping[tuple[str, ...], tuple[str, ...]]
+_LIST_KEYS: _ListKeys = {
+    ("webhooks",): ("name",),
+    ("secrets",): ("name",),
+    ("spec", "ports"): ("port", "protocol"),
+    ("spec", "containers"): ("name",),
+    ("spec", "initContainers"): ("name",),
+    ("spec", "volumes"): ("name",),
+    ("spec", "imagePullSecrets"): ("name",),
+    ("spec", "hostAliases"): ("ip",),
+    ("spec", "topologySpreadConstraints"): ("topologyKey", "whenUnsatisfiable"),
+    ("containers", "env"): ("name",),
+    ("containers", "ports"): ("containerPort", "protocol"),
+    ("containers", "volumeMounts"): ("mountPath",),
+    ("containers", "volumeDevices"): ("devicePath",),
+    ("initContainers", "env"): ("name",),
+    ("initContainers", "ports"): ("containerPort", "protocol"),
+    ("initContainers", "volumeMounts"): ("mountPath",),
+    ("initContainers", "volumeDevices"): ("devicePath",),
+}
+# kustomize lacks this default, and so ignores a patch for a port that also has a UDP twin.
+_KEY_DEFAULTS = {"protocol": "TCP"}
+
+
+def apply(obj: Obj, patch: Obj) -> Obj | None:
+    """The patched object, or None if the patch deletes it. Neither argument is changed."""
+    group = obj["apiVersion"].rpartition("/")[0]
+    is_custom = "." in group and not group.endswith(".k8s.io")
+    return _merge_map(obj, patch, (), {} if is_custom else _LIST_KEYS)
+
+
+def _merge(old: Any, patch: Any, path: Path, list_keys: _ListKeys) -> Any:
+    if isinstance(patch, dict):
+        return _merge_map(old if isinstance(old, dict) else {}, patch, path, list_keys)
+    if isinstance(patch, list):
+        return _merge_list(old if isinstance(old, list) else [], patch, path, list_keys)
+    return patch
+
+
+def _merge_map(old: Obj, patch: Obj, path: Path, list_keys: _ListKeys) -> Obj | None:
+    if patch.get(DIRECTIVE) == DELETE:
+        return None
+    merged = {} if patch.get(DIRECTIVE) == REPLACE else dict(old)
+    for field, value in patch.items():
+        if field != DIRECTIVE:
+            merged[field] = _merge(merged.get(field), value, (*path, field), list_keys)
+    return {field: value for field, value in merged.items() if value is not None}
+
+
+def _merge_list(old: list[Any], patch: list[Any], path: Path, list_keys: _ListKeys) -> Any:
+    if {DIRECTIVE: DELETE} in patch:
+        return None
+    if {DIRECTIVE: REPLACE} in patch:
+        old = []
+    items = {index: item for index, item in enumerate(patch) if not _is_directive(item)}
+    fields = tuple(step for step in path if isinstance(step, str))
+    if keys := list_keys.get(fields[-2:]):
+        return _merge_by_key(old, items, keys, path, list_keys)
+    new = [_merge(None, item, (*path, index), list_keys) for index, item in items.items()]
+    if None in new or {DIRECTIVE: MERGE} in patch:
+        raise Invalid(f"{where(path)} is replaced whole; list every item that it should have")
+    return new
+
+
+def _merge_by_key(
+    old: list[Obj], items: dict[int, Obj], keys: tuple[str, ...], path: Path, list_keys: _ListKeys
+) -> list[Obj]:
+    def identity(item: Obj) -> tuple[Any, ...]:
+        return tuple(item.get(key) or _KEY_DEFAULTS.get(key) for key in keys)
+
+    before = {identity(item): item for item in old}
+    patched: dict[tuple[Any, ...], Obj | None] = {}
+    for index, item in items.items():
+        here, which = (*path, index), identity(item)
+        if None in which:
+            raise Invalid(f"{where((*here, keys[which.index(None)]))} is missing; add it")
+        if which in patched:
+            raise Invalid(f"{where(here)} repeats the {keys[0]} of an earlier item; join the two")
+        patched[which] = _merge_map(before.get(which, {}), item, here, list_keys)
+    # As in kustomize, the patch's items come first. Where a second key is in use, only new ones do.
+    if len(keys) > 1 and any(keys[1] in item for item in (*old, *items.values())):
+        first = [item for which, item in patched.items() if which not in before]
+        rest = [patched.get(identity(item), item) for item in old]
+    else:
+        first = list(patched.values())
+        rest = [item for item in old if identity(item) not in patched]
+    return [item for item in first + rest if item is not None]
+
+
+def _is_directive(item: Any) -> bool:
+    return isinstance(item, dict) and list(item) == [DIRECTIVE]

@@ -1,0 +1,29 @@
+from ..samples import pod
+from ..unit.test_manifest_patches import CONTROLLER, RECIPES
+from .helpers import assert_active, assert_same, controller, install, speaker
+
+MORE = f"""{CONTROLLER}
+spec:
+  strategy: {{rollingUpdate: {{maxSurge: 0, maxUnavailable: 1}}}}
+  template:
+    spec:
+      containers:
+        - name: controller
+          livenessProbe: {{httpGet: null, tcpSocket: {{port: 9443}}}}
+"""
+
+
+def test_unsetting_patches_takes_their_fields_out_again(fresh, lab, app):
+    expected = fresh()
+    install(app)
+    recipes = [RECIPES[name] for name in ("probes", "seccomp", "interfaces", "scrape")]
+    app.config({"manifest-patches": "---\n".join([*recipes, MORE])})
+    assert_active(app)
+    assert pod(speaker(lab))["containers"][0]["livenessProbe"]["failureThreshold"] == 6
+    assert "fsGroup" not in pod(controller(lab))["securityContext"]
+    assert controller(lab)["spec"]["strategy"]["rollingUpdate"]["maxSurge"] == 0
+    assert app.hook("update-status").writes == []
+
+    app.config({"manifest-patches": ""})
+    assert_active(app)
+    assert_same(lab, expected)
