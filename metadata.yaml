@@ -11,3 +11,12 @@ website: https://metallb.io
 assumes:
   - k8s-api
   - juju >= 3.3
+provides:
+  metrics-endpoint:
+    interface: prometheus_scrape
+    optional: true
+    description: Scrape jobs for the controller and every speaker, with alert rules.
+  grafana-dashboard:
+    interface: grafana_dashboard
+    optional: true
+    description: A dashboard of pools, announcements, sessions, configuration and pods.

@@ -1,0 +1,134 @@
+"""The relations to Prometheus and Grafana.
+
+Their stock libraries would double a hook's imports, so the data is written here. Tests hand it to
+the real consumers.
+"""
+
+import base64
+import hashlib
+import json
+import lzma
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import ops
+
+from metallb_charm import documents
+from metallb_charm.kube.objects import Obj, dig
+from metallb_charm.live.scraping import Access, Target
+from metallb_charm.metallb.metrics import COMPONENT_LABEL
+from metallb_charm.render.certificate import SERVER_NAME
+
+METRICS, DASHBOARD = "metrics-endpoint", "grafana-dashboard"
+RULES_FILE = Path(__file__).with_name("prometheus_alert_rules") / "metallb.yaml"
+DASHBOARD_FILE = Path(__file__).with_name("grafana_dashboards") / "metallb.json"
+# Where a consumer says what it could not use.
+_COMPLAINTS = (
+    (METRICS, "scrape_job_errors", "scrape jobs"),
+    (METRICS, "errors", "alert rules"),
+    (DASHBOARD, "errors", "dashboard"),
+)
+
+
+class Monitoring:
+    """The provider's side of both relations. Only the leader may write."""
+
+    def __init__(self, charm: ops.CharmBase) -> None:
+        self._model = charm.model
+        self._charm_name = charm.meta.name
+        self._topology = {
+            "model": charm.model.name,
+            "model_uuid": charm.model.uuid,
+            "application": charm.app.name,
+        }
+
+    @property
+    def is_scraped(self) -> bool:
+        """Whether some scraper is related."""
+        return bool(self._relations(METRICS))
+
+    def publish_files(self) -> None:
+        """Publish what needs no cluster: the rules and the dashboard."""
+        if self.is_scraped:
+            # Always the first unit's name, so that a change of leader rewrites nothing.
+            unit = f"{self._model.app.name}/0"
+            metadata = {**self._topology, "unit": unit, "charm_name": self._charm_name}
+            self._publish(METRICS, {"scrape_metadata": metadata, "alert_rules": self._rules()})
+        if self._relations(DASHBOARD):
+            self._publish(DASHBOARD, {"dashboards": self._dashboards()})
+
+    def publish_jobs(self, access: Access) -> None:
+        """Publish the targets, with the credentials for them."""
+        self._publish(METRICS, {"scrape_jobs": scrape_jobs(access)})
+
+    def complaints(self) -> Iterator[str]:
+        """What the consumers reject. Their own words are left out, as they may quote the token."""
+        for endpoint, key, subject in _COMPLAINTS:
+            for relation in self._relations(endpoint):
+                if relation.app and dig(_event(relation.data[relation.app]), key):
+                    yield f"{relation.app.name} rejects the {subject}; see `juju show-unit`"
+
+    def _relations(self, endpoint: str) -> list[ops.Relation]:
+        return [relation for relation in self._model.relations[endpoint] if relation.active]
+
+    def _publish(self, endpoint: str, values: Mapping[str, object]) -> None:
+        texts = {key: json.dumps(value, sort_keys=True) for key, value in values.items()}
+        for relation in self._relations(endpoint):
+            relation.data[self._model.app].update(texts)  # ops sends only what differs
+
+    def _rules(self) -> Obj:
+        """With these labels, the consumer narrows each rule to this application's series."""
+        labels = {f"juju_{key}": value for key, value in self._topology.items()}
+        labels["juju_charm"] = self._charm_name
+        prefix = f"{self._model.name}_{self._model.uuid[:8]}_{self._model.app.name}"
+        (rules,) = documents.load_all(RULES_FILE.read_text("utf-8"), documents.as_kubernetes_reads)
+        for group in rules["groups"]:
+            group["name"] = f"{prefix}_{group['name']}"
+            for rule in group["rules"]:
+                rule["labels"] = {**rule.get("labels", {}), **labels}
+        return dict(rules)
+
+    def _dashboards(self) -> Obj:
+        dashboard = json.loads(DASHBOARD_FILE.read_bytes())
+        del dashboard["templating"]  # stand-ins for the variables that Grafana's charm adds
+        # The default preset would take 100 MB of memory.
+        packed = lzma.compress(json.dumps(dashboard).encode(), preset=0)
+        template = {
+            "charm": self._charm_name,
+            "content": base64.b64encode(packed).decode(),
+            "juju_topology": self._topology,
+            "inject_dropdowns": True,
+        }
+        return {"uuid": hashlib.sha256(packed).hexdigest(), "templates": {"file:metallb": template}}
+
+
+def scrape_jobs(access: Access) -> list[Obj]:
+    """One job for each scheme. Both are in use only during an upgrade."""
+    jobs = []
+    if plain := [target for target in access.targets if not target.is_secure]:
+        jobs.append(_job("http", plain))
+    if secure := [target for target in access.targets if target.is_secure]:
+        job = _job("https", secure)
+        # The one form of TLS settings that every consumer passes on.
+        job["tls_config"] = {"ca": access.ca, "server_name": SERVER_NAME}
+        job["authorization"] = {"credentials": access.token}
+        jobs += [job] if access.ca and access.token else []
+    return jobs
+
+
+def _job(scheme: str, targets: Sequence[Target]) -> Obj:
+    groups = []
+    for target in targets:
+        # The consumer gives all targets one `instance`, so only these labels keep them apart.
+        labels = {COMPONENT_LABEL: target.component} | (
+            {"node": target.node} if target.node else {}
+        )
+        groups.append({"targets": [target.address], "labels": labels})
+    return {"job_name": scheme, "scheme": scheme, "static_configs": groups}
+
+
+def _event(databag: Mapping[str, str]) -> object:
+    try:
+        return json.loads(databag.get("event", "{}"))
+    except ValueError:
+        return {}
