@@ -9,6 +9,7 @@ from lab.hooks import CHECKOUT
 from tools.conformance import SETTING
 
 FIRST_RELEASE = "782500d"
+CONSUMERS = "METALLB_COS_CHECKOUTS"  # a folder of the charms that the relations are checked against
 
 
 def pytest_addoption(parser):
@@ -22,9 +23,11 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--long"):
-        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("long")])
-        items[:] = [item for item in items if not item.get_closest_marker("long")]
+    asked_for = {"long": config.getoption("--long"), "consumers": os.environ.get(CONSUMERS)}
+    for marker, is_asked_for in asked_for.items():
+        if not is_asked_for:
+            config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker(marker)])
+            items[:] = [item for item in items if not item.get_closest_marker(marker)]
 
 
 def unavailable(reason):

@@ -22,12 +22,23 @@ jobs:
           grep -oE '^v[0-9.]+' upstream/releases.yaml | while read -r tag; do get "$tag" native; done
           get v0.16.1 frr
           get v0.16.1 frr-k8s
+      - name: Fetch the charms that consume the relations, whose code the tests run
+        run: |
+          get() {
+            git init -q "$RUNNER_TEMP/cos/$1"
+            git -C "$RUNNER_TEMP/cos/$1" fetch -q --depth=1 "https://github.com/canonical/$1" "$2"
+            git -C "$RUNNER_TEMP/cos/$1" checkout -q FETCH_HEAD
+          }
+          get prometheus-k8s-operator 432c227d6561181714a12928e43806b280a31492
+          get opentelemetry-collector-k8s-operator 2a778670309763cd21586fba7faad91f8772c88a
+          get grafana-k8s-operator 382e4636b6dfd2dd48efd45cb03284f4ba6952c4
       - name: Let the lab give each hook a pod's credentials without root
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       # The runner comes with conda, which installs the control plane.
       - run: .ci/run
         env:
           METALLB_OFFICIAL_MANIFESTS: ${{ runner.temp }}/official
+          METALLB_COS_CHECKOUTS: ${{ runner.temp }}/cos
 
   traffic:
     runs-on: ubuntu-24.04
