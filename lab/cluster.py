@@ -124,12 +124,12 @@ class Lab(Cluster):
 
     def reset(self) -> None:
         """Go back to an empty cluster, faster than the namespace controller would."""
-        self.webhook.is_up, self.webhook.denial = True, ""
         self.kubelet.recover()
         for kind in _CLUSTER_WIDE:
             for obj in self._added(kind):
                 self.api.delete(obj)
         eventually(lambda: not self.api.list("CustomResourceDefinition"), "the CRDs to go")
+        self.webhook.reset()
         for namespace in self._added("Namespace"):
             self.api.delete(namespace)
             self.finish_deleting(namespace["metadata"]["name"])
@@ -179,4 +179,4 @@ def start() -> Iterator[Lab]:
         stack.callback(stop.set)
         webhook = Webhook(api, plane.webhook_socket, stop)
         stack.callback(webhook.close)
-        yield Lab(plane, api, Kubelet(api, stop), webhook)
+        yield Lab(plane, api, Kubelet(api, stop, webhook.on_pod_start), webhook)

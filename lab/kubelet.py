@@ -3,6 +3,7 @@
 import ipaddress
 import itertools
 import threading
+from collections.abc import Callable
 
 from .api import Api, Obj
 
@@ -12,8 +13,10 @@ _POD_NETWORK = ipaddress.ip_address("198.18.0.1")  # written into statuses, neve
 class Kubelet:
     """Starts and stops pods."""
 
-    def __init__(self, api: Api, stop: threading.Event) -> None:
+    def __init__(self, api: Api, stop: threading.Event, on_start: Callable[[Obj], None]) -> None:
         self._api = api
+        self._on_start = on_start
+        self._unready_nodes: set[str] = set()
         self._failures: dict[str, str] = {}
         self.dead_nodes: set[str] = set()  # their pods neither start nor finish terminating
         self._numbers = itertools.count()
@@ -24,10 +27,15 @@ class Kubelet:
         self._failures = {**self._failures, image_part: reason}
         self._tend_all()
 
+    def keep_unready(self, node: str) -> None:
+        """Let the containers on a node run, and fail their readiness probes."""
+        self._unready_nodes = {*self._unready_nodes, node}
+        self._tend_all()
+
     def recover(self) -> None:
-        """Let every container start, on every node."""
-        if self._failures or self.dead_nodes:
-            self._failures, self.dead_nodes = {}, set()
+        """Let every container start and become ready, on every node."""
+        if self._failures or self.dead_nodes or self._unready_nodes:
+            self._failures, self.dead_nodes, self._unready_nodes = {}, set(), set()
             self._tend_all()
 
     def _tend_all(self) -> None:
@@ -40,15 +48,17 @@ class Kubelet:
         if pod["metadata"].get("deletionTimestamp"):
             self._api.delete(pod)
             return
-        containers = [self._container(each) for each in pod["spec"]["containers"]]
-        known = [each["state"] for each in pod["status"].get("containerStatuses", [])]
-        wanted = [each["state"].get("waiting") for each in containers]
-        if not pod["spec"].get("nodeName") or [state.get("waiting") for state in known] == wanted:
+        node = pod["spec"].get("nodeName")
+        containers = [self._container(each, node) for each in pod["spec"]["containers"]]
+        if not node or _gist(pod["status"].get("containerStatuses", [])) == _gist(containers):
             return
+        is_running = all("running" in each["state"] for each in containers)
+        if is_running:
+            self._on_start(pod)
         ready = str(all(each["ready"] for each in containers))
         address = pod["status"].get("podIP") or str(_POD_NETWORK + next(self._numbers))
         status = {
-            "phase": "Running" if ready == "True" else "Pending",
+            "phase": "Running" if is_running else "Pending",
             "podIP": address,
             "podIPs": [{"ip": address}],
             "conditions": [
@@ -59,13 +69,17 @@ class Kubelet:
         }
         self._api.patch(pod, {"status": status}, "status", manager="kubelet")
 
-    def _container(self, container: Obj) -> Obj:
+    def _container(self, container: Obj, node: str) -> Obj:
         reasons = [why for part, why in self._failures.items() if part in container["image"]]
         return {
             "name": container["name"],
             "image": container["image"],
-            "imageID": "",
+            "imageID": "" if "Image" in "".join(reasons) else container["image"],
             "restartCount": 0,
-            "ready": not reasons,
+            "ready": not reasons and node not in self._unready_nodes,
             "state": {"waiting": {"reason": reasons[0]}} if reasons else {"running": {}},
         }
+
+
+def _gist(statuses: list[Obj]) -> list[tuple[Obj | None, bool]]:
+    return [(each["state"].get("waiting"), each["ready"]) for each in statuses]

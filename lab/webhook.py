@@ -1,7 +1,7 @@
 """A stand-in for MetalLB's controller as the API server meets it.
 
-It writes its certificates, answers only while a controller pod is ready, and refuses
-overlapping pools. It hands out no addresses, and has none of MetalLB's other checks.
+It writes its certificates and the memberlist key, answers only while a controller pod runs,
+and refuses overlapping pools. It hands out no addresses, and has none of MetalLB's other checks.
 """
 
 import base64
@@ -32,6 +32,7 @@ class Webhook:
         self.denial = ""
         self.mutate: Callable[[Obj], list[Obj]] = lambda _: []  # answers at /mutate
         self._api = api
+        self._keys_made = 0
         self._authority = trustme.CA()
         self.ca_bundle = base64.b64encode(self._authority.cert_pem.bytes()).decode()
         self._server = socketserver.ThreadingUnixStreamServer(str(address), self._handle)
@@ -40,6 +41,31 @@ class Webhook:
         api.watch("ValidatingWebhookConfiguration", self._inject_into_webhooks, stop)
         api.watch("CustomResourceDefinition", self._inject_into_crd, stop)
         api.watch("Secret", self._fill_secret, stop)
+
+    def reset(self) -> None:
+        """Behave again. Keys start over, so that two fresh installs can be compared."""
+        self.is_up, self.denial, self._keys_made = True, "", 0
+
+    def on_pod_start(self, pod: Obj) -> None:
+        """Like a starting controller, make a missing key, which then belongs to its Deployment."""
+        namespace = pod["metadata"]["namespace"]
+        env = {
+            entry["name"]: entry.get("value", "")
+            for container in pod["spec"]["containers"]
+            for entry in container.get("env", [])
+        }
+        name, deployment = env.get("METALLB_ML_SECRET_NAME"), env.get("METALLB_DEPLOYMENT")
+        if not name or not deployment or self._api.get("Secret", name, namespace):
+            return
+        if found := self._api.get("Deployment", deployment, namespace):
+            self._keys_made += 1
+            owner = {"apiVersion": "apps/v1", "kind": "Deployment", "name": deployment}
+            owner["uid"] = found["metadata"]["uid"]
+            metadata = {"name": name, "namespace": namespace, "ownerReferences": [owner]}
+            secret = {"apiVersion": "v1", "kind": "Secret", "metadata": metadata}
+            with suppress(ApiError):  # the namespace is going, or the charm was quicker
+                key = {"secretkey": f"{self._keys_made:022}"}
+                self._api.create({**secret, "stringData": key}, MANAGER)
 
     def close(self) -> None:
         """Stop listening."""

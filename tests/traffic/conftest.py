@@ -25,3 +25,22 @@ def empty_lab():
 def lab(empty_lab):
     empty_lab.add_nodes(*(node(name, labels) for name, labels in NODES.items()))
     return empty_lab
+
+
+@pytest.fixture
+def note(request):
+    """Put a recording's figures into the table that ends the run."""
+
+    def add(recording, what=""):
+        figures = f"{recording.longest_silence:7.1f} {recording.longest_overlap:7.1f}"
+        request.node.user_properties.append(("heard", f"{figures}  {request.node.name} {what}"))
+
+    return add
+
+
+def pytest_terminal_summary(terminalreporter):
+    reports = [*terminalreporter.getreports("passed"), *terminalreporter.getreports("failed")]
+    rows = [text for each in reports for name, text in each.user_properties if name == "heard"]
+    if rows:
+        terminalreporter.section("longest times, in seconds")
+        terminalreporter.line("\n".join(["silence several", *rows]))

@@ -1,12 +1,13 @@
 import time
+from typing import NamedTuple
 
 from lab.api import eventually
 from lab.hooks import CHECKOUT
 from lab.juju import Application
 from lab.traffic.images import WEB
-from lab.traffic.wire import LAYER2, addresses_of
+from lab.traffic.wire import LAYER2, Recording, addresses_of
 
-from ..lab.helpers import RANGE, thing
+from ..lab.helpers import HOME, RANGE, thing, wait_for_webhook
 
 RELEASES = ("v0.13.10", "v0.14.9", "v0.15.3", "v0.16.1")
 NODES = {"node-1": {"rack": "a"}, "node-2": {"rack": "a"}, "node-3": {"rack": "b"}}
@@ -23,6 +24,7 @@ def deploy(lab, options=None, charm=CHECKOUT):
     app.hook("install")
     settle(app)
     assert app.status[0] == "active", app.status
+    wait_for_webhook(lab)
     return app
 
 
@@ -87,3 +89,70 @@ def assert_unheard(recording, limit=LIMIT):
     assert not recording.moved, str(recording)
     assert recording.longest_silence <= limit, str(recording)
     assert recording.longest_overlap <= limit, str(recording)
+
+
+def is_at_rest(lab):
+    """Whether every pod of MetalLB's is ready and of its workload's latest revision."""
+    workloads = [*lab.api.list("DaemonSet", HOME), *lab.api.list("Deployment", HOME)]
+    wanted = 0
+    for each in workloads:
+        status = each["status"]
+        number = status.get("desiredNumberScheduled", each["spec"].get("replicas"))
+        updated = status.get("updatedNumberScheduled", status.get("updatedReplicas", 0))
+        ready = status.get("numberReady", status.get("readyReplicas", 0))
+        is_seen = status.get("observedGeneration") == each["metadata"]["generation"]
+        if not (is_seen and number == updated == ready):
+            return False
+        wanted += number
+    return len(lab.api.list("Pod", HOME)) == wanted
+
+
+class Outcome(NamedTuple):
+    status: str
+    message: str
+    heard: Recording
+
+
+def listen(lab, app, act):
+    """Do something with real timing, and record until the charm and the pods have settled."""
+    use_real_timing(lab)
+    with lab.wire.record() as recording:
+        act()
+        if settle(app)[0] == "active":
+            eventually(lambda: is_at_rest(lab), "the rollout to end", 120)
+        time.sleep(LIMIT + 1)  # so that an outage that starts now is too long to pass
+    return Outcome(*app.status, recording)
+
+
+def change(lab, app, options):
+    """`juju config`, under `listen`."""
+    return listen(lab, app, lambda: app.config(options))
+
+
+def mend_pulls(lab, app):
+    """Let pulls succeed again, wait out the kubelets' back-off, and fire update-status."""
+    lab.images.failing.clear()
+    eventually(lambda: "ImagePull" not in str(lab.api.list("Pod", HOME)), "the next pull", 180)
+    app.hook()
+
+
+def assert_went_through(outcome):
+    assert outcome.status == "active", outcome.message
+    assert_unheard(outcome.heard)
+
+
+def assert_held(app, outcome, *services):
+    """Held without a sound. `preview` has the whole reason, of which the status has a part."""
+    assert outcome.status == "blocked", (outcome.message, str(outcome.heard))
+    assert_unheard(outcome.heard)
+    preview = app.action("preview")
+    for name in services:
+        assert f"apps/{name}" in preview.failure + str(preview.results), outcome.message
+
+
+def serve_several(lab, number=4, **keywords):
+    """Enough Services that each of three nodes is likely to announce one."""
+    names = [f"web-{each}" for each in range(number)]
+    for name in names:
+        add_service(lab, name, **keywords)
+    return [announced(lab, name) for name in names]
