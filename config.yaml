@@ -200,10 +200,10 @@ options:
     default: ""
     description: |
       MetalLB's own resources as YAML documents: IPAddressPool, L2Advertisement,
-      BGPAdvertisement, BGPPeer, Community and BFDProfile. Removing a document deletes its
-      resource.
+      BGPAdvertisement, BGPPeer, Community and BFDProfile, and with FRR-K8s also FRRConfiguration.
+      Removing a document deletes its resource.
   bgp-passwords:
     type: secret
     description: |
       A Juju secret that is granted to this application. A BGPPeer whose `passwordSecret.name`
-      is one of its keys gets that key's value as its password.
+      is one of its keys gets that key's value as its password, less a final newline.

@@ -22,10 +22,11 @@ MAX_DEPTH = 50
 MAX_ALIAS_COST = 2**20  # characters that all aliases together may expand to
 _NODE_COST = 16  # so that a flood of empty nodes is bounded too
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_ALSO_LABELS = ("speaker", "controller", "labels", "annotations")  # as in `speaker: edge`
 _NULLS = ("", "~", "null", "Null", "NULL")
 _LOOKALIKES = (("\t", "tabs"), ("\u00a0", "no-break spaces"))
 _SURROGATES = re.compile(r"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}", re.IGNORECASE)
+_SEPARATE = "put a line of --- between two documents"
+PASSWORD = "password"  # noqa: S105 - the name of a field
 BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -67,12 +68,14 @@ def clean(text: str, limit: int | None = MAX_BYTES) -> str:
     return f"\n{fenced[1]}" if fenced else text  # lines keep their numbers
 
 
-def load_all(text: str, scalar: Callable[[str], object] = Plain) -> list[Any]:
-    """Read every document that is not empty."""
+def load_all(
+    text: str, scalar: Callable[[str], object] = Plain, *, last_wins: bool = False
+) -> list[Any]:
+    """Read every document that is not empty. A repeated key is an error, unless the last wins."""
     if re.match(r'\s*[\[{]\s*["{]', text):  # JSON may escape an emoji in a way that YAML cannot
         text = _SURROGATES.sub(lambda match: dump(json.loads(f'"{match[0]}"'))[1:-1], text)
     events = yaml.parse(str(text), Loader=_LOADER)
-    builder = _Builder(events, scalar)
+    builder = _Builder(events, scalar, last_wins)
     try:
         found = [
             builder.build(next(events), ())
@@ -93,20 +96,12 @@ def load_all(text: str, scalar: Callable[[str], object] = Plain) -> list[Any]:
     return [document for document in found if not is_null(document)]
 
 
-def load(text: str, parents: Sequence[str] = ()) -> Any:
-    """Read one document, less the parent keys that it was pasted with. None if it is empty."""
+def load(text: str) -> Any:
+    """Read one document. None if it is empty."""
     found = load_all(text)
     if len(found) > 1:
         raise Invalid("holds several YAML documents; join them into one")
-    value = found[0] if found else None
-    wrappers = {parent.lower() for parent in parents}
-    while isinstance(value, dict) and len(value) == 1:
-        ((parent, inner),) = value.items()
-        is_label = parent in _ALSO_LABELS and isinstance(inner, str) and "=" not in inner
-        if parent.lower() not in wrappers or is_label:
-            break
-        value = inner
-    return None if is_null(value) else value
+    return found[0] if found else None
 
 
 def flatten(documents: Sequence[Any]) -> Iterator[Any]:
@@ -120,6 +115,13 @@ def flatten(documents: Sequence[Any]) -> Iterator[Any]:
             yield from flatten(document)
         elif not is_null(document):
             yield document
+
+
+def as_text(value: Any) -> str:
+    """A loaded value as the text of an option: text stays as it is, and the rest becomes YAML."""
+    if is_null(value):
+        return ""
+    return str(value) if isinstance(value, str) else dump(value)
 
 
 def dump(value: Any) -> str:
@@ -136,15 +138,20 @@ def dump(value: Any) -> str:
 
 
 def where(path: Sequence[str | int]) -> str:
-    """Spell a path as `spec.addresses[0]`."""
+    """Spell a path as `spec.addresses[0]`. Keys below a password would be pieces of it."""
+    if PASSWORD in path:
+        path = path[: path.index(PASSWORD) + 1]
     steps = (f"[{step}]" if isinstance(step, int) else f".{cut(step, 64)}" for step in path)
     return "".join(steps).removeprefix(".") or "the value"
 
 
 class _Builder:
-    def __init__(self, events: Iterator[Any], scalar: Callable[[str], object]) -> None:
+    def __init__(
+        self, events: Iterator[Any], scalar: Callable[[str], object], last_wins: bool
+    ) -> None:
         self._events = events
         self._scalar = scalar
+        self._last_wins = last_wins
         self._anchors: dict[str, Any] = {}
         self._alias_cost = 0
 
@@ -154,6 +161,8 @@ class _Builder:
             return self._expand(event, path)
         if event.tag and not event.tag.endswith((":str", ":map", ":seq")):
             raise Invalid(f"{where(path)} starts with a YAML tag (!); remove it or add quotes")
+        if event.anchor and _is_empty(event) and path[-1:] == (PASSWORD,):
+            raise Invalid(f"{where(path)} starts with &, which YAML takes for an anchor; quote it")
         value: Any
         if isinstance(event, yaml.ScalarEvent):
             value = event.value if event.style or event.tag else self._scalar(event.value)
@@ -162,19 +171,29 @@ class _Builder:
             while not isinstance(item := next(self._events), yaml.SequenceEndEvent):
                 value.append(self.build(item, (*path, len(value))))
         else:
-            value = self._mapping(path)
+            value = self._mapping(path, is_flow=bool(event.flow_style))
         if event.anchor:
             self._anchors[event.anchor] = value
         return value
 
-    def _mapping(self, path: Path) -> dict[str, Any]:
+    def _mapping(self, path: Path, *, is_flow: bool) -> dict[str, Any]:
         own: dict[str, Any] = {}
+        previous = ""
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
+            line = event.start_mark.line + 1
             if not isinstance(event, yaml.ScalarEvent):
-                raise Invalid(f"{where(path)} has a key that is not text; quote it")
-            if event.value in own:
-                raise Invalid(f"{where((*path, event.value))} is given twice; keep one")
-            own[event.value] = self.build(next(self._events), (*path, event.value))
+                raise Invalid(f"{where(path)} has a key that is not text (line {line}); quote it")
+            name = event.value
+            if name in own and not self._last_wins:
+                if not path and own.keys() & {"apiVersion", "kind"}:
+                    raise Invalid(f"line {line} repeats {cut(name, 20)}; {_SEPARATE}")
+                raise Invalid(f"{where((*path, name))} is given twice (line {line}); keep one")
+            value = next(self._events)
+            # In `{password: a,b}` the comma ends the password, and b is a key without a value.
+            if previous == PASSWORD and is_flow and _is_empty(value):
+                raise Invalid(f"line {line} has a comma in a password; put the password in quotes")
+            own[name] = self.build(value, (*path, name))
+            previous = name
         merged = own.pop("<<", [])
         for defaults in merged if isinstance(merged, list) else [merged]:
             if not isinstance(defaults, dict):
@@ -197,6 +216,10 @@ class _Builder:
             value = [*value, *value.values()]
         for child in value if isinstance(value, list) else ():
             self._charge(child, depth + 1)
+
+
+def _is_empty(event: Any) -> bool:
+    return isinstance(event, yaml.ScalarEvent) and not event.value and not event.style
 
 
 def _check_depth(depth: int) -> None:

@@ -11,6 +11,7 @@ from metallb_charm.config.layers import Layer
 from metallb_charm.errors import ConfigError, Invalid
 from metallb_charm.kube import scheduling, selectors
 from metallb_charm.kube.workloads import Workload
+from metallb_charm.metallb.components import Component
 from metallb_charm.render import placement
 
 from ..samples import REQUIRED, node_affinity, pod, rendered
@@ -46,16 +47,18 @@ def holds(terms, labels):
 @given(st.lists(TERMS, min_size=1, max_size=3))
 def test_the_sum_of_affinities_holds_exactly_where_each_does(each_layers_terms):
     layers = [
-        Layer(f"layer {n}", affinity=scheduling.requiring(t))
+        Layer(f"layer {n}", {"affinity": scheduling.requiring(t)})
         for n, t in enumerate(each_layers_terms)
     ]
     expected = [all(holds(terms, labels) for terms in each_layers_terms) for labels in EVERY_NODE]
+    workload = Component({"kind": "DaemonSet", "spec": {"template": {"spec": {"containers": []}}}})
     if any(expected):
-        total = scheduling.node_terms(placement.affinity(layers, {}))
+        placement.apply(workload, layers)
+        total = scheduling.node_terms(workload.pod.get("affinity", {}))
         assert [holds(total, labels) for labels in EVERY_NODE] == expected
     else:
         with pytest.raises(ConfigError, match="no node can have"):
-            placement.affinity(layers, {})
+            placement.apply(workload, layers)
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,8 @@ def test_any_taints_read_the_same_in_every_form(taints):
     expected = [{"key": k, "value": v, "operator": "Equal", "effect": e} for k, v, e in taints]
     for form in ("{}={}:{}", "{}={},Equal,{}"):
         text = " ".join(form.format(*taint) for taint in taints)
-        assert config.parse({"tolerations": text}).layers["speaker"][0].tolerations == expected
+        (layer,) = config.parse({"tolerations": text}).layers["speaker"]
+        assert layer.values == {"tolerations": expected}
 
 
 @given(

@@ -132,7 +132,7 @@ def test_a_selector_points_to_affinity_for_other_tests(text):
         ("a:\u00a0b\nc: d", "no-break spaces"),
         ("nodeSelector:\n\ta: b", "replace the tabs"),
         ("a: b\n---\nc: d", "several YAML documents"),
-        ("controller:\n  nodeSelector: {a: b}", "must be a single value"),
+        ("controller:\n  nodeSelector: {a: b}", "use controller-node-selector"),
     ],
 )
 def test_bad_selector(text, words):
@@ -161,7 +161,7 @@ GPU = {"key": "gpu", "operator": "Exists"}
     ],
 )
 def test_tolerations(text):
-    assert layer("tolerations", text).tolerations == [EDGE, GPU]
+    assert layer("tolerations", text).values["tolerations"] == [EDGE, GPU]
 
 
 @pytest.mark.parametrize(
@@ -180,7 +180,7 @@ def test_tolerations(text):
     ],
 )
 def test_toleration_forms(text, expected):
-    assert layer("tolerations", text).tolerations == expected
+    assert layer("tolerations", text).values["tolerations"] == expected
 
 
 @pytest.mark.parametrize(
@@ -211,7 +211,7 @@ def test_bad_tolerations(text, words):
     "text", ["vital", "priorityClassName: vital", "speaker: {priorityClassName: vital}"]
 )
 def test_priority_class(text):
-    assert layer("speaker-priority-class", text).priority_class == "vital"
+    assert layer("speaker-priority-class", text).values["priorityClassName"] == "vital"
 
 
 def test_annotations_stay_text():
@@ -226,7 +226,7 @@ def test_annotations_stay_text():
         template = rendered({"speaker-pod-annotations": text}).speaker["spec"]["template"]
         assert template["metadata"]["annotations"].items() >= notes.items()
     simple = layer("speaker-pod-annotations", "url=http://a.example/?b=c#d note='a, b'")
-    assert simple.annotations == {"url": "http://a.example/?b=c#d", "note": "a, b"}
+    assert simple.values["annotations"] == {"url": "http://a.example/?b=c#d", "note": "a, b"}
 
 
 def term(test):
@@ -240,7 +240,7 @@ affinity:
   podAffinity:
     preferredDuringSchedulingIgnoredDuringExecution:
     - {{weight: 5, podAffinityTerm: {{topologyKey: zone, labelSelector: {{}}}}}}"""
-    affinity = layer("speaker-affinity", text).affinity
+    affinity = layer("speaker-affinity", text).values["affinity"]
     (found,) = affinity["nodeAffinity"][REQUIRED]["nodeSelectorTerms"][0]["matchExpressions"]
     assert found == {"key": "a", "operator": "NotIn", "values": ["true", "010"]}
     (preference,) = next(iter(affinity["podAffinity"].values()))
@@ -375,5 +375,7 @@ def test_limits(option, text, words):
 
 def test_anchors_and_merges_work_within_the_limit():
     text = "- &base {key: a, effect: NoSchedule}\n- {<<: *base, key: b}"
-    assert [each["key"] for each in layer("tolerations", text).tolerations] == ["a", "b"]
-    assert {each["effect"] for each in layer("tolerations", text).tolerations} == {"NoSchedule"}
+    assert [each["key"] for each in layer("tolerations", text).values["tolerations"]] == ["a", "b"]
+    assert {each["effect"] for each in layer("tolerations", text).values["tolerations"]} == {
+        "NoSchedule"
+    }

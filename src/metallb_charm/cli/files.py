@@ -3,6 +3,7 @@
 import base64
 import codecs
 import json
+import re
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +17,12 @@ from ..config.spellings import names
 from ..errors import ConfigError, Invalid
 from ..kube.objects import NODE, Obj, dig
 from ..words import quote, some
+
+_CHART_KEYS = frozenset(
+    """speaker controller frrk8s frr-k8s crds rbac configInline loadBalancerClass imagePullSecrets
+    nameOverride fullnameOverride prometheus networkpolicies""".split()  # noqa: SIM905
+)
+_OLDER_CHARM = re.compile(r"metallb-(controller|speaker)\b")
 
 
 @dataclass
@@ -54,9 +61,16 @@ def add_config(deployment: Deployment, argument: str) -> None:
 def _add_file(deployment: Deployment, path: str) -> None:
     # The 1 MiB limit is for each value, and is checked later.
     found = documents.load_all(documents.clean(read(path), limit=None))
+    if not found:
+        raise Invalid("is empty; check the command that wrote it, or leave it out for the defaults")
     for document in found:  # a bundle's overlays follow it
         if not isinstance(document, dict):
             raise Invalid("must be a Juju config file or a bundle")
+        if "apiVersion" in document and "kind" in document:
+            raise Invalid("holds Kubernetes objects; give it as network-config=@file")
+        if _is_helm_values(document, deployment.application or "metallb"):
+            pipeline = f"helm template metallb metallb/metallb -f {path} | metallb-charm import"
+            raise Invalid(f"is Helm values; convert it with `{pipeline}`")
         if "applications" in document:
             _add_bundle(deployment, document["applications"], Path(path).parent)
         elif isinstance(settings := document.get("settings"), dict):  # as `juju config` prints
@@ -69,12 +83,23 @@ def _add_file(deployment: Deployment, path: str) -> None:
             deployment.options |= config.from_map(_or_empty(document[name]))
 
 
+def _is_helm_values(document: Obj, application: str) -> bool:
+    """The chart's keys stand at the top, or under `metallb` where it is a subchart."""
+    values = document.get(application, document)
+    return isinstance(values, dict) and not _CHART_KEYS.isdisjoint(values)
+
+
 def _add_bundle(deployment: Deployment, applications: Any, folder: Path) -> None:
     if not isinstance(applications, dict):
         raise Invalid("applications must be a map")
     if deployment.options and deployment.application not in (None, *applications):
         return  # an overlay that is about other applications
     ours = [name for name, app in applications.items() if "metallb" in str(dig(app, "charm"))]
+    older = [name for name in ours if _OLDER_CHARM.search(str(applications[name]["charm"]))]
+    if older and (older == ours or deployment.application in older):
+        problem = "is a bundle of the older charms metallb-controller and metallb-speaker"
+        raise Invalid(f"{problem}; give its range as --config iprange=RANGE")
+    ours = [name for name in ours if name not in older]
     application = applications[_choose(deployment, applications, ours)]
     for option, value in config.from_map(_or_empty(dig(application, "options"))).items():
         scheme, _, target = value.partition("://")

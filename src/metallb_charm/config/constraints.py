@@ -12,6 +12,8 @@ from .spellings import names
 
 SOURCE = "constraints"
 _ZONE = "failure-domain.beta.kubernetes.io/zone"  # Juju still uses the deprecated label
+_KNOWN = """tags zones arch cores cpu-cores cpu-power mem container spaces root-disk
+root-disk-source instance-role instance-type virt-type allocate-public-ip image-id""".split()  # noqa: SIM905
 
 
 def from_stateful_set(stateful_set: Obj) -> Layer:
@@ -22,7 +24,7 @@ def from_stateful_set(stateful_set: Obj) -> Layer:
     terms = scheduling.node_terms(Workload(stateful_set).pod.get("affinity") or {})
     # Given only pod tags, some Juju releases write one empty term.
     terms = [term for term in terms if any(term.values())]
-    return Layer(SOURCE, affinity=scheduling.requiring(terms))
+    return Layer(SOURCE, {"affinity": scheduling.requiring(terms)})
 
 
 def from_text(text: str) -> Layer:
@@ -44,14 +46,7 @@ def from_text(text: str) -> Layer:
     if given.get("zones"):
         tests.append(_test(_ZONE, given["zones"].split(",")))
     terms = [{"matchExpressions": tests}] if tests else []
-    return Layer(SOURCE, affinity=scheduling.requiring(terms))
-
-
-_KNOWN = (
-    *("tags", "zones", "arch", "cores", "cpu-cores", "cpu-power", "mem", "container", "spaces"),
-    *("root-disk", "root-disk-source", "instance-role", "instance-type", "virt-type"),
-    *("allocate-public-ip", "image-id"),
-)
+    return Layer(SOURCE, {"affinity": scheduling.requiring(terms)})
 
 
 def _test(key: str, values: list[str]) -> Obj:

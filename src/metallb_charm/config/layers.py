@@ -1,7 +1,8 @@
 """What one source asks of a workload's pods."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
 
 from ..kube.objects import Obj
 from ..kube.scheduling import node_terms
@@ -14,14 +15,7 @@ class Layer:
     """What one source asks of a workload's pods. The source is an option's name, as a rule."""
 
     source: str
-    node_selector: Mapping[str, str] = field(default_factory=dict)
-    tolerations: Sequence[Obj] = ()
-    affinity: Obj = field(default_factory=dict)
-    spread: Sequence[Obj] = ()
-    labels: Mapping[str, str] = field(default_factory=dict)
-    annotations: Mapping[str, str] = field(default_factory=dict)
-    priority_class: str = ""
-    resources: Obj = field(default_factory=dict)
+    values: Mapping[str, Any]  # by Kubernetes' name for the field, such as nodeSelector
 
     @property
     def option(self) -> str:
@@ -29,6 +23,21 @@ class Layer:
         return "manifest-override" if self.source == MANIFEST else self.source
 
     @property
+    def node_selector(self) -> Mapping[str, str]:
+        """The labels that a node must have."""
+        return self.values.get("nodeSelector") or {}
+
+    @property
+    def node_terms(self) -> list[Obj]:
+        """The required node affinity: a node must match one of these, if there are any."""
+        return node_terms(self.values.get("affinity") or {})
+
+    @property
+    def spread(self) -> list[Obj]:
+        """The topology spread constraints."""
+        return self.values.get("topologySpreadConstraints") or []
+
+    @property
     def chooses_nodes(self) -> bool:
         """Whether this layer rules out nodes by their labels."""
-        return bool(self.node_selector or node_terms(self.affinity))
+        return bool(self.node_selector or self.node_terms)

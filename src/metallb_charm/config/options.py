@@ -1,5 +1,7 @@
 """The charm's options, parsed once into a frozen value. Nothing later reads raw config."""
 
+import re
+import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -12,26 +14,15 @@ from ..metallb.addresses import Range
 from ..metallb.components import CONTROLLER, SPEAKER
 from ..metallb.releases import Release
 from ..words import cut, suggestion
-from . import override
+from . import override, pasted, pod_options
 from .layers import Layer
-from .spellings import addresses, pairs, pod_fields, settings, shorthand, tolerations
+from .spellings import addresses, pairs, settings, shorthand
 
 T = TypeVar("T")
 Options = Mapping[str, object]
 _BUNDLES_FRR_K8S = (0, 16, 1)
 
-# Placement option, less its `speaker-` or `controller-` prefix: the Layer field that it fills,
-# its parser, and the parent keys that it may be pasted with.
-_PLACEMENT: dict[str, tuple[str, Callable[..., Any], tuple[str, ...]]] = {
-    "node-selector": ("node_selector", pairs.selector, ("nodeSelector", "matchLabels")),
-    "tolerations": ("tolerations", tolerations.parse, ()),
-    "affinity": ("affinity", pod_fields.affinity, ()),
-    "topology-spread": ("spread", pod_fields.topology_spread, ("topologySpreadConstraints",)),
-    "pod-labels": ("labels", pairs.labels, ("podLabels", "labels")),
-    "pod-annotations": ("annotations", pairs.annotations, ("podAnnotations", "annotations")),
-    "priority-class": ("priority_class", settings.object_name, ("priorityClassName",)),
-    "resources": ("resources", pod_fields.resources, ()),
-}
+_FILES = ("manifest-override", "manifest-patches", "network-config")
 
 
 @dataclass(frozen=True)
@@ -67,21 +58,18 @@ def parse(options: Options) -> Config:
             hint = suggestion(option, bundle.defaults())
             raise ConfigError(cut(option, 60), f"is not an option; {hint}")
 
-    def read(option: str, parser: Callable[..., T], *arguments: object) -> T:
+    def read(option: str, parser: Callable[[str], T]) -> T:
         try:
-            text = documents.clean(str(options.get(option, "")))
-            default = str(bundle.defaults()[option])
-            return parser(default if default and not shorthand.words(text) else text, *arguments)
+            return parser(_text(option, options.get(option)))
         except Invalid as problem:
             raise ConfigError(option, problem) from None
 
     def layers(role: str) -> tuple[Layer, ...]:
         found = []
-        for stem, (field, parser, parents) in _PLACEMENT.items():
-            for option, outer in ((stem, ()), (f"{role}-{stem}", (role,))):
-                if option in bundle.defaults():
-                    value = read(option, parser, (*outer, *parents, stem, option))
-                    found += [Layer(option, **{field: value})] if value else []
+        for field in pod_options.FIELDS:
+            for option in field.options(role):
+                if value := read(option, field.parse):
+                    found.append(Layer(option, {field.name: value}))
         return tuple(found)
 
     read("keep-on-removal", settings.boolean)  # used by removal alone, which needs no Config
@@ -91,17 +79,17 @@ def parse(options: Options) -> Config:
         ignore_exclude_lb=read("ignore-exclude-lb", settings.boolean),
         inherit_constraints=read("inherit-constraints", settings.boolean),
         namespace=read("namespace", settings.namespace),
-        release=read("metallb-release", settings.release, list(bundle.releases())),
+        release=read("metallb-release", settings.release),
         bgp_backend=read("bgp-backend", settings.bgp_backend),
         registry=read("image-registry", settings.registry),
-        pull_secrets=read("image-pull-secrets", settings.object_names, ["imagePullSecrets"]),
+        pull_secrets=read("image-pull-secrets", settings.object_names),
         log_level=read("log-level", settings.log_level),
         load_balancer_class=read("load-balancer-class", settings.load_balancer_class),
         override=read("manifest-override", override.parse),
         patches=read("manifest-patches", _resources),
-        iprange=read("iprange", addresses.parse, ["addresses", "iprange"]),
-        l2_interfaces=read("l2-interfaces", settings.interfaces, ["interfaces"]),
-        l2_node_selector=read("l2-node-selector", pairs.selector, ["nodeSelector", "matchLabels"]),
+        iprange=read("iprange", addresses.parse),
+        l2_interfaces=read("l2-interfaces", settings.interfaces),
+        l2_node_selector=read("l2-node-selector", pairs.selector),
         network_documents=read("network-config", _resources),
         passwords_secret=read("bgp-passwords", settings.secret_uri),
     )
@@ -111,6 +99,18 @@ def parse(options: Options) -> Config:
     if config.bgp_backend == settings.FRR_K8S:
         _check_frr_k8s(config)
     return config
+
+
+def _text(option: str, given: object) -> str:
+    """What is left of a value for its parser to read, or else the option's default."""
+    text = documents.clean("" if given is None else str(given))
+    if option in _FILES:
+        return text
+    text = pasted.bare(option, text)
+    default = str(bundle.defaults()[option])
+    if shorthand.uncommented(text) in pasted.NOTHING or (default and not shorthand.words(text)):
+        return default
+    return text
 
 
 def _check_frr_k8s(config: Config) -> None:
@@ -128,21 +128,41 @@ def _resources(text: str) -> tuple[Any, ...]:
 
 
 def trial(text: str) -> dict[str, str]:
-    """The options that `preview` is asked to try."""
+    """The options that `preview` is asked to try: a YAML map, or words as for `juju config`."""
     try:
-        return from_map(documents.load(documents.clean(text)) or {})
+        text = documents.clean(text)
+        if re.match(r"""\s*["']?[\w-]+=""", text):
+            return _from_words(text)
+        return from_map(documents.load(text) or {})
     except Invalid as problem:
         raise ConfigError("config", problem) from None
+
+
+def _from_words(text: str) -> dict[str, str]:
+    try:
+        words = [
+            word.lstrip("\n") for word in shlex.split(text) if word != "\n"
+        ]  # from \ line ends
+    except ValueError:
+        raise Invalid("has a quote that is not closed; close it") from None
+    options: dict[str, str] = {}
+    # No word is repeated in a refusal, since it may be a piece of a password.
+    for number, word in enumerate(words, 1):
+        option, equals, value = word.partition("=")
+        if not equals or (number > 1 and option not in bundle.defaults()):
+            raise Invalid(f"word {number} is not option=value; quote a value that has spaces")
+        if option in options:
+            raise Invalid(f"{option} is given twice; keep one")
+        if value.startswith("@"):
+            raise Invalid(
+                "an action cannot read @file; give its text, or use metallb-charm preview"
+            )
+        options[option] = value
+    return options
 
 
 def from_map(value: Any) -> dict[str, str]:
     """Options from a loaded YAML map. A value may be nested YAML in place of a string."""
     if not isinstance(value, dict):
         raise Invalid("must be a YAML map of options, such as {node-selector: edge=true}")
-    return {option: _as_text(item) for option, item in value.items()}
-
-
-def _as_text(value: Any) -> str:
-    if documents.is_null(value):
-        return ""
-    return str(value) if isinstance(value, str) else documents.dump(value)
+    return {option: documents.as_text(item) for option, item in value.items()}

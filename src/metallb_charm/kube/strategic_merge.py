@@ -16,7 +16,7 @@ DELETE, REPLACE, MERGE = "delete", "replace", "merge"
 
 # The lists that merge, by the field above them and their own, with what tells their items apart.
 _ListKeys = Mapping[tuple[str, ...], tuple[str, ...]]
-_LIST_KEYS: _ListKeys = {
+LIST_KEYS: _ListKeys = {
     ("webhooks",): ("name",),
     ("secrets",): ("name",),
     ("spec", "ports"): ("port", "protocol"),
@@ -43,7 +43,7 @@ def apply(obj: Obj, patch: Obj) -> Obj | None:
     """The patched object, or None if the patch deletes it. Neither argument is changed."""
     group = obj["apiVersion"].rpartition("/")[0]
     is_custom = "." in group and not group.endswith(".k8s.io")
-    return _merge_map(obj, patch, (), {} if is_custom else _LIST_KEYS)
+    return _merge_map(obj, patch, (), {} if is_custom else LIST_KEYS)
 
 
 def _merge(old: Any, patch: Any, path: Path, list_keys: _ListKeys) -> Any:

@@ -15,6 +15,7 @@ NETWORK_KINDS = (BFD_PROFILE, COMMUNITY, POOL, PEER, L2_ADVERTISEMENT, BGP_ADVER
 
 CONFIGURATION_STATE = Kind("metallb.io/v1beta1", "ConfigurationState", "configurationstates")
 POOL_CRD = f"{POOL.plural}.metallb.io"
+FRR_CONFIGURATION = Kind("frrk8s.metallb.io/v1beta1", "FRRConfiguration", "frrconfigurations")
 
 KNOWN_KINDS = {(kind.api_version, kind.name): kind for kind in MANIFEST_KINDS + NETWORK_KINDS}
 

@@ -86,8 +86,8 @@ def _layers(workload: Component, config: Config, inherited: Sequence[Layer]) -> 
 
 
 def _check_juju_label(config: Config, owner: Owner) -> None:
-    for layer in (layer for layers in config.layers.values() for layer in layers):
-        is_unit = layer.labels.get("app.kubernetes.io/name") == owner.application
+    for layer in (*config.layers[SPEAKER], *config.layers[CONTROLLER]):
+        is_unit = layer.values.get("labels", {}).get("app.kubernetes.io/name") == owner.application
         if is_unit and config.namespace == owner.model:
             problem = "app.kubernetes.io/name would make Juju take these pods for its units"
             raise ConfigError(layer.source, f"{problem}; use another label")

@@ -4,7 +4,10 @@ from collections.abc import Sequence
 
 from ..config import Config
 from ..config.layers import Layer
+from ..kube.objects import dig
 from ..metallb.components import Component
+
+_FOLLOWED = ("nodeSelector", "tolerations", "priorityClassName")
 
 
 def is_bundled(workload: Component, config: Config) -> bool:
@@ -18,16 +21,13 @@ def following(layers: Sequence[Layer]) -> list[Layer]:
     A rule that parts the speakers would keep FRR from its speaker, and so would a label that such
     a rule selects. The priority counts, since a speaker whose FRR is evicted sends no route.
     """
-    return [
-        Layer(
-            layer.source,
-            node_selector=layer.node_selector,
-            tolerations=layer.tolerations,
-            affinity={"nodeAffinity": layer.affinity.get("nodeAffinity") or {}},
-            priority_class=layer.priority_class,
-        )
-        for layer in layers
-    ]
+    followed = []
+    for layer in layers:
+        values = {name: value for name, value in layer.values.items() if name in _FOLLOWED}
+        if node_affinity := dig(layer.values, "affinity", "nodeAffinity"):
+            values["affinity"] = {"nodeAffinity": node_affinity}
+        followed.append(Layer(layer.source, values))
+    return followed
 
 
 def set_log_level(workload: Component, level: str) -> None:

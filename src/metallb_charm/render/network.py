@@ -10,12 +10,24 @@ from ..config.spellings.schema import TEXT, TEXT_MAP, conform, keyword, list_of,
 from ..errors import ConfigError, Invalid
 from ..kube.objects import CRD, SECRET, Key, Kind, Obj, dig, header, key, of_kind
 from ..metallb.addresses import one_range
-from ..metallb.kinds import L2_ADVERTISEMENT, NETWORK_KINDS, PEER, POOL, secret_name
+from ..metallb.kinds import (
+    FRR_CONFIGURATION,
+    L2_ADVERTISEMENT,
+    NETWORK_KINDS,
+    PEER,
+    POOL,
+    secret_name,
+)
 from ..ownership import is_bookkeeping
-from ..words import cut, quote
+from ..words import cut, quote, suggestion
 
 OPTION = "network-config"
-_KINDS = {kind.name: kind for kind in NETWORK_KINDS}
+_KINDS = {kind.name: kind for kind in (*NETWORK_KINDS, FRR_CONFIGURATION)}
+_OTHER_KINDS = {
+    "MetalLB": "is metallb-operator's; remove it, and use the charm's options",
+    "AddressPool": "is obsolete; write an IPAddressPool and an advertisement",
+    "Secret": "is not MetalLB's; put passwords in bgp-passwords",
+}
 _SET_BY_THE_SERVER = (
     *("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink"),
     *("ownerReferences", "finalizers"),
@@ -55,11 +67,16 @@ def password_secrets(network: Sequence[Obj], passwords: Mapping[str, str]) -> li
         {
             **header(SECRET, name, namespace),
             "type": "kubernetes.io/basic-auth",
-            "data": {"password": base64.b64encode(passwords[name].encode()).decode()},
+            "data": {"password": base64.b64encode(_as_typed(passwords[name]).encode()).decode()},
         }
         for name, namespace in named.items()
         if name in passwords
     ]
+
+
+def _as_typed(password: str) -> str:
+    """`key#file=` keeps what the editor added to the file."""
+    return password.removeprefix("\ufeff").rstrip("\r\n")
 
 
 def password_in(secret: Obj) -> str:
@@ -83,12 +100,7 @@ def _layer2(config: Config, name: str) -> list[Obj]:
 
 
 def _resource(document: Any, namespace: str, manifest: Sequence[Obj]) -> Obj:
-    if not isinstance(document, dict) or not isinstance(document.get("kind"), str):
-        raise Invalid("has no kind; give MetalLB resources, and a file as network-config=@file")
-    try:
-        kind = _KINDS[keyword(document["kind"], list(_KINDS))]
-    except Invalid:
-        raise Invalid(f"kind must be one of {', '.join(_KINDS)}") from None
+    kind = _kind(document)
     schema = _schema(kind, document.get("apiVersion"), manifest)
     fields = {"apiVersion": TEXT, "kind": TEXT, "metadata": _METADATA}
     fields["spec"] = dig(schema, "properties", "spec") or record()
@@ -110,6 +122,25 @@ def _resource(document: Any, namespace: str, manifest: Sequence[Obj]) -> Obj:
     return {**obj, "spec": spec} if spec else obj
 
 
+def _kind(document: Any) -> Kind:
+    if _is_from_before_crds(document):
+        raise Invalid("is the format before v0.13; convert it with MetalLB's configmaptocrs")
+    if not isinstance(dig(document, "kind"), str):
+        raise Invalid("has no kind; give MetalLB resources, and a file as network-config=@file")
+    if problem := _OTHER_KINDS.get(document["kind"]):
+        raise Invalid(problem)
+    try:
+        return _KINDS[keyword(document["kind"], list(_KINDS))]
+    except Invalid:
+        raise Invalid(f"kind must be MetalLB's; {suggestion(document['kind'], _KINDS)}") from None
+
+
+def _is_from_before_crds(document: Any) -> bool:
+    """The ConfigMap, its contents alone, or the Helm value that held them."""
+    is_config_map = dig(document, "kind") == "ConfigMap" and dig(document, "data", "config")
+    return bool(is_config_map or dig(document, "address-pools") or dig(document, "configInline"))
+
+
 def _as_written(document: Obj) -> Obj:
     """Take out what an export from the cluster adds."""
     written = {field: value for field, value in document.items() if field != "status"}
@@ -119,11 +150,15 @@ def _as_written(document: Obj) -> Obj:
 
 
 def _schema(kind: Kind, api_version: object, manifest: Sequence[Obj]) -> Any:
-    for crd in of_kind(manifest, CRD):
-        if dig(crd, "spec", "names", "kind") == kind.name:
-            for version in crd["spec"]["versions"]:
-                if api_version == f"metallb.io/{version['name']}":
-                    return dig(version, "schema", "openAPIV3Schema")
+    group = kind.api_version.partition("/")[0]
+    crds = [crd for crd in of_kind(manifest, CRD) if dig(crd, "spec", "names", "kind") == kind.name]
+    if not crds and kind is FRR_CONFIGURATION:
+        raise Invalid("needs FRR-K8s; set bgp-backend=frr-k8s")
+    if not crds:
+        raise Invalid("has no CRD in the manifest; check manifest-override and manifest-patches")
+    for version in crds[0]["spec"]["versions"]:
+        if api_version == f"{group}/{version['name']}":
+            return dig(version, "schema", "openAPIV3Schema")
     raise Invalid(f"apiVersion must be {kind.api_version}")
 
 
@@ -132,6 +167,8 @@ def _check_selectors(spec: Obj, path: tuple[str, ...]) -> None:
     for field, value in spec.items():
         if field.endswith("Selectors"):
             spec[field] = conform(value, list_of(pod_fields.LABEL_SELECTOR), (*path, field))
+        elif field == "nodeSelector":
+            spec[field] = conform(value, pod_fields.LABEL_SELECTOR, (*path, field))
         elif field == "serviceAllocation":
             _check_selectors(value, (*path, field))
 

@@ -14,7 +14,7 @@ from ..config import Config
 from ..config.layers import Layer
 from ..errors import ConfigError
 from ..kube import scheduling
-from ..kube.objects import CRD, DAEMON_SET, DEPLOYMENT, NAMESPACE, Key, Obj, dig, key, name, of_kind
+from ..kube.objects import CRD, DAEMON_SET, DEPLOYMENT, NAMESPACE, Key, Obj, dig, key, of_kind
 from ..metallb import components, releases
 from ..metallb.components import Component
 from ..metallb.kinds import KNOWN_KINDS
@@ -58,10 +58,10 @@ class WorkloadPatch(ObjectPatch):
 
     def __call__(self, obj: Obj) -> None:
         for workload in components.among(of_kind([obj], DEPLOYMENT, DAEMON_SET)):
-            self.patch(workload, workload.pod, self.inputs.layers[obj["kind"], name(obj)])
+            self.patch(workload)
 
-    def patch(self, workload: Component, pod: Obj, layers: Sequence[Layer]) -> None:
-        """Change the workload, or its pod spec, in place."""
+    def patch(self, workload: Component) -> None:
+        """Change the workload in place."""
         raise NotImplementedError
 
 
@@ -108,78 +108,36 @@ class Tidy(ObjectPatch):
                 fields[asn]["format"] = "int64"  # Kubernetes 1.36 refuses every peer under int32
 
 
-class NodeSelector(WorkloadPatch):
-    """`node-selector` and its variants."""
+class PodFields(WorkloadPatch):
+    """The options of `config.pod_options`, and inherited constraints."""
 
-    def patch(self, workload: Component, pod: Obj, layers: Sequence[Layer]) -> None:
-        _put(pod, "nodeSelector", placement.node_selector(layers))
-
-
-class Tolerations(WorkloadPatch):
-    """`tolerations` and its variants, and `speaker-on-control-plane`."""
-
-    def patch(self, workload: Component, pod: Obj, layers: Sequence[Layer]) -> None:
-        _put(pod, "tolerations", placement.tolerations(layers))
-
-
-class Affinity(WorkloadPatch):
-    """The affinity options and inherited constraints."""
-
-    def patch(self, workload: Component, pod: Obj, layers: Sequence[Layer]) -> None:
-        _put(pod, "affinity", placement.affinity(layers, workload.obj["spec"]["selector"]))
-
-
-class TopologySpread(WorkloadPatch):
-    """`controller-topology-spread`."""
-
-    def patch(self, workload: Component, pod: Obj, layers: Sequence[Layer]) -> None:
-        rules = placement.spread(layers, workload.obj["spec"]["selector"])
-        _put(pod, "topologySpreadConstraints", rules)
-
-
-class PodMetadata(WorkloadPatch):
-    """Extra pod labels and annotations."""
-
-    def patch(self, workload: Component, pod: Obj, layers: Sequence[Layer]) -> None:
-        metadata = workload.obj["spec"]["template"].setdefault("metadata", {})
-        _put(metadata, "labels", placement.labels(layers))
-        _put(metadata, "annotations", placement.annotations(layers))
-
-
-class PriorityClass(WorkloadPatch):
-    """The priority class options."""
-
-    def patch(self, workload: Component, pod: Obj, layers: Sequence[Layer]) -> None:
-        _put(pod, "priorityClassName", placement.priority_class(layers))
-
-
-class Resources(WorkloadPatch):
-    """Requests and limits, for MetalLB's container alone."""
-
-    def patch(self, workload: Component, pod: Obj, layers: Sequence[Layer]) -> None:
-        if container := workload.container:
-            _put(container, "resources", placement.resources(layers))
+    def patch(self, workload: Component) -> None:
+        placement.apply(workload, self.inputs.layers[workload.obj["kind"], workload.name])
 
 
 class Images(WorkloadPatch):
     """`image-registry` and `image-pull-secrets`."""
 
-    def patch(self, workload: Component, pod: Obj, layers: Sequence[Layer]) -> None:
+    def patch(self, workload: Component) -> None:
         for container in workload.containers:
             if self.config.registry and container.get("image"):
-                host, slash, path = container["image"].partition("/")
-                has_host = slash and ("." in host or ":" in host or host == "localhost")
-                path = path if has_host else container["image"]
-                container["image"] = f"{self.config.registry}/{path}"
-        own = [secret.get("name") for secret in pod.get("imagePullSecrets", [])]
-        secrets = dict.fromkeys([*own, *self.config.pull_secrets])
-        _put(pod, "imagePullSecrets", [{"name": secret} for secret in secrets])
+                container["image"] = f"{self.config.registry}/{_without_host(container['image'])}"
+        secrets = [secret.get("name") for secret in workload.pod.pop("imagePullSecrets", [])]
+        secrets += self.config.pull_secrets
+        if secrets:
+            workload.pod["imagePullSecrets"] = [{"name": each} for each in dict.fromkeys(secrets)]
+
+
+def _without_host(image: str) -> str:
+    first, slash, rest = image.partition("/")
+    is_host = "." in first or ":" in first or first == "localhost"
+    return rest if slash and is_host else image
 
 
 class Flags(WorkloadPatch):
     """`log-level`, `load-balancer-class` and `ignore-exclude-lb`."""
 
-    def patch(self, workload: Component, pod: Obj, layers: Sequence[Layer]) -> None:
+    def patch(self, workload: Component) -> None:
         if frr_k8s.is_bundled(workload, self.config):
             frr_k8s.set_log_level(workload, self.config.log_level)
         if not (container := workload.container):
@@ -193,15 +151,25 @@ class Flags(WorkloadPatch):
                 problem = f"MetalLB {workload.release} has no such flag"
                 raise ConfigError("ignore-exclude-lb", f"{problem}; unset it, or upgrade")
             flags["--ignore-exclude-lb"] = "true"
-        wanted = {flag: f"{flag}={value}" for flag, value in flags.items() if value}
-        kept = [wanted.pop(each.partition("=")[0], each) for each in container.get("args", [])]
-        container["args"] = [*kept, *wanted.values()]
+        arguments = container.setdefault("args", [])
+        for flag, value in flags.items():
+            if value:
+                _set_flag(arguments, flag, value)
+
+
+def _set_flag(arguments: list[str], flag: str, value: str) -> None:
+    """Replace the flag where it stands, or add it."""
+    for index, argument in enumerate(arguments):
+        if argument.partition("=")[0] == flag:
+            arguments[index] = f"{flag}={value}"
+            return
+    arguments.append(f"{flag}={value}")
 
 
 class Rollout(WorkloadPatch):
     """One controller, replaced in a way that cannot deadlock."""
 
-    def patch(self, workload: Component, pod: Obj, layers: Sequence[Layer]) -> None:
+    def patch(self, workload: Component) -> None:
         if workload.is_daemon_set:
             return
         if workload.container:
@@ -233,20 +201,16 @@ class ManifestPatches(ObjectPatch):
 
 
 # Relocate is first so that it never rewrites a user's text. Rollout reads the finished placement.
-IN_ORDER = (
-    *(Relocate, Tidy),
-    *(NodeSelector, Tolerations, Affinity, TopologySpread, PodMetadata, PriorityClass),
-    *(Resources, Flags, Images, Rollout),
-)
+IN_ORDER = (Relocate, Tidy, PodFields, Flags, Images, Rollout)
 
 
 class MetalLBManifests(Manifests):
     """Renders only. The library's client, apply and delete are never used."""
 
     def __init__(self, objects: Sequence[Obj], inputs: Inputs) -> None:
-        self.last = ManifestPatches(self, inputs)
+        self.manifest_patches = ManifestPatches(self, inputs)
         patches = [patch(self, inputs) for patch in IN_ORDER]
-        steps: list[Manipulation] = [Source(self, objects), *patches, self.last]
+        steps: list[Manipulation] = [Source(self, objects), *patches, self.manifest_patches]
         # The model is only for the library's client and labels.
         super().__init__("metallb", cast(Any, None), bundle.ROOT / "upstream", steps)
         self._release = inputs.config.release
@@ -261,13 +225,7 @@ def apply(objects: Sequence[Obj], inputs: Inputs) -> tuple[list[Obj], frozenset[
     """The finished objects, and the keys of those that `manifest-patches` touched."""
     manifests = MetalLBManifests(objects, inputs)
     finished = [dict(each.resource) for each in manifests.resources]
-    manifest_patches.check_targets(manifests.last.documents, [key(obj) for obj in finished])
-    kept = [obj for obj in finished if key(obj) not in manifests.last.deleted]
-    return kept, frozenset(manifests.last.touched)
-
-
-def _put(parent: Obj, field: str, value: object) -> None:
-    if value:
-        parent[field] = value
-    else:
-        parent.pop(field, None)
+    last = manifests.manifest_patches
+    manifest_patches.check_targets(last.documents, [key(obj) for obj in finished])
+    kept = [obj for obj in finished if key(obj) not in last.deleted]
+    return kept, frozenset(last.touched)

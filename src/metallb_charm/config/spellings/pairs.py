@@ -1,7 +1,7 @@
 """Node selectors, labels and annotations: `a=b c=d`, or a map."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from ...errors import Invalid
 from ...words import quote
@@ -18,20 +18,20 @@ _PAIR = re.compile(
 _WHOLE_PAIR = re.compile(rf"({shorthand.QUOTED})(?=\s*(?:[,;]|$)|\s+[^\s=])")
 
 
-def labels(text: str, parents: Sequence[str] = ()) -> dict[str, str]:
+def labels(text: str) -> dict[str, str]:
     """Read labels for a pod."""
-    return checked_labels(_read(text, parents, "write key=value"))
+    return checked_labels(_read(text, "write key=value"))
 
 
-def selector(text: str, parents: Sequence[str] = ()) -> dict[str, str]:
+def selector(text: str) -> dict[str, str]:
     """Read the labels that a node must have."""
     fix = "write key=value, or use speaker-affinity or controller-affinity for other tests"
-    return checked_labels(_read(text, parents, fix))
+    return checked_labels(_read(text, fix))
 
 
-def annotations(text: str, parents: Sequence[str] = ()) -> dict[str, str]:
+def annotations(text: str) -> dict[str, str]:
     """Read annotations, whose values may be any text."""
-    found = _read(text, parents, "write key=value, or a YAML map for values with spaces or commas")
+    found = _read(text, "write key=value, or a YAML map for values with spaces or commas")
     if sum(len(f"{key}{value}".encode()) for key, value in found.items()) > MAX_ANNOTATION_BYTES:
         raise Invalid("is over Kubernetes' limit of 256 KiB for annotations; shorten it")
     return {names.label_key(key): value for key, value in found.items()}
@@ -42,8 +42,8 @@ def checked_labels(found: dict[str, str]) -> dict[str, str]:
     return {names.label_key(key): names.label_value(value) for key, value in found.items()}
 
 
-def _read(text: str, parents: Sequence[str], fix: str) -> dict[str, str]:
-    value = shorthand.or_yaml(text, parents)
+def _read(text: str, fix: str) -> dict[str, str]:
+    value = shorthand.or_yaml(text)
     if isinstance(value, dict):
         return dict(conform(value, TEXT_MAP))
     if isinstance(value, list):

@@ -1,7 +1,7 @@
 """Affinity, topology spread and resources, in Kubernetes' own YAML."""
 
 import re
-from collections.abc import Sequence
+from string import ascii_letters
 
 from ...errors import Invalid
 from ...kube.objects import Obj
@@ -12,20 +12,20 @@ from . import names, pairs, shorthand
 from .schema import TEXT, TEXT_MAP, conform, list_of, one_of, record
 
 
-def affinity(text: str, parents: Sequence[str] = ()) -> Obj:
+def affinity(text: str) -> Obj:
     """Read a pod's `affinity`."""
-    return dict(conform(shorthand.as_yaml(text, parents) or {}, _AFFINITY))
+    return dict(conform(shorthand.as_yaml(text) or {}, _AFFINITY))
 
 
-def topology_spread(text: str, parents: Sequence[str] = ()) -> list[Obj]:
+def topology_spread(text: str) -> list[Obj]:
     """Read `topologySpreadConstraints`. A single constraint needs no list around it."""
-    value = shorthand.as_yaml(text, parents) or []
+    value = shorthand.as_yaml(text) or []
     return list(conform([value] if isinstance(value, dict) else value, list_of(_SPREAD)))
 
 
-def resources(text: str, parents: Sequence[str] = ()) -> Obj:
+def resources(text: str) -> Obj:
     """Read a container's requests and limits."""
-    return dict(conform(shorthand.as_yaml(text, parents) or {}, _RESOURCES))
+    return dict(conform(shorthand.as_yaml(text) or {}, _RESOURCES))
 
 
 def _check_requirement(requirement: Obj) -> Obj:
@@ -56,10 +56,14 @@ def _check_amounts(amounts: Obj) -> Obj:
     for name, text in amounts.items():
         if name not in _RESOURCE_NAMES and "/" not in name and not name.startswith("hugepages-"):
             raise Invalid(f"{quote(name)} is not a resource; {suggestion(name, _RESOURCE_NAMES)}")
-        if amount(text) is None:
-            raise Invalid(
-                f"{name[:64]} {quote(text)} is not a quantity; write it like 100m or 64Mi"
-            )
+        if (size := amount(text)) is None:
+            problem = f"{name[:64]} {quote(text)} is not a quantity"
+            raise Invalid(f"{problem}; write it like 100m or 64Mi")
+        number, unit = text.rstrip(ascii_letters), text.lstrip("+.0123456789")
+        if name == "cpu" and unit in ("M", "Mi"):
+            raise Invalid(f"cpu {text} is millions of cores; did you mean {number}m?")
+        if name in _IN_BYTES and unit in ("", "m") and 0 < size < 2**20:
+            raise Invalid(f"{name} {text} is {size.normalize():f} bytes; did you mean {number}Mi?")
     return amounts
 
 
@@ -136,6 +140,7 @@ _SPREAD = record(
     nodeTaintsPolicy=one_of("Honor", "Ignore"),
     required=("maxSkew", "topologyKey", "whenUnsatisfiable"),
 )
-_RESOURCE_NAMES = ("cpu", "memory", "ephemeral-storage")
+_IN_BYTES = ("memory", "ephemeral-storage")
+_RESOURCE_NAMES = ("cpu", *_IN_BYTES)
 _AMOUNTS: Obj = {**TEXT_MAP, "check": _check_amounts}
 _RESOURCES = record(requests=_AMOUNTS, limits=_AMOUNTS, check=_check_resources)

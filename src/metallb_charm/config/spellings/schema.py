@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ...documents import BOOLEANS, Path, Plain, is_null, where
+from ...documents import BOOLEANS, PASSWORD, Path, Plain, is_null, where
 from ...errors import Invalid
 from ...kube.objects import Obj
 from ...words import quote, suggestion
@@ -85,14 +85,19 @@ def _conform_map(value: Obj, schema: Obj, path: Path) -> Obj:
     fields = schema.get("properties") or {}
     others = schema.get("additionalProperties")
     typed = {}
+    previous = ""
     for name, item in value.items():
         if name in fields:
             if not is_null(item):
                 typed[name] = conform(item, fields[name], (*path, name))
         elif isinstance(others, dict):
             typed[name] = conform(item, others, (*path, name))
+        elif previous == PASSWORD:  # so it may be the part of a password that follows a comma
+            problem = f"the field after {where((*path, PASSWORD))} is not known"
+            raise Invalid(f"{problem}; mend it, or quote the password")
         else:
             raise unknown_field(name, fields, path)
+        previous = name
     for name in schema.get("required") or ():
         if name not in typed:
             raise Invalid(f"{where((*path, name))} is missing; add it")

@@ -1,8 +1,8 @@
 """The short values: names, keywords and the image registry."""
 
 import re
-from collections.abc import Sequence
 
+from ... import bundle
 from ...documents import BOOLEANS
 from ...errors import Invalid
 from ...words import quote
@@ -25,8 +25,9 @@ def namespace(text: str) -> str:
     return names.namespace(shorthand.word(text))
 
 
-def release(text: str, bundled: Sequence[str]) -> str:
+def release(text: str) -> str:
     """Read the name of a bundled release."""
+    bundled = bundle.releases()
     wanted = "v" + shorthand.word(text).lower().removeprefix("v")
     if wanted not in bundled:
         fix = f"use one of {', '.join(bundled)}, or set manifest-override"
@@ -48,26 +49,27 @@ def bgp_backend(text: str) -> str:
     return keyword(FRR_K8S if word in ("frrk8s", "frr_k8s") else word, (NATIVE, FRR_K8S))
 
 
-def object_name(text: str, parents: Sequence[str] = ()) -> str:
+def object_name(text: str) -> str:
     """Read one object's name, or nothing."""
-    word = shorthand.word(shorthand.items(text, parents))
-    return word and names.object_name(word)
+    word = shorthand.word(shorthand.items(text))
+    return names.object_name(word) if word else ""
 
 
-def object_names(text: str, parents: Sequence[str] = ()) -> tuple[str, ...]:
+def object_names(text: str) -> tuple[str, ...]:
     """Read several objects' names."""
-    found = shorthand.words(shorthand.items(text, parents))
+    found = shorthand.words(shorthand.items(text))
     return tuple(dict.fromkeys(map(names.object_name, found)))
 
 
 def load_balancer_class(text: str) -> str:
     """Read a Service's `loadBalancerClass`, or nothing."""
-    return (word := shorthand.word(text)) and names.label_key(word)
+    word = shorthand.word(text)
+    return names.label_key(word) if word else ""
 
 
-def interfaces(text: str, parents: Sequence[str] = ()) -> tuple[str, ...]:
+def interfaces(text: str) -> tuple[str, ...]:
     """Read the names of network interfaces."""
-    found = shorthand.words(shorthand.items(text, parents))
+    found = shorthand.words(shorthand.items(text))
     for name in found:
         if not re.fullmatch(r"[\w.@+-]{1,15}", name, re.ASCII):
             fix = "give exact names of up to 15 characters, such as eth0"

@@ -1,7 +1,6 @@
 """Values typed on a command line rather than as YAML: words between separators."""
 
 import re
-from collections.abc import Sequence
 from typing import Any
 
 from ... import documents
@@ -18,10 +17,15 @@ def unquote(text: str) -> str:
     return text[1:-1] if re.fullmatch(QUOTED, text) else text
 
 
-def lines(text: str) -> list[str]:
-    """The lines that say something, without comments and without quotes around the whole."""
+def uncommented(text: str) -> str:
+    """The text without its comments and blank lines."""
     bare = (_COMMENT.sub(lambda match: match[1] or "", line).strip() for line in text.split("\n"))
-    whole = unquote("\n".join(filter(None, bare)))
+    return "\n".join(line for line in bare if line)
+
+
+def lines(text: str) -> list[str]:
+    """The lines that say something, without quotes around one or around the whole."""
+    whole = unquote(uncommented(text))
     return [unquote(line.strip()) for line in whole.split("\n") if line.strip()]
 
 
@@ -39,24 +43,24 @@ def word(text: str) -> str:
     return found[0] if found else ""
 
 
-def or_yaml(text: str, parents: Sequence[str]) -> Any:
+def or_yaml(text: str) -> Any:
     """Load the text if it is YAML or JSON. Otherwise return it as it is, for a shorthand parser."""
     if not _YAML_START.match("\n".join(lines(text))):
         return text
-    return as_yaml(text, parents) or ""
+    return as_yaml(text) or ""
 
 
-def as_yaml(text: str, parents: Sequence[str]) -> Any:
-    """Load YAML or JSON, even if it was quoted as a whole or is a block under its parent key."""
-    value = documents.load(text, parents)
+def as_yaml(text: str) -> Any:
+    """Load YAML or JSON, even if it was quoted as a whole."""
+    value = documents.load(text)
     if isinstance(value, str) and _YAML_START.match(unquote(value)):
-        return documents.load(unquote(value), parents)
+        return documents.load(unquote(value))
     return value
 
 
-def items(text: str, parents: Sequence[str]) -> str:
+def items(text: str) -> str:
     """Shorthand text for a list of words, which may also come as a YAML or JSON list."""
-    value = or_yaml(text, parents)
+    value = or_yaml(text)
     if isinstance(value, str):
         return value
     if isinstance(value, list):

@@ -1,4 +1,4 @@
-"""Tolerations: taints as kubectl spells them, the ceph-csi charm's form, or a YAML list."""
+"""Tolerations: kubectl's forms, `key=a,value=b`, the ceph-csi charm's form, or a YAML list."""
 
 import difflib
 import re
@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import islice
 
+from ...documents import Plain
 from ...errors import Invalid
 from ...kube.objects import Obj
-from ...words import quote
+from ...words import quote, suggestion
 from . import names, shorthand
 from .schema import TEXT, conform, keyword, one_of, record
 
@@ -17,11 +18,16 @@ EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 OPERATORS = ("Equal", "Exists")
 _KEYWORDS = {word.lower() for word in EFFECTS + OPERATORS}
 _FORMS = "write key=value:Effect or key=value,Operator,Effect"
+_FIELDS = ("key", "value", "operator", "effect", "tolerationSeconds")
+_FIELD = re.compile(rf"(?i)({'|'.join(_FIELDS)})=([^:]*)")
+# What `kubectl describe` puts after a taint, as in `a:NoExecute op=Exists for 300s`.
+_DESCRIPTION = re.compile(r"(?i)( op=(?P<operator>\w+))?( for (?P<seconds>[0-9]{1,18})s)?")
+_DESCRIBING_WORD = re.compile(r"(?i)op=exists|op=equal|for|[0-9]+s")
 
 
-def parse(text: str, parents: Sequence[str] = ()) -> list[Obj]:
+def parse(text: str) -> list[Obj]:
     """Read tolerations into Kubernetes' form, each with an explicit operator."""
-    value = shorthand.or_yaml(text, parents)
+    value = shorthand.or_yaml(text)
     found = list(islice(_read(value if isinstance(value, list) else [value]), MOST + 1))
     if len(found) > MOST:
         raise Invalid(f"has over {MOST} tolerations; a key without a value covers all its values")
@@ -62,24 +68,61 @@ _SCHEMA = record(
 
 
 def _from_shorthand(text: str) -> Iterator[Obj]:
-    for line in shorthand.lines(text):
-        for word, rest in _with_keywords(line):
+    lines = [_words(line) for line in shorthand.lines(text)]
+    words = [word for line in lines for word in line]
+    if len(words) > 1 and words[0] in ("kubectl", "microk8s", "juju"):
+        raise Invalid("is a whole command; give only the taints, as key=value:Effect")
+    if _names_fields(words):
+        yield from _from_fields(words)
+        return
+    for line in lines:
+        for taint, *details in _by_taint(line):
             try:
-                yield _complete(_from_taint(word, rest))
+                yield _complete(_from_taint(taint, details))
             except Invalid as problem:
-                raise Invalid(f"in {quote(','.join([word, *rest]))}, {problem}") from None
+                raise Invalid(f"in {quote(','.join([taint, *details]))}, {problem}") from None
 
 
-def _with_keywords(line: str) -> list[tuple[str, list[str]]]:
-    """Each taint, with the operator and effect that follow it."""
+def _words(line: str) -> list[str]:
     # Close the gaps around = and :, except where `a= b=c` starts a new taint.
     line = re.sub(r"(?<=[=:]) (?![^ ,;=]{1,320} ?=)", "", " ".join(line.split()))
-    groups: list[tuple[str, list[str]]] = []
-    for word in shorthand.words(re.sub(" (?=[=:])", "", line)):
-        if not _is_meant_as_keyword(word):
-            groups.append((word, []))
+    return shorthand.words(re.sub(" (?=[=:])", "", line))
+
+
+def _names_fields(words: Sequence[str]) -> bool:
+    """Whether these are a toleration's fields. `key=a` alone is a taint with the key "key"."""
+    fields = [match for word in words if (match := _FIELD.fullmatch(word))]
+    names_given = {match[1].lower() for match in fields}
+    return len(names_given) > 1 or any(_is_meant_as_keyword(match[2]) for match in fields)
+
+
+def _from_fields(words: Sequence[str]) -> list[Obj]:
+    """Read `key=a,value=b`. The field that came first starts each further toleration."""
+    found: list[Obj] = []
+    for word in words:
+        if not (match := _FIELD.fullmatch(word)):
+            raise Invalid(
+                f"{quote(word)} is not a field; {suggestion(word.partition('=')[0], _FIELDS)}"
+            )
+        field = keyword(match[1], _FIELDS)
+        if not found or field == next(iter(found[0])):
+            found.append({})
+        elif field in found[-1]:
+            raise Invalid(f"{field} is given twice; start each toleration with the same field")
+        found[-1][field] = Plain(shorthand.unquote(match[2]))
+    return [conform(fields, _SCHEMA) for fields in found]
+
+
+def _by_taint(words: Sequence[str]) -> list[list[str]]:
+    """Each taint, with the words after it that say more about it."""
+    groups: list[list[str]] = []
+    for word in words:
+        if not (_is_meant_as_keyword(word) or _DESCRIBING_WORD.fullmatch(word)):
+            groups.append([word])
         elif groups:
-            groups[-1][1].append(word)
+            groups[-1].append(word)
+        elif word == "op=Exists":
+            groups.append(["", word])  # how kubectl describes a toleration of every taint
         else:
             raise Invalid(f"{quote(word)} has no taint key before it; {_FORMS}")
     return groups
@@ -91,15 +134,21 @@ def _is_meant_as_keyword(word: str) -> bool:
     return word.isalpha() and bool(difflib.get_close_matches(word[:20].lower(), _KEYWORDS, 1, 0.8))
 
 
-def _from_taint(word: str, keywords: Sequence[str]) -> Obj:
+def _from_taint(word: str, details: Sequence[str]) -> Obj:
     taint, colon, effect = word.partition(":")
     key, _, value = taint.replace("==", "=", 1).partition("=")
-    fields = {"key": shorthand.unquote(key), "value": shorthand.unquote(value)}
-    starts_with_effect = "".join(keywords).lower().startswith(("no", "prefer"))
-    if len(keywords) > 2 or starts_with_effect or (keywords and colon):
+    fields: Obj = {"key": shorthand.unquote(key), "value": shorthand.unquote(value)}
+    if colon:
+        fields["effect"] = keyword(effect, EFFECTS)
+    if described := _DESCRIPTION.fullmatch("".join(f" {each}" for each in details)):
+        if described["operator"]:
+            fields["operator"] = keyword(described["operator"], OPERATORS)
+        if described["seconds"]:
+            fields["tolerationSeconds"] = int(described["seconds"])
+        return fields
+    if colon or len(details) > 2 or details[0].lower().startswith(("no", "prefer")):
         raise Invalid(f"the parts are out of order; {_FORMS}")
-    if keywords:
-        fields["operator"] = keyword(keywords[0], OPERATORS)
-    if colon or len(keywords) == 2:
-        fields["effect"] = keyword(effect if colon else keywords[1], EFFECTS)
+    fields["operator"] = keyword(details[0], OPERATORS)
+    if len(details) == 2:
+        fields["effect"] = keyword(details[1], EFFECTS)
     return fields

@@ -1,0 +1,105 @@
+"""Values that are pasted with their parent keys, from Helm values or from a pod's YAML."""
+
+from functools import cache
+from typing import Any
+
+from .. import documents
+from ..errors import Invalid
+from ..metallb.components import CONTROLLER, SPEAKER
+from . import pod_options
+from .spellings import shorthand
+
+NOTHING = ("null", "Null", "NULL", "~", "<none>")  # as YAML and `kubectl describe` say it
+_ROLES = (SPEAKER, CONTROLLER)
+_OTHER_PARENTS = {
+    "speaker-on-control-plane": (SPEAKER, "tolerateMaster"),
+    "ignore-exclude-lb": (SPEAKER, "ignoreExcludeLB"),
+    "image-pull-secrets": ("imagePullSecrets",),
+    "log-level": (SPEAKER, CONTROLLER, "logLevel"),
+    "load-balancer-class": ("loadBalancerClass",),
+    "iprange": ("addresses",),
+    "l2-interfaces": ("interfaces",),
+    "l2-node-selector": ("nodeSelector", "matchLabels"),
+}
+# These are parents above a map only: `metallb` is the chart as a subchart, and a likely label.
+_ABOVE_MAPS = ("metallb", "spec", "template", "metadata")
+_ALSO_LABELS = (*_ROLES, "labels", "annotations")  # as in `speaker: edge`
+_HELM_KEYS = frozenset(
+    """speaker controller imagePullSecrets loadBalancerClass enabled logLevel tolerateMaster
+    ignoreExcludeLB image resources nodeSelector tolerations affinity priorityClassName labels
+    podAnnotations runtimeClassName securityContext serviceAccount livenessProbe readinessProbe
+    strategy updateStrategy memberlist excludeInterfaces frr""".split()  # noqa: SIM905
+)
+
+
+def bare(option: str, text: str) -> str:
+    """The text without its parent keys. Helm values that belong elsewhere are refused."""
+    try:
+        value = shorthand.or_yaml(text)
+    except Invalid:
+        return text  # it may not be YAML at all, which the option's own parser knows
+    above: list[str] = []
+    while isinstance(value, dict) and len(value) == 1:
+        ((key, inner),) = value.items()
+        if not _is_parent(option, key, inner):
+            break
+        above.append(key)
+        value = inner
+    if isinstance(value, dict) and _is_helm_values(value, above):
+        raise Invalid(_advice(option, value, above))
+    if not above:
+        return text
+    is_quoted_null = value and not documents.is_null(value) and value in NOTHING
+    return documents.dump(value) if is_quoted_null else documents.as_text(value)
+
+
+@cache
+def _parents() -> dict[str, tuple[str, ...]]:
+    """Each option's parent keys."""
+    parents = dict(_OTHER_PARENTS)
+    for field in pod_options.FIELDS:
+        keys = (field.name, field.option, *field.other_parents)
+        for role in _ROLES:
+            for option in field.options(role):
+                parents[option] = keys if option == field.option else (role, *keys)
+    return parents
+
+
+def _is_parent(option: str, key: str, inner: Any) -> bool:
+    if key in _ABOVE_MAPS:
+        return isinstance(inner, dict)
+    if key in _ALSO_LABELS and isinstance(inner, str) and "=" not in inner:
+        return False
+    return key.lower() in (each.lower() for each in (option, *_parents().get(option, ())))
+
+
+def _is_helm_values(value: dict[str, Any], above: list[str]) -> bool:
+    """Labels may be called `enabled` or `image` too, so one such key alone proves nothing."""
+    keys = _HELM_KEYS & value.keys()
+    if any(not isinstance(value[key], str) for key in keys):
+        return True
+    if above:
+        return bool(keys) and above[-1].lower() in (*_ROLES, "metallb")
+    return len(keys) == len(value) > 1 and not all(key.islower() for key in keys)
+
+
+def _advice(option: str, value: dict[str, Any], above: list[str]) -> str:
+    role = next((each for each in _ROLES if each in above or option.startswith(each)), "")
+    options = list(dict.fromkeys(_options_for(value, role))) or ["the other options"]
+    if option in options:
+        return f"is a block of Helm values; split it into {', '.join(options)}"
+    own = next((key for key in _parents().get(option, ()) if key not in _ROLES), option)
+    return f"is Helm values, with no {own} of its own; use {', '.join(options)}"
+
+
+def _options_for(values: dict[str, Any], role: str) -> list[str]:
+    """The option that each of these Helm values belongs in."""
+    found = []
+    for key, inner in values.items():
+        if key in _ROLES and isinstance(inner, dict) and inner:
+            found += _options_for(inner, key)
+        elif key != "enabled":
+            fitting = [option for option, keys in _parents().items() if key in keys]
+            for_role = [option for option in fitting if role in _parents()[option]]
+            found.append(min(for_role or fitting, key=len, default="manifest-patches"))
+    return found
