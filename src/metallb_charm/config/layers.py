@@ -1,7 +1,7 @@
 """What one source asks of a workload's pods."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..kube.objects import Obj
@@ -15,7 +15,7 @@ class Layer:
     """What one source asks of a workload's pods. The source is an option's name, as a rule."""
 
     source: str
-    values: Mapping[str, Any]  # by Kubernetes' name for the field, such as nodeSelector
+    values: Mapping[str, Any] = field(default_factory=dict)  # by Kubernetes' name for the field
 
     @property
     def option(self) -> str:
