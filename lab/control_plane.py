@@ -19,7 +19,8 @@ from .api import Api, Obj, eventually
 
 _PR_SET_PDEATHSIG = 1
 # Without node-lifecycle, nodes need no heartbeat. Juju's StatefulSet is only there to be read.
-_CONTROLLERS = "*,-node-lifecycle-controller,-statefulset-controller"
+# These are their older names, which every version of Kubernetes takes.
+_CONTROLLERS = "*,-nodelifecycle,-statefulset"
 # MetalLB's own pods would drown the charm's requests. Helm's chart gives them the longer names.
 _METALLB_USERS = [
     f"system:serviceaccount:metallb-system:{name}"
