@@ -87,10 +87,13 @@ def load_all(
             _check_depth(MAX_DEPTH + 1)
         # Not str(error): that quotes the line, and the line may hold a password.
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        problem = f"line {line} is not valid YAML ({error.problem})"
         nearby = "".join(text.split("\n")[max(line - 2, 0) : line])
-        fixes = (f"replace the {word} with spaces" for c, word in _LOOKALIKES if c in nearby)
-        raise Invalid(f"{problem}; {next(fixes, 'check its indentation and quotes')}") from None
+        problem = f"line {line} is not valid YAML"
+        for character, name in _LOOKALIKES:
+            if character in nearby:
+                raise Invalid(f"{problem}; replace the {name} with spaces") from None
+        cause = str(error.problem).removesuffix(" in this context")
+        raise Invalid(f"{problem} ({cause}); check indents and quotes") from None
     except (yaml.YAMLError, UnicodeError):
         raise Invalid("holds a control character; save it as plain UTF-8 text") from None
     return [document for document in found if not is_null(document)]
@@ -142,7 +145,9 @@ def where(path: Sequence[str | int]) -> str:
     if PASSWORD in path:
         path = path[: path.index(PASSWORD) + 1]
     steps = (f"[{step}]" if isinstance(step, int) else f".{cut(step, 64)}" for step in path)
-    return "".join(steps).removeprefix(".") or "the value"
+    # An affinity's field names alone would fill a status.
+    spelled = "".join(steps).replace("DuringSchedulingIgnoredDuringExecution", "*")
+    return spelled.removeprefix(".") or "the value"
 
 
 class _Builder:
@@ -184,6 +189,8 @@ class _Builder:
             if not isinstance(event, yaml.ScalarEvent):
                 raise Invalid(f"{where(path)} has a key that is not text (line {line}); quote it")
             name = event.value
+            if name.startswith("\u00a0") and not event.style:
+                raise Invalid(f"line {line} is indented with no-break spaces; use plain spaces")
             if name in own and not self._last_wins:
                 if not path and own.keys() & {"apiVersion", "kind"}:
                     raise Invalid(f"line {line} repeats {cut(name, 20)}; {_SEPARATE}")

@@ -99,6 +99,11 @@ def test_a_patch_overrides_the_options_and_its_text_stays_text():
     assert (container(desired)["image"], container(desired)["args"]) == ("a/b", [text])
 
 
+def test_the_letter_case_of_a_kind_makes_no_difference():
+    text = RECIPES["probes"]
+    assert patched(text.replace("DaemonSet", "daemonset")).manifest == patched(text).manifest
+
+
 def test_a_deleted_object_is_gone_and_counts_as_patched():
     desired = patched("kind: ConfigMap\nmetadata: {name: metallb-excludel2}\n$patch: delete")
     assert desired.patched == {Key("ConfigMap", "metallb-system", "metallb-excludel2")}

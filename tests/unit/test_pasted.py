@@ -201,6 +201,7 @@ spec:
         (OLD_POOLS, "the format before v0.13; convert it with MetalLB's configmaptocrs"),
         (json.dumps({"kind": "ConfigMap", "data": {"config": OLD_POOLS}}), "configmaptocrs"),
         (LAN + "---\nkind: MetalLB", "is metallb-operator's; remove it, and use the charm's opt"),
+        ("spec:\n\u00a0\u00a0a: b", "line 2 is indented with no-break spaces"),
         ("kind: AddressPool", "write an IPAddressPool"),
         ("kind: Secret", "put passwords in bgp-passwords"),
         ("kind: IPAdressPool", "did you mean IPAddressPool?"),

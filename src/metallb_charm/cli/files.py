@@ -76,7 +76,7 @@ def _add_file(deployment: Deployment, path: str) -> None:
         elif isinstance(settings := document.get("settings"), dict):  # as `juju config` prints
             deployment.application = deployment.application or document.get("application")
             deployment.options |= config.from_map({k: dig(v, "value") for k, v in settings.items()})
-        elif document.keys() & bundle.defaults().keys() or not any(map(_is_map, document.values())):
+        elif _is_bare_options(document):
             deployment.options |= config.from_map(document)
         else:
             name = _choose(deployment, document, list(document))
@@ -103,9 +103,10 @@ def _add_bundle(deployment: Deployment, applications: Any, folder: Path) -> None
     application = applications[_choose(deployment, applications, ours)]
     for option, value in config.from_map(_or_empty(dig(application, "options"))).items():
         scheme, _, target = value.partition("://")
-        if scheme in ("include-file", "include-base64"):
+        if scheme == "include-file":
             value = read(folder / target)
-            value = base64.b64encode(value.encode()).decode() if "64" in scheme else value
+        elif scheme == "include-base64":
+            value = base64.b64encode(read(folder / target).encode()).decode()
         deployment.options[option] = value
     if not documents.is_null(constraints := dig(application, "constraints")):
         deployment.constraints = str(constraints)
@@ -120,8 +121,10 @@ def _choose(deployment: Deployment, applications: Obj, candidates: list[str]) ->
     return name
 
 
-def _is_map(value: object) -> bool:
-    return isinstance(value, dict)
+def _is_bare_options(document: Obj) -> bool:
+    """Whether the options stand at the top, and not under an application's name."""
+    has_no_application = not any(isinstance(value, dict) for value in document.values())
+    return has_no_application or any(key in bundle.defaults() for key in document)
 
 
 def _or_empty(value: Any) -> Any:
@@ -182,8 +185,11 @@ def _simplified(value: Any, field: str = "") -> Any:
     if isinstance(value, dict):
         if field == "labels":
             return {k: "" if v is None else _simplified(v) for k, v in value.items()}
-        kept = (k for k, v in value.items() if not documents.is_null(v) and "time" not in k.lower())
-        return {k: _simplified(value[k], k) for k in kept}
+        return {
+            name: _simplified(item, name)
+            for name, item in value.items()
+            if not documents.is_null(item) and "time" not in name.lower()
+        }
     if isinstance(value, list):
         return [_simplified(item) for item in value]
     return str(value) if isinstance(value, str) else value

@@ -11,7 +11,7 @@ from ..config.spellings import pod_fields
 from ..documents import is_null
 from ..errors import ConfigError, Invalid
 from ..kube import strategic_merge
-from ..kube.objects import CRD, NAMESPACE, Key, Obj, annotations, dig, key, labels, name
+from ..kube.objects import CRD, MANIFEST_KINDS, NAMESPACE, Key, Obj, annotations, dig, key, labels
 from ..metallb import components
 from ..metallb.components import CONTROLLER, Component
 from ..metallb.kinds import NETWORK_KINDS, POOL_CRD
@@ -19,6 +19,7 @@ from ..ownership import is_bookkeeping
 from ..words import cut, quote, suggestion
 
 OPTION = "manifest-patches"
+_KINDS = {kind.name.lower(): kind.name for kind in MANIFEST_KINDS}
 _METADATA = ("name", "namespace", "labels", "annotations", strategic_merge.DIRECTIVE)
 
 
@@ -45,7 +46,9 @@ def read(documents: Sequence[Any], namespace: str) -> list[Document]:
         if not all(part and isinstance(part, str) for part in parts):
             fix = "add them, or give a file as manifest-patches=@file"
             raise ConfigError(OPTION, f"document {number} needs kind and metadata.name; {fix}")
-        found.append(Document(Key(*map(str, parts)), body))
+        kind, place, name = map(str, parts)
+        kind = _KINDS.get(kind.lower(), kind)
+        found.append(Document(Key(kind, place, name), {**body, "kind": kind}))
     return found
 
 
@@ -114,10 +117,10 @@ def _typed(body: Obj, obj: Obj) -> Obj:
 
 
 def _check_deletion(obj: Obj) -> None:
-    is_pool_crd = obj["kind"] == CRD.name and name(obj) == POOL_CRD
+    is_pool_crd = obj["kind"] == CRD.name and key(obj).name == POOL_CRD
     is_program = any(each.role for each in components.among([obj]))
     if is_program or is_pool_crd or obj["kind"] == NAMESPACE.name:
-        raise Invalid("MetalLB cannot run without it; remove the patch that deletes it")
+        raise Invalid("MetalLB cannot run without it; do not delete it")
 
 
 def _check_change(before: Obj, after: Obj) -> None:

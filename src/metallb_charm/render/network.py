@@ -49,8 +49,9 @@ def resources(config: Config, manifest: Sequence[Obj], pool_name: str) -> list[O
         place = f"document {number}"
         try:
             obj = _resource(document, config.namespace, manifest)
-            if (first := seen.setdefault(key(obj), place)) != place:
-                raise Invalid(f"metadata.name is already used by {first}; rename one")
+            if key(obj) in seen:
+                raise Invalid(f"metadata.name is already used by {seen[key(obj)]}; rename one")
+            seen[key(obj)] = place
         except Invalid as problem:
             identity = (dig(document, "kind"), dig(document, "metadata", "name"))
             if title := " ".join(part for part in identity if isinstance(part, str)):
@@ -107,8 +108,7 @@ def _resource(document: Any, namespace: str, manifest: Sequence[Obj]) -> Obj:
     needed = ["metadata", *(["spec"] if kind in (POOL, PEER) else [])]
     typed = conform(_as_written(document), {**record(required=needed), "properties": fields})
     if (given := typed["metadata"].get("namespace") or namespace) != namespace:
-        problem = f"metadata.namespace is {quote(given)}, but MetalLB runs in {namespace}"
-        raise Invalid(f"{problem}; remove that line")
+        raise Invalid(f"metadata.namespace is {quote(given)}, not MetalLB's; remove that line")
     spec = typed.get("spec", {})
     _check_selectors(spec, ("spec",))
     if kind is POOL:

@@ -8,9 +8,7 @@ from ...words import quote
 _DNS_LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _DNS_NAME = re.compile(rf"{_DNS_LABEL}(?:\.{_DNS_LABEL})*")
 _LABEL_PART = re.compile(r"[A-Za-z0-9](?:[-\w.]{0,61}[A-Za-z0-9])?", re.ASCII)
-_LABEL_RULE = (
-    "up to 63 letters, digits, '-', '_' or '.', starting and ending with a letter or digit"
-)
+_LABEL_RULE = "up to 63 of A-Z a-z 0-9, with - _ . only inside"
 
 
 def _is_dns_name(text: str) -> bool:
@@ -20,24 +18,24 @@ def _is_dns_name(text: str) -> bool:
 def object_name(text: str) -> str:
     """The name of a Secret, a PriorityClass or a custom resource."""
     if not _is_dns_name(text):
-        raise Invalid(f"{quote(text)} is not a name; use lower-case letters, digits, '-' and '.'")
+        raise Invalid(f"{quote(text)} is not a name; use lower-case a-z 0-9 - .")
     return text
 
 
 def namespace(text: str) -> str:
     """The name of a namespace."""
     if len(text) > 63 or not re.fullmatch(_DNS_LABEL, text):
-        rule = "use up to 63 lower-case letters, digits and '-'"
-        raise Invalid(f"{quote(text)} is not a namespace name; {rule}")
+        raise Invalid(f"{quote(text)} is not a namespace name; use up to 63 lower-case a-z 0-9 -")
     return text
 
 
 def label_key(text: str) -> str:
     """The key of a label, an annotation or a taint."""
     prefix, slash, last = text.rpartition("/")
-    if not _LABEL_PART.fullmatch(last) or (slash and not _is_dns_name(prefix)):
-        rule = f"use {_LABEL_RULE}, after an optional lower-case prefix/"
-        raise Invalid(f"{quote(text)} is not a valid key; {rule}")
+    if not _LABEL_PART.fullmatch(last):
+        raise Invalid(f"{quote(text)} is not a valid key; use {_LABEL_RULE}")
+    if slash and not _is_dns_name(prefix):
+        raise Invalid(f"{quote(text)} is not a valid key; before / put a lower-case domain")
     return text
 
 

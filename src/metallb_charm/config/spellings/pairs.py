@@ -25,7 +25,7 @@ def labels(text: str) -> dict[str, str]:
 
 def selector(text: str) -> dict[str, str]:
     """Read the labels that a node must have."""
-    fix = "write key=value, or use speaker-affinity or controller-affinity for other tests"
+    fix = "write key=value, or use speaker-affinity or controller-affinity"
     return checked_labels(_read(text, fix))
 
 
@@ -60,6 +60,7 @@ def _read(text: str, fix: str) -> dict[str, str]:
 
 
 def _scan(line: str, fix: str) -> Iterator[tuple[str, str]]:
+    """Each pair in the line. Quotes may stand around a key, a value or a whole pair."""
     position = 0
     while (gap := _SEPARATORS.match(line, position)) and gap.end() < len(line):
         position = gap.end()

@@ -15,8 +15,15 @@ from ...words import quote, suggestion
 
 TEXT: Obj = {"type": "string"}
 TEXT_MAP: Obj = {"type": "object", "additionalProperties": TEXT}
-_SHAPE: Obj = {"properties": dict, "required": list, "enum": list, "items": dict, "minItems": int}
-_SHAPE |= {"minimum": int | float, "maximum": int | float}
+_KEYWORD_TYPES: Obj = {
+    "properties": dict,
+    "required": list,
+    "enum": list,
+    "items": dict,
+    "minItems": int,
+    "minimum": int | float,
+    "maximum": int | float,
+}
 
 
 def record(*, required: Sequence[str] = (), check: object = None, **fields: Obj) -> Obj:
@@ -46,7 +53,7 @@ def is_well_formed(schema: Any) -> bool:
     """Whether a schema from outside the project has the shape that `conform` relies on."""
     if not isinstance(schema, dict):
         return False
-    if any(not isinstance(schema[k], kind) for k, kind in _SHAPE.items() if k in schema):
+    if any(not isinstance(schema[k], kind) for k, kind in _KEYWORD_TYPES.items() if k in schema):
         return False
     nested = [schema.get("items"), schema.get("additionalProperties")]
     inner = [*schema.get("properties", {}).values(), *(n for n in nested if isinstance(n, dict))]
