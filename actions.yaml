@@ -26,6 +26,12 @@ reconcile:
         Go ahead although a guard holds the change. This can cause an outage, so run `preview`
         first.
   additionalProperties: false
+adopt:
+  description: |
+    Take over, in place, a MetalLB or a resource that Helm, kubectl or someone else made. It may
+    delete what it replaces. Every guard against an outage still applies. Run it on the leader,
+    after `preview`.
+  additionalProperties: false
 list-images:
   description: |
     List the images that the current config needs, for mirroring.

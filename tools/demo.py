@@ -11,11 +11,12 @@ from pathlib import Path
 from lab import binaries, cluster
 from lab.cluster import Lab, node
 from lab.juju import Application
-from metallb_charm import bundle, config, workloads
+from metallb_charm import bundle, config
 from metallb_charm.cli import files
 from metallb_charm.cli.main import main as metallb_charm
 from metallb_charm.config.spellings import settings
 from metallb_charm.errors import ConfigError, Invalid
+from metallb_charm.kube import workloads
 from metallb_charm.ownership import Owner
 from metallb_charm.render import render
 from metallb_charm.reports.layout import table
@@ -98,9 +99,9 @@ def _without_a_lab(given: Options) -> int:
         for workload in workloads.among(
             render(config.parse(change), Owner("net", "metallb")).manifest
         ):
-            print(f"{workload['kind']} {workload['metadata']['name']}")
+            print(f"{workload.obj['kind']} {workload.name}")
             for field in ("nodeSelector", "tolerations", "affinity", "topologySpreadConstraints"):
-                if value := workloads.pod_spec(workload).get(field):
+                if value := workload.pod.get(field):
                     print(f"  {field}: {json.dumps(value)}")
         if not given:
             preview(change | TYPO)

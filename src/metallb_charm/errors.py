@@ -16,6 +16,7 @@ class ConfigError(Blocked):
 
     def __init__(self, option: str, problem: object) -> None:
         super().__init__(f"{option}: {problem}")
+        self.option = option
 
 
 class Waiting(Exception):
@@ -25,5 +26,7 @@ class Waiting(Exception):
 class Hold(NamedTuple):
     """A reason not to write. Guards yield these, so that a preview can show them all."""
 
-    reason: str
+    reason: str  # the cause, then "; " and the way forward
     can_force: bool = True
+    code: str = "refused"  # stable, for programs and for the record of what was overridden
+    option: str = ""  # the one behind the change, where that is known

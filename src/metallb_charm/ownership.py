@@ -1,9 +1,11 @@
-"""Who an object belongs to, read from its labels."""
+"""Every key that is stored in the cluster, and who an object belongs to."""
 
 import re
 from dataclasses import dataclass
 
+from .kube.fields import FIELD_MANAGER
 from .kube.objects import Obj, annotations, dig, labels
+from .metallb.components import RELEASE_ANNOTATION
 
 # Stored in clusters, so these never change. The keys are private because Juju rewrites
 # app.kubernetes.io/name and managed-by.
@@ -12,11 +14,14 @@ APPLICATION = PREFIX + "application"
 MODEL = PREFIX + "model"
 DIGEST = PREFIX + "digest"  # annotation: a hash of the object as it was last applied
 BORROWED = PREFIX + "borrowed"  # annotation: this namespace was there before the charm
-RESTARTED_FOR = PREFIX + "restarted-for"  # speaker pod annotation: a recreated controller's uid
+RESTARTED_FOR = PREFIX + "restarted-for"  # read only: format 1 marked restarted speakers so
 EXTRA_KINDS = PREFIX + "extra-kinds"  # annotation on the pool CRD: where else to look for objects
 RENEW_AFTER = PREFIX + "renew-after"  # annotation on the metrics certificate: a date
 CHECKSUM = PREFIX + "checksum"  # annotation on the same: a hash of what was issued
-FIELD_MANAGER = "metallb-charm"
+RELEASE = RELEASE_ANNOTATION  # annotation on the workloads: the tag that was asked for
+RECORD = PREFIX + "record"  # label on the Secret with the accepted config: its format
+RECORD_SECRET = "metallb-charm-record"  # noqa: S105 - a name
+KEY_COPY_SECRET = "metallb-charm-key"  # noqa: S105 - a copy of the key that the speakers share
 # Without this label, Juju deletes the CRDs, and so every pool, when the application is removed.
 JUJU_OPT_OUT = "model.juju.is/disable-webhook"
 
@@ -25,6 +30,11 @@ OLD_CHARM_LABELS = (OLD_CHARM_APPLICATION, "juju.io/manifest", "juju.io/manifest
 JUJU_CREATED_BY = "app.juju.is/created-by"
 JUJU_LABELS = (JUJU_CREATED_BY, "model.juju.is/name", "model.juju.is/id")
 MANAGED_BY = "app.kubernetes.io/managed-by"
+HELM_NAME, HELM_NAMESPACE = "meta.helm.sh/release-name", "meta.helm.sh/release-namespace"
+HELM_LABELS = (
+    "helm.sh/chart",
+    *(f"app.kubernetes.io/{part}" for part in ("instance", "name", "version", "component")),
+)
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
@@ -68,7 +78,7 @@ def old_charm_application(obj: Obj) -> str | None:
 
 def helm_release(obj: Obj) -> str | None:
     """The Helm release that an object belongs to."""
-    if release := annotations(obj).get("meta.helm.sh/release-name"):
+    if release := annotations(obj).get(HELM_NAME):
         return release
     is_helms = labels(obj).get(MANAGED_BY) == "Helm"
     return labels(obj).get("app.kubernetes.io/instance", "(unnamed)") if is_helms else None

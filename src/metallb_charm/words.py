@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Collection, Iterable
 
+STATUS_LENGTH = 120  # where `juju status` cuts a message
+
 
 def cut(text: str, length: int) -> str:
     """Put text on one printable line of at most this length."""
@@ -32,3 +34,13 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     if close := difflib.get_close_matches(word[:100].lower(), by_case, n=1):
         return f"did you mean {by_case[close[0]]}?"
     return f"use {some(by_case.values(), 12)}" if by_case else "remove it"
+
+
+def fit(text: str, elsewhere: str = "see juju debug-log", length: int = STATUS_LENGTH) -> str:
+    """Shorten "cause; next step" for a status. The step is kept whole, or says where it is."""
+    if len(line := cut(text, 10_000)) <= length:
+        return line
+    cause, _, step = line.partition("; ")
+    if not step or len(step) > length - min(len(cause), 45) - 2:
+        step = elsewhere
+    return f"{cut(cause, length - len(step) - 2)}; {step}"

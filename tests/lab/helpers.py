@@ -18,6 +18,7 @@ _KINDS = (
     *("RoleBinding", "ServiceAccount", "ConfigMap", "Secret", "Service", "Deployment"),
     *("DaemonSet", "ValidatingWebhookConfiguration", "IPAddressPool", "L2Advertisement"),
 )
+_PARTICULAR = ("memberlist", "metallb-charm-key", "metallb-charm-record")  # to one installation
 _COUNTERS = ("deployment.kubernetes.io/revision", "deprecated.daemonset.template.generation")
 
 
@@ -86,7 +87,12 @@ def snapshot(lab):
             name = metadata["name"]
             is_ours = metadata.get("namespace") == HOME or "metallb" in name or "frr" in name
             is_jujus = name == "net-metallb" and kind.startswith("Cluster")
-            if is_ours and not is_jujus and metadata.get("namespace") != "net":
+            if (
+                is_ours
+                and not is_jujus
+                and name not in _PARTICULAR
+                and metadata.get("namespace") != "net"
+            ):
                 notes = metadata.get("annotations", {})
                 obj["metadata"] = {
                     "labels": metadata.get("labels"),

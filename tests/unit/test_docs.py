@@ -7,7 +7,8 @@ from itertools import pairwise
 import pytest
 
 from lab.hooks import CHECKOUT
-from metallb_charm import checks, config
+from metallb_charm import config
+from metallb_charm.change.guards import configuration
 from metallb_charm.config import constraints
 from tools import reference
 
@@ -50,7 +51,7 @@ def test_example_configs_are_accepted(words, files):
         elif equals:
             options[name] = files[value[1:]] if value.startswith("@") else value
     desired = rendered(options, inherited)
-    checks.check_alone(desired, is_complete=True)
+    configuration.check_alone(desired, is_complete=True)
     assert desired.speaker
 
 

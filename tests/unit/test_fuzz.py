@@ -11,8 +11,11 @@ from hypothesis import strategies as st
 
 from lab.cluster import node
 from lab.hooks import CHECKOUT
-from metallb_charm import bundle, checks, config, guards
+from metallb_charm import bundle, config
+from metallb_charm.change import guards
+from metallb_charm.change.guards import configuration
 from metallb_charm.change.plan import Plan
+from metallb_charm.change.stages import Order
 from metallb_charm.cli.main import NodesOnly
 from metallb_charm.config import constraints
 from metallb_charm.errors import ConfigError, Invalid
@@ -58,15 +61,13 @@ VALID = {
 def assert_value_or_refusal(options):
     try:
         desired = rendered(options)
-        checks.check_alone(desired, is_complete=True)
+        configuration.check_alone(desired, is_complete=True)
     except ConfigError as refusal:
         message = str(refusal)
     else:
-        plan, around = (
-            Plan(desired, Inventory({}, frozenset())),
-            Surroundings(NodesOnly([node("a")])),
-        )
-        report = preview.report(plan, around, list(guards.holds(plan, around)))
+        around = Surroundings(NodesOnly([node("a")]))
+        order = Order(Plan(desired, Inventory({}, frozenset()), around))
+        report = preview.report(order, list(guards.of_outages(order)))
         assert json.loads(report.as_results()["json"])["speaker"]["count"] in (0, 1)
         return
     assert message.partition(":")[0] in bundle.defaults()

@@ -1,7 +1,7 @@
 import pytest
 import yaml
 
-from metallb_charm import checks
+from metallb_charm.change.guards import configuration
 from metallb_charm.errors import ConfigError
 
 from ..samples import network, override, peer, pool, rendered, resource
@@ -13,7 +13,7 @@ FRR = override(backend="frr")
 
 def check(*resources, **options):
     desired = rendered(network(*resources) | options)
-    checks.check_alone(desired, is_complete=True)
+    configuration.check_alone(desired, is_complete=True)
     return desired.network
 
 

@@ -3,6 +3,7 @@ import ipaddress
 from hypothesis import given
 from hypothesis import strategies as st
 
+from metallb_charm.change import network
 from metallb_charm.metallb import pools
 from metallb_charm.metallb.services import Service
 
@@ -34,23 +35,22 @@ def service(*addresses, namespace="apps", labels=None, annotations=None):
 def test_writes_never_overlap_and_displace_only_what_moves(old, new):
     live, wanted = build(old), build(new)
     obsolete = [each for each in live if each["metadata"]["name"] not in new]
-    steps = pools.write_order([each for each in wanted if each not in live], obsolete, live)
+    steps = network.pool_writes([each for each in wanted if each not in live], obsolete, live)
 
     state = {each["metadata"]["name"]: each for each in live}
     tenants = [service(f"192.0.2.{n}") for n in range(6)]
     lost = set()
-    for obj, delete in steps:
+    for verb, obj, _ in steps:
         state.pop(obj["metadata"]["name"], None)
-        state |= {} if delete else {obj["metadata"]["name"]: obj}
+        state |= {} if verb == "delete" else {obj["metadata"]["name"]: obj}
         for n, tenant in enumerate(tenants):
             holders = sum(each.holds(tenant.addresses[0]) for each in pools.among(state.values()))
             assert holders <= 1
             lost |= {n} if old[n] and not holders else set()
     assert state == {each["metadata"]["name"]: each for each in wanted}
     assert lost == {n for n in range(6) if old[n] and old[n] != new[n]}
-    assert set(map(str, pools.displaced(tenants, live, steps, dict))) == {
-        str(tenants[n]) for n in lost
-    }
+    displaced = network.displaced(tenants, pools.Pools(live), pools.Pools(wanted))
+    assert list(displaced) == [tenants[n] for n in sorted(lost) if new[n]]
 
 
 @given(st.integers(0, 700), st.integers(0, 700), st.booleans())
@@ -63,10 +63,9 @@ def test_a_pools_size_is_the_number_of_addresses_that_it_holds(start, length, av
 
 def test_what_else_takes_an_address_away():
     def keeps(tenant, *addresses, **spec):
-        made = pools.among([pool("p", *addresses or ["192.0.2.0/24"], **spec)])
-        return bool(
-            pools.serving(tenant, made, lambda: {"apps": {"team": "a"}, "db": {"team": "b"}})
-        )
+        made = [pool("p", *addresses or ["192.0.2.0/24"], **spec)]
+        namespaces = {"apps": {"team": "a"}, "db": {"team": "b"}}
+        return bool(pools.Pools(made, lambda: namespaces).serving(tenant))
 
     def reserved(**rule):
         return keeps(service("192.0.2.1", labels={"tier": "web"}), serviceAllocation=rule)

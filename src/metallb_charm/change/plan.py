@@ -1,58 +1,64 @@
-"""The difference between what is wanted and what is there, in the order to write it."""
+"""What is wanted, beside what is there. `stages` turns the difference into an order of writes."""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from functools import cached_property
 
-from .. import drift, ownership, workloads
-from ..kube import scheduling
+from .. import ownership
+from ..kube import scheduling, workloads
+from ..kube.fields import Change
 from ..kube.objects import (
-    DAEMON_SET,
+    CONFIG_MAP,
     NAMESPACE,
     SECRET,
-    Kind,
+    Key,
     Obj,
     annotations,
     dig,
+    is_leaving,
     key,
     labels,
+    name,
     of_kind,
+    parents,
     spec,
     with_metadata,
 )
 from ..kube.workloads import Workload
 from ..live.inventory import ANCHOR, Inventory, extra_places
-from ..metallb import pools
-from ..metallb.kinds import (
-    BFD_PROFILE,
-    BGP_ADVERTISEMENT,
-    COMMUNITY,
-    L2_ADVERTISEMENT,
-    NETWORK_KINDS,
-    PEER,
-    POOL,
-    in_creation_order,
-)
-from ..metallb.pools import Step
-from ..render import Desired, patches
+from ..live.record import Record
+from ..live.surroundings import Surroundings
+from ..metallb import components, pools
+from ..metallb.components import ABSENT, SPEAKER, Component
+from ..metallb.kinds import NETWORK_KINDS, in_creation_order
+from ..metallb.pools import Pools
+from ..metallb.services import Service
+from ..render import Desired
+from . import drift
 
-POD_SECURITY = "pod-security.kubernetes.io/"
+FETCHER = "metallb-image-fetch"  # the DaemonSet that has nodes pull an image ahead of its use
 
 
 @dataclass(frozen=True)
 class Plan:
-    """Objects here are not stamped yet, apart from the live ones."""
+    """Wanted objects here are not stamped yet. Nodes, Services and pods are read on first use."""
 
     desired: Desired
     inventory: Inventory
+    around: Surroundings
+    record: Record | None = None  # None where nothing is to be recorded
+    _predictions: dict[Key, scheduling.Prediction] = field(default_factory=dict, init=False)
+
+    # One object against its live self
 
     def live(self, obj: Obj) -> Obj:
         """What the cluster has in this object's place, or an empty map."""
         return self.inventory.objects.get(key(obj), {})
 
-    def running(self, role: str) -> Obj:
-        """The live speaker or controller, or an empty map."""
-        return workloads.find(self.inventory.objects.values(), role)
+    def secret(self, name: str) -> Obj:
+        """A live Secret in MetalLB's namespace, if the inventory has it."""
+        return self.inventory.objects.get(Key(SECRET.name, self.home, name), {})
 
     def stamped(self, obj: Obj) -> Obj:
         """The object as it is sent."""
@@ -60,25 +66,97 @@ class Plan:
 
     def differs(self, obj: Obj) -> bool:
         """Whether the object has to be written."""
-        return not drift.is_current(self.stamped(obj), self.live(obj) or None)
+        return not drift.is_current(self.stamped(obj), self.live(obj))
+
+    def field_changes(self, obj: Obj) -> list[Change]:
+        """What writing it would change in the live object."""
+        return drift.changes(self.stamped(obj), self.live(obj))
+
+    def restarts(self, workload: Workload) -> bool:
+        """Whether writing a workload starts pods: it is new, or its pod template changes."""
+        changes = self.field_changes(workload.obj)
+        return any(change.path[:2] == ("spec", "template") for change in changes)
+
+    # What is wanted
+
+    @property
+    def home(self) -> str:
+        """MetalLB's namespace."""
+        return self.desired.config.namespace
 
     @cached_property
     def manifest(self) -> list[Obj]:
         """The manifest, fitted to this cluster."""
-        first = sorted(self.desired.manifest, key=lambda obj: key(obj) != ANCHOR)
-        return in_creation_order(map(self._fitted, first))
+        anchor_first = sorted(self.desired.manifest, key=lambda obj: key(obj) != ANCHOR)
+        return in_creation_order(map(self._fitted, anchor_first))
 
     @cached_property
-    def changes(self) -> list[Obj]:
-        """The manifest's objects that have to be written."""
-        return list(filter(self.differs, self.manifest))
+    def speaker(self) -> Component:
+        """The speaker that is wanted."""
+        return Component(self.desired.speaker)
 
     @cached_property
-    def obsolete(self) -> list[Obj]:
-        """Our live objects that are no longer wanted, in the order to delete them."""
-        wanted = {key(obj) for obj in (*self.desired.manifest, *self.desired.network)}
-        found = (self.inventory.objects[each] for each in sorted(self.inventory.ours - wanted))
-        return [obj for obj in reversed(in_creation_order(found)) if obj["kind"] != NAMESPACE.name]
+    def controller(self) -> Component:
+        """The controller that is wanted."""
+        return Component(self.desired.controller)
+
+    def prediction(self, workload: Workload) -> scheduling.Prediction:
+        """Where a wanted workload can run."""
+        if key(workload.obj) not in self._predictions:
+            self._predictions[key(workload.obj)] = scheduling.predict(workload, self.around.nodes)
+        return self._predictions[key(workload.obj)]
+
+    @property
+    def release_option(self) -> str:
+        """The option that chose the release."""
+        return "manifest-override" if self.desired.config.override else "metallb-release"
+
+    def options_behind(self, obj: Obj) -> list[str]:
+        """The options that shaped a wanted object, beyond the bundled manifest."""
+        desired = self.desired
+        if any(key(obj) == key(each) for each in desired.network):
+            return [desired.option_behind(obj)]
+        layers = desired.layers.get((obj["kind"], name(obj)), ())
+        found = ["manifest-override"] if desired.config.override else []
+        found += [layer.source for layer in layers[1:]]
+        return [*found, "manifest-patches"] if key(obj) in desired.patched else found
+
+    # What is there
+
+    @cached_property
+    def predecessors(self) -> list[Component]:
+        """A speaker or controller that runs in our namespace under another name."""
+        wanted = (key(self.speaker.obj), key(self.controller.obj))
+        found = components.among(self.inventory.objects.values())
+        return [
+            c for c in found if c.role and c.namespace == self.home and key(c.obj) not in wanted
+        ]
+
+    @cached_property
+    def running_speaker(self) -> Component:
+        """The live speaker, ours or the one before it, or ABSENT."""
+        return self._running(self.speaker)
+
+    @cached_property
+    def running_controller(self) -> Component:
+        """The live controller, ours or the one before it, or ABSENT."""
+        return self._running(self.controller)
+
+    @cached_property
+    def speaker_pods(self) -> list[Component]:
+        """The speakers' pods. In a rollout they differ from each other and from the template."""
+        alive = {dig(obj, "metadata", "uid") for obj in self.inventory.objects.values()}
+        return [
+            pod
+            for pod in self.around.pods(self.home)
+            if pod.role == SPEAKER and not is_leaving(pod.obj)
+            if all(parent["uid"] in alive for parent in parents(pod.obj))
+        ]
+
+    @cached_property
+    def started_pods(self) -> list[Component]:
+        """Those that run. A speaker announces some seconds before it is ready."""
+        return [pod for pod in self.speaker_pods if dig(pod.obj, "status", "phase") == "Running"]
 
     @cached_property
     def network_now(self) -> list[Obj]:
@@ -86,96 +164,98 @@ class Plan:
         return of_kind(self.inventory.objects.values(), *NETWORK_KINDS)
 
     @cached_property
-    def network_after(self) -> list[Obj]:
-        """MetalLB's configuration as it will be: ours, then what others made."""
-        theirs = [obj for obj in self.network_now if key(obj) not in self.inventory.ours]
-        return [*of_kind(self.desired.network, *NETWORK_KINDS), *theirs]
+    def addressed(self) -> list[Service]:
+        """The Services that have an address from the MetalLB that runs, or is about to."""
+        found = self.around.services_of(self.running_controller or self.controller)
+        return [service for service in found if service.addresses]
+
+    # The difference
 
     @cached_property
-    def network_steps(self) -> list[Step]:
-        """The writes to MetalLB's configuration. Ask only once its rules have been checked."""
-        changed = list(filter(self.differs, self.desired.network))
+    def changed(self) -> list[Obj]:
+        """The manifest's objects that have to be written."""
+        return list(filter(self.differs, self.manifest))
 
-        def writes(*kinds: Kind) -> list[Step]:
-            return [Step(obj) for obj in of_kind(changed, *kinds)]
+    @cached_property
+    def changed_network(self) -> list[Obj]:
+        """The same for MetalLB's resources and the Secrets that they name."""
+        return list(filter(self.differs, self.desired.network))
 
-        def deletions(*kinds: Kind) -> list[Step]:
-            return [Step(obj, delete=True) for obj in of_kind(self.obsolete, *kinds)]
-
-        gone = of_kind(self.obsolete, POOL)
+    @cached_property
+    def obsolete(self) -> list[Obj]:
+        """Our live objects that are no longer wanted, in the order to delete them."""
+        kept = {key(obj) for obj in (*self.desired.manifest, *self.desired.network)}
+        stored = (ownership.RECORD_SECRET, ownership.KEY_COPY_SECRET, self.speaker.key_secret)
+        kept |= {Key(SECRET.name, self.home, each) for each in stored}
+        found = [self.inventory.objects[each] for each in sorted(self.inventory.ours - kept)]
+        spared = self._spared(of_kind(found, *NETWORK_KINDS))
         return [
-            *writes(SECRET, BFD_PROFILE),
-            # A renamed alias or peer would clash with its former self.
-            *deletions(COMMUNITY, PEER),
-            *writes(COMMUNITY, PEER),
-            *pools.write_order(of_kind(changed, POOL), gone, self.network_now),
-            # A renamed advertisement must not leave a gap.
-            *writes(L2_ADVERTISEMENT, BGP_ADVERTISEMENT),
-            *deletions(L2_ADVERTISEMENT, BGP_ADVERTISEMENT, BFD_PROFILE),
+            obj
+            for obj in reversed(in_creation_order(found))
+            if obj["kind"] != NAMESPACE.name and key(obj) not in spared
         ]
+
+    @cached_property
+    def network_after(self) -> list[Obj]:
+        """MetalLB's configuration as it will be: ours, then what others made."""
+        ours = of_kind(self.desired.network, *NETWORK_KINDS)
+        replaced = set(map(key, (*ours, *self.obsolete)))
+        return [*ours, *(obj for obj in self.network_now if key(obj) not in replaced)]
+
+    @cached_property
+    def changes_network(self) -> bool:
+        """Whether one of MetalLB's resources, or a password, is written or deleted."""
+        return bool(self.changed_network or of_kind(self.obsolete, *NETWORK_KINDS))
 
     @cached_property
     def is_rolling(self) -> bool:
         """Whether pods of an earlier template are running, or are about to be."""
-        existing = [obj for obj in workloads.among(self.manifest) if self.live(obj)]
-        return any(o in self.changes or not workloads.is_settled(self.live(o)) for o in existing)
+        existing = [each for each in workloads.among(self.manifest) if self.live(each.obj)]
+        return bool(self.predecessors) or any(
+            self.restarts(each) or not Workload(self.live(each.obj)).is_updated for each in existing
+        )
 
-    def during_rollout(self, obj: Obj) -> Obj:
-        """The form that an object takes for as long as old pods remain."""
-        live = self.live(obj)
-        if not live or not self.is_rolling:
-            return obj
-        digest = annotations(self.stamped(obj))[ownership.DIGEST]
-        if "rules" in obj and annotations(live).get(ownership.DIGEST) != digest:
-            # An old pod that restarts still needs the permissions of its own release.
-            earlier = [rule for rule in live.get("rules") or [] if rule not in obj["rules"]]
-            return {**obj, "rules": [*obj["rules"], *earlier]}
-        if workloads.role(obj) == workloads.CONTROLLER and "strategy" not in spec(obj):
-            # An old pod's anti-affinity repels the new pod even after the rule is removed.
-            has_no_surge = dig(live, "spec", "strategy") == patches.NO_SURGE
-            is_midway = has_no_surge and not workloads.is_settled(live)
-            if is_midway or scheduling.can_block_successor(Workload(live)):
-                return {**obj, "spec": {**spec(obj), "strategy": patches.NO_SURGE}}
-        return obj
+    def with_settings(self, network: Iterable[Obj], *, live: bool) -> list[Obj]:
+        """A configuration with the ConfigMaps that the running or the wanted speakers read."""
+        source = self.inventory.objects.values() if live else self.manifest
+        return [*network, *of_kind(source, CONFIG_MAP)]
 
-    @property
-    def gains_frr(self) -> bool:
-        """Whether native speakers are to be replaced by ones with FRR."""
-        running = self.running(workloads.SPEAKER)
-        is_native = bool(running) and not workloads.has_frr(running)
-        return is_native and workloads.has_frr(self.desired.speaker)
+    def anchor(self, *more: Obj) -> Obj:
+        """The CRD that records where else our objects lie, with the places of these too."""
+        (crd,) = (obj for obj in self.desired.manifest if key(obj) == ANCHOR)
+        places = extra_places([*self.desired.manifest, *self.desired.network, *more], self.home)
+        record = {ownership.EXTRA_KINDS: json.dumps(sorted(places))}
+        return with_metadata(crd, "annotations", record) if places else crd
 
-    @property
-    def loses_frr(self) -> bool:
-        """Whether speakers with FRR are to be replaced by native ones."""
-        running = self.running(workloads.SPEAKER)
-        return workloads.has_frr(running) and not workloads.has_frr(self.desired.speaker)
+    def _running(self, wanted: Component) -> Component:
+        candidates = [Component(self.live(wanted.obj)), *self.predecessors]
+        return next((each for each in candidates if each.role == wanted.role), ABSENT)
 
-    @cached_property
-    def gated(self) -> list[Obj]:
-        """The running DaemonSets that get other images or another backend. They roll last."""
+    def _spared(self, unwanted: list[Obj]) -> set[Key]:
+        """Of the resources that a removed application left, those that stay as someone else's.
 
-        def needs(workload: Obj) -> object:
-            pull_secrets = workloads.pod_spec(workload).get("imagePullSecrets")
-            return workloads.images(workload), pull_secrets, workloads.bgp_backend(workload)
+        These are the pools in use that none of ours replaces, and whatever may announce them.
+        """
+        owner = self.desired.owner
+        left = [obj for obj in unwanted if ownership.owner_of(obj) not in (None, owner)]
+        if not left:
+            return set()
+        ours, theirs = Pools(self.desired.network), Pools(left)
+        kept = {p.name for p in theirs if not any(map(ours.overlapping, p.ranges))}
+        if ownership.owner_of(self.running_speaker.obj) != owner:  # later hooks need not look again
+            held = (theirs.holding(each) for s in self.addressed for each in s.addresses)
+            kept &= {pool.name for pool in held if pool}
 
-        running = filter(self.live, of_kind(self.manifest, DAEMON_SET))
-        return [obj for obj in running if needs(self.live(obj)) != needs(obj)]
+        def stays(obj: Obj) -> bool:
+            named = [name(obj)] if pools.among([obj]) else spec(obj).get("ipAddressPools")
+            return bool(kept.intersection(named) if named else kept)
 
-    @property
-    def pioneers(self) -> list[Obj]:
-        """What has to be ready before those roll: the controller, and FRR if it is new."""
-        ungated = [obj for obj in workloads.among(self.manifest) if obj not in self.gated]
-        return ungated if self.gains_frr else [self.desired.controller]
+        return {key(obj) for obj in left if stays(obj)}
 
     def _fitted(self, obj: Obj) -> Obj:
-        if obj["kind"] == NAMESPACE.name:
-            return self._borrowed(obj) if self._is_borrowed(self.live(obj)) else obj
-        if key(obj) == ANCHOR:
-            places = sorted(extra_places(self.desired.manifest, self.desired.config.namespace))
-            record = {ownership.EXTRA_KINDS: json.dumps(places)}
-            return with_metadata(obj, "annotations", record) if places else obj
-        return obj
+        if obj["kind"] == NAMESPACE.name and self._is_borrowed(self.live(obj)):
+            return self._borrowed(obj)
+        return self.anchor() if key(obj) == ANCHOR else obj
 
     def _is_borrowed(self, namespace: Obj) -> bool:
         is_a_charms = ownership.owner_of(namespace) or ownership.old_charm_application(namespace)

@@ -3,30 +3,33 @@
 import logging
 from collections.abc import Iterator, Mapping
 
-from .. import ownership, workloads
+from .. import ownership
+from ..errors import Waiting
 from ..kube.client import Cluster
 from ..kube.objects import (
     CRD,
     DAEMON_SET,
+    DEPLOYMENT,
     NAMESPACE,
     WEBHOOKS,
     Key,
     Kind,
     Obj,
     annotations,
-    dig,
     header,
     is_leaving,
     key,
     name,
     of_kind,
+    parents,
 )
 from ..live import inventory
 from ..live.inventory import ANCHOR
 from ..live.surroundings import Surroundings
-from ..metallb import pools
 from ..metallb.kinds import in_creation_order
+from ..metallb.pools import Pools
 from ..ownership import Owner
+from .plan import Plan
 
 logger = logging.getLogger(__name__)
 
@@ -40,28 +43,44 @@ def uninstall(cluster: Cluster, owner: Owner) -> None:
     # Labels, not the config, say where they are: the config may be what was refused.
     homes = {name(obj) for obj in cluster.list(NAMESPACE, labels=query)}
     homes |= {key(obj).namespace for obj in cluster.list(DAEMON_SET, labels=query)}
+    around = Surroundings(cluster)
     for home in homes or ["default"]:  # with the namespace gone, cluster-wide objects remain
-        found = inventory.labelled(cluster, home) | inventory.network(cluster, home)
+        found = inventory.labelled(around, home) | inventory.network(around, home)
         ours = filter(ownership.is_written_by_charm, filter(owner.owns, found.values()))
         _uninstall(cluster, {key(obj): obj for obj in ours}, home)
 
 
-def retire(cluster: Cluster, obj: Obj) -> None:
+def await_deletions(plan: Plan) -> None:
+    """Raise Waiting while something that is wanted is on its way out."""
+    leaving = [obj for obj in (*plan.manifest, *plan.desired.network) if is_leaving(plan.live(obj))]
+    if not leaving:
+        return
+    if of_kind(leaving, NAMESPACE):
+        # The controller is gone with its namespace, and a dead webhook would keep a BFDProfile,
+        # and so the namespace, for ever.
+        webhooks = of_kind(plan.inventory.objects.values(), WEBHOOKS)
+        for webhook in filter(plan.desired.owner.owns, webhooks):
+            plan.around.cluster.delete(webhook)
+    raise Waiting(f"{key(leaving[0])} is Terminating; it will be made again once it is gone")
+
+
+def retire(cluster: Cluster, obj: Obj, *, orphan: bool = False) -> None:
     """Prune an object. A CRD that holds someone's resources is given up instead."""
     if obj["kind"] == CRD.name and any(_resources_in(cluster, obj)):
         _give_up(cluster, obj)
     else:
-        cluster.delete(obj)
+        cluster.delete(obj, orphan=orphan)
 
 
 def _uninstall(cluster: Cluster, ours: Mapping[Key, Obj], home: str) -> None:
     # Webhooks go first: with the controller gone, they would refuse to let a BFDProfile go.
     # The controller goes before the pools, so that it takes no address from a Service.
-    first = [*of_kind(ours.values(), WEBHOOKS), *workloads.among(ours.values())]
+    first = [*of_kind(ours.values(), WEBHOOKS), *of_kind(ours.values(), DEPLOYMENT, DAEMON_SET)]
     for obj in first:
         cluster.delete(obj)
     held = [a for service in Surroundings(cluster).services for a in service.addresses]
-    in_use = [pool.obj for pool in pools.among(ours.values()) if any(map(pool.holds, held))]
+    holders = filter(None, map(Pools(ours.values()).holding, held))
+    in_use = list({pool.name: pool.obj for pool in holders}.values())
     for obj in in_use:
         logger.warning("Keeping %s: a Service has an address from it", key(obj))
     last = of_kind(ours.values(), CRD, NAMESPACE)
@@ -75,7 +94,7 @@ def _uninstall(cluster: Cluster, ours: Mapping[Key, Obj], home: str) -> None:
             cluster.delete(crd)
     namespace = ours.get(Key(NAMESPACE.name, "", home))
     if namespace and not in_use and not is_leaving(namespace):
-        if ownership.BORROWED in annotations(namespace) or any(_strangers_in(cluster, home, ours)):
+        if ownership.BORROWED in annotations(namespace) or _may_hold_more(cluster, home, ours):
             _give_up(cluster, namespace)
         else:
             cluster.delete(namespace)
@@ -99,16 +118,29 @@ def _resources_in(cluster: Cluster, crd: Obj) -> Iterator[Obj]:
     # Any other version would need the conversion webhook, which may be gone.
     stored = next(version["name"] for version in spec["versions"] if version["storage"])
     kind = Kind(f"{spec['group']}/{stored}", spec["names"]["kind"], spec["names"]["plural"])
-    return (obj for obj in cluster.list(kind) if not ownership.is_made_by_metallb(obj))
+    return (
+        obj for obj in cluster.list(kind, if_defined=True) if not ownership.is_made_by_metallb(obj)
+    )
+
+
+def _may_hold_more(cluster: Cluster, namespace: str, ours: Mapping[Key, Obj]) -> bool:
+    try:
+        return any(_strangers_in(cluster, namespace, ours))
+    except Waiting as obstacle:  # such as one APIService that is down
+        logger.warning("Cannot see all that namespace %s holds: %s", namespace, obstacle)
+        return True
 
 
 def _strangers_in(cluster: Cluster, namespace: str, ours: Mapping[Key, Obj]) -> Iterator[Obj]:
     """The objects that someone else would lose with this namespace."""
     for kind in cluster.namespaced_kinds():
-        for obj in cluster.list(kind, namespace) if kind.name != "Event" else ():
-            parents = dig(obj, "metadata", "ownerReferences") or []
+        if kind.name == "Event":
+            continue
+        # Discovery lists the kinds of the CRDs that we have just deleted for a moment longer.
+        is_metallbs = kind.api_version.partition("/")[0].endswith("metallb.io")
+        for obj in cluster.list(kind, namespace, if_defined=is_metallbs):
             # A dependent is not counted, because its parent is.
-            is_dependent = any(parent["kind"] in _WITH_DEPENDENTS for parent in parents)
+            is_dependent = any(parent["kind"] in _WITH_DEPENDENTS for parent in parents(obj))
             # Endpoints have no parent on record, but they copy their Service's labels.
             is_dependent |= kind.name == "Endpoints" and bool(ownership.owner_of(obj))
             is_ours = key(obj) in ours or ownership.is_made_by_metallb(obj)

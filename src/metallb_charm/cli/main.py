@@ -9,8 +9,11 @@ from dataclasses import replace
 
 import yaml
 
-from .. import checks, config, guards, ownership
+from .. import config, flows, ownership
+from ..change import guards
+from ..change.guards import configuration
 from ..change.plan import Plan
+from ..change.stages import Order
 from ..config import constraints
 from ..config.spellings import names
 from ..errors import Blocked, ConfigError, Invalid, Waiting
@@ -41,6 +44,12 @@ class NodesOnly(Cluster):
     def list(self, kind: Kind, namespace: str = "", **_: object) -> Iterator[Obj]:
         """The nodes, and no object of any other kind."""
         return iter(self._nodes if kind is NODE else ())
+
+    def get(self, kind: Kind, name: str, namespace: str = "") -> None:
+        """Nothing is asked for by name."""
+
+    def kind(self, api_version: str, name: str) -> None:
+        """Nor is any other kind served."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -93,12 +102,13 @@ def _request(arguments: argparse.Namespace) -> Request:
     except Invalid as problem:
         raise ConfigError("--model or --application", problem) from None
     arguments.application = deployment.application
-    return Request(owner, config.parse(deployment.options), {}, inherited)
+    config.parse(deployment.options)  # bad config is refused before a cluster is looked for
+    return Request(owner, deployment.options, constraints=inherited)
 
 
 def _offline(arguments: argparse.Namespace, request: Request) -> Desired:
-    desired = render(request.config, request.owner, request.constraints)
-    checks.check_alone(desired, is_complete=not arguments.external_references)
+    desired = render(config.parse(request.options), request.owner, request.constraints)
+    configuration.check_alone(desired, is_complete=not arguments.external_references)
     return desired
 
 
@@ -124,14 +134,14 @@ _Dumper.add_representer(str, _Dumper.represent_str)
 
 
 def _images(_: argparse.Namespace, request: Request) -> Report:
-    return images.report(render(request.config, request.owner, request.constraints))
+    return images.report(render(config.parse(request.options), request.owner, request.constraints))
 
 
 def _preview(arguments: argparse.Namespace, request: Request) -> Report:
     if arguments.nodes:
         around = Surroundings(NodesOnly(files.nodes(arguments.nodes)))
-        plan = Plan(_offline(arguments, request), Inventory({}, frozenset()))
-        text, data = preview.report(plan, around, list(guards.holds(plan, around)), _ROWS)
+        order = Order(Plan(_offline(arguments, request), Inventory({}, frozenset()), around))
+        text, data = preview.report(order, list(guards.of_outages(order)), _ROWS)
         return Report(f"{text}\nNot checked: {_NOT_CHECKED}", data | {"not_checked": _NOT_CHECKED})
     cluster = Cluster(arguments.kubeconfig, arguments.context)
     # Unless told otherwise, speak for the application that is already deployed.
@@ -140,20 +150,19 @@ def _preview(arguments: argparse.Namespace, request: Request) -> Report:
             arguments.model or deployed.model, arguments.application or deployed.application
         )
         request = replace(request, owner=owner)
-    if request.config.passwords_secret:
-        request = replace(request, passwords=_stand_in_passwords(cluster, request))
-    plan, around = request.plan(cluster), Surroundings(cluster)
-    return preview.report(plan, around, checks.holds(cluster, plan, around), _ROWS)
+    passwords = _stand_in_passwords(cluster, request)
+    return flows.preview(cluster, replace(request, read_secret=lambda _: passwords), _ROWS)
 
 
 def _stand_in_passwords(cluster: Cluster, request: Request) -> dict[str, str]:
     """Only Juju can read its secret, so assume that it has what the peers need, unchanged."""
-    peers = of_kind(request.render(cluster).network, PEER)
+    parsed = config.parse(request.options)
+    peers = of_kind(render(parsed, request.owner).network, PEER)
     passwords = {}
     for name in filter(None, map(secret_name, peers)):
-        live = cluster.get(SECRET, name, request.config.namespace)
+        live = cluster.get(SECRET, name, parsed.namespace)
         if not live or request.owner.owns(live):
-            passwords[name] = network.password_in(live or {})
+            passwords[name] = network.password_in(live) if live else "unknown"
     return passwords
 
 

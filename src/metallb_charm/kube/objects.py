@@ -25,8 +25,11 @@ CRD = Kind(
     "apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", False
 )
 SERVICE_ACCOUNT = Kind("v1", "ServiceAccount", "serviceaccounts")
+ROLE = Kind(_RBAC, "Role", "roles")
 CLUSTER_ROLE = Kind(_RBAC, "ClusterRole", "clusterroles", False)
+ROLE_BINDING = Kind(_RBAC, "RoleBinding", "rolebindings")
 CLUSTER_ROLE_BINDING = Kind(_RBAC, "ClusterRoleBinding", "clusterrolebindings", False)
+CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps")
 SECRET = Kind("v1", "Secret", "secrets")
 SERVICE = Kind("v1", "Service", "services")
 DEPLOYMENT = Kind("apps/v1", "Deployment", "deployments")
@@ -42,11 +45,11 @@ MANIFEST_KINDS = (
     NAMESPACE,
     CRD,
     SERVICE_ACCOUNT,
-    Kind(_RBAC, "Role", "roles"),
+    ROLE,
     CLUSTER_ROLE,
-    Kind(_RBAC, "RoleBinding", "rolebindings"),
+    ROLE_BINDING,
     CLUSTER_ROLE_BINDING,
-    Kind("v1", "ConfigMap", "configmaps"),
+    CONFIG_MAP,
     SECRET,
     SERVICE,
     DEPLOYMENT,
@@ -60,6 +63,7 @@ EVENT = Kind("v1", "Event", "events")
 NODE = Kind("v1", "Node", "nodes", False)
 POD = Kind("v1", "Pod", "pods")
 PRIORITY_CLASS = Kind("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", False)
+QUOTA = Kind("v1", "ResourceQuota", "resourcequotas")
 REPLICA_SET = Kind("apps/v1", "ReplicaSet", "replicasets")
 STATEFUL_SET = Kind("apps/v1", "StatefulSet", "statefulsets")
 
@@ -117,6 +121,16 @@ def with_metadata(obj: Obj, field: str, entries: Mapping[str, str]) -> Obj:
     """A copy with more labels or annotations."""
     merged = {**(obj["metadata"].get(field) or {}), **entries}
     return {**obj, "metadata": {**obj["metadata"], field: merged}}
+
+
+def created(obj: Obj) -> str:
+    """When the API server made the object, in a form that compares."""
+    return dig(obj, "metadata", "creationTimestamp") or ""
+
+
+def parents(obj: Obj) -> list[Obj]:
+    """The objects whose deletion takes this one along."""
+    return dig(obj, "metadata", "ownerReferences") or []
 
 
 def is_leaving(obj: Obj) -> bool:

@@ -51,6 +51,7 @@ class Node:
     addresses: tuple[Address, ...] = ()
     has_network: bool = True
     is_ready: bool = True
+    pod_ranges: tuple[str, ...] = ()
     allocatable: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
@@ -68,6 +69,7 @@ class Node:
             addresses=tuple(filter(None, found)),
             has_network=condition(obj, "NetworkUnavailable").get("status") != "True",
             is_ready=condition(obj, "Ready").get("status", "True") == "True",
+            pod_ranges=tuple(spec(obj).get("podCIDRs") or ()),
             allocatable=dig(obj, "status", "allocatable") or {},
         )
 

@@ -4,7 +4,20 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .objects import DAEMON_SET, DEPLOYMENT, POD, Obj, condition, dig, is_leaving, of_kind
+from .objects import (
+    DAEMON_SET,
+    DEPLOYMENT,
+    POD,
+    Obj,
+    annotations,
+    condition,
+    dig,
+    is_leaving,
+    labels,
+    of_kind,
+)
+
+POD_GENERATION = "pod-template-generation"  # a label on a DaemonSet's pods
 
 
 class Counts(NamedTuple):
@@ -71,6 +84,11 @@ class Workload:
         return ",".join(f"{key}={value}" for key, value in self.pod_labels.items())
 
     @property
+    def replaces_pods(self) -> bool:
+        """False where a new template reaches only the pods that someone deletes."""
+        return bool(dig(self.obj, "spec", "updateStrategy", "type") != "OnDelete")
+
+    @property
     def counts(self) -> Counts:
         """How far its pods are."""
         status = self.obj.get("status") or {}
@@ -99,6 +117,11 @@ class Workload:
     def is_settled(self) -> bool:
         """Whether every pod is updated and available. Conditions would hide a stuck rollout."""
         return self.is_updated and self.counts.available >= self.counts.wanted
+
+    def has_made_lately(self, pod: "Workload") -> bool:
+        """For a DaemonSet, whether the pod was made since the template last changed."""
+        generation = annotations(self.obj).get("deprecated.daemonset.template.generation")
+        return labels(pod.obj).get(POD_GENERATION) == generation
 
     @property
     def node(self) -> str:

@@ -2,17 +2,17 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from .. import bundle, ownership, workloads
+from .. import ownership
 from ..kube.client import Cluster
 from ..kube.objects import (
     CRD,
     DAEMON_SET,
     DEPLOYMENT,
     MANIFEST_KINDS,
-    NAMESPACE,
+    SECRET,
     STATEFUL_SET,
     Key,
     Obj,
@@ -20,9 +20,13 @@ from ..kube.objects import (
     key,
     of_kind,
 )
+from ..metallb import components
+from ..metallb.components import SPEAKER, Component
 from ..metallb.kinds import KNOWN_KINDS, NETWORK_KINDS, POOL_CRD
 from ..ownership import Owner
 from ..render import Desired
+from . import installers
+from .surroundings import Surroundings
 
 # The first CRD to be written and the last to go. It records what else to look for.
 ANCHOR = Key(CRD.name, "", POOL_CRD)
@@ -42,6 +46,7 @@ class Inventory:
 
     objects: Mapping[Key, Obj]
     ours: frozenset[Key]  # with those that would be taken over
+    helm_records: list[Obj] = field(default_factory=list)  # of a release that would be
 
 
 def extra_places(objects: Iterable[Obj], namespace: str) -> set[Place]:
@@ -50,29 +55,30 @@ def extra_places(objects: Iterable[Obj], namespace: str) -> set[Place]:
     return {p for p in places if p[:2] not in KNOWN_KINDS or p.namespace not in ("", namespace)}
 
 
-def labelled(cluster: Cluster, namespace: str, extra: Iterable[Place] = ()) -> dict[Key, Obj]:
+def labelled(around: Surroundings, namespace: str, extra: Iterable[Place] = ()) -> dict[Key, Obj]:
     """The manifest objects that any application of this charm has made."""
     found = {
         key(obj): obj
         for kind in MANIFEST_KINDS
-        for obj in cluster.list(kind, namespace, labels=ownership.APPLICATION)
+        for obj in around.listed(kind, namespace, ownership.APPLICATION)
     }
     for place in {*extra, *_recorded_places(found.get(ANCHOR) or {})}:
-        if kind := cluster.kind(place.api_version, place.kind):
-            listed = cluster.list(kind, place.namespace, labels=ownership.APPLICATION)
+        if kind := around.cluster.kind(place.api_version, place.kind):
+            listed = around.listed(kind, place.namespace, ownership.APPLICATION)
             found |= {key(obj): obj for obj in listed}
     return {each: obj for each, obj in found.items() if ownership.is_written_by_charm(obj)}
 
 
-def network(cluster: Cluster, namespace: str) -> dict[Key, Obj]:
+def network(around: Surroundings, namespace: str) -> dict[Key, Obj]:
     """MetalLB's configuration, whoever made it."""
-    return {key(obj): obj for kind in NETWORK_KINDS for obj in cluster.list(kind, namespace)}
+    listed = (around.listed(kind, namespace, if_defined=True) for kind in NETWORK_KINDS)
+    return {key(obj): obj for objects in listed for obj in objects}
 
 
 def running_anywhere(cluster: Cluster) -> list[Obj]:
     """Every MetalLB speaker and controller, under any name and in any namespace."""
     listed = (obj for kind in (DEPLOYMENT, DAEMON_SET) for obj in cluster.list(kind))
-    return [obj for obj in listed if workloads.metallb_container(obj)]
+    return [obj for obj in listed if Component(obj).role]
 
 
 def stateful_set(cluster: Cluster, owner: Owner) -> Obj | None:
@@ -84,22 +90,35 @@ def stateful_set(cluster: Cluster, owner: Owner) -> Obj | None:
     return next((each for each in found if key(each).namespace.startswith("controller")), None)
 
 
-def take(cluster: Cluster, desired: Desired) -> Inventory:
+def take(around: Surroundings, desired: Desired) -> Inventory:
     """Read the installation. Once it is ours and whole, that is one request for each kind."""
-    namespace, owner = desired.config.namespace, desired.owner
-    found = labelled(cluster, namespace, extra_places(desired.manifest, namespace))
-    resources = network(cluster, namespace)
+    cluster, namespace = around.cluster, desired.config.namespace
     wanted = {key(obj): obj for obj in (*desired.manifest, *desired.network)}
+    found = labelled(around, namespace, extra_places(wanted.values(), namespace))
+    resources = network(around, namespace)
+    helm_records = []
     if not all(key(obj) in found for obj in (desired.speaker, desired.controller)):
         running = running_anywhere(cluster)
         found |= {key(obj): obj for obj in running}
-        wanted = {key(obj): obj for obj in _shipped_with(running, namespace, owner)} | wanted
+        foreign = [obj for obj in running if not desired.owner.owns(obj)]
+        found |= {key(obj): obj for obj in installers.came_with(around, foreign, namespace)}
+        helm_records = installers.helm_records(cluster, foreign)
     for missing in wanted.keys() - found.keys():
         is_listed = of_kind([wanted[missing]], *NETWORK_KINDS)
         if live := resources.get(missing) if is_listed else cluster.refresh(wanted[missing]):
             found[missing] = live
     found |= {each: obj for each, obj in resources.items() if ownership.is_written_by_charm(obj)}
-    return Inventory(resources | found, frozenset(found))
+
+    # The speakers' key is needed whoever made it, and is not ours for being there.
+    others = dict(resources)
+    speakers = [
+        c for c in components.among([desired.speaker, *found.values()]) if c.role == SPEAKER
+    ]
+    for name in {speaker.key_secret for speaker in speakers} - {""}:
+        is_known = Key(SECRET.name, namespace, name) in found
+        if not is_known and (secret := cluster.get(SECRET, name, namespace)):
+            others[key(secret)] = secret
+    return Inventory(others | found, frozenset(found), helm_records)
 
 
 def _recorded_places(anchor: Obj) -> list[Place]:
@@ -108,19 +127,3 @@ def _recorded_places(anchor: Obj) -> list[Place]:
         return [Place(*map(str, place)) for place in recorded]
     except (ValueError, TypeError):  # edited by hand; the next apply repairs it
         return []
-
-
-def _shipped_with(running: list[Obj], namespace: str, owner: Owner) -> list[Obj]:
-    """What an earlier installer must have made, to find objects that our release has dropped."""
-    controller = workloads.find(running, workloads.CONTROLLER)
-    if not controller or owner.owns(controller):
-        return []
-    nearest, *later = bundle.releases()
-    for release in later:
-        if not workloads.is_before(controller, workloads.version(release) or ()):
-            nearest = release
-    objects = bundle.objects(nearest)
-    for obj in objects:
-        if key(obj).namespace:
-            obj["metadata"]["namespace"] = namespace
-    return [obj for obj in objects if obj["kind"] != NAMESPACE.name]

@@ -1,10 +1,9 @@
-"""The cluster around MetalLB: nodes, Services and endpoints, each read only if it is asked for."""
+"""The cluster around MetalLB: nodes, Services and pods, each read once and only if asked for."""
 
 from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 from itertools import islice
 
-from .. import workloads
 from ..kube import scheduling
 from ..kube.client import PAGE, Cluster, Refused
 from ..kube.objects import (
@@ -24,6 +23,8 @@ from ..kube.objects import (
 )
 from ..kube.scheduling import Node
 from ..kube.workloads import Workload
+from ..metallb import components
+from ..metallb.components import Component
 from ..metallb.services import Service
 
 # What a routine status check reads at most, so that its cost does not grow with the cluster.
@@ -34,17 +35,37 @@ _SERVICE_NAME = "kubernetes.io/service-name"
 
 
 class Surroundings:
-    """Reads each thing once. With `sample`, only the start of a long list is read."""
+    """A snapshot that fills as it is used. With `sample`, only the start of a long list is read."""
 
     def __init__(self, cluster: Cluster, *, sample: bool = False) -> None:
-        self._cluster = cluster
+        self.cluster = cluster
         self.is_sample = sample
+        self._lists: dict[tuple[Kind, str, str], list[Obj]] = {}
         self._namespaces: dict[str, Mapping[str, str]] | None = None
 
-    def read(self, kind: Kind, sample: int, namespace: str = "", fields: str = "") -> Iterator[Obj]:
-        """Every object of a kind, or one more than the sample."""
+    def listed(
+        self, kind: Kind, namespace: str = "", labels: str = "", *, if_defined: bool = False
+    ) -> list[Obj]:
+        """Every object of a kind, never a sample."""
+        if (kind, namespace, labels) not in self._lists:
+            found = self.cluster.list(kind, namespace, labels=labels, if_defined=if_defined)
+            self._lists[kind, namespace, labels] = list(found)
+        return self._lists[kind, namespace, labels]
+
+    def read(
+        self,
+        kind: Kind,
+        sample: int,
+        namespace: str = "",
+        fields: str = "",
+        *,
+        if_defined: bool = False,
+    ) -> Iterator[Obj]:
+        """Every object of a kind, or one more than the sample. Not kept."""
         most = sample + 1 if self.is_sample else None
-        return islice(self._cluster.list(kind, namespace, fields=fields, page=most or PAGE), most)
+        page = most or PAGE
+        found = self.cluster.list(kind, namespace, fields=fields, page=page, if_defined=if_defined)
+        return islice(found, most)
 
     @cached_property
     def nodes(self) -> list[Node]:
@@ -66,15 +87,15 @@ class Surroundings:
             found = self.read(SERVICE, SAMPLE_SERVICES)
             return [Service.of(obj) for obj in found if spec(obj).get("type") == "LoadBalancer"]
 
-    def services_of(self, workload: Obj) -> list[Service]:
-        """The Services of the class that this MetalLB looks after."""
-        served = workloads.served_class(workload)
-        return [service for service in self.services if service.load_balancer_class == served]
+    def services_of(self, component: Component) -> list[Service]:
+        """The Services of the class that this MetalLB looks after, as its release reads them."""
+        served, release = component.served_class, component.release
+        return [s.as_read_by(release) for s in self.services if s.load_balancer_class == served]
 
     def namespaces(self) -> Mapping[str, Mapping[str, str]]:
         """Each namespace's labels."""
         if self._namespaces is None:
-            self._namespaces = {name(obj): labels(obj) for obj in self._cluster.list(NAMESPACE)}
+            self._namespaces = {name(obj): labels(obj) for obj in self.cluster.list(NAMESPACE)}
         return self._namespaces
 
     def endpoints(self, services: Collection[Service]) -> dict[str, set[str]]:
@@ -85,7 +106,7 @@ class Surroundings:
         query = _SERVICE_NAME + (
             f" in ({','.join(names)})" if len(names) <= _NAMES_IN_A_QUERY else ""
         )
-        for part in self._cluster.list(ENDPOINT_SLICE, labels=query) if names else ():
+        for part in self.cluster.list(ENDPOINT_SLICE, labels=query) if names else ():
             nodes = found.get(f"{key(part).namespace}/{labels(part)[_SERVICE_NAME]}", set())
             for endpoint in part.get("endpoints") or []:
                 state = endpoint.get("conditions") or {}
@@ -93,21 +114,22 @@ class Surroundings:
                     nodes.add(endpoint.get("nodeName", ""))
         return found
 
-    def nodes_running(self, workload: Obj) -> list[Node]:
+    def pods(self, namespace: str) -> list[Component]:
+        """Every pod in MetalLB's namespace, whatever made it."""
+        return components.among(self.listed(POD, namespace))
+
+    def nodes_running(self, workload: Workload) -> list[Node]:
         """The nodes that have a pod of this live workload now."""
         if not workload:
             return []
-        if workloads.role(workload) == workloads.SPEAKER and workloads.is_settled(workload):
+        if workload.is_daemon_set and workload.is_settled:
             # The counts vouch for the prediction, which saves reading a pod for every node.
-            expected = scheduling.predict(Workload(workload), self.nodes).eligible
-            strays = dig(workload, "status", "numberMisscheduled")
-            if len(expected) == workloads.counts(workload)[0] and not strays:
+            expected = scheduling.predict(workload, self.nodes).eligible
+            strays = dig(workload.obj, "status", "numberMisscheduled")
+            if len(expected) == workload.counts.wanted and not strays:
                 return list(expected)
-        pods = self._cluster.list(
-            POD,
-            key(workload).namespace,
-            labels=workloads.pod_selector(workload),
-            fields="status.phase=Running",
+        pods = self.cluster.list(
+            POD, workload.namespace, labels=workload.pod_query, fields="status.phase=Running"
         )
         names = {spec(pod).get("nodeName") for pod in pods if not is_leaving(pod)}
         return [node for node in self.nodes if node.name in names]

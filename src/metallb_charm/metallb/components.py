@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from ..kube.objects import DAEMON_SET, DEPLOYMENT, POD, Obj, annotations, of_kind
+from ..kube.objects import DAEMON_SET, DEPLOYMENT, POD, Obj, annotations, dig, of_kind
 from ..kube.workloads import Workload
 from . import releases
 from .releases import Release
@@ -76,6 +76,28 @@ class Component(Workload):
         """Whether a speaker takes nodes with Kubernetes' exclude label out of its elections."""
         is_told_not_to = self.flag("ignore-exclude-lb") == "true"
         return self.release.is_from(releases.HEEDS_EXCLUDE_LABEL) and not is_told_not_to
+
+    @property
+    def key_secret(self) -> str:
+        """The Secret with the key that the speakers share, or ""."""
+        path = self.variable("METALLB_ML_SECRET_KEY_PATH").get("value")
+        mounts = self.container.get("volumeMounts") or []
+        mounted = {each["name"] for each in mounts if each.get("mountPath") == path}
+        for volume in self.pod.get("volumes") or []:
+            if volume["name"] in mounted:
+                return dig(volume, "secret", "secretName") or ""
+        from_env = self.variable("METALLB_ML_SECRET_KEY")
+        return dig(from_env, "valueFrom", "secretKeyRef", "name") or ""
+
+    @property
+    def memberlist_port(self) -> str:
+        """Where speakers find each other. "" where they do not, and take every node for one."""
+        has_labels = self.flag("ml-labels") or self.variable("METALLB_ML_LABELS")
+        has_address = self.flag("ml-bindaddr") or self.variable("METALLB_ML_BIND_ADDR")
+        if not (has_labels and has_address):
+            return ""
+        given = self.flag("ml-bindport") or self.variable("METALLB_ML_BIND_PORT").get("value")
+        return given or "7946"
 
     @property
     def is_paused(self) -> bool:

@@ -13,6 +13,7 @@ BGP_ADVERTISEMENT = Kind("metallb.io/v1beta1", "BGPAdvertisement", "bgpadvertise
 # MetalLB's configuration, each kind before those that refer to it.
 NETWORK_KINDS = (BFD_PROFILE, COMMUNITY, POOL, PEER, L2_ADVERTISEMENT, BGP_ADVERTISEMENT)
 
+LEGACY_POOL = Kind("metallb.io/v1beta1", "AddressPool", "addresspools")
 CONFIGURATION_STATE = Kind("metallb.io/v1beta1", "ConfigurationState", "configurationstates")
 POOL_CRD = f"{POOL.plural}.metallb.io"
 FRR_CONFIGURATION = Kind("frrk8s.metallb.io/v1beta1", "FRRConfiguration", "frrconfigurations")

@@ -1,27 +1,21 @@
-"""Address pools: which one serves a Service, and how to change them without overlap."""
+"""Address pools, and which one serves a Service."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
 
 from ..errors import Invalid
 from ..kube import selectors
 from ..kube.addresses import Address
-from ..kube.objects import Obj, header, key, labels, name, of_kind, spec, with_metadata
+from ..kube.objects import Obj, labels, name, of_kind, spec
 from .addresses import Range, one_range
 from .kinds import POOL
 from .services import Service
 
 NamespaceLabels = Callable[[], Mapping[str, Mapping[str, str]]]  # read only if a pool needs them
 _BUGGY_ENDINGS = (0, 255)
-
-
-class Step(NamedTuple):
-    """One write."""
-
-    obj: Obj
-    delete: bool = False
 
 
 @dataclass(frozen=True)
@@ -43,10 +37,12 @@ class Pool:
 
     def holds(self, address: Address) -> bool:
         """Whether the pool may hand out this address."""
+        return not self.avoids(address) and any(address in each for each in self.ranges)
+
+    def avoids(self, address: Address) -> bool:
+        """Whether `avoidBuggyIPs` rules the address out."""
         is_buggy = address.version == 4 and int(address) % 256 in _BUGGY_ENDINGS
-        if is_buggy and spec(self.obj).get("avoidBuggyIPs"):
-            return False
-        return any(address in each for each in self.ranges)
+        return is_buggy and bool(spec(self.obj).get("avoidBuggyIPs"))
 
     def size(self, version: int) -> int:
         """How many addresses of one family the pool may hand out."""
@@ -58,105 +54,96 @@ class Pool:
             for ending in skipped
         )
 
-    def overlaps(self, other: "Pool") -> bool:
-        """Whether the two share an address."""
-        return any(ours.overlaps(theirs) for ours in self.ranges for theirs in other.ranges)
 
-    def admits(self, service: Service, namespaces: NamespaceLabels) -> bool:
-        """Whether the pool's reservation and the Service's own wish allow each other."""
-        if service.wanted_pool not in ("", self.name):
-            return False
-        reserved = spec(self.obj).get("serviceAllocation") or {}
-        allowed = set(reserved.get("namespaces") or ())
-        if terms := [selectors.term(each) for each in reserved.get("namespaceSelectors") or []]:
-            allowed |= {n for n, found in namespaces().items() if selectors.any_holds(terms, found)}
+class Pools:
+    """The pools among some objects, indexed, since there may be thousands."""
+
+    def __init__(self, objects: Iterable[Obj], namespaces: NamespaceLabels = dict) -> None:
+        self.named = {pool.name: pool for pool in among(objects)}
+        self._namespaces = namespaces
+        self._reserved_for: dict[str, frozenset[str]] = {}
+        self._ranges = sorted((each, pool.name) for pool in self for each in pool.ranges)
+        self._starts = [(each.version, each.first) for each, _ in self._ranges]
+
+    def __iter__(self) -> Iterator[Pool]:
+        return iter(self.named.values())
+
+    def __len__(self) -> int:
+        return len(self.named)
+
+    def holding(self, address: Address) -> Pool | None:
+        """The pool that may hand out this address."""
+        found = self.overlapping(Range(address.version, int(address), int(address), ""))
+        return found[0] if found and not found[0].avoids(address) else None
+
+    def overlapping(self, wanted: Range) -> list[Pool]:
+        """The pools that share an address with the range. Pools never overlap each other."""
+        found = []
+        index = bisect_right(self._starts, (wanted.version, wanted.last)) - 1
+        while index >= 0 and self._ranges[index][0].overlaps(wanted):
+            found.append(self.named[self._ranges[index][1]])
+            index -= 1
+        return found
+
+    def admits(self, pool: Pool, service: Service) -> bool:
+        """Whether the pool's reservation lets the Service in."""
+        reserved = spec(pool.obj).get("serviceAllocation") or {}
+        if pool.name not in self._reserved_for:
+            chosen = reserved.get("namespaceSelectors")
+            matched = self._namespace_index.select(chosen) if chosen else frozenset()
+            listed = reserved.get("namespaces")
+            self._reserved_for[pool.name] = matched.union(listed) if listed else matched
+        allowed = self._reserved_for[pool.name]
         # MetalLB takes an empty set of namespaces for no limit, even if selectors left it empty.
         in_namespace = not allowed or service.namespace in allowed
         return in_namespace and selectors.selects(reserved.get("serviceSelectors"), service.labels)
+
+    def serving(self, service: Service) -> Pool | None:
+        """The pool that lets the Service keep its addresses. One pool must hold them all."""
+        pool = self.holding(service.addresses[0]) if service.addresses else None
+        if not pool or any(self.holding(other) is not pool for other in service.addresses[1:]):
+            return None
+        wish = service.wish
+        is_wanted = wish.pool in ("", pool.name) and set(wish.addresses) <= set(service.addresses)
+        return pool if is_wanted and self.admits(pool, service) else None
+
+    def fitting(self, service: Service) -> list[Pool]:
+        """The pools that a Service without an address could get one from, were one free."""
+        wish = service.wish
+        if wish.mistake:
+            return []
+        if wish.addresses:
+            asked_for = [self.holding(wish.addresses[0])]
+        elif wish.pool:
+            asked_for = [self.named.get(wish.pool)]
+        else:
+            asked_for = [pool for pool in self if spec(pool.obj).get("autoAssign", True)]
+        return [
+            pool
+            for pool in filter(None, asked_for)
+            if wish.pool in ("", pool.name)
+            and all(map(pool.holds, wish.addresses))
+            and all(map(pool.size, service.families))
+            and self.admits(pool, service)
+        ]
+
+    def chosen_by(self, advertisement: Obj) -> list[Pool]:
+        """The pools that an advertisement applies to. One that chooses none applies to all."""
+        names = set(spec(advertisement).get("ipAddressPools") or ())
+        by_label = spec(advertisement).get("ipAddressPoolSelectors")
+        if by_label or not names:
+            names |= self._pool_index.select(by_label)
+        return [self.named[each] for each in sorted(names) if each in self.named]
+
+    @cached_property
+    def _namespace_index(self) -> selectors.Index:
+        return selectors.Index(self._namespaces())
+
+    @cached_property
+    def _pool_index(self) -> selectors.Index:
+        return selectors.Index({pool.name: labels(pool.obj) for pool in self})
 
 
 def among(objects: Iterable[Obj]) -> list[Pool]:
     """The pools among these objects."""
     return [Pool.of(obj) for obj in of_kind(objects, POOL)]
-
-
-def chosen_by(advertisement: Obj, pools: Iterable[Pool]) -> list[Pool]:
-    """The pools that an advertisement applies to. One that chooses none applies to all."""
-    names = set(spec(advertisement).get("ipAddressPools") or ())
-    given = spec(advertisement).get("ipAddressPoolSelectors")
-    if names and not given:
-        return [pool for pool in pools if pool.name in names]
-    return [p for p in pools if p.name in names or selectors.selects(given, labels(p.obj))]
-
-
-def serving(service: Service, pools: Iterable[Pool], namespaces: NamespaceLabels) -> Pool | None:
-    """The pool that lets the Service keep its addresses. One pool must hold them all."""
-    for pool in pools if service.addresses else ():
-        if all(map(pool.holds, service.addresses)) and pool.admits(service, namespaces):
-            return pool
-    return None
-
-
-def write_order(changed: Sequence[Obj], obsolete: Sequence[Obj], live: Sequence[Obj]) -> list[Step]:
-    """Order the writes so that no two pools ever overlap, and addresses leave as late as can be.
-
-    The final pools must not overlap each other.
-    """
-    state = {pool.name: pool for pool in among(live)}
-    pending = among(changed)
-    leaving = {name(obj): obj for obj in obsolete}
-    steps = []
-
-    def in_the_way(pool: Pool) -> list[Pool]:
-        return [each for each in state.values() if each.name != pool.name and each.overlaps(pool)]
-
-    while pending:
-        pool = next((each for each in pending if not in_the_way(each)), pending[0])
-        for other in in_the_way(pool):
-            rest = [] if leaving.pop(other.name, None) else _without(other, pool)
-            if rest:
-                state[other.name] = _narrowed(other, rest)
-                steps.append(Step(state[other.name].obj))
-            else:
-                steps.append(Step(state.pop(other.name).obj, delete=True))
-        steps.append(Step(pool.obj))
-        state[pool.name] = pool
-        pending.remove(pool)
-    return steps + [Step(obj, delete=True) for obj in leaving.values()]
-
-
-def displaced(
-    services: Iterable[Service],
-    live: Sequence[Obj],
-    steps: Sequence[Step],
-    namespaces: NamespaceLabels,
-) -> Iterator[Service]:
-    """The Services whose address is in no pool after one of the steps, even for a moment."""
-    state = {pool.name: pool for pool in among(live)}
-    tenants: dict[str, list[Service]] = {}
-    for service in services:
-        if pool := serving(service, state.values(), namespaces):
-            tenants.setdefault(pool.name, []).append(service)
-    for step in steps:
-        state.pop(name(step.obj), None)
-        rest = [] if step.delete else [state.setdefault(name(step.obj), Pool.of(step.obj))]
-        # Pools never overlap, so only what is left of their own can still serve them.
-        affected = tenants.pop(name(step.obj), [])
-        for service in affected:
-            if serving(service, rest, namespaces):
-                tenants.setdefault(name(step.obj), []).append(service)
-            else:
-                yield service
-
-
-def _narrowed(pool: Pool, ranges: Sequence[Range]) -> Pool:
-    obj = header(POOL, pool.name, key(pool.obj).namespace)
-    narrow = {**spec(pool.obj), "addresses": [each.text for each in ranges]}
-    return Pool.of({**with_metadata(obj, "labels", labels(pool.obj)), "spec": narrow})
-
-
-def _without(pool: Pool, other: Pool) -> list[Range]:
-    rest = list(pool.ranges)
-    for taken in other.ranges:
-        rest = [piece for each in rest for piece in each.without(taken)]
-    return rest

@@ -17,8 +17,14 @@ HAS_IGNORE_EXCLUDE_FLAG = (0, 14, 4)
 READS_NEW_ANNOTATIONS = (0, 14, 9)  # metallb.io/ beside metallb.universe.tf/
 ADDS_MISSING_FAMILY = (0, 14, 9)  # to a PreferDualStack Service
 KEEPS_FAMILIES_APART = (0, 15, 0)  # a BGP session carries only its own family, unless asked
-HAS_SERVICE_SELECTORS = (0, 16, 0)
 HAS_SECURE_METRICS = (0, 16, 0)
+# ... knows a field, without which its speakers would misread the resource.
+KNOWS_FIELD = {
+    "dynamicASN": (0, 14, 9),
+    "interface": (0, 15, 0),
+    "localASN": (0, 16, 0),
+    "serviceSelectors": (0, 16, 0),
+}
 
 
 @dataclass(frozen=True)

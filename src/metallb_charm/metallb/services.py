@@ -1,10 +1,25 @@
 """LoadBalancer Services, reduced to what decides their address and who announces it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from ..kube.addresses import Address, maybe_address
 from ..kube.objects import Obj, annotations, dig, key, labels, spec
+from . import releases
+from .releases import Release
+
+_OLD_PREFIX, _NEW_PREFIX = "metallb.universe.tf/", "metallb.io/"
+
+
+class Wish(NamedTuple):
+    """What a Service asks of MetalLB."""
+
+    pool: str = ""
+    addresses: tuple[Address, ...] = ()
+    sharing_key: str = ""
+    mistake: str = ""  # "malformed" or "both": MetalLB then gives it no address, and takes none
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,39 +32,62 @@ class Service:
     addresses: tuple[Address, ...]
     is_local: bool  # externalTrafficPolicy
     load_balancer_class: str
-    wanted_pool: str
-    wanted_addresses: tuple[Address, ...]
     families: tuple[int, ...]  # that it cannot do without
+    prefers_both_families: bool
+    wish: Wish
+    wish_by_old_prefix: Wish
 
     @classmethod
     def of(cls, obj: Obj) -> "Service":
-        """Reduce a Service object."""
+        """Reduce a Service object, as the newest release reads it."""
         given = spec(obj)
         held = [each.get("ip", "") for each in dig(obj, "status", "loadBalancer", "ingress") or []]
-        wanted = _annotation(obj, "loadBalancerIPs") or given.get("loadBalancerIP", "")
         families = tuple(6 if each == "IPv6" else 4 for each in given.get("ipFamilies", ["IPv4"]))
+        policy = given.get("ipFamilyPolicy")
         return cls(
             namespace=key(obj).namespace,
             name=key(obj).name,
             labels=labels(obj),
-            addresses=_addresses(held),
+            addresses=tuple(filter(None, map(maybe_address, held))),
             is_local=given.get("externalTrafficPolicy") == "Local",
             load_balancer_class=given.get("loadBalancerClass", ""),
-            wanted_pool=_annotation(obj, "address-pool"),
-            wanted_addresses=_addresses(wanted.split(",")),
-            families=families
-            if given.get("ipFamilyPolicy") == "RequireDualStack"
-            else families[:1],
+            families=families if policy == "RequireDualStack" else families[:1],
+            prefers_both_families=policy == "PreferDualStack",
+            wish=_wish(obj, _NEW_PREFIX),
+            wish_by_old_prefix=_wish(obj, _OLD_PREFIX),
         )
+
+    def as_read_by(self, release: Release) -> "Service":
+        """Older releases do not see `metallb.io/` annotations."""
+        if release.is_from(releases.READS_NEW_ANNOTATIONS):
+            return self
+        return replace(self, wish=self.wish_by_old_prefix)
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
 
 
-def _annotation(obj: Obj, name: str) -> str:
+def by_address(services: Iterable[Service]) -> dict[Address, list[Service]]:
+    """Who holds each address. Several Services may share one."""
+    found = defaultdict(list)
+    for service in services:
+        for address in service.addresses:
+            found[address].append(service)
+    return dict(found)
+
+
+def _wish(obj: Obj, prefix: str) -> Wish:
     found = annotations(obj)
-    return found.get(f"metallb.io/{name}") or found.get(f"metallb.universe.tf/{name}") or ""
 
+    def annotation(name: str) -> str:
+        return found.get(prefix + name, found.get(_OLD_PREFIX + name, ""))
 
-def _addresses(texts: list[str]) -> tuple[Address, ...]:
-    return tuple(filter(None, (maybe_address(text.strip()) for text in texts if text)))
+    wish = Wish(pool=annotation("address-pool"), sharing_key=annotation("allow-shared-ip"))
+    listed, single = annotation("loadBalancerIPs"), spec(obj).get("loadBalancerIP", "")
+    if listed and single:
+        return wish._replace(mistake="both")
+    texts = (listed or single).split(",") if listed or single else []
+    addresses = tuple(filter(None, (maybe_address(text.strip()) for text in texts)))
+    if len({address.version for address in addresses}) < len(texts):
+        return wish._replace(mistake="malformed")
+    return wish._replace(addresses=addresses)

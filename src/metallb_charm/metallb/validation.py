@@ -74,8 +74,8 @@ class Network:
         return not self.speaker.has_frr
 
     @cached_property
-    def _pools(self) -> list[pools.Pool]:
-        return pools.among(self.resources)
+    def _pools(self) -> pools.Pools:
+        return pools.Pools(self.resources)
 
     @cached_property
     def _aliases(self) -> list[str]:
@@ -140,7 +140,7 @@ class Network:
                 yield from self._community_value(community)
             elif self.is_complete:
                 yield f"no Community defines the alias {quote(community)}; add it"
-        chosen = pools.chosen_by(advertisement, self._pools)
+        chosen = self._pools.chosen_by(advertisement)
         is_choosy = self.speaker.release.is_from(releases.ALLOWS_IPV6_BESIDE_BGP)
         for pool in chosen if is_choosy else self._pools:
             if pool.size(6) and self._is_native:

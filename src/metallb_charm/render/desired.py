@@ -8,10 +8,10 @@ from ..config import Config
 from ..config.layers import Layer
 from ..errors import ConfigError
 from ..kube import workloads
-from ..kube.objects import NAMESPACE, Key, Obj, name, of_kind
+from ..kube.objects import NAMESPACE, SECRET, Key, Obj, key, name, of_kind
 from ..metallb import components
 from ..metallb.components import CONTROLLER, SPEAKER, Component
-from ..metallb.kinds import in_creation_order
+from ..metallb.kinds import L2_ADVERTISEMENT, POOL, in_creation_order
 from ..ownership import Owner
 from . import frr_k8s, metrics, network, patches, placement
 
@@ -48,8 +48,12 @@ class Desired:
 
     def option_behind(self, obj: Obj) -> str:
         """The option that a network resource comes from."""
-        is_iprange = self.config.iprange and name(obj) == self.owner.pool_name
-        return "iprange" if is_iprange else network.OPTION
+        if obj["kind"] == SECRET.name:
+            return "bgp-passwords"
+        if not of_kind([obj], POOL, L2_ADVERTISEMENT) or name(obj) != self.owner.pool_name:
+            return network.OPTION
+        is_listed = not self.config.iprange and key(obj) in map(key, self.network)
+        return network.OPTION if is_listed else "iprange"
 
 
 def render(

@@ -4,12 +4,24 @@ import heapq
 from collections.abc import Callable, Sequence
 from functools import cache
 
-from .. import workloads
 from ..errors import Blocked, ConfigError
+from ..kube import workloads
 from ..kube.client import Cluster
-from ..kube.objects import POD, Obj, condition, dig, key, name, spec
+from ..kube.objects import (
+    DAEMON_SET,
+    DEPLOYMENT,
+    POD,
+    Obj,
+    condition,
+    dig,
+    name,
+    of_kind,
+    spec,
+)
 from ..live import inventory
 from ..live.surroundings import Surroundings
+from ..metallb import components
+from ..metallb.components import SPEAKER
 from ..render import Desired, placement
 from ..words import count, cut, some
 from .diagnosis import Diagnosis
@@ -21,16 +33,16 @@ _ANNOUNCERS_SHOWN = 5
 def report(cluster: Cluster, render: Callable[[], Desired]) -> Report:
     """Describe what runs. That works while the config is refused, when it is needed most."""
     live = inventory.running_anywhere(cluster)
-    if not (speaker := workloads.find(live, workloads.SPEAKER)):
+    if not (speaker := components.find(live, SPEAKER)):
         raise Blocked("MetalLB is not installed; `juju status` says why")
-    home = key(speaker).namespace
-    live = workloads.among(inventory.labelled(cluster, home).values()) or live
+    home, around = speaker.namespace, Surroundings(cluster)
+    live = of_kind(inventory.labelled(around, home).values(), DEPLOYMENT, DAEMON_SET) or live
     try:
         rules, refused = _rules(render()), ""
     except ConfigError as refusal:
         rules, refused = [], str(refusal)
-    network = list(inventory.network(cluster, home).values())
-    diagnosis = Diagnosis(network, speaker, Surroundings(cluster))
+    network = list(inventory.network(around, home).values())
+    diagnosis = Diagnosis(network, speaker, around)
     first = cache(lambda nodes: heapq.nsmallest(_ANNOUNCERS_SHOWN, nodes))
     lists: dict[str, list[Obj]] = {
         "services": [
@@ -64,23 +76,21 @@ def _pods(cluster: Cluster, live: Sequence[Obj]) -> list[Obj]:
     return [
         {
             "name": name(pod),
-            "workload": name(workload),
+            "workload": workload.name,
             "node": spec(pod).get("nodeName", ""),
             "phase": dig(pod, "status", "phase"),
             "ready": condition(pod, "Ready").get("status") == "True",
         }
         for workload in workloads.among(live)
-        for pod in cluster.list(
-            POD, key(workload).namespace, labels=workloads.pod_selector(workload)
-        )
+        for pod in cluster.list(POD, workload.namespace, labels=workload.pod_query)
     ]
 
 
 def _rules(desired: Desired) -> list[Obj]:
     return [
-        {"workload": name(workload), "source": layer.source, "rule": cut(rule, 300)}
+        {"workload": workload.name, "source": layer.source, "rule": cut(rule, 300)}
         for workload in workloads.among(desired.manifest)
-        for layer in desired.layers_of(workload)
+        for layer in desired.layers_of(workload.obj)
         for rule in placement.rules(layer)
     ]
 

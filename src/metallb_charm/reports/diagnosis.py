@@ -5,15 +5,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from .. import announcing
-from ..announcing import Announcers
 from ..kube.addresses import Address
-from ..kube.objects import Obj, dig, key, labels, name, spec
+from ..kube.objects import Obj, dig, labels, name
 from ..kube.scheduling import Node
 from ..live.surroundings import SAMPLE_NODES, Surroundings
-from ..metallb import pools
+from ..metallb.components import Component
 from ..metallb.kinds import CONFIGURATION_STATE
-from ..metallb.pools import Pool
+from ..metallb.pools import Pool, Pools
+from ..metallb.reach import Reach
 from ..metallb.services import Service
 from ..words import count, cut, some
 
@@ -32,13 +31,13 @@ class Diagnosis:
     """The live configuration and speaker, held against the Services."""
 
     network: Sequence[Obj]
-    speaker: Obj
+    speaker: Component
     around: Surroundings
 
     @cached_property
-    def pools(self) -> list[Pool]:
+    def pools(self) -> Pools:
         """Every pool."""
-        return pools.among(self.network)
+        return self._reach.pools
 
     @cached_property
     def findings(self) -> list[Finding]:
@@ -56,8 +55,8 @@ class Diagnosis:
     def errors(self) -> list[str]:
         """What MetalLB's own processes say is wrong with their configuration."""
         found = []
-        home = key(self.speaker).namespace
-        for state in self.around.read(CONFIGURATION_STATE, SAMPLE_NODES, home):
+        home = self.speaker.namespace
+        for state in self.around.read(CONFIGURATION_STATE, SAMPLE_NODES, home, if_defined=True):
             if dig(state, "status", "result") == "Invalid" and not self._has_departed(state):
                 found.append(f"{name(state)}: {cut(state['status'].get('errorSummary', ''), 300)}")
         return found
@@ -81,9 +80,7 @@ class Diagnosis:
 
     @cached_property
     def _serving(self) -> dict[str, Pool | None]:
-        return {
-            str(s): pools.serving(s, self.pools, self.around.namespaces) for s in self._services
-        }
+        return {str(s): self.pools.serving(s) for s in self._services}
 
     @cached_property
     def _held(self) -> dict[str, set[Address]]:
@@ -103,8 +100,8 @@ class Diagnosis:
         return self.around.nodes_running(self.speaker) if self.around.has_all_nodes else None
 
     @cached_property
-    def _announcers(self) -> Announcers:
-        return Announcers(self.network, announcing.willing(self.speaker, self._speakers or []))
+    def _reach(self) -> Reach:
+        return Reach(self.network, self.speaker, self._speakers or [], self.around.namespaces)
 
     def _has_departed(self, state: Obj) -> bool:
         """v0.15 leaves a speaker's report behind when the speaker goes."""
@@ -118,9 +115,10 @@ class Diagnosis:
             return Finding(service, problem=f"no address, {self._why_no_address(service)}")
         if not (pool := self._serving[str(service)]):
             return Finding(service, problem="no pool allows its address; add it to one")
-        nodes, hosts = self._announcers.candidates(service, pool), endpoints.get(str(service))
+        found, hosts = self._reach.of(service, service.addresses[0]), endpoints.get(str(service))
+        nodes = found.layer2 | found.bgp
         problem = ""
-        if not self._announcers.advertisements(service, pool):
+        if not self._reach.advertisements(service, pool):
             problem = f"no advertisement for pool {pool.name}; add one to network-config"
         elif self._speakers is not None and not nodes:
             problem = "no announcer; let an advertisement (and its peers) select a speaker's node"
@@ -135,23 +133,12 @@ class Diagnosis:
         return Finding(service, pool.name, nodes, problem)
 
     def _why_no_address(self, service: Service) -> str:
-        fitting = [pool for pool in self.pools if self._fits(pool, service)]
+        fitting = self.pools.fitting(service)
         if not fitting:
-            wish = service.wanted_pool or ", ".join(map(str, service.wanted_addresses))
+            wish = service.wish.pool or ", ".join(map(str, service.wish.addresses))
             return f"no pool fits; {f'it asks for {cut(wish, 80)}' if wish else 'add one'}"
-        if taken := [
-            a for a in service.wanted_addresses if a in self._held.get(fitting[0].name, ())
-        ]:
+        if taken := [a for a in service.wish.addresses if a in self._held.get(fitting[0].name, ())]:
             return f"{taken[0]} is taken; ask for another, or share it"
         if all(any((pool.name, v) in self._full for v in service.families) for pool in fitting):
             return f"pool {some([pool.name for pool in fitting])} is full; add addresses"
         return "none assigned yet; see the Service's events"
-
-    def _fits(self, pool: Pool, service: Service) -> bool:
-        is_asked_for = service.wanted_pool or service.wanted_addresses
-        return (
-            bool(is_asked_for or spec(pool.obj).get("autoAssign", True))
-            and all(map(pool.size, service.families))
-            and all(map(pool.holds, service.wanted_addresses))
-            and pool.admits(service, self.around.namespaces)
-        )

@@ -2,14 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 
-from .. import guards, workloads
-from ..change.plan import Plan
+from ..change import cautions
+from ..change.stages import Order
 from ..errors import Hold
 from ..kube import scheduling
 from ..kube.objects import Obj, key
 from ..kube.scheduling import NOT_PREDICTED, Prediction
 from ..kube.workloads import Workload
-from ..live.surroundings import Surroundings
 from ..words import some
 from .layout import ROWS, Report, table
 
@@ -17,15 +16,17 @@ _HEADER = ("NODE", "SPEAKER", "CONTROLLER", "WHY OUT")
 _NOWHERE = Prediction((), {})
 
 
-def report(plan: Plan, around: Surroundings, holds: Sequence[Hold], rows: int = ROWS) -> Report:
+def report(order: Order, holds: Sequence[Hold], rows: int = ROWS) -> Report:
     """Where the pods would run, what would be written, and what would hold it."""
-    speaker = scheduling.predict(Workload(plan.desired.speaker), around.nodes)
-    controller = scheduling.predict(Workload(plan.desired.controller), around.nodes)
-    now = {node.name for node in around.nodes_running(plan.running(workloads.SPEAKER))}
-    after = {node.name for node in guards.speakers_after(plan, around)}
+    plan = order.plan
+    speaker, controller = plan.prediction(plan.speaker), plan.prediction(plan.controller)
+    now, after = {pod.node for pod in plan.started_pods}, order.move.placed
     moves = {"lose": sorted(now - after), "gain": sorted(after - now), "keep": sorted(now & after)}
-    writes = [str(key(obj)) for obj in (*plan.changes, *filter(plan.differs, plan.desired.network))]
-    deletions = [str(key(obj)) for obj in plan.obsolete]
+    writes = [str(key(obj)) for obj in (*plan.changed, *plan.changed_network)]
+    deleted = [write.obj for write in order.network if write.verb == "delete"]
+    deletions = list(
+        dict.fromkeys(str(key(obj)) for obj in (*plan.obsolete, *filter(plan.live, deleted)))
+    )
     warnings = [
         f"tolerationSeconds will evict the {role} from {some(set(names))} again and again"
         for role, wanted, prediction in (
@@ -34,6 +35,8 @@ def report(plan: Plan, around: Surroundings, holds: Sequence[Hold], rows: int = 
         )
         if (names := scheduling.evicting(Workload(wanted), prediction.eligible))
     ]
+    if all(hold.can_force for hold in holds):
+        warnings += cautions.of(order)
 
     data = _data(speaker, controller, holds)
     data["speaker"] |= _counted(**moves)

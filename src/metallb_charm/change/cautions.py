@@ -1,0 +1,60 @@
+"""What no order of writes can prevent, or the charm cannot know. `preview` warns of each."""
+
+from collections.abc import Iterator
+
+from ..kube.objects import SECRET, name, of_kind
+from ..metallb.kinds import PEER, secret_name
+from ..words import some
+from .stages import Order
+
+
+def of(order: Order) -> Iterator[str]:
+    """One sentence for each."""
+    plan, move = order.plan, order.move
+    if move.is_relevant and move.restarts:
+        if move.splits_election and len(move.started | move.target) > 1:
+            yield (
+                "speakers before and from v0.14 cannot hear each other, so two nodes may answer "
+                "for an address until all are replaced"
+            )
+        yield from _lone_speakers(order)
+    if order.pauses_controller:
+        yield (
+            "pools in use are swapped with the controller paused; a speaker that restarts in that "
+            "short stretch announces nothing until it ends"
+        )
+    if plan.changes_network and plan.running_speaker:
+        yield from _session_resets(order)
+
+
+def _lone_speakers(order: Order) -> Iterator[str]:
+    plan, move = order.plan, order.move
+    if len(move.target) == 1 and (move.staying or move.needs_overlap):
+        yield f"the only speaker, on {min(move.target)}, restarts; all is silent for about 2 s"
+        return
+    after = move.reach(plan.network_after, move.target)
+    alone = [
+        str(service)
+        for service in plan.addressed
+        if (found := after.of(service, service.addresses[0], move.hosts(service)))
+        if max(len(found.layer2), len(found.bgp)) == 1 and len(found.layer2 | found.bgp) == 1
+    ]
+    if alone:
+        yield f"the only speaker for Service {some(alone)} restarts; it is silent for about 2 s"
+
+
+def _session_resets(order: Order) -> Iterator[str]:
+    plan = order.plan
+    rotated = set(map(name, of_kind(plan.changed_network, SECRET)))
+
+    reset = [name(peer) for peer in of_kind(plan.obsolete, PEER)]
+    for peer in of_kind(plan.desired.network, PEER):
+        fields = {change.path[:2] for change in plan.field_changes(peer)}
+        is_edited = any(path[0] == "spec" and path != ("spec", "nodeSelectors") for path in fields)
+        if plan.live(peer) and (is_edited or secret_name(peer) in rotated):
+            reset.append(name(peer))
+    if reset:
+        yield (
+            f"BGP sessions with {some(reset)} will reset, and their routes return only if the "
+            "router agrees with the new settings"
+        )

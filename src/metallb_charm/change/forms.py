@@ -1,0 +1,113 @@
+"""The passing forms that objects take while a change is under way."""
+
+import copy
+from collections.abc import Collection
+
+from ..kube import scheduling
+from ..kube.objects import DAEMON_SET, Obj, dig, header, spec
+from ..kube.scheduling import REQUIRED
+from ..kube.workloads import Workload
+from ..metallb.components import Component
+from ..metallb.reach import EXCLUDE_LABEL
+from ..render.patches import NO_SURGE
+from .plan import FETCHER
+
+_NODE_CHOICE = ("nodeSelector", "tolerations", "affinity")
+
+
+def with_earlier_rules(role: Obj, live: Obj) -> Obj:
+    """An old pod that restarts still needs the permissions of its own release."""
+    earlier = [rule for rule in live.get("rules") or [] if rule not in role["rules"]]
+    return {**role, "rules": [*role["rules"], *earlier]}
+
+
+def able_to_replace(deployment: Workload, live: Workload) -> Obj:
+    """An old pod's anti-affinity repels the new pod even after the rule is removed."""
+    is_midway = spec(live.obj).get("strategy") == NO_SURGE and not live.is_settled
+    if is_midway or scheduling.can_block_successor(live):
+        return {**deployment.obj, "spec": {"strategy": NO_SURGE, **spec(deployment.obj)}}
+    return deployment.obj
+
+
+def paused(controller: Obj) -> Obj:
+    """A controller that serves the webhook, and neither gives nor takes an address."""
+    form = Component(copy.deepcopy(controller))
+    form.container["args"] = [*form.container.get("args", []), "--webhook-mode=onlywebhook"]
+    return form.obj
+
+
+def on_nodes(daemon_set: Obj, nodes: Collection[str], live: Obj, *, replace: bool) -> Obj:
+    """A DaemonSet for exactly these nodes. Without `replace`, running pods stay as they are."""
+    form = Workload(copy.deepcopy(daemon_set))
+    form.pod.pop("nodeSelector", None)
+    by_name = [{"key": "metadata.name", "operator": "In", "values": [n]} for n in sorted(nodes)]
+    _require(form, [{"matchFields": [test]} for test in by_name])
+    own = form.pod.get("tolerations", [])
+    earlier = [each for each in Workload(live).pod.get("tolerations", []) if each not in own]
+    form.pod["tolerations"] = [*own, *earlier]
+    if not replace:
+        form.obj["spec"]["updateStrategy"] = {"type": "OnDelete"}
+    return form.obj
+
+
+def off_excluded_nodes(speaker: Obj) -> Obj:
+    """The speaker, kept away from nodes that have Kubernetes' exclude label."""
+    form = Workload(copy.deepcopy(speaker))
+    test = {"key": EXCLUDE_LABEL, "operator": "DoesNotExist"}
+    terms = scheduling.node_terms(form.pod.get("affinity", {})) or [{}]
+    _require(
+        form, [{**t, "matchExpressions": [*t.get("matchExpressions", []), test]} for t in terms]
+    )
+    return form.obj
+
+
+def fetcher(speaker: Component, images: Collection[str], *, has_quota: bool) -> Obj:
+    """A DaemonSet whose pods are placed and pull as the speakers do, and then do nothing."""
+    pod = {
+        field: copy.deepcopy(speaker.pod[field])
+        for field in (*_NODE_CHOICE, "imagePullSecrets", "serviceAccountName")
+        if field in speaker.pod
+    }
+    if scheduling.self_repulsion(speaker):  # the running speakers would repel it
+        del pod["affinity"]["podAntiAffinity"]
+    # That a container was tried at all shows that its image is there, so any command will do.
+    pod["containers"] = [
+        {
+            "name": f"image-{number}",
+            "image": image,
+            **({"args": ["-h"]} if image == speaker.container["image"] else {"command": ["true"]}),
+            # A quota may insist on requests. Elsewhere they would only compete with the speaker's.
+            "resources": speaker.container.get("resources", {}) if has_quota else {},
+            "securityContext": {
+                "allowPrivilegeEscalation": False,
+                "capabilities": {"drop": ["ALL"]},
+            },
+        }
+        for number, image in enumerate(sorted(images))
+    ]
+    pod |= {"automountServiceAccountToken": False, "terminationGracePeriodSeconds": 0}
+    labels = {"app": FETCHER}
+    return {
+        **header(DAEMON_SET, FETCHER, speaker.namespace),
+        "spec": {
+            "selector": {"matchLabels": labels},
+            "updateStrategy": {
+                "type": "RollingUpdate",
+                "rollingUpdate": {"maxUnavailable": "100%"},
+            },
+            "template": {"metadata": {"labels": labels}, "spec": pod},
+        },
+    }
+
+
+def pod_rules(workload: Workload) -> list[Obj]:
+    """The required terms about other pods, whose outcome only the scheduler knows."""
+    kinds = ("podAffinity", "podAntiAffinity")
+    if scheduling.self_repulsion(workload):
+        return list(dig(workload.pod, "affinity", kinds[0], REQUIRED) or [])
+    return [term for kind in kinds for term in dig(workload.pod, "affinity", kind, REQUIRED) or []]
+
+
+def _require(form: Workload, terms: list[Obj]) -> None:
+    node_affinity = form.pod.setdefault("affinity", {}).setdefault("nodeAffinity", {})
+    node_affinity[REQUIRED] = {"nodeSelectorTerms": terms}

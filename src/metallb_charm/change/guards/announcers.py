@@ -1,0 +1,145 @@
+"""Holding stages at some point of which an address has no announcer, or two on layer 2."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from ...errors import Hold
+from ...kube.addresses import maybe_address
+from ...kube.objects import SECRET, Obj, dig, key, name, of_kind, spec
+from ...kube.workloads import Workload
+from ...metallb.kinds import PEER, POOL, secret_name
+from ...metallb.reach import Reach
+from ...metallb.services import Service, by_address
+from ...words import some
+from .. import network
+from ..move import Move
+from ..plan import Plan
+from ..stages import Order
+
+_KEEP_ONE = "keep an advertisement and a speaker for it"
+_FIXES = {
+    "no-local-endpoint": "it is Local, so keep a speaker beside its pods",
+    "no-peer": "keep a BGP peer of its family on its nodes",
+    "nodes-excluded": "set ignore-exclude-lb=true, or add nodes",
+    "interface-excluded": "name an interface that MetalLB does not exclude",
+}
+
+
+def holds(order: Order) -> Iterator[Hold]:
+    """The end state first. A gap on the way matters only if the end is sound."""
+    plan, move = order.plan, order.move
+    if not move.is_relevant or not plan.addressed:
+        return
+    before = move.reach(plan.network_now, move.started, old=True)
+    after = move.reach(plan.network_after, move.target)
+    found = [*_silent(move.silenced(before, after)), *_split(move, before, after)]
+    yield from found or _on_able_nodes(move) or _on_the_way(order, before)
+    yield from _dead_sessions(move, before, after)
+
+
+def _silent(services: Sequence[tuple[Service, str]], fix: str = "", when: str = "") -> list[Hold]:
+    names = defaultdict(list)
+    for service, cause in services:
+        names[fix or _FIXES.get(cause, _KEEP_ONE)].append(str(service))
+    return [
+        Hold(f"Service {some(each)} would lose its last announcer{when}; {fix}", code="silenced")
+        for fix, each in names.items()
+    ]
+
+
+def _split(move: Move, before: Reach, after: Reach) -> Iterator[Hold]:
+    """Each Service elects for itself, so those that share an address must agree."""
+    for address, holders in by_address(move.plan.addressed).items():
+        if len(holders) > 1:
+            now, later = (
+                {reach.of(s, address, move.hosts(s)).elected(s) for s in holders} - {""}
+                for reach in (before, after)
+            )
+            if len(later) > max(len(now), 1):
+                cause = f"two nodes would answer for Service {some(list(map(str, holders)))}"
+                yield Hold(
+                    f"{cause}; they share {address}, so give them the same nodes", code="split"
+                )
+                return
+
+
+def _on_able_nodes(move: Move) -> list[Hold]:
+    """A node whose speaker does not come up as things are may not with a new template either."""
+    plan = move.plan
+    running = Workload(plan.running_speaker.obj)
+    unready = {pod.node for pod in plan.speaker_pods} - move.serving
+    if not (unready & move.target and running.is_updated and running.replaces_pods):
+        return []
+    if not move.restarts and move.needs_overlap:  # the stages wait for them
+        return []
+    before = move.reach(plan.network_now, move.serving, old=True)
+    after = move.reach(plan.network_after, move.target - unready)
+    fix = f"first repair the speaker on {some(unready & move.target)}"
+    return _silent(move.silenced(before, after), fix)
+
+
+def _on_the_way(order: Order, before: Reach) -> list[Hold]:
+    plan, move = order.plan, order.move
+    if move.disputed & move.placed and move.needs_overlap:
+        cause = "speakers cannot move while they disagree on excluded nodes"
+        fix = "change ignore-exclude-lb by itself"
+        return [Hold(f"{cause}; {fix}", True, "no-safe-order", "ignore-exclude-lb")]
+    nodes = move.serving | move.target if move.needs_overlap else move.target
+    if move.goes_first:
+        meanwhile = move.reach(plan.network_now, nodes)
+        if lost := move.silenced(before, meanwhile):
+            return _silent(lost, "make the two changes one by one", " until the network follows")
+    for state in _narrowest_states(order):
+        if lost := move.silenced(before, move.reach(state, nodes)):
+            return _silent(lost, "keep another way to it during the change", " for a moment")
+    return []
+
+
+def _narrowest_states(order: Order) -> Iterator[list[Obj]]:
+    """The configuration after each write that takes something away before the rest is there."""
+    state = {key(obj): obj for obj in order.plan.network_now}
+    writes = [w for w in order.network if of_kind([w.obj], POOL, PEER, *network.ADVERTISEMENTS)]
+    last = max((n for n, write in enumerate(writes) if write.verb == "apply"), default=0)
+    for write in writes[:last]:
+        earlier = state.pop(key(write.obj), None)
+        if write.verb == "apply":
+            state[key(write.obj)] = write.obj
+        if not earlier or write.obj["kind"] == POOL.name:  # the guard of addresses judges pools
+            continue
+        is_covered = key(network.copy_of(write.obj)) in state
+        if write.verb == "delete" or (network.alters_reach(write.obj, earlier) and not is_covered):
+            yield list(state.values())
+
+
+def _dead_sessions(move: Move, before: Reach, after: Reach) -> Iterator[Hold]:
+    """MetalLB accepts these peers, and then never gets a session with them."""
+    plan = move.plan
+    dead = {
+        key(peer): why
+        for peer in of_kind(plan.desired.network, PEER)
+        if (why := _doubt(plan, peer))
+    }
+    if not dead:
+        return
+    without = move.reach([obj for obj in plan.network_after if key(obj) not in dead], move.target)
+    anyway = {str(service) for service, _ in move.silenced(before, after)}
+    if lost := [str(s) for s, _ in move.silenced(before, without) if str(s) not in anyway]:
+        option, fault, fix = next(iter(dead.values()))
+        cause = f"{fault} would withdraw Service {some(lost)}"
+        yield Hold(f"{option}: {cause}; {fix}", True, "dead-session", option)
+
+
+def _doubt(plan: Plan, peer: Obj) -> tuple[str, str, str] | None:
+    """The option, the fault and the fix, if this change gives the peer a fault."""
+    for secret in of_kind(plan.changed_network, SECRET):
+        if name(secret) == secret_name(peer) and not dig(secret, "data", "password"):
+            return "bgp-passwords", f"the empty password {name(secret)}", "give it a value"
+    live = spec(plan.live(peer))
+    if spec(peer).get("password") == "" and (live.get("password") or live.get("passwordSecret")):
+        return "network-config", f"the empty password of {name(peer)}", "give it a value"
+    source = maybe_address(spec(peer).get("sourceAddress") or "")
+    known = {spec(each).get("sourceAddress") for each in of_kind(plan.network_now, PEER)}
+    is_new = source and spec(peer)["sourceAddress"] not in known
+    if is_new and not any(source in node.addresses for node in plan.around.nodes):
+        return "network-config", f"sourceAddress {source}, which no node lists,", "correct it"
+    return None

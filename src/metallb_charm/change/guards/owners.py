@@ -1,0 +1,82 @@
+"""Objections to taking over a MetalLB that this application did not make.
+
+The old charm's installation, and what a removed application left, raise none.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from ... import ownership
+from ...errors import Hold
+from ...kube import workloads
+from ...kube.objects import CONFIG_MAP, NAMESPACE, STATEFUL_SET, Obj, is_leaving, key, name, of_kind
+from ...live import inventory
+from ...metallb import components, releases
+from ...ownership import Owner
+from ..plan import Plan
+
+UNOWNED = "not-owned"
+
+
+def holds(plan: Plan) -> list[Hold]:
+    """Every objection."""
+    owner = plan.desired.owner
+    found = [plan.inventory.objects[each] for each in sorted(plan.inventory.ours)]
+    others = [obj for obj in found if not owner.owns(obj) and obj["kind"] != NAMESPACE.name]
+    return [
+        *_other_applications(plan, others),
+        *_other_homes(found, plan.home),
+        *_unfit_installations(plan),
+        *_other_installers(owner, others),
+    ]
+
+
+def _other_applications(plan: Plan, others: Sequence[Obj]) -> Iterator[Hold]:
+    owner, cluster = plan.desired.owner, plan.around.cluster
+    claimants = set(map(ownership.owner_of, others))
+    # The old charm recorded no model, except in the name of its pool.
+    has_our_pool = owner.pool_name in map(name, plan.network_now)
+    for application in filter(None, set(map(ownership.old_charm_application, others))):
+        if application != owner.application or not has_our_pool:
+            query = f"app.kubernetes.io/name={application},{ownership.MANAGED_BY}=juju"
+            deployed = cluster.list(STATEFUL_SET, labels=query)
+            claimants |= {Owner(key(each).namespace, application) for each in deployed}
+    for other in filter(None, claimants - {owner}):
+        if inventory.stateful_set(cluster, other):
+            fix = "remove this one, or that with keep-on-removal set"
+            yield Hold(f"MetalLB belongs to {other}; {fix}", False, "other-application")
+
+
+def _other_installers(owner: Owner, others: Sequence[Obj]) -> Iterator[Hold]:
+    def is_a_charms(obj: Obj) -> bool:
+        is_old_pool = name(obj) == owner.pool_name and owner.application in ownership.managers(obj)
+        return bool(ownership.owner_of(obj) or ownership.old_charm_application(obj) or is_old_pool)
+
+    if not (unowned := [obj for obj in others if not is_a_charms(obj)]):
+        return
+    example = next((each.obj for each in workloads.among(unowned)), unowned[0])
+    if release := ownership.helm_release(example):
+        cause = f"MetalLB belongs to the Helm release {release}"
+    else:
+        rest = f" and {len(unowned) - 1} more objects" if unowned[1:] else ""
+        cause = f"this application does not own {key(example)}{rest}"
+    yield Hold(f"{cause}; run `juju run {owner.application}/leader adopt`", code=UNOWNED)
+
+
+def _other_homes(found: Sequence[Obj], namespace: str) -> Iterator[Hold]:
+    homes = {each.namespace for each in components.among(found) if each.role}
+    runs_here = namespace in homes
+    homes |= {name(obj) for obj in of_kind(found, NAMESPACE) if not is_leaving(obj)}
+    for home in sorted(homes - {namespace}):
+        if runs_here:  # the old charm left one behind at each change of namespace
+            problem = f"a second MetalLB is installed in {home}; delete that one"
+        else:
+            problem = f"MetalLB is installed in {home} and cannot move; set namespace={home}"
+        yield Hold(f"namespace: {problem}", False, "other-namespace", "namespace")
+
+
+def _unfit_installations(plan: Plan) -> Iterator[Hold]:
+    old = plan.running_controller or plan.running_speaker
+    if old and not old.release.is_from(releases.READS_POOL_RESOURCES):
+        settings = old.flag("config") or "config"
+        cause = f"MetalLB {old.release} keeps its pools in {CONFIG_MAP.name} {settings}"
+        yield Hold(f"{cause}; upgrade it to v0.13 first", code="before-v0.13")

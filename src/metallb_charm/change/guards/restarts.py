@@ -1,0 +1,111 @@
+"""Holding a restart that would show a hidden fault, lose something, or split the speakers."""
+
+import math
+from collections.abc import Iterator
+
+from ...errors import Hold
+from ...kube.objects import dig, key, name
+from ...live import complaints
+from ...metallb import releases
+from ...metallb.components import Component
+from ...metallb.kinds import LEGACY_POOL
+from ...metallb.releases import Release
+from ...words import some
+from .. import memberlist
+from ..plan import Plan
+from ..stages import Order
+from . import configuration
+
+
+def holds(order: Order) -> Iterator[Hold]:
+    """For stages that start speakers beside, or in place of, running ones."""
+    plan, move = order.plan, order.move
+    if (move.is_relevant and move.restarts) or memberlist.stale_pods(plan):
+        yield from _hidden_faults(order)
+    if move.is_relevant and move.restarts:
+        yield from _elections(plan)
+        yield from _all_at_once(order)
+
+
+def of_releases(plan: Plan) -> Iterator[Hold]:
+    """For a change of release."""
+    old, new, option = plan.running_controller, plan.controller.release, plan.release_option
+    # A controller that never came up has not run, so going back from a failed upgrade is free.
+    have_run = [old] if old and old.is_settled else [old, plan.running_speaker]
+    known = [each for each in map(_least_release, filter(None, have_run)) if each.version]
+    oldest = min(known, key=lambda each: each.version, default=None)
+    if oldest and not new.is_from(oldest.version):
+        cause = f"{new} is older than the running {oldest}"
+        yield Hold(f"{option}: {cause}; use {oldest} or later", True, "downgrade", option)
+    threshold = releases.IGNORES_LEGACY_POOLS
+    if old and not old.release.is_from(threshold) and new.is_from(threshold):
+        legacy = plan.around.listed(LEGACY_POOL, plan.home, if_defined=True)
+        if legacy:
+            cause = f"{new} would ignore the legacy AddressPool {some(list(map(name, legacy)))}"
+            yield Hold(f"{option}: {cause}; make it an IPAddressPool", True, "legacy-pool", option)
+
+
+def _least_release(component: Component) -> Release:
+    """An image that is named by its digest alone still shows its age by its flags."""
+    if component.release.tag:
+        return component.release
+    if component.flag("port") == "9120":
+        return Release("v0.16.0")
+    is_later = component.flag("tls-min-version") or component.variable("METALLB_POD_NAME")
+    return Release("v0.14.0" if is_later else "")
+
+
+def _hidden_faults(order: Order) -> Iterator[Hold]:
+    """Running speakers keep what they last accepted. A new one has nothing to keep."""
+    plan, move = order.plan, order.move
+    starts_early = move.goes_first or move.needs_overlap or not move.restarts
+    is_mended_first = plan.changes_network and not starts_early
+    network = plan.network_after if is_mended_first else plan.network_now
+    faults = [
+        (complaints.REJECTED, f"MetalLB rejects {key(problem.obj)}", problem.text)
+        for problem in configuration.fatal(plan, network, plan.speaker, after=is_mended_first)
+    ]
+    # Another release or backend may well accept what the running one does not.
+    is_alike = move.old.release == plan.speaker.release and not move.gains_frr
+    if not faults and not is_mended_first:  # else a stage listens to the speakers
+        reported = complaints.of_speakers(plan.around.cluster, plan.started_pods, plan.network_now)
+        faults = [each for each in reported if is_alike or each.code != complaints.REJECTED]
+    for code, cause, fix in faults[:1]:
+        victims = some(list(map(str, plan.addressed)), 2)
+        effect = f"silence Service {victims}" if victims else "leave them silent"
+        yield Hold(f"{cause}, so restarting speakers would {effect}; first: {fix}", code=code)
+
+
+def _elections(plan: Plan) -> Iterator[Hold]:
+    wanted, option = plan.speaker.memberlist_port, " and ".join(_shaped_by(plan))
+    ports = {pod.memberlist_port for pod in plan.started_pods} - {wanted}
+    if (
+        ports
+        and len({pod.node for pod in plan.started_pods} | plan.prediction(plan.speaker).names) > 1
+    ):
+        cause = f"speakers on memberlist port {min(ports) or 'none'} and {wanted or 'none'}"
+        fix = f"keep the port, through {option}"
+        yield Hold(f"{cause} would hold two elections; {fix}", True, "split-election", option)
+    elif not wanted and ports and plan.prediction(plan.speaker).excluded:
+        cause = "without memberlist, nodes that have no speaker win elections"
+        yield Hold(f"{option}: {cause}; keep it on", True, "split-election", option)
+
+
+def _all_at_once(order: Order) -> Iterator[Hold]:
+    plan, staying = order.plan, len(order.move.staying)
+    rolling = dig(plan.speaker.obj, "spec", "updateStrategy", "rollingUpdate") or {}
+    most = str(rolling.get("maxUnavailable", 1))
+    share = most.endswith("%") and most[:-1].isdigit()
+    at_once = math.ceil(len(order.move.placed) * int(most[:-1]) / 100) if share else most
+    option = " and ".join(_shaped_by(plan))
+    if staying > 1 and str(at_once).isdigit() and int(at_once) >= staying:
+        cause = f"maxUnavailable {most} would stop all {staying} speakers at once"
+        yield Hold(f"{option}: {cause}; lower it", True, "all-at-once", option)
+    if str(rolling.get("maxSurge", 0)).rstrip("%") != "0":
+        cause = "with maxSurge, a new speaker cannot get its ports and the update stalls"
+        yield Hold(f"{option}: {cause}; remove it", True, "surge", option)
+
+
+def _shaped_by(plan: Plan) -> list[str]:
+    """The options that can set any field of the speaker."""
+    return ["manifest-override"] * bool(plan.desired.config.override) + ["manifest-patches"]

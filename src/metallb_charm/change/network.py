@@ -1,0 +1,170 @@
+"""The order of the writes to MetalLB's configuration: widen first, narrow last."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from graphlib import CycleError, TopologicalSorter
+
+from ..kube.objects import (
+    SECRET,
+    Kind,
+    Obj,
+    header,
+    key,
+    labels,
+    name,
+    of_kind,
+    spec,
+    with_metadata,
+)
+from ..metallb.addresses import Range
+from ..metallb.kinds import (
+    BFD_PROFILE,
+    BGP_ADVERTISEMENT,
+    COMMUNITY,
+    L2_ADVERTISEMENT,
+    NETWORK_KINDS,
+    PEER,
+    POOL,
+)
+from ..metallb.pools import Pool, Pools
+from ..metallb.services import Service
+from ..metallb.validation import Network
+from .plan import Plan
+from .steps import Verb, Write
+
+ADVERTISEMENTS = (L2_ADVERTISEMENT, BGP_ADVERTISEMENT)
+_POOL_CHOICE = ("ipAddressPools", "ipAddressPoolSelectors")
+_REACH = (*_POOL_CHOICE, "nodeSelectors", "serviceSelectors", "peers")
+_PEER_REACH = ("nodeSelectors", "sourceAddress", "peerAddress", "dualStackAddressFamily")
+
+
+def writes(plan: Plan) -> list[Write]:
+    """Every write to MetalLB's resources."""
+    if not plan.changes_network:
+        return []
+    new = [obj for obj in plan.changed_network if not plan.live(obj)]
+    edited = [obj for obj in plan.changed_network if plan.live(obj)]
+    copies = _copies(plan, edited)
+    # What MetalLB will not have beside its successor goes first. The guards judge the gap.
+    clashing = {COMMUNITY.name} | _clashing_kinds(plan, [*new, *copies])
+    copies = [obj for obj in copies if obj["kind"] not in clashing]
+    copied = set(map(key, copies))
+    obsolete = [obj for obj in plan.obsolete if key(obj) not in copied]
+    early = [obj for obj in obsolete if obj["kind"] in clashing]
+    late = [obj for obj in obsolete if obj["kind"] not in clashing]
+    known = {kind.name for kind in (SECRET, *NETWORK_KINDS)}
+    return [
+        *_each("apply", plan.changed_network, BFD_PROFILE),
+        *_each("delete", early, COMMUNITY, PEER, BGP_ADVERTISEMENT),
+        *_each("apply", new, COMMUNITY, PEER),
+        *_each("apply", edited, COMMUNITY),
+        # An advertisement may name a pool that is yet to come.
+        *_each("apply", [*new, *filter(plan.differs, copies)], *ADVERTISEMENTS),
+        *_each("apply", edited, PEER),
+        *pool_writes(plan.changed_network, of_kind(obsolete, POOL), plan.network_now),
+        *_each("apply", edited, *ADVERTISEMENTS),
+        *(Write("apply", obj) for obj in plan.changed_network if obj["kind"] not in known),
+        *_each("delete", [*copies, *late], *ADVERTISEMENTS, PEER, BFD_PROFILE),
+    ]
+
+
+def pool_writes(
+    changed: Sequence[Obj], obsolete: Sequence[Obj], live: Sequence[Obj]
+) -> list[Write]:
+    """Order the writes so that no two pools ever overlap. The final ones must not."""
+    before, wanted = Pools(live), Pools(changed)
+    in_the_way = {
+        pool.name: {old.name for each in pool.ranges for old in before.overlapping(each)}
+        - {pool.name}
+        for pool in wanted
+    }
+    try:  # a pool that makes room by itself goes first
+        order = [n for n in TopologicalSorter(in_the_way).static_order() if n in wanted.named]
+    except CycleError:
+        order = list(wanted.named)
+    unwritten = dict(before.named)
+    leaving = {name(obj): obj for obj in obsolete}
+    found = []
+    for pool in (wanted.named[each] for each in order):
+        for other in sorted(unwritten.keys() & in_the_way[pool.name]):
+            old = unwritten.pop(other)
+            rest = [] if leaving.pop(other, None) else _without(old, pool)
+            if rest:
+                unwritten[other] = _narrowed(old, rest)
+                found.append(Write("apply", unwritten[other].obj))
+            else:
+                found.append(Write("delete", old.obj))
+        unwritten.pop(pool.name, None)
+        found.append(Write("apply", pool.obj))
+    return found + [Write("delete", obj) for obj in leaving.values()]
+
+
+def displaced(services: Iterable[Service], before: Pools, after: Pools) -> Iterator[Service]:
+    """The Services whose address passes from one pool to another, and is in none for a moment."""
+    for service in services:
+        old, new = before.serving(service), after.serving(service)
+        if old and new and old.name != new.name:
+            yield service
+
+
+def alters_reach(obj: Obj, live: Obj) -> bool:
+    """Whether an edit of a peer or an advertisement may change who announces what."""
+    return _differs_in(_PEER_REACH if obj["kind"] == PEER.name else _REACH, obj, live)
+
+
+def copy_of(advertisement: Obj) -> Obj:
+    """The same advertisement under a passing name."""
+    digest = hashlib.sha256(json.dumps(spec(advertisement), sort_keys=True).encode()).hexdigest()
+    passing = f"{name(advertisement)[:230].rstrip('.-')}-next-{digest[:8]}"
+    return {
+        **advertisement,
+        "metadata": {"name": passing, "namespace": key(advertisement).namespace},
+    }
+
+
+def _copies(plan: Plan, edited: Sequence[Obj]) -> list[Obj]:
+    """One edit is atomic, but two leave a gap between them. A copy of the new form covers it."""
+    moving = [o for o in of_kind(edited, PEER, *ADVERTISEMENTS) if alters_reach(o, plan.live(o))]
+    pools_change = of_kind([*plan.changed_network, *plan.obsolete], POOL)
+    return [
+        copy_of(obj)
+        for obj in of_kind(moving, *ADVERTISEMENTS)
+        if len(moving) > 1 or (pools_change and _differs_in(_POOL_CHOICE, obj, plan.live(obj)))
+    ]
+
+
+def _clashing_kinds(plan: Plan, added: Sequence[Obj]) -> set[str]:
+    """The kinds whose old and new resources are each valid, but not together."""
+    added = [obj for obj in of_kind(added, PEER, BGP_ADVERTISEMENT) if not plan.live(obj)]
+    if not added or not plan.network_now:
+        return set()
+    others = [obj for obj in plan.network_after if not of_kind([obj], PEER, BGP_ADVERTISEMENT)]
+
+    def faults(resources: Sequence[Obj]) -> set[tuple[str, str, str]]:
+        network = Network([*others, *resources], plan.speaker, lambda _: "")
+        return {(p.obj["kind"], name(p.obj), p.text) for p in network.problems() if p.is_fatal}
+
+    old = of_kind(plan.network_now, PEER, BGP_ADVERTISEMENT)
+    return {kind for kind, *_ in faults([*old, *added]) - faults(old) - faults(added)}
+
+
+def _differs_in(fields: Sequence[str], obj: Obj, live: Obj) -> bool:
+    return any((spec(obj).get(f) or None) != (spec(live).get(f) or None) for f in fields)
+
+
+def _each(verb: Verb, objects: Sequence[Obj], *kinds: Kind) -> list[Write]:
+    return [Write(verb, obj) for kind in kinds for obj in of_kind(objects, kind)]
+
+
+def _narrowed(pool: Pool, ranges: Sequence[Range]) -> Pool:
+    obj = header(POOL, pool.name, key(pool.obj).namespace)
+    narrow = {**spec(pool.obj), "addresses": [each.text for each in ranges]}
+    return Pool.of({**with_metadata(obj, "labels", labels(pool.obj)), "spec": narrow})
+
+
+def _without(pool: Pool, other: Pool) -> list[Range]:
+    rest = list(pool.ranges)
+    for taken in other.ranges:
+        rest = [piece for each in rest for piece in each.without(taken)]
+    return rest

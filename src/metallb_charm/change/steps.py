@@ -1,0 +1,52 @@
+"""The values that an order of writes is made of."""
+
+from collections.abc import Sequence
+from enum import Enum
+from typing import Literal, NamedTuple
+
+from ..kube.objects import Obj, key
+
+Verb = Literal["apply", "patch", "delete", "orphan"]
+
+
+class Write(NamedTuple):
+    """One change to one object. `orphan` deletes a workload and leaves its pods running."""
+
+    verb: Verb
+    obj: Obj
+    change: Obj | None = None  # a merge patch
+
+    def __str__(self) -> str:
+        return f"{self.verb} {key(self.obj)}"
+
+
+class Until(Enum):
+    """What a stage can wait for, worded to follow the workload's name."""
+
+    UPDATED = "has no pod of an earlier template"
+    READY = "is updated and ready"
+    SERVING = "is ready on its new nodes"
+    FETCHED = "has had its images pulled"
+    GONE = "is gone"
+    PODS_GONE = "has no pod left"
+    QUIET = "has had five seconds to act"
+    CONTENT = "reports no fault in its configuration"
+
+
+class Wait(NamedTuple):
+    """A condition on one workload."""
+
+    until: Until
+    workload: Obj
+    nodes: frozenset[str] = frozenset()  # for SERVING and FETCHED
+
+    def __str__(self) -> str:
+        return f"{key(self.workload)} {self.until.value}"
+
+
+class Stage(NamedTuple):
+    """Writes, in order, and then what must hold before the next stage begins."""
+
+    name: str  # as the status shows it
+    writes: Sequence[Write] = ()
+    waits: Sequence[Wait] = ()

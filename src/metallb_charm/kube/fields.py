@@ -1,0 +1,132 @@
+"""Server-side apply, worked out without the server: who owns a field, and what would change."""
+
+import json
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from .objects import Obj, dig
+from .quantities import amount
+
+FIELD_MANAGER = "metallb-charm"
+Fields = dict[str, Any]  # the tree in a managedFields entry; an empty one owns all below it
+Path = tuple[str, ...]
+
+# What tells the items of a list apart, by the list's name. The rest are compared by position.
+_ITEM_KEYS = {"volumeMounts": "mountPath"} | dict.fromkeys(
+    ("containers", "initContainers", "env", "ports", "volumes", "webhooks", "versions"), "name"
+)
+# What the API server puts into a pod template when the field is left out.
+_DEFAULTS: dict[str, object] = {
+    "apiVersion": "v1",
+    "defaultMode": 0o644,
+    "dnsPolicy": "ClusterFirst",
+    "failureThreshold": 3,
+    "imagePullPolicy": "IfNotPresent",
+    "periodSeconds": 10,
+    "protocol": "TCP",
+    "restartPolicy": "Always",
+    "schedulerName": "default-scheduler",
+    "scheme": "HTTP",
+    "successThreshold": 1,
+    "terminationGracePeriodSeconds": 30,
+    "terminationMessagePath": "/dev/termination-log",
+    "terminationMessagePolicy": "File",
+    "timeoutSeconds": 1,
+}
+_COPIED_FROM = {"serviceAccount": "serviceAccountName", "hostPort": "containerPort"}
+
+
+class Change(NamedTuple):
+    """One field that an apply would change. None stands for no value."""
+
+    path: Path  # with an item of a list as "[name]" or "[0]"
+    old: Any
+    new: Any
+    is_owned: bool  # by whoever applies
+
+    @property
+    def field(self) -> str:
+        """For example `spec.template.spec.containers[speaker].image`."""
+        return ".".join(self.path).replace(".[", "[")
+
+
+def entries(obj: Obj) -> list[Obj]:
+    """The object's `managedFields`."""
+    return dig(obj, "metadata", "managedFields") or []
+
+
+def union(one: Fields, other: Fields) -> Fields:
+    """The fields that either tree has."""
+    merged = dict(one)
+    for step, below in other.items():
+        if step in merged and bool(merged[step]) != bool(below):  # a leaf, and a parent too
+            merged[step] = {".": {}, **merged[step], **below}
+        else:
+            merged[step] = union(merged.get(step, {}), below)
+    return merged
+
+
+def changes(live: Any, wanted: Any, owned: Fields | None, path: Path = ()) -> Iterator[Change]:
+    """What applying `wanted` would change, for a manager that owns these fields, or none."""
+    if live == wanted:
+        return
+    if _are_all(dict, live, wanted):
+        yield from _of_map(live or {}, wanted or {}, owned, path)
+    elif _are_all(list, live, wanted) and _are_all(dict, *live or [], *wanted or []):
+        yield from _of_list(live or [], wanted or [], owned, path)
+    elif not _means_the_same(live, wanted, owned is not None, path):
+        yield Change(path, live, wanted, owned is not None)
+
+
+def _of_map(live: Obj, wanted: Obj, owned: Fields | None, path: Path) -> Iterator[Change]:
+    for name in {**wanted, **live}:
+        below = owned and owned.get(f"f:{name}")
+        if name in wanted or (below is not None and not _is_default(live, name)):
+            yield from changes(live.get(name), wanted.get(name), below, (*path, name))
+
+
+def _of_list(
+    live: list[Obj], wanted: list[Obj], owned: Fields | None, path: Path
+) -> Iterator[Change]:
+    field = _ITEM_KEYS.get(path[-1], "")
+    old, new = ({item.get(field): item for item in each} for each in (live, wanted))
+    if None in old or None in new:
+        if len(live) != len(wanted):
+            yield Change(path, live or None, wanted or None, owned is not None)
+            return
+        old, new = dict(enumerate(live)), dict(enumerate(wanted))
+    for each in {**new, **old}:
+        below, here = _of_item(owned, old.get(each) or new[each]), (*path, f"[{each}]")
+        if each in old and each in new:
+            yield from changes(old[each], new[each], below, here)
+        elif each in new or below is not None:
+            yield Change(here, old.get(each), new.get(each), below is not None)
+    before, after = [each for each in old if each in new], [each for each in new if each in old]
+    if before != after:  # the order alone makes a new template
+        yield Change(path, before, after, owned is not None)
+
+
+def _of_item(owned: Fields | None, item: Obj) -> Fields | None:
+    if not owned:
+        return owned
+    for step, below in owned.items():
+        identity = json.loads(step[2:]) if step.startswith("k:") else None
+        if identity and all(item.get(k, _DEFAULTS.get(k)) == v for k, v in identity.items()):
+            return dict(below)
+    return None
+
+
+def _are_all(kind: type, *values: object) -> bool:
+    return all(value is None or isinstance(value, kind) for value in values)
+
+
+def _is_default(parent: Obj, name: str) -> bool:
+    source = _COPIED_FROM.get(name)
+    return bool(parent[name] == (parent.get(source) if source else _DEFAULTS.get(name)))
+
+
+def _means_the_same(live: Any, wanted: Any, is_owned: bool, path: Path) -> bool:
+    if path[-2:-1] in (("requests",), ("limits",)):
+        return amount(live) == amount(wanted)
+    # The server omits most empty values. A `false` that someone removed has lost its owner.
+    return live is None and not wanted and (is_owned or wanted == "")
