@@ -30,7 +30,7 @@ from .layout import Report, table
 _ANNOUNCERS_SHOWN = 5
 
 
-def report(cluster: Cluster, render: Callable[[], Desired]) -> Report:
+def report(cluster: Cluster, render: Callable[[], Desired], service: str = "") -> Report:
     """Describe what runs. That works while the config is refused, when it is needed most."""
     live = inventory.running_anywhere(cluster)
     if not (speaker := components.find(live, SPEAKER)):
@@ -55,6 +55,7 @@ def report(cluster: Cluster, render: Callable[[], Desired]) -> Report:
                 "problem": finding.problem,
             }
             for finding in diagnosis.findings
+            if service in ("", str(finding.service))
         ],
         "pools": [
             {"name": p.name, "family": f"IPv{v}", "used": diagnosis.used(p, v), "size": p.size(v)}
