@@ -123,7 +123,8 @@ class Webhook:
         tls.context = context
 
     def _has_ready_controller(self) -> bool:
-        pods = self._api.list("Pod", labels="component=controller")
+        queries = ("component=controller", "app.kubernetes.io/component=controller")  # and Helm's
+        pods = [pod for query in queries for pod in self._api.list("Pod", labels=query)]
         return any(pod["status"].get("phase") == "Running" for pod in pods)
 
     def _answer(self, path: str, review: Obj) -> Obj:

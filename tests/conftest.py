@@ -1,5 +1,6 @@
 import os
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,8 @@ import pytest
 from lab import binaries, cluster
 from lab.hooks import CHECKOUT
 from tools.conformance import SETTING
+
+from . import charts
 
 FIRST_RELEASE = "782500d"
 CONSUMERS = "METALLB_COS_CHECKOUTS"  # a folder of the charms that the relations are checked against
@@ -24,6 +27,7 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(config, items):
     asked_for = {"long": config.getoption("--long"), "consumers": os.environ.get(CONSUMERS)}
+    asked_for["charts"] = os.environ.get(charts.SETTING)
     for marker, is_asked_for in asked_for.items():
         if not is_asked_for:
             config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker(marker)])
@@ -44,6 +48,16 @@ def official():
     if not folder.is_dir():
         unavailable(f"set {SETTING} to a folder of <tag>/metallb-*.yaml")
     return folder
+
+
+@pytest.fixture(scope="session")
+def helm():
+    """Runs the real Helm, and returns what it prints."""
+    try:
+        folder = binaries.from_conda_forge([charts.HELM], "put micromamba, mamba or conda on PATH")
+    except binaries.Unavailable as advice:
+        unavailable(f"no Helm: {advice}")
+    return partial(charts.run_helm, folder / "helm")
 
 
 @pytest.fixture(scope="session")

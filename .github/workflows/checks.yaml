@@ -22,6 +22,11 @@ jobs:
           grep -oE '^v[0-9.]+' upstream/releases.yaml | while read -r tag; do get "$tag" native; done
           get v0.16.1 frr
           get v0.16.1 frr-k8s
+      - name: Fetch MetalLB's Helm charts, which the tests import and adopt
+        run: |
+          grep -oE '^v[0-9.]+' upstream/releases.yaml | while read -r tag; do
+            git clone -q --depth=1 --branch "$tag" https://github.com/metallb/metallb "$RUNNER_TEMP/charts/$tag"
+          done
       - name: Fetch the charms that consume the relations, whose code the tests run
         run: |
           get() {
@@ -38,6 +43,7 @@ jobs:
       - run: .ci/run
         env:
           METALLB_OFFICIAL_MANIFESTS: ${{ runner.temp }}/official
+          METALLB_CHARTS: ${{ runner.temp }}/charts
           METALLB_COS_CHECKOUTS: ${{ runner.temp }}/cos
 
   traffic:

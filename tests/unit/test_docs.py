@@ -33,7 +33,8 @@ def examples():
         files |= {text.split()[1]: text for text in blocks(page, "yaml")}
         for block in blocks(page, "sh"):
             for line in filter(SETS_OPTIONS.match, block.replace("\\\n", " ").splitlines()):
-                yield pytest.param(shlex.split(line, comments=True), files, id=page.name)
+                if " traefik " not in line:  # another charm's options
+                    yield pytest.param(shlex.split(line, comments=True), files, id=page.name)
 
 
 @pytest.mark.parametrize(("words", "files"), list(examples()))

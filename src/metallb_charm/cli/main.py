@@ -7,8 +7,6 @@ import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-import yaml
-
 from .. import config, flows, ownership
 from ..change import guards
 from ..change.guards import configuration
@@ -29,6 +27,8 @@ from ..render import Desired, network, render
 from ..reports import images, preview
 from ..reports.layout import Report
 from . import files
+from .importing import command as importing
+from .output import as_yaml
 
 REFUSED, UNREACHABLE = 1, 3  # argparse exits with 2
 _ROWS = 50
@@ -116,21 +116,7 @@ def _render(arguments: argparse.Namespace, request: Request) -> Report:
     desired = _offline(arguments, request)
     parts = {"manifest": desired.manifest, "network": desired.network}
     objects = [obj for part in parts if arguments.only in (None, part) for obj in parts[part]]
-    # Through JSON, so that a value that two objects share does not become a YAML alias.
-    text = yaml.dump_all(json.loads(json.dumps(objects)), Dumper=_Dumper, sort_keys=False)
-    return Report(text.rstrip(), {"apiVersion": "v1", "kind": "List", "items": objects})
-
-
-class _Dumper(yaml.SafeDumper):
-    """Also quotes `y`, `1e3` and `0o7`, which PyYAML takes for text and kubectl does not."""
-
-    def represent_str(self, data: str) -> yaml.ScalarNode:
-        is_unclear = data.lower() in ("y", "n") or data[:1] in tuple("+-.0123456789")
-        style = '"' if is_unclear and not data.startswith("--") else None
-        return self.represent_scalar("tag:yaml.org,2002:str", data, style)
-
-
-_Dumper.add_representer(str, _Dumper.represent_str)
+    return Report(as_yaml(objects).rstrip(), {"apiVersion": "v1", "kind": "List", "items": objects})
 
 
 def _images(_: argparse.Namespace, request: Request) -> Report:
@@ -204,4 +190,8 @@ def _parser() -> argparse.ArgumentParser:
 
     command = commands.add_parser("images", parents=[shared], help="list the images to mirror")
     command.set_defaults(run=_images)
+
+    command = commands.add_parser("import", help="print the config of an existing MetalLB")
+    importing.add_arguments(command)
+    command.set_defaults(run=importing.run, config=[], constraints=None)
     return parser

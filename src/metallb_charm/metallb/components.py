@@ -27,7 +27,16 @@ class Component(Workload):
         if not self.is_daemon_set:
             found += [each for each in running if _variable(each, "METALLB_DEPLOYMENT")]
             found += [each for each in running if _has_image(each, CONTROLLER)]
+            found += [each for each in running if self._serves_webhook(each)]
         return found[0] if found else {}
+
+    def _serves_webhook(self, container: Obj) -> bool:
+        """All that tells the controller, if its image is renamed and it keeps no speakers' key."""
+        volumes = self.pod.get("volumes") or []
+        secrets = {each["name"]: (each.get("secret") or {}).get("secretName") for each in volumes}
+        mounted = [secrets.get(each["name"]) for each in container.get("volumeMounts") or []]
+        service = flag_of(container, "cert-service-name")
+        return "metallb-webhook-cert" in mounted or service == "metallb-webhook-service"
 
     @property
     def role(self) -> str:

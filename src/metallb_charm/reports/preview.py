@@ -10,6 +10,7 @@ from ..kube.objects import Obj, key
 from ..kube.scheduling import NOT_PREDICTED, Prediction
 from ..kube.workloads import Workload
 from ..words import some
+from . import adoption
 from .layout import ROWS, Report, table
 
 _HEADER = ("NODE", "SPEAKER", "CONTROLLER", "WHY OUT")
@@ -36,7 +37,7 @@ def report(order: Order, holds: Sequence[Hold], rows: int = ROWS) -> Report:
         if (names := scheduling.evicting(Workload(wanted), prediction.eligible))
     ]
     if all(hold.can_force for hold in holds):
-        warnings += cautions.of(order)
+        warnings += [*adoption.warnings(plan), *cautions.of(order)]
 
     data = _data(speaker, controller, holds)
     data["speaker"] |= _counted(**moves)

@@ -1,0 +1,1 @@
+"""`metallb-charm import`: the config that keeps an existing MetalLB as it is."""

@@ -1,0 +1,156 @@
+"""From an installation to a config: options first, and patches for the rest."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from ... import bundle, config
+from ...config.spellings.settings import FRR_K8S, NATIVE
+from ...errors import ConfigError
+from ...kube.objects import MANIFEST_KINDS, Obj, dig, key
+from ...metallb import components, releases
+from ...metallb.components import CONTROLLER, SPEAKER, Component
+from ...metallb.kinds import NETWORK_KINDS
+from ...ownership import Owner
+from ...render import Desired, render
+from ...reports.foreign import FRR_DAEMON, Foreign
+from ...words import some
+from ..output import as_yaml
+from . import network, options, patches
+from .source import Source
+
+_ALSO_READ = ("FRRConfiguration", *(kind.name for kind in (*MANIFEST_KINDS, *NETWORK_KINDS)))
+_MONITORING = "relate metrics-endpoint, or select the pods by app=metallb"
+_ADVICE = {
+    "AddressPool": "rewrite as IPAddressPool and advertisement in network-config",
+    "NetworkPolicy": "the new pods have the labels app=metallb and component, so select by those",
+    **dict.fromkeys(("PodMonitor", "ServiceMonitor"), _MONITORING),
+    "PrometheusRule": "metrics-endpoint brings alert rules of its own",
+}
+
+
+@dataclass
+class Imported:
+    """A config that the charm accepts, and what its reader must know."""
+
+    owner: Owner
+    options: dict[str, str | bool] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def render(self, more: Obj) -> Desired:
+        """What the charm would make of the config, with more options."""
+        return render(config.parse(self.options | more), self.owner)
+
+    def refusal(self, option: str, value: str | bool) -> str:
+        """Set an option, or leave the config as it is and say why not."""
+        try:
+            self.render({option: value})
+        except ConfigError as refusal:
+            return str(refusal)
+        self.options[option] = value
+        return ""
+
+    def add_documents(self, option: str, documents: list[Obj]) -> None:
+        """Set an option to as many of these documents as the charm accepts."""
+        if not documents or not self.refusal(option, as_yaml(documents)):
+            return
+        accepted: list[Obj] = []
+        for document in documents:
+            if refusal := self.refusal(option, as_yaml([*accepted, document])):
+                self.notes.append(f"Not carried: {key(document)}, because of {refusal}")
+            else:
+                accepted.append(document)
+
+
+def carry(source: Source, owner: Owner) -> Imported:
+    """The config under which MetalLB behaves as it does in the source."""
+    foreign = Foreign(source.objects)
+    if not foreign.release.is_from(releases.READS_POOL_RESOURCES):
+        problem = f"MetalLB {foreign.release} keeps its pools in a ConfigMap"
+        raise ConfigError("import", f"{problem}; upgrade it to v0.13 or later first")
+    result = Imported(owner, {"namespace": source.namespace})
+    result.options["metallb-release"] = foreign.bundled_release
+    result.notes += _about_release(foreign)
+    has_frr_k8s = FRR_DAEMON in foreign.workloads and FRR_K8S in bundle.backends(
+        foreign.bundled_release
+    )
+    if has_frr_k8s:
+        result.options["bgp-backend"] = FRR_K8S
+    elif foreign.main.has_frr:
+        result.notes.append(_about_frr(foreign, source))
+
+    for option, value in options.candidates(foreign):
+        is_text = isinstance(value, str | bool)
+        result.refusal(option, value if is_text else as_yaml([value]))  # else a patch says it
+    found = list(patches.needed(foreign, result.render({}), result.notes))
+    result.add_documents("manifest-patches", found)
+    result.notes += _about_patches(found)
+    resources = network.resources(source, owner.application, result.notes, has_frr_k8s=has_frr_k8s)
+    result.add_documents("network-config", list(resources))
+    result.notes += _left_behind(foreign, source)
+    return result
+
+
+def _about_release(foreign: Foreign) -> Iterator[str]:
+    running, bundled = foreign.release, releases.Release(foreign.bundled_release)
+    if foreign.is_upgraded:
+        yield f"MetalLB {running} is not bundled, so adopt would upgrade it to {bundled}"
+    elif running.version != bundled.version:
+        yield (
+            f"MetalLB {running} is not bundled. Its images are kept, in the manifest of {bundled}; "
+            "set manifest-override to its own manifest"
+        )
+
+
+def _about_frr(foreign: Foreign, source: Source) -> str:
+    theirs = foreign.main
+    native = components.find(bundle.objects(foreign.bundled_release), theirs.role)
+    mode = "FRR mode" if theirs.backend == "frr" else f"FRR-K8s of {foreign.release}"
+    if theirs.backend == FRR_K8S and FRR_DAEMON not in foreign.workloads:
+        mode = "The external FRR-K8s"
+    fix = (
+        f"manifest-override=@metallb-{theirs.backend}.yaml, the official file of {foreign.release}"
+    )
+    if FRR_K8S in bundle.backends(foreign.bundled_release):
+        fix = f"bgp-backend={FRR_K8S}, or {fix}"
+    else:
+        fix += f", or bgp-backend={FRR_K8S} with metallb-release={list(bundle.releases())[-1]}"
+    if needing := network.needs_frr(source, theirs, Component(foreign.restated(native))):
+        problem = f"{mode} is not carried, and {some(needing)} needs it"
+        return f"{problem}. Set {fix}; adopt holds until then"
+    if source.is_live:
+        return f"{mode} is imported as {NATIVE}, since nothing here needs FRR"
+    return (
+        f"{mode} is imported as {NATIVE}, since nothing in the input needs FRR. "
+        f"If something in the cluster does, adopt holds until you set {fix}"
+    )
+
+
+def _about_patches(found: list[Obj]) -> Iterator[str]:
+    """A patch outranks the options, also those that are changed later."""
+    for patch in found:
+        for container in dig(patch, "spec", "template", "spec", "containers") or []:
+            subject = f"The patch of {key(patch)} sets the {container['name']} container's"
+            is_ours = container["name"] in (SPEAKER, CONTROLLER)
+            if is_ours and "args" in container:
+                yield f"{subject} args whole; edit it to change log-level or metallb-release"
+            if is_ours and "image" in container:
+                yield f"{subject} image; edit it when you change metallb-release"
+
+
+def _left_behind(foreign: Foreign, source: Source) -> Iterator[str]:
+    for role in (SPEAKER, CONTROLLER):
+        if role not in foreign.workloads:
+            yield f"Not carried: running without a {role}; the charm always runs both programs"
+    if controller := foreign.workloads.get(CONTROLLER):
+        if (replicas := controller.obj["spec"].get("replicas", 1)) != 1:
+            yield f"Not carried: {replicas} replicas of the controller; the charm runs exactly one"
+        if (mode := controller.flag("webhook-mode")) not in (None, "enabled"):
+            yield f"Not carried: --webhook-mode={mode}; the controller always does both jobs"
+    others = {obj["kind"] for obj in source.objects} - set(_ALSO_READ)
+    for kind in sorted(others):
+        names = some([key(obj).name for obj in source.objects if obj["kind"] == kind])
+        yield f"Not carried: {kind} {names}; {_ADVICE.get(kind, 'manage it yourself')}"
+    if not source.is_live and not any(obj["kind"] == "IPAddressPool" for obj in source.objects):
+        yield "The input has no pools. Those in the cluster stay yours, unless you import from it"
+    if not source.is_live and source.namespace == "default":
+        yield "The namespace is default; if MetalLB runs elsewhere, give helm template -n"

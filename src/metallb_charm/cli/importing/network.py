@@ -1,0 +1,112 @@
+"""Pools, peers and the rest as `network-config`, without their passwords."""
+
+import re
+import shlex
+from collections.abc import Collection, Iterator, Mapping
+from itertools import chain, count
+
+from ... import ownership
+from ...kube.objects import Obj, dig, key, labels, name, of_kind, spec
+from ...metallb.components import Component
+from ...metallb.kinds import NETWORK_KINDS, PEER, in_creation_order
+from ...metallb.validation import Network
+from ...reports.adoption import looks_secret
+from ...reports.foreign import own_entries
+from ...words import some
+from .source import Source
+
+# What the API server fills in.
+_DEFAULTS = {
+    "autoAssign": True,
+    "avoidBuggyIPs": False,
+    "aggregationLength": 32,
+    "aggregationLengthV6": 128,
+    "peerPort": 179,
+    "disableMP": False,
+    "dualStackAddressFamily": False,
+}
+
+
+def needs_frr(source: Source, with_frr: Component, native: Component) -> list[str]:
+    """The resources that only the first of these two speakers can act on."""
+
+    def rejected(speaker: Component) -> set[tuple[str, str]]:
+        network = Network(of_kind(source.objects, *NETWORK_KINDS), speaker, lambda _: "")
+        return {(str(key(problem.obj)), problem.text) for problem in network.problems()}
+
+    named = {resource for resource, _ in rejected(native) - rejected(with_frr)}
+    return sorted(named | {str(key(obj)) for obj in _frr_configurations(source)})
+
+
+def resources(
+    source: Source, application: str, notes: list[str], *, has_frr_k8s: bool
+) -> Iterator[Obj]:
+    """Each resource as its author would write it. One that is left out stays in the cluster."""
+    passwords: dict[str, str] = {}  # a key of the Juju secret, and its peer
+    frr = _frr_configurations(source)
+    for obj in [*in_creation_order(of_kind(source.objects, *NETWORK_KINDS)), *frr]:
+        if dig(obj, "metadata", "ownerReferences"):
+            notes.append(f"Not carried: {key(obj)} is kept by a controller; it stays as it is")
+        elif obj in frr and (looks_secret(spec(obj)) or not has_frr_k8s):
+            reason = "holds a password" if has_frr_k8s else "needs FRR-K8s"
+            notes.append(f"Not carried: {key(obj)} {reason}; it stays as it is")
+        else:
+            written = _as_written(obj)
+            if obj["kind"] == PEER.name and written["spec"].pop("password", ""):
+                secret = _secret_key(name(obj), taken=passwords)
+                passwords[secret] = name(obj)
+                written["spec"]["passwordSecret"] = {"name": secret}
+            yield written
+    if passwords:
+        notes.append(_password_steps(passwords, source, application))
+
+
+def _frr_configurations(source: Source) -> list[Obj]:
+    """Those that people wrote. Each speaker writes one too."""
+    found = (obj for obj in source.objects if obj["kind"] == "FRRConfiguration")
+    return [obj for obj in found if not ownership.is_made_by_metallb(obj)]
+
+
+def _as_written(obj: Obj) -> Obj:
+    metadata: Obj = {"name": name(obj)}
+    # All labels count, since an advertisement may select its pools by any of them.
+    if kept := {k: v for k, v in labels(obj).items() if not _marks_an_owner(k)}:
+        metadata["labels"] = kept
+    if kept := {
+        k: v for k, v in own_entries(obj, "annotations").items() if not looks_secret({k: v})
+    }:
+        metadata["annotations"] = kept
+    given = {k: v for k, v in spec(obj).items() if v not in (_DEFAULTS.get(k), None, {}, [])}
+    return {
+        "apiVersion": obj["apiVersion"],
+        "kind": obj["kind"],
+        "metadata": metadata,
+        "spec": given,
+    }
+
+
+def _marks_an_owner(label: str) -> bool:
+    owners = (ownership.MANAGED_BY, "helm.sh/", "argocd.argoproj.io/", "juju.io/")
+    return ownership.is_bookkeeping(label) or label.startswith(owners) or ".fluxcd.io/" in label
+
+
+def _secret_key(peer: str, taken: Collection[str]) -> str:
+    """Juju allows less in a secret's key than Kubernetes does in a name."""
+    stem = "-".join(["peer", *re.findall("[a-z0-9]+", peer[:50])])
+    choices = chain([stem], (f"{stem}-{number}" for number in count(2)))
+    return next(each for each in choices if each not in taken)
+
+
+def _password_steps(passwords: Mapping[str, str], source: Source, application: str) -> str:
+    read = "kubectl -n {} get bgppeer {} -o jsonpath='{{.spec.password}}'"
+    pairs = " ".join(
+        f'{secret}="$({read.format(shlex.quote(source.namespace), shlex.quote(peer))})"'
+        for secret, peer in passwords.items()
+    )
+    return (
+        f"Not carried: the password of BGPPeer {some(list(passwords.values()))}. "
+        "After juju deploy and before adopt, run:\n"
+        f"  uri=$(juju add-secret bgp {pairs})\n"
+        f"  juju grant-secret bgp {application}\n"
+        f'  juju config {application} bgp-passwords="$uri"'
+    )

@@ -1,0 +1,173 @@
+"""The strategic merge patches for what no option can say."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from ... import bundle, documents
+from ...errors import Invalid
+from ...kube.defaults import without_defaults
+from ...kube.objects import WEBHOOKS, Obj, annotations, dig, name, of_kind
+from ...kube.strategic_merge import DELETE, DIRECTIVE, LIST_KEYS
+from ...metallb import components
+from ...metallb.components import SPEAKER, Component
+from ...render import Desired
+from ...reports.adoption import looks_secret
+from ...reports.foreign import EXCLUDED_INTERFACES_PATH, FRR_DAEMON, Foreign, own_entries, part
+
+_EXCLUDED = "excludel2.yaml"
+
+
+def needed(foreign: Foreign, desired: Desired, notes: list[str]) -> Iterator[Obj]:
+    """What turns the rendered objects into the equals of theirs."""
+    for ours in components.among(desired.manifest):
+        if part(ours) in foreign.workloads:
+            theirs = Component(foreign.restated(ours))
+            notes += (
+                f"Not carried: {each} of the {part(ours)} looks like it holds a password; "
+                "add it to manifest-patches, with the value from a Secret"
+                for each in _remove_secrets(theirs)
+            )
+            yield from _patch(ours.obj, difference(without_defaults(ours), theirs.obj))
+            yield from _of_account(foreign, ours)
+    yield from _of_excluded_interfaces(foreign, desired)
+    yield from _of_frr_startup(foreign, desired)
+    yield from _of_webhooks(foreign, desired)
+
+
+def difference(old: Obj, new: Obj, parent: str = "") -> Obj:
+    """The patch that turns one map into another."""
+    patch: Obj = {}
+    for field in {**new, **old}:
+        before, after = old.get(field), new.get(field)
+        if _same(before, after, field):
+            continue
+        if isinstance(before, dict) and isinstance(after, dict):
+            change: Any = difference(before, after, field)
+        elif before and after and (parent, field) in LIST_KEYS:
+            change = _list_difference(before, after, parent, field)
+        else:
+            patch[field] = after
+            continue
+        if change:
+            patch[field] = change
+    return patch
+
+
+def _same(before: Any, after: Any, field: str) -> bool:
+    if field == "tolerations" and before and after:  # their order means nothing
+        return all(each in before for each in after) and all(each in after for each in before)
+    return bool(before == after)
+
+
+def _list_difference(old: list[Obj], new: list[Obj], parent: str, field: str) -> list[Obj]:
+    def identity(item: Obj) -> Obj:
+        return {key: item[key] for key in LIST_KEYS[parent, field] if key in item}
+
+    patch = []
+    for item in new:
+        before = next((each for each in old if identity(each) == identity(item)), None)
+        patch.append(identity(item) | difference(before, item, field) if before else item)
+    kept = [identity(item) for item in new]
+    patch += [identity(each) | {DIRECTIVE: DELETE} for each in old if identity(each) not in kept]
+    changed = [item for item in patch if item not in map(identity, old)]
+    # A patch's items come first. The first container is kubectl's default, and a variable can
+    # refer only to earlier ones, so there the unchanged items are named too.
+    is_ordered = field.lower().endswith("containers") or "$(" in str(changed)
+    return (
+        patch if is_ordered and any(identity(i) not in map(identity, old) for i in new) else changed
+    )
+
+
+def _remove_secrets(workload: Component) -> Iterator[str]:
+    """Take out whatever may hold a password, and name it."""
+    for annotated in map(annotations, (workload.obj, workload.template)):
+        for key, value in list(annotated.items()):
+            if looks_secret({key: value}):
+                del annotated[key]
+                yield f"the annotation {key}"
+    main = workload.container
+    for variable in list(filter(looks_secret, main.get("env", []))):
+        main["env"].remove(variable)
+        yield f"the variable {variable['name']}"
+    for field in ("containers", "initContainers"):
+        for container in list(filter(looks_secret, workload.pod.get(field, []))):
+            if container is not main:
+                workload.pod[field].remove(container)
+                yield f"the container {container['name']}"
+
+
+def _of_account(foreign: Foreign, ours: Component) -> Iterator[Obj]:
+    account = _named(
+        foreign, "ServiceAccount", foreign.workloads[part(ours)].pod.get("serviceAccountName")
+    )
+    kept = {
+        k: v for k, v in own_entries(account, "annotations").items() if not looks_secret({k: v})
+    }
+    change: Obj = {"metadata": {"annotations": kept}} if kept else {}
+    if account.get("imagePullSecrets"):
+        change["imagePullSecrets"] = account["imagePullSecrets"]
+    target = {"kind": "ServiceAccount", "metadata": {"name": ours.pod["serviceAccountName"]}}
+    if ours.role or ours.is_daemon_set:  # FRR-K8s's two workloads share theirs
+        yield from _patch(target, change)
+
+
+def _of_excluded_interfaces(foreign: Foreign, desired: Desired) -> Iterator[Obj]:
+    speaker = foreign.workloads.get(SPEAKER, components.ABSENT)
+    text = _mounted(foreign, speaker, EXCLUDED_INTERFACES_PATH).get(_EXCLUDED)
+    # An upgrade brings a new list, which replaces that of an earlier release.
+    usual = bundle.releases() if foreign.is_upgraded else [desired.config.release]
+    lists = [
+        {"announcedInterfacesToExclude": bundle.releases()[r]["excluded_interfaces"]} for r in usual
+    ]
+    try:
+        is_usual = not text or documents.load(text) in lists
+    except Invalid:
+        is_usual = False
+    if not is_usual:
+        target = {"kind": "ConfigMap", "metadata": {"name": "metallb-excludel2"}}
+        yield from _patch(target, {"data": {_EXCLUDED: text}})
+
+
+def _of_frr_startup(foreign: Foreign, desired: Desired) -> Iterator[Obj]:
+    """The one thing in FRR's files that the chart lets change: whether routers may call."""
+    theirs = _mounted(foreign, foreign.workloads.get(FRR_DAEMON, components.ABSENT), "/tmp/frr")  # noqa: S108
+    for ours in desired.manifest:
+        daemons = dig(ours, "data", "daemons")
+        if daemons and "daemons" in theirs and " -p 0" not in theirs["daemons"]:
+            yield from _patch(ours, {"data": {"daemons": daemons.replace(" -p 0", "")}})
+
+
+def _of_webhooks(foreign: Foreign, desired: Desired) -> Iterator[Obj]:
+    """Entries are matched by their path, since the chart has another name for one."""
+    for ours in of_kind(desired.manifest, WEBHOOKS):
+        lenient = {
+            dig(each, "clientConfig", "service", "path")
+            for each in _named(foreign, WEBHOOKS.name, name(ours)).get("webhooks") or []
+            if each.get("failurePolicy") == "Ignore"
+        }
+        entries = [
+            {"name": each["name"], "failurePolicy": "Ignore"}
+            for each in ours["webhooks"]
+            if each["clientConfig"]["service"]["path"] in lenient
+        ]
+        yield from _patch(ours, {"webhooks": entries} if entries else {})
+
+
+def _mounted(foreign: Foreign, workload: Component, path: str) -> Obj:
+    """The data of the ConfigMap that a container has at this path."""
+    mounts = (each for c in workload.containers for each in c.get("volumeMounts") or [])
+    wanted = {each["name"] for each in mounts if each["mountPath"] == path}
+    volume: Obj = next(
+        (each for each in workload.pod.get("volumes") or [] if each["name"] in wanted), {}
+    )
+    return _named(foreign, "ConfigMap", dig(volume, "configMap", "name")).get("data") or {}
+
+
+def _named(foreign: Foreign, kind: str, wanted: str | None) -> Obj:
+    return next((o for o in foreign.objects if (o["kind"], name(o)) == (kind, wanted)), {})
+
+
+def _patch(target: Obj, change: Obj) -> Iterator[Obj]:
+    if change:
+        metadata = {"name": name(target), **change.pop("metadata", {})}
+        yield {"kind": target["kind"], "metadata": metadata, **change}

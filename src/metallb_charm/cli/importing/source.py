@@ -1,0 +1,96 @@
+"""The objects of an existing MetalLB, from a cluster or from the output of `helm template`."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from ... import documents
+from ...config import override
+from ...errors import ConfigError, Invalid
+from ...kube.client import Cluster
+from ...kube.objects import CRD, DAEMON_SET, DEPLOYMENT, WEBHOOKS, Obj, dig, key, name, of_kind
+from ...metallb import components
+from ...metallb.kinds import NETWORK_KINDS
+from ...words import cut, some
+
+# What is read beside the workloads: to be carried, or to be named as left behind.
+_KINDS = (
+    *(("v1", "ConfigMap"), ("v1", "ServiceAccount")),
+    *((kind.api_version, kind.name) for kind in NETWORK_KINDS),
+    *(("metallb.io/v1beta1", "AddressPool"), ("frrk8s.metallb.io/v1beta1", "FRRConfiguration")),
+    *(("networking.k8s.io/v1", "NetworkPolicy"), ("policy/v1", "PodDisruptionBudget")),
+    *(("monitoring.coreos.com/v1", k) for k in ("PodMonitor", "ServiceMonitor", "PrometheusRule")),
+)
+
+
+@dataclass(frozen=True)
+class Source:
+    """What there is in MetalLB's namespace, and what is in none."""
+
+    namespace: str
+    objects: Sequence[Obj]
+    is_live: bool
+
+
+def from_cluster(cluster: Cluster, namespace: str | None) -> Source:
+    """Read a running installation. No Secret is read."""
+    listed = (
+        obj for kind in (DEPLOYMENT, DAEMON_SET) for obj in cluster.list(kind, namespace or "")
+    )
+    objects = list(listed)
+    home = _home(objects, namespace, "the cluster", "check the kubeconfig and --namespace")
+    objects = [obj for obj in objects if key(obj).namespace == home]
+    for kind in filter(None, (cluster.kind(*each) for each in _KINDS)):
+        objects += cluster.list(kind, home)
+    return Source(home, [*objects, *cluster.list(WEBHOOKS)], is_live=True)
+
+
+def from_text(text: str, origin: str, namespace: str | None) -> Source:
+    """Read YAML documents. Those that name no namespace are in MetalLB's."""
+    try:
+        objects = list(_objects(text))
+    except Invalid as problem:
+        raise ConfigError(origin, problem) from None
+    default = namespace or _namespace_of_webhook(objects)
+    for obj in objects:
+        obj["metadata"]["namespace"] = key(obj).namespace or default
+    home = _home(objects, namespace, origin, "give the output of `helm template`")
+    kept = [obj for obj in objects if key(obj).namespace == home or obj["kind"] == WEBHOOKS.name]
+    return Source(home, kept, is_live=False)
+
+
+def _objects(text: str) -> Iterator[Obj]:
+    # The charts repeat a key that the values give again, and Helm takes the last.
+    text = documents.clean(text, limit=None)
+    loaded = documents.load_all(text, documents.as_kubernetes_reads, last_wins=True)
+    for number, obj in enumerate(documents.flatten(loaded), 1):
+        if isinstance(obj, dict) and obj.keys() == {"Pulled", "Digest"}:
+            continue  # Helm prints this before a chart from an OCI registry
+        identity = (dig(obj, "apiVersion"), dig(obj, "kind"), dig(obj, "metadata", "name"))
+        if not all(part and isinstance(part, str) for part in identity):
+            problem = f"document {number} is not a Kubernetes object"
+            raise Invalid(f"{problem}; pass a values file through `helm template` first")
+        if obj["kind"] == CRD.name:
+            continue
+        if fault := override.fault_of(obj):
+            raise Invalid(f"document {number} ({cut(str(key(obj)), 80)}) {fault}; correct it")
+        yield obj
+
+
+def _namespace_of_webhook(objects: Sequence[Obj]) -> str:
+    """The chart of v0.13 names its namespace only where it has to."""
+    for each in of_kind(objects, WEBHOOKS):
+        if name(each) == "metallb-webhook-configuration" and each.get("webhooks"):
+            return dig(each["webhooks"][0], "clientConfig", "service", "namespace") or ""
+    return "metallb-system"
+
+
+def _home(objects: Sequence[Obj], wanted: str | None, origin: str, fix: str) -> str:
+    homes = {each.namespace for each in components.among(objects) if each.role}
+    if wanted:
+        homes &= {wanted}
+    if not homes:
+        place = f" in the namespace {wanted}" if wanted else ""
+        raise ConfigError(origin, f"has no MetalLB{place}; {fix}")
+    if len(homes) > 1:
+        raise ConfigError(origin, f"has a MetalLB in {some(homes)}; choose one with --namespace")
+    return homes.pop()

@@ -1,0 +1,126 @@
+"""What an adoption would lose or upgrade. No cluster is involved."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from .. import bundle
+from ..change.plan import Plan
+from ..kube.defaults import split_image, without_defaults
+from ..kube.objects import Obj
+from ..kube.quantities import amount
+from ..metallb import components
+from ..metallb.components import CONTROLLER, SPEAKER, Component
+from ..render import Desired
+from ..words import cut
+from .foreign import Foreign, flags, part
+
+_TELLTALE = r"(pass(word|wd|phrase)?|token|secret|credentials?|(api|access|secret|license).?key)"
+# A password in a URL, or a value that is introduced as one and is no path or variable.
+_SECRET = re.compile(rf"""://[^/\s:@]*:[^/\s@]+@|{_TELLTALE}["']?[=: ]+["']?[^/$\s"']""", re.I)
+_NAMED_LISTS = ("containers", "initContainers", "env", "ports", "volumes", "volumeMounts")
+_OBVIOUS_STEPS = ("spec", "template", "containers", "args", SPEAKER, CONTROLLER)
+
+
+def warnings(plan: Plan) -> list[str]:
+    """For `preview`. None once the workloads are this application's."""
+    found = components.among(plan.inventory.objects.values())
+    theirs = [each.obj for each in found if not plan.desired.owner.owns(each.obj)]
+    return changes(theirs, plan.desired)
+
+
+def changes(running: Sequence[Obj], desired: Desired) -> list[str]:
+    """A line for each thing that these workloads have, and that the desired ones would not."""
+    foreign, ours = Foreign(running), Foreign(desired.manifest)
+    if not foreign.main:
+        return []
+    lines = list(_of_installation(foreign, ours))
+    backend = bundle.backends(foreign.bundled_release)[-1]
+    losses: list[str] = []
+    for bundled in components.among(bundle.objects(foreign.bundled_release, backend)):
+        job = part(bundled)
+        if job in foreign.workloads and job in ours.workloads:
+            theirs, wanted = foreign.restated(bundled), without_defaults(ours.workloads[job])
+            usual, old, new = map(_tree, (without_defaults(bundled), theirs, wanted))
+            losses += (f"{job}: {loss}" for loss in _losses(usual, old, new, ()))
+    losses += _of_frr_mode(foreign.main, ours.main)
+    if losses:
+        losses.append("`metallb-charm import` prints a config that keeps what it can of these")
+    return lines + losses
+
+
+def looks_secret(value: Any) -> bool:
+    """Whether a part of a pod's spec may hold a password, which no report may show."""
+    if isinstance(value, dict):
+        entries = {value["name"]: value["value"]} if {"name", "value"} <= value.keys() else value
+        items = (f"{k}={v}" if isinstance(v, str) else v for k, v in entries.items())
+        return any(map(looks_secret, items))
+    if isinstance(value, list):
+        words = " ".join(item for item in value if isinstance(item, str))  # a flag, then its value
+        return looks_secret(words) or any(map(looks_secret, value))
+    return isinstance(value, str) and bool(_SECRET.search(value))
+
+
+def _of_installation(foreign: Foreign, ours: Foreign) -> Iterator[str]:
+    if foreign.release.version != ours.release.version:
+        yield f"MetalLB {foreign.release} would become {ours.release}"
+    if foreign.main.backend != ours.main.backend:
+        yield f"the BGP backend {foreign.main.backend} would become {ours.main.backend}"
+    for role in (SPEAKER, CONTROLLER):
+        if role not in foreign.workloads:
+            yield f"no {role} runs now, and one would be added"
+
+
+def _of_frr_mode(theirs: Component, ours: Component) -> Iterator[str]:
+    """No bundled manifest has these containers, so only their resources can be judged."""
+    if theirs.backend == ours.backend == "frr":
+        wanted = {each["name"]: each.get("resources") for each in ours.containers}
+        for each in theirs.containers:
+            if each is not theirs.container and each["name"] in wanted:
+                old, new = each.get("resources") or None, wanted[each["name"]]
+                losses = _losses(None, old, new, (each["name"], "resources"))
+                yield from (f"{SPEAKER}: {loss}" for loss in losses)
+
+
+def _tree(value: Any, field: str = "") -> Any:
+    """The same value, with a name for each item of a list that an operator adds to."""
+    if field == "image":  # without the tag, since the release has a line of its own
+        repository, _, digest = split_image(value)
+        return f"{repository}@{digest}" if digest else repository
+    if field == "args":
+        return {f"--{flag}": given for flag, given in flags({"args": value}).items()}
+    if field == "tolerations":
+        return {json.dumps(each, sort_keys=True): {} for each in value}
+    if field in _NAMED_LISTS:
+        return {str(each.get("name")): each.get("value") or _tree(each) for each in value}
+    if isinstance(value, dict) and field not in ("labels", "annotations", "nodeSelector"):
+        return {name: _tree(item, name) for name, item in value.items()}
+    return value
+
+
+def _losses(usual: Any, old: Any, new: Any, path: tuple[str, ...]) -> Iterator[str]:
+    """Only what differs from the usual is the operator's. The rest comes with a release."""
+    is_amount = path[-2:-1] in (("requests",), ("limits",))
+    if old in (usual, new) or (is_amount and amount(old) == amount(new)):
+        return
+    if isinstance(old, dict) and isinstance(new, dict):
+        usual = usual if isinstance(usual, dict) else {}
+        for name in {**old, **new}:
+            yield from _losses(usual.get(name), old.get(name), new.get(name), (*path, name))
+        return
+    where = ".".join(step for step in path if step not in _OBVIOUS_STEPS)
+    if old is None:
+        yield f"{where} is not set now, and would be"
+    elif old == {}:
+        yield f"{where} would be lost"
+    elif new is None:
+        yield f"{where} {_shown(path[-1], old)} would be lost"
+    else:
+        yield f"{where} {_shown(path[-1], old)} would become {_shown(path[-1], new)}"
+
+
+def _shown(name: str, value: object) -> str:
+    if looks_secret({name: value}):
+        return "(hidden)"
+    return cut(value if isinstance(value, str) else json.dumps(value), 80)

@@ -1,0 +1,292 @@
+"""A MetalLB that someone else installed, restated in the terms of the bundled manifests.
+
+What an installer chose, such as names and labels, becomes ours. What the operator chose stays. So
+the difference from one of our workloads is what `import` must carry, and what `adopt` would lose.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from .. import bundle
+from ..kube import selectors
+from ..kube.defaults import split_image, without_defaults
+from ..kube.objects import Obj, dig, labels
+from ..metallb import components
+from ..metallb.components import CONTROLLER, SPEAKER, Component
+from ..metallb.releases import Release
+from ..ownership import is_bookkeeping
+
+FRR_DAEMON, FRR_CLEANER = "frr-k8s-daemon", "frr-k8s-statuscleaner"
+# What MetalLB's older FRR mode adds to the speaker's pod.
+FRR_MODE_CONTAINERS = (
+    *("frr", "reloader", "frr-metrics", "kube-rbac-proxy-frr"),
+    *("cp-frr-files", "cp-reloader", "cp-metrics"),
+)
+EXCLUDED_INTERFACES_PATH = "/etc/metallb"
+
+# Labels and annotations that are an installer's, by how their keys begin.
+_INSTALLERS_KEYS = (
+    *(f"app.kubernetes.io/{part}" for part in ("name", "instance", "version", "component")),
+    *("app.kubernetes.io/managed-by", "app.kubernetes.io/created-by", "helm.sh/", "meta.helm.sh/"),
+    *("argocd.argoproj.io/", "helm.toolkit.fluxcd.io/", "kustomize.toolkit.fluxcd.io/", "juju.io/"),
+    *("kubectl.kubernetes.io/", "deployment.kubernetes.io/", "deprecated.daemonset.", "checksum/"),
+)
+# Flags, variables and mounts that tie a program to other objects of its own installation.
+_WIRING_FLAGS = (
+    *("cert-service-name", "cert-dir", "webhook-secret", "webhook-mode", "disable-cert-rotation"),
+    *("ml-secret-name", "ml-secret-key-path", "ml-labels", "deployment", "frrk8s-namespace"),
+)
+_WIRING_VARIABLES = (
+    *("METALLB_ML_SECRET_NAME", "METALLB_ML_SECRET_KEY", "METALLB_ML_SECRET_KEY_PATH"),
+    *("METALLB_ML_LABELS", "METALLB_DEPLOYMENT", "METALLB_BGP_TYPE", "FRRK8S_NAMESPACE"),
+    *("FRR_CONFIG_FILE", "FRR_RELOADER_PID_FILE"),
+)
+_WIRING_PATHS = (
+    *("/tmp/k8s-webhook-server/serving-certs", "/etc/ml_secret_key", "/etc/frr_reloader"),  # noqa: S108
+    *(EXCLUDED_INTERFACES_PATH, "/etc/metallb/memberlist"),
+)
+# What the charts spell out, and the programs assume.
+_ASSUMED_FLAGS = {"poll-interval": "2m", "webhook-port": "19443", "ignore-exclude-lb": "false"}
+_ASSUMED_VARIABLE = {"name": "METALLB_ML_BIND_PORT", "value": "7946"}
+_FRR_CHARTS_TIMINGS: tuple[Obj, ...] = (
+    {},
+    {"initialDelaySeconds": 10},
+    {"periodSeconds": 5, "failureThreshold": 30},
+)
+
+
+def part(workload: Component) -> str:
+    """The name of the bundled workload that does the same job, or ""."""
+    commands = [each.get("command") for each in workload.containers]
+    if workload.role or not any(each in commands for each in (["/frr-k8s"], ["/statuscleaner"])):
+        return workload.role
+    return FRR_DAEMON if workload.is_daemon_set else FRR_CLEANER
+
+
+def flags(container: Obj) -> dict[str, str]:
+    """The arguments of one of MetalLB's programs, however they are spelled."""
+    found: dict[str, str] = {}
+    flag = ""
+    for argument in container.get("args") or []:
+        if argument.startswith("-"):
+            flag, equals, value = argument.lstrip("-").partition("=")
+            found[flag] = value if equals else "true"
+        else:
+            found[flag] = argument
+    return found
+
+
+def own_entries(obj: Obj, field: str) -> dict[str, str]:
+    """The labels or annotations that an operator put on an object or on a pod template."""
+    found: dict[str, str] = dig(obj, "metadata", field) or {}
+    return {
+        key: value
+        for key, value in found.items()
+        if not key.startswith(_INSTALLERS_KEYS) and not is_bookkeeping(key)
+    }
+
+
+@dataclass(frozen=True)
+class Foreign:
+    """The objects of one installation."""
+
+    objects: Sequence[Obj]
+
+    @cached_property
+    def workloads(self) -> dict[str, Component]:
+        """MetalLB's and FRR-K8s's, by the names that ours have."""
+        return {part(each): each for each in components.among(self.objects) if part(each)}
+
+    @property
+    def main(self) -> Component:
+        """The speaker, or else the controller."""
+        return self.workloads.get(SPEAKER) or self.workloads.get(CONTROLLER, components.ABSENT)
+
+    @property
+    def release(self) -> Release:
+        """What runs. Where the image's tag does not tell, the chart's label does."""
+        labelled = Release(labels(self.main.obj).get("app.kubernetes.io/version", ""))
+        return labelled if labelled.version and not self.main.release.version else self.main.release
+
+    @property
+    def bundled_release(self) -> str:
+        """The oldest bundled release that is no downgrade, or else the newest."""
+        tags = list(bundle.releases())
+        later = (tag for tag in tags if Release(tag).version >= self.release.version)
+        return next(later, tags[-1]) if self.release.version else tags[-1]
+
+    @property
+    def is_upgraded(self) -> bool:
+        """Whether the bundled release is newer than the one that runs."""
+        return not self.release.is_from(Release(self.bundled_release).version)
+
+    def restated(self, bundled: Component) -> Obj:
+        """What a workload of ours would be if it behaved like theirs. Defaults are left out."""
+        theirs = self.workloads[part(bundled)]
+        ours, result = Component(without_defaults(bundled)), Component(without_defaults(theirs))
+        self._reselect(result, theirs)
+        _restate_frame(result, ours)
+        if theirs.backend == "frr":
+            _remove_frr_mode(result.pod)
+        if theirs.role:
+            _restate_metallb(result, ours)
+        else:
+            _restate_frr_k8s(result, ours)
+        self._restate_images(result, ours)
+        return without_defaults(result)
+
+    def _reselect(self, result: Component, theirs: Component) -> None:
+        """Rules that find MetalLB's pods by an installer's labels must find ours."""
+        rules = [result.pod.get("affinity"), result.pod.get("topologySpreadConstraints")]
+        for rule in _with_field(rules, "labelSelector"):
+            keys = {test.key for test in selectors.term(rule["labelSelector"])}
+            if keys <= own_entries(theirs.template, "labels").keys():
+                continue
+            found = [
+                role
+                for role in (SPEAKER, CONTROLLER)
+                if role in self.workloads
+                and selectors.selects(
+                    [rule["labelSelector"]], labels(self.workloads[role].template)
+                )
+            ]
+            if found:
+                component = {"component": found[0]} if len(found) == 1 else {}
+                rule["labelSelector"] = {"matchLabels": {"app": "metallb", **component}}
+
+    def _restate_images(self, result: Component, ours: Component) -> None:
+        our_images = {each["name"]: each["image"] for each in ours.containers}
+        for container in (each for each in result.containers if each["name"] in our_images):
+            repository, tag, digest = split_image(container["image"])
+            our_tag = split_image(our_images[container["name"]])[1]
+            if self.is_upgraded:
+                container["image"] = f"{repository}:{our_tag}"
+            elif digest and not tag:  # the digest decides, and the guards read the tag
+                container["image"] = f"{repository}:{our_tag}@{digest}"
+
+
+def _restate_frame(result: Component, ours: Component) -> None:
+    """Labels, the selector, the account, and how pods are replaced."""
+    old_selector = result.pod_labels
+    for target, source in ((result.obj, ours.obj), (result.template, ours.template)):
+        own = {k: v for k, v in own_entries(target, "labels").items() if k not in old_selector}
+        annotated = dig(source, "metadata", "annotations") or {}
+        target["metadata"] = {
+            "labels": labels(source) | own | ours.pod_labels,
+            "annotations": annotated | own_entries(target, "annotations"),
+        }
+    spec = result.obj["spec"]
+    for field in ("selector", "replicas", "revisionHistoryLimit"):
+        _copy(field, ours.obj["spec"], spec)
+    if "strategy" not in spec:  # ours is there only where the default would deadlock
+        _copy("strategy", ours.obj["spec"], spec)
+    _copy("serviceAccountName", ours.pod, result.pod)
+    if not result.pod["terminationGracePeriodSeconds"]:  # the charts', with no time to hand over
+        _copy("terminationGracePeriodSeconds", ours.pod, result.pod)
+
+
+def _remove_frr_mode(pod: Obj) -> None:
+    for field in ("containers", "initContainers"):
+        pod[field] = [c for c in pod.get(field, []) if c["name"] not in FRR_MODE_CONTAINERS]
+    pod.pop("shareProcessNamespace", None)
+
+
+def _restate_metallb(result: Component, ours: Component) -> None:
+    container, our_container = result.container, ours.container
+    container["name"] = our_container["name"]
+    has_election = bool(result.variable("METALLB_ML_LABELS") or result.flag("ml-labels"))
+    key_path = result.variable("METALLB_ML_SECRET_KEY_PATH").get("value")
+    _restate_flags(container, our_container)
+    scraped = result.template["metadata"]["annotations"]
+    if scraped.get("prometheus.io/port") == ours.flag("port"):
+        scraped["prometheus.io/port"] = result.flag("port")
+
+    env = {each["name"]: each for each in our_container["env"]}
+    for each in container.get("env", []):
+        if each["name"] not in _WIRING_VARIABLES and each != _ASSUMED_VARIABLE:
+            env[each["name"]] = each
+    if result.is_daemon_set and not has_election:
+        env = {
+            k: v for k, v in env.items() if k not in ("METALLB_ML_LABELS", "METALLB_ML_BIND_ADDR")
+        }
+    container["env"] = list(env.values())
+
+    ports = container.setdefault("ports", [])
+    for webhook in (each for each in our_container["ports"] if each["name"] == "webhook-server"):
+        ports[:] = [*(p for p in ports if p["containerPort"] != webhook["containerPort"]), webhook]
+
+    mounts = {each["mountPath"]: each for each in container.get("volumeMounts", [])}
+    wiring = [
+        each
+        for each in our_container["volumeMounts"]
+        if each["mountPath"] != EXCLUDED_INTERFACES_PATH or EXCLUDED_INTERFACES_PATH in mounts
+    ]
+    own = [each for path, each in mounts.items() if path not in (*_WIRING_PATHS, key_path)]
+    container["volumeMounts"] = wiring + own
+    _restate_volumes(result, ours)
+
+
+def _restate_frr_k8s(result: Component, ours: Component) -> None:
+    """Its chart and its manifest differ in many details, so take only what a chart's values set."""
+    result.obj["metadata"] = ours.obj["metadata"]
+    for field in ("containers", "initContainers"):
+        own = {c["name"]: c for c in result.pod.get(field, [])}
+        for our_container in ours.pod.get(field, []):
+            container = dict(our_container)
+            if given := own.get(container["name"]):
+                for setting in ("image", "imagePullPolicy", "resources", "args"):
+                    _copy(setting, given, container)
+                for probe in ("livenessProbe", "readinessProbe", "startupProbe"):
+                    if _timing(given.get(probe)) not in _FRR_CHARTS_TIMINGS:
+                        _copy(probe, given, container)
+                _restate_flags(container, our_container)
+            own[container["name"]] = container
+        result.pod[field] = list(own.values())
+    _restate_volumes(result, ours)
+    # It goes where MetalLB's own pods do, unless it has rules of its own.
+    for field in ("affinity", "priorityClassName"):
+        if field not in result.pod:
+            _copy(field, ours.pod, result.pod)
+    selector = result.pod.get("nodeSelector", {}).items() - {("kubernetes.io/os", "linux")}
+    result.pod["nodeSelector"] = ours.pod.get("nodeSelector", {}) | dict(sorted(selector))
+    tolerated = ours.pod.get("tolerations", [])
+    more = [each for each in result.pod.get("tolerations", []) if each not in tolerated]
+    result.pod["tolerations"] = tolerated + more
+
+
+def _timing(probe: Obj | None) -> Obj | None:
+    return probe and {field: value for field, value in probe.items() if field != "httpGet"}
+
+
+def _restate_flags(container: Obj, ours: Obj) -> None:
+    wanted = flags(ours) | {
+        flag: value
+        for flag, value in flags(container).items()
+        if flag not in _WIRING_FLAGS and value != _ASSUMED_FLAGS.get(flag)
+    }
+    _copy("args", ours, container)
+    if wanted != flags(ours):
+        container["args"] = [f"--{flag}={value}" for flag, value in wanted.items()]
+
+
+def _restate_volumes(result: Component, ours: Component) -> None:
+    mounted = {each["name"] for c in result.containers for each in c.get("volumeMounts", [])}
+    volumes = {each["name"]: each for each in result.pod.get("volumes", []) + ours.pod["volumes"]}
+    result.pod["volumes"] = [each for name, each in volumes.items() if name in mounted]
+
+
+def _copy(field: str, source: Obj, target: Obj) -> None:
+    target.pop(field, None)
+    if field in source:
+        target[field] = source[field]
+
+
+def _with_field(value: Any, field: str) -> Iterator[Obj]:
+    """Every map, at any depth, that has this field."""
+    if isinstance(value, dict) and field in value:
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _with_field(item, field)
