@@ -1,6 +1,6 @@
 from ..samples import pod
 from ..unit.test_manifest_patches import CONTROLLER, RECIPES
-from .helpers import assert_active, assert_same, controller, install, speaker
+from .helpers import assert_active, assert_held, assert_same, controller, install, speaker
 
 MORE = f"""{CONTROLLER}
 spec:
@@ -27,3 +27,8 @@ def test_unsetting_patches_takes_their_fields_out_again(fresh, lab, app):
     app.config({"manifest-patches": ""})
     assert_active(app)
     assert_same(lab, expected)
+
+
+def test_a_new_memberlist_port_is_held_on_a_running_installation(app):
+    install(app)
+    assert_held(app, app.config({"manifest-patches": RECIPES["memberlist"]}), "manifest-patches")

@@ -1,0 +1,16 @@
+from ..unit.test_pasted import FRR_CONFIGURATION
+from .helpers import HOME, assert_active, install, label, names
+
+
+def test_an_frr_configuration_is_applied_kept_and_pruned(lab, app):
+    for node in names(lab.api.list("Node")):
+        label(lab, node, {"kubernetes.io/arch": "amd64"})
+    install(app, {"bgp-backend": "frr-k8s", "network-config": FRR_CONFIGURATION})
+    assert_active(app)
+    (found,) = lab.api.list("FRRConfiguration", HOME)
+    assert found["spec"]["bgp"]["routers"][0]["asn"] == 64512
+    assert app.hook("update-status").writes == []
+
+    app.config({"network-config": ""})
+    assert_active(app)
+    assert lab.api.list("FRRConfiguration", HOME) == []
