@@ -69,7 +69,7 @@ def test_switching_to_frr_and_back_prunes_cleanly(lab, app, fresh, official):
         pool("six", "2001:db8::/120"),
         resource("BGPAdvertisement", "six", ipAddressPools=["six"]),
     )
-    assert_held(app, app.config(needs_frr), "needs FRR", "manifest-override=@metallb-frr-k8s.yaml")
+    assert_held(app, app.config(needs_frr), "needs FRR", "bgp-backend=frr-k8s")
 
     # Until FRR runs, the speakers stay native, and nothing that they would reject is written.
     speakers = uids(lab.pods("speaker"))

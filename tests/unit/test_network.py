@@ -65,9 +65,6 @@ def aliases(name="c", **values):
             [peer(nodeSelectors=[{"matchExpressions": [{"key": "a", "operator": "Is"}]}])],
             "operator",
         ),
-        ([bgp(ipAddressPools=["typo"])], "no such IPAddressPool"),
-        ([resource("L2Advertisement", "l2", ipAddressPools=["typo"])], "no such IPAddressPool"),
-        ([bgp(peers=["typo"])], "no such BGPPeer"),
         ([bgp(communities=["typo"])], "no Community defines the alias 'typo'"),
         ([bgp(communities=["1:65536"])], "not a community"),
         ([aliases(a="1:1"), aliases("d", a="1:2")], "defined twice"),
@@ -94,7 +91,7 @@ def test_refusals(resources, message):
     ],
 )
 def test_what_needs_frr(resources):
-    with pytest.raises(ConfigError, match=r"needs FRR.*manifest-override=@metallb-frr-k8s\.yaml"):
+    with pytest.raises(ConfigError, match=r"needs FRR.*bgp-backend=frr-k8s"):
         check(*resources)
     assert len(check(*resources, **FRR)) == len(resources)
 

@@ -142,7 +142,7 @@ def _clashing_kinds(plan: Plan, added: Sequence[Obj]) -> set[str]:
     others = [obj for obj in plan.network_after if not of_kind([obj], PEER, BGP_ADVERTISEMENT)]
 
     def faults(resources: Sequence[Obj]) -> set[tuple[str, str, str]]:
-        network = Network([*others, *resources], plan.speaker, lambda _: "")
+        network = Network([*others, *resources], plan.speaker, lambda _: "", nodes=plan.node_labels)
         return {(p.obj["kind"], name(p.obj), p.text) for p in network.problems() if p.is_fatal}
 
     old = of_kind(plan.network_now, PEER, BGP_ADVERTISEMENT)

@@ -1,7 +1,7 @@
 """What is wanted, beside what is there. `stages` turns the difference into an order of writes."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -55,6 +55,10 @@ class Plan:
     def live(self, obj: Obj) -> Obj:
         """What the cluster has in this object's place, or an empty map."""
         return self.inventory.objects.get(key(obj), {})
+
+    def node_labels(self) -> dict[str, Mapping[str, str]]:
+        """Each node's labels."""
+        return {node.name: node.labels for node in self.around.nodes}
 
     def secret(self, name: str) -> Obj:
         """A live Secret in MetalLB's namespace, if the inventory has it."""

@@ -12,11 +12,14 @@ HAS_LONG_KEY = (0, 14, 0)  # its speakers cannot talk to earlier ones
 SERVES_HOLDERS_FIRST = (0, 14, 0)  # a starting controller lets no pending Service take an address
 GIVES_UP_ADDRESSES = (0, 14, 0)  # before it, a running controller refused to let a used pool go
 ALLOWS_IPV6_BESIDE_BGP = (0, 14, 0)  # in pools that no BGPAdvertisement selects
+DERIVES_HOLD_TIME = (0, 14, 0)  # from keepaliveTime; before it, the default was 90 s
 IGNORES_LEGACY_POOLS = (0, 14, 2)
 HAS_IGNORE_EXCLUDE_FLAG = (0, 14, 4)
 READS_NEW_ANNOTATIONS = (0, 14, 9)  # metallb.io/ beside metallb.universe.tf/
 ADDS_MISSING_FAMILY = (0, 14, 9)  # to a PreferDualStack Service
 KEEPS_FAMILIES_APART = (0, 15, 0)  # a BGP session carries only its own family, unless asked
+COMPARES_USED_FAMILIES = (0, 15, 0)  # only, to see whether two advertisements send one route
+COMPARES_PEERS_BY_NODE = (0, 16, 0)  # before it, FRR's limits held for the whole cluster
 HAS_SECURE_METRICS = (0, 16, 0)
 # ... knows a field, without which its speakers would misread the resource.
 KNOWS_FIELD = {

@@ -4,7 +4,9 @@ MetalLB's webhook admits several of these, and every speaker then rejects its wh
 configuration. Others it would deny, but it is not there yet on a new cluster.
 """
 
+import json
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,7 +16,8 @@ from typing import NamedTuple
 from ..kube.addresses import maybe_address
 from ..kube.objects import Kind, Obj, name, of_kind, spec
 from ..words import quote
-from . import pools, releases
+from . import releases
+from .clashes import Clashes, NodeLabels
 from .components import Component
 from .kinds import (
     BFD_PROFILE,
@@ -25,12 +28,15 @@ from .kinds import (
     POOL,
     secret_name,
 )
+from .pools import Pools
+from .selections import Selection, Selections
 
-GET_FRR = "needs FRR; remove it, or set manifest-override=@metallb-frr-k8s.yaml from MetalLB"
+GET_FRR = "needs FRR; remove it, or set bgp-backend=frr-k8s"
 _FRR_PEER_FIELDS = (
     *("bfdProfile", "vrf", "connectTime", "enableGracefulRestart", "disableMP"),
     *("dualStackAddressFamily", "dynamicASN", "interface", "localASN"),
 )
+_TIMERS = ("holdTime", "keepaliveTime", "connectTime")
 _UNIT_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 _DURATION = re.compile(r"([0-9]{1,12}(?:\.[0-9]{0,12})?|\.[0-9]{1,12})(ns|us|µs|ms|s|m|h)")
 
@@ -51,6 +57,7 @@ class Network:
     speaker: Component
     password_problem: Callable[[str], str]  # given a Secret's name; "" if all is well
     is_complete: bool = True  # False where resources that we cannot see may exist
+    nodes: Callable[[], NodeLabels] | None = None  # called only if two resources might clash
 
     def problems(self) -> Iterator[Problem]:
         """Everything that is wrong."""
@@ -68,19 +75,34 @@ class Network:
             for field, kind in (("ipAddressPools", POOL), ("peers", PEER)):
                 for text in self._unknown(kind, field, spec(obj).get(field) or []):
                     yield Problem(obj, text, is_fatal=False)
+        clashes = Clashes(self.speaker.release, self.nodes)
+        found = clashes.of_preferences(self._selections)
+        found += [] if self._is_native else clashes.of_frr_peers(of_kind(self.resources, PEER))
+        yield from (Problem(obj, text) for obj, text in found)
 
     @cached_property
     def _is_native(self) -> bool:
         return not self.speaker.has_frr
 
     @cached_property
-    def _pools(self) -> pools.Pools:
-        return pools.Pools(self.resources)
+    def _pools(self) -> Pools:
+        return Pools(self.resources)
 
     @cached_property
-    def _aliases(self) -> list[str]:
-        communities = of_kind(self.resources, COMMUNITY)
-        return [a.get("name", "") for c in communities for a in spec(c).get("communities") or []]
+    def _selections(self) -> Selections:
+        return Selections(self._pools, of_kind(self.resources, BGP_ADVERTISEMENT))
+
+    @cached_property
+    def _aliases(self) -> Counter[str]:
+        lists = [spec(each).get("communities") or [] for each in of_kind(self.resources, COMMUNITY)]
+        return Counter(alias.get("name", "") for aliases in lists for alias in aliases)
+
+    @cached_property
+    def _echoing_peers(self) -> set[str]:
+        profiles = of_kind(self.resources, BFD_PROFILE)
+        echoing = {name(each) for each in profiles if spec(each).get("echoMode")}
+        peers = of_kind(self.resources, PEER)
+        return {name(peer) for peer in peers if spec(peer).get("bfdProfile") in echoing}
 
     @cached_property
     def _names(self) -> set[tuple[str, str]]:
@@ -115,11 +137,12 @@ class Network:
         elif secret_name(peer) and (problem := self.password_problem(secret_name(peer))):
             yield problem
         yield from _session(given)
+        yield from _timers(given, self.speaker.release)
         yield from _repeats(given)
 
     def _community(self, community: Obj) -> Iterator[str]:
         for alias in spec(community).get("communities") or []:
-            if self._aliases.count(alias.get("name", "")) > 1:
+            if self._aliases[alias.get("name", "")] > 1:
                 yield f"the alias {quote(alias.get('name', ''))} is defined twice; keep one"
             yield from self._community_value(alias.get("value", ""))
 
@@ -140,22 +163,17 @@ class Network:
                 yield from self._community_value(community)
             elif self.is_complete:
                 yield f"no Community defines the alias {quote(community)}; add it"
-        chosen = self._pools.chosen_by(advertisement)
+        chosen = self._selections.of(advertisement)
         is_choosy = self.speaker.release.is_from(releases.ALLOWS_IPV6_BESIDE_BGP)
-        for pool in chosen if is_choosy else self._pools:
-            if pool.size(6) and self._is_native:
-                yield f"IPv6 in pool {pool.name} beside BGP {GET_FRR}"
-        for pool in chosen:
-            if pool.size(6) and self._echoes(given.get("peers") or []):
-                yield f"sends IPv6 pool {pool.name} to a peer with BFD echoMode; turn that off"
-            yield from _aggregation(given, pool)
+        beside = chosen if is_choosy else self._selections.everything
+        if beside.ipv6_pool and self._is_native:
+            yield f"IPv6 in pool {beside.ipv6_pool} beside BGP {GET_FRR}"
+        if chosen.ipv6_pool and self._echoes(given.get("peers") or []):
+            yield f"sends IPv6 pool {chosen.ipv6_pool} to a peer with BFD echoMode; turn that off"
+        yield from _aggregation(given, chosen)
 
     def _echoes(self, named: Sequence[str]) -> bool:
-        profiles = {
-            name(p) for p in of_kind(self.resources, BFD_PROFILE) if spec(p).get("echoMode")
-        }
-        peers = [peer for peer in of_kind(self.resources, PEER) if not named or name(peer) in named]
-        return any(spec(peer).get("bfdProfile") in profiles for peer in peers)
+        return not self._echoing_peers.isdisjoint(named) if named else bool(self._echoing_peers)
 
 
 def _session(given: Obj) -> Iterator[str]:
@@ -169,29 +187,58 @@ def _session(given: Obj) -> Iterator[str]:
             yield f"spec.{field} {quote(given[field])} is not an IP address; give one, with no mask"
     if given.get("ebgpMultiHop") and given.get("myASN") == given.get("peerASN"):
         yield "spec.ebgpMultiHop is set although both AS numbers are equal; remove it"
-    timers = {
-        f: _seconds(given[f]) for f in ("holdTime", "keepaliveTime", "connectTime") if f in given
-    }
+
+
+def _timers(given: Obj, release: releases.Release) -> Iterator[str]:
+    timers = {field: _seconds(given[field]) for field in _TIMERS if field in given}
     for field, seconds in timers.items():
         if seconds is None:
             yield f"spec.{field} {quote(given[field])} is not a duration; write it like 90s"
-    if 1 <= (timers.get("holdTime") or 0) < 3:
+    hold, keepalive, connect = (timers.get(field) for field in _TIMERS)
+    if not release.is_from(releases.DERIVES_HOLD_TIME):
+        hold = hold or 90
+    if hold is None and 1 <= 3 * (keepalive or 0) < 3:
+        yield "spec.keepaliveTime is too short; use at least 1s"
+    if hold is not None and 1 <= hold < 3:
         yield "spec.holdTime is too short; use 0s or at least 3s"
+    if hold is not None and (keepalive or 0) > hold:
+        yield "spec.keepaliveTime is longer than the hold time; lower it, or raise spec.holdTime"
+    if connect is not None and not (1 <= connect <= 65535 and connect == int(connect)):
+        yield "spec.connectTime must be whole seconds, from 1s to 65535s"
 
 
-def _aggregation(given: Obj, pool: pools.Pool) -> Iterator[str]:
+def _aggregation(given: Obj, chosen: Selection) -> Iterator[str]:
     for version, field, bits in ((4, "aggregationLength", 32), (6, "aggregationLengthV6", 128)):
-        length = given.get(field, bits)
-        for each in pool.ranges if length != bits else ():
-            if each.version == version and not each.shortest_prefix <= length <= bits:
-                fix = f"use {each.shortest_prefix} to {bits}"
-                yield f"spec.{field} {length} does not fit {each.text} of pool {pool.name}; {fix}"
+        length, narrowest = given.get(field, bits), chosen.narrowest.get(version)
+        if length > bits:
+            yield f"spec.{field} {length} is longer than an address; use at most {bits}"
+        elif length < bits and given.get("serviceSelectors"):
+            yield f"spec.{field} and spec.serviceSelectors are both set; keep one"
+        elif narrowest and length < narrowest.prefix:
+            place = f"{narrowest.text} of pool {narrowest.pool}"
+            yield f"spec.{field} {length} does not fit {place}; use {narrowest.prefix} to {bits}"
 
 
 def _repeats(given: Obj, but: str = "") -> Iterator[str]:
+    """MetalLB refuses an entry that a list has twice, at any depth."""
     for field, items in given.items():
-        if isinstance(items, list) and field != but and len(set(map(repr, items))) < len(items):
-            yield f"{field} lists an entry twice; keep one"
+        if isinstance(items, list) and field != but:
+            if len(set(map(_normal_form, items))) < len(items):
+                yield f"{field} lists an entry twice; keep one"
+            for item in items:
+                yield from _repeats(item) if isinstance(item, dict) else ()
+
+
+def _normal_form(item: object) -> str:
+    """The same for two entries that differ only in empty fields, or in the order of values."""
+    if not isinstance(item, dict):
+        return str(item)
+    tests = [
+        {**each, "values": sorted(each.get("values") or [])}
+        for each in item.get("matchExpressions") or []
+    ]
+    whole = {**item, "matchExpressions": tests, "values": sorted(item.get("values") or [])}
+    return json.dumps({field: value for field, value in whole.items() if value}, sort_keys=True)
 
 
 def _seconds(text: str) -> float | None:

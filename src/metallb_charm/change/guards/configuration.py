@@ -44,7 +44,8 @@ def check_alone(desired: Desired, *, is_complete: bool) -> None:
 
 def fatal(plan: Plan, network: Sequence[Obj], speaker: Component, *, after: bool) -> list[Problem]:
     """Why this speaker would reject a configuration, with the passwords of now or of `after`."""
-    problems = Network(network, speaker, _password_check(plan, after=after)).problems()
+    passwords = _password_check(plan, after=after)
+    problems = Network(network, speaker, passwords, nodes=plan.node_labels).problems()
     return [problem for problem in problems if problem.is_fatal]
 
 

@@ -1,0 +1,144 @@
+"""Resources that are each fine alone, and that MetalLB refuses to run on one node."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+
+from ..kube import selectors
+from ..kube.objects import Obj, name, spec
+from . import releases
+from .selections import Selection, Selections
+
+NodeLabels = Mapping[str, Mapping[str, str]]
+Clash = tuple[Obj, str]  # one of the two resources, and what is wrong; the other gets its own
+_LENGTHS = {4: ("aggregationLength", 32), 6: ("aggregationLengthV6", 128)}
+
+
+class Clashes:
+    """Without `nodes`, two resources share a node if they share a selector, or one has none."""
+
+    def __init__(self, release: releases.Release, nodes: Callable[[], NodeLabels] | None) -> None:
+        self._release = release
+        self._nodes = nodes
+
+    def of_preferences(self, selections: Selections) -> list[Clash]:
+        """Advertisements that give one route two values of localPref."""
+        found: dict[tuple[str, str], Clash] = {}
+        for (rivals, versions), pool in _contested(selections).items():
+            advertisements = [each for rival in rivals for each in rival.advertisements]
+            for group in self._sending_one_route(advertisements, versions):
+                for one, other in self._differing(group, _preference):
+                    ours = f"{_preference(one)}" if "localPref" in spec(one) else "0 (unset)"
+                    theirs = f"{_preference(other)} of BGPAdvertisement {name(other)}"
+                    text = f"localPref {ours} clashes with {theirs} on pool {pool}; make them equal"
+                    found.setdefault((name(one), name(other)), (one, text))
+        return list(found.values())
+
+    def of_frr_peers(self, peers: Sequence[Obj]) -> list[Clash]:
+        """Peers that one FRR cannot serve together."""
+        by_vrf = _grouped(peers, lambda given: given.get("vrf") or "")
+        by_router = _grouped(
+            peers,
+            lambda given: (
+                given.get("peerAddress") or given.get("interface"),
+                given.get("vrf") or "",
+            ),
+        )
+        rules: list[tuple[Iterable[Sequence[Obj]], Callable[[Obj], Hashable], str]] = [
+            ([peers], lambda peer: spec(peer).get("routerID") or "", "has another routerID"),
+            (by_vrf, lambda peer: spec(peer).get("myASN"), "has another myASN"),
+            (by_router, name, "has the same address"),
+        ]
+        by_node = self._release.is_from(releases.COMPARES_PEERS_BY_NODE)
+        fix = "change one" + (
+            ", or give them nodeSelectors with no node in common" if by_node else ""
+        )
+        return [
+            (one, f"BGPPeer {name(other)} {problem}, which FRR does not allow; {fix}")
+            for groups, value, problem in rules
+            for group in groups
+            for one, other in self._differing(group, value, by_node=by_node)
+        ]
+
+    def _sending_one_route(
+        self, advertisements: Sequence[Obj], versions: frozenset[int]
+    ) -> Iterator[list[Obj]]:
+        """Groups with one prefix length and one peer. Those that select Services are exempt."""
+        general = [each for each in advertisements if not spec(each).get("serviceSelectors")]
+        is_exact = self._release.is_from(releases.COMPARES_USED_FAMILIES)
+        for version in versions if is_exact else _LENGTHS:
+            by_length: dict[int, list[Obj]] = defaultdict(list)
+            for each in general:
+                by_length[spec(each).get(*_LENGTHS[version])].append(each)
+            for group in by_length.values():
+                to_all = _distinct(
+                    (each for each in group if not spec(each).get("peers")), _preference
+                )
+                by_peer: dict[str, list[Obj]] = defaultdict(list)
+                for each in group:
+                    for peer in spec(each).get("peers") or []:
+                        by_peer[peer].append(each)
+                yield from ([*to_all, *to_one] for to_one in by_peer.values() or [[]])
+
+    def _differing(
+        self, group: Sequence[Obj], value: Callable[[Obj], Hashable], *, by_node: bool = True
+    ) -> Iterator[tuple[Obj, Obj]]:
+        """Pairs on one node that differ in a value, each in both orders."""
+        if len(set(map(value, group))) < 2:
+            return
+        group = _distinct(group, value)
+        first_on: dict[Hashable, Obj] = {}
+        for one, nodes in zip(
+            group, self._nodes_of(group) if by_node else [[""]] * len(group), strict=True
+        ):
+            for node in nodes:
+                other = first_on.setdefault(node, one)
+                if value(other) != value(one):
+                    yield from [(one, other), (other, one)]
+                    break
+
+    def _nodes_of(self, group: Sequence[Obj]) -> list[Iterable[Hashable]]:
+        given = [spec(each).get("nodeSelectors") or [] for each in group]
+        if self._index:
+            return [sorted(self._index.select(each)) for each in given]
+        # Imagine one node for each selector.
+        terms = [[frozenset(selectors.term(one)) for one in each or [{}]] for each in given]
+        everywhere = list(dict.fromkeys(term for each in terms for term in each))
+        return [each if all(each) else everywhere for each in terms]
+
+    @cached_property
+    def _index(self) -> selectors.Index | None:
+        return selectors.Index(self._nodes()) if self._nodes else None
+
+
+def _contested(selections: Selections) -> dict[tuple[tuple[Selection, ...], frozenset[int]], str]:
+    """One pool's name for each mix of selections and families that has several preferences."""
+    preferences = {each: set(map(_preference, each.advertisements)) for each in selections}
+    rivals: dict[str, list[Selection]] = defaultdict(list)
+    versions = {}
+    for selection in selections:
+        for pool in selection.pools:
+            rivals[pool.name].append(selection)
+            versions[pool.name] = frozenset(each.version for each in pool.ranges)
+    mixes = {(tuple(found), versions[pool]): pool for pool, found in rivals.items()}
+    return {
+        mix: pool
+        for mix, pool in mixes.items()
+        if len({value for selection in mix[0] for value in preferences[selection]}) > 1
+    }
+
+
+def _preference(advertisement: Obj) -> int:
+    return spec(advertisement).get("localPref") or 0
+
+
+def _grouped(objects: Iterable[Obj], key: Callable[[Obj], Hashable]) -> Iterable[list[Obj]]:
+    groups: dict[Hashable, list[Obj]] = defaultdict(list)
+    for each in objects:
+        groups[key(spec(each))].append(each)
+    return groups.values()
+
+
+def _distinct(objects: Iterable[Obj], value: Callable[[Obj], Hashable]) -> list[Obj]:
+    """One of each that have the same value and the same node selectors."""
+    return list({(value(o), repr(spec(o).get("nodeSelectors"))): o for o in objects}.values())
