@@ -149,12 +149,17 @@ class Webhook:
     def _overlap(self, pool: Obj) -> str:
         if pool.get("kind") != "IPAddressPool":
             return ""
-        name = pool["metadata"]["name"]
-        for other in self._api.list("IPAddressPool", pool["metadata"]["namespace"]):
-            for ours in _blocks(pool) if other["metadata"]["name"] != name else ():
-                for theirs in filter(ours.overlaps, _blocks(other)):
-                    return f'CIDR "{ours}" in pool "{name}" overlaps with CIDR "{theirs}"'
-        return ""
+        return overlap(pool, self._api.list("IPAddressPool", pool["metadata"]["namespace"]))
+
+
+def overlap(pool: Obj, others: list[Obj]) -> str:
+    """Why MetalLB would not have this pool beside the others, or ""."""
+    name = pool["metadata"]["name"]
+    for other in others:
+        for ours in _blocks(pool) if other["metadata"]["name"] != name else ():
+            for theirs in filter(ours.overlaps, _blocks(other)):
+                return f'CIDR "{ours}" in pool "{name}" overlaps with CIDR "{theirs}"'
+    return ""
 
 
 def _blocks(pool: Obj) -> list[Any]:

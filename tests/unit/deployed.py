@@ -1,0 +1,92 @@
+"""The charm in Scenario, on the in-memory cluster."""
+
+import json
+from dataclasses import replace
+from functools import cache
+from typing import NamedTuple
+
+import yaml
+from ops import testing
+
+from charm import MetallbCharm
+from lab.hooks import CHECKOUT
+
+from ..lab.helpers import RANGE
+from ..samples import OWNER
+
+MODEL = testing.Model(OWNER.model, uuid="5a1f0c52-7d43-4b0e-9c55-2f6d1e8a7b30")
+
+
+class Answer(NamedTuple):
+    """What an action gave."""
+
+    report: str
+    data: dict
+    failure: str
+
+
+class Deployed:
+    """One unit. After a hook or an action, `writes` and `started` are of that one alone."""
+
+    def __init__(self, cluster):
+        self.cluster = cluster
+        self.state = testing.State(leader=True, model=MODEL)
+        self.writes, self.started, self.log = [], [], []
+
+    @property
+    def level(self):
+        return self.state.unit_status.name
+
+    @property
+    def message(self):
+        """As `juju status` shows it."""
+        return self.state.unit_status.message
+
+    @property
+    def whole_message(self):
+        """As the log has it."""
+        logged = (line for line in self.log if line.startswith(f"{self.level}: "))
+        return next(logged, self.message).removeprefix(f"{self.level}: ")
+
+    def install(self, options=None):
+        self.change(config={"iprange": RANGE, **(options or {})})
+        self.hook("install")
+        return self
+
+    def config(self, options):
+        self.change(config={**self.state.config, **options})
+        self.hook("config_changed")
+
+    def change(self, **fields):
+        """Change what Juju knows, and fire no hook."""
+        self.state = replace(self.state, **fields)
+
+    def hook(self, event="update_status", *arguments):
+        self._run(lambda on: getattr(on, event)(*arguments))
+
+    def action(self, name, **params):
+        params = {param.replace("_", "-"): value for param, value in params.items()}
+        results, failure = self._run(lambda on: on.action(name, params=params))
+        return Answer(results.get("report", ""), json.loads(results.get("json", "{}")), failure)
+
+    def _run(self, event):
+        cluster, failure = self.cluster, ""
+        cluster.advance(0)
+        writes, started = len(cluster.writes), len(cluster.kubelet.started)
+        with testing.Context(MetallbCharm, **_description()) as context:
+            try:
+                self.state = context.run(event(context.on), self.state)
+            except testing.ActionFailed as failed:
+                self.state, failure = failed.state, failed.message
+        self.writes = list(map(str, cluster.writes[writes:]))
+        pods = cluster.kubelet.started[started:]
+        self.started = [pod["metadata"]["labels"].get("component", "other") for pod in pods]
+        self.log = [line.message for line in context.juju_log]
+        return context.action_results or {}, failure
+
+
+@cache
+def _description():
+    """Read once, since Scenario would parse these files again for every hook."""
+    files = {"meta": "metadata.yaml", "config": "config.yaml", "actions": "actions.yaml"}
+    return {part: yaml.safe_load((CHECKOUT / name).read_text()) for part, name in files.items()}
