@@ -59,7 +59,11 @@ class Prometheus:
             if tls := job.get("tls_config"):  # Debian's release reads a CA only from a file
                 (self._folder / "ca.pem").write_text(tls.pop("ca"))
                 tls["ca_file"] = "ca.pem"
-        (self._folder / "rules.json").write_text(hastened(databag["alert_rules"]))
+        self.configure(jobs, databag["alert_rules"])
+
+    def configure(self, jobs: list[Obj], rules: str) -> None:
+        """Take any jobs, and rules as JSON."""
+        (self._folder / "rules.json").write_text(hastened(rules))
         config = {
             "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
             "rule_files": ["rules.json"],
@@ -83,13 +87,13 @@ class Prometheus:
 
 
 @contextmanager
-def running(folder: Path) -> Iterator[Prometheus]:
+def running(folder: Path, program: str = "prometheus") -> Iterator[Prometheus]:
     """Start one on loopback, with nothing to scrape yet."""
     with socket.create_server(("127.0.0.1", 0)) as unused:
         port = unused.getsockname()[1]
     (folder / "config.json").write_text("{}")
     flags = ["--config.file=config.json", "--storage.tsdb.path=data", "--web.enable-lifecycle"]
-    command = ["prometheus", *flags, f"--web.listen-address=127.0.0.1:{port}", "--log.level=warn"]
+    command = [program, *flags, f"--web.listen-address=127.0.0.1:{port}", "--log.level=warn"]
     prometheus = Prometheus(folder, port)
 
     def is_ready() -> bool:

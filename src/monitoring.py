@@ -18,6 +18,7 @@ from metallb_charm.kube.objects import Obj, dig
 from metallb_charm.live.scraping import Access, Target
 from metallb_charm.metallb.metrics import COMPONENT_LABEL
 from metallb_charm.render.certificate import SERVER_NAME
+from metallb_charm.reports.status import Status
 
 METRICS, DASHBOARD = "metrics-endpoint", "grafana-dashboard"
 RULES_FILE = Path(__file__).with_name("prometheus_alert_rules") / "metallb.yaml"
@@ -47,31 +48,47 @@ class Monitoring:
         """Whether some scraper is related."""
         return bool(self._relations(METRICS))
 
-    def publish_files(self) -> None:
-        """Publish what needs no cluster: the rules and the dashboard."""
+    def publish(self, access: Access | None) -> None:
+        """Bring the data up to date. Without word from the cluster, the jobs stay as they are."""
         if self.is_scraped:
             # Always the first unit's name, so that a change of leader rewrites nothing.
             unit = f"{self._model.app.name}/0"
             metadata = {**self._topology, "unit": unit, "charm_name": self._charm_name}
-            self._publish(METRICS, {"scrape_metadata": metadata, "alert_rules": self._rules()})
+            values: Obj = {"scrape_metadata": metadata, "alert_rules": self._rules()}
+            self._write(METRICS, values | ({"scrape_jobs": scrape_jobs(access)} if access else {}))
         if self._relations(DASHBOARD):
-            self._publish(DASHBOARD, {"dashboards": self._dashboards()})
+            self._write(DASHBOARD, {"dashboards": self._dashboards()})
 
-    def publish_jobs(self, access: Access) -> None:
-        """Publish the targets, with the credentials for them."""
-        self._publish(METRICS, {"scrape_jobs": scrape_jobs(access)})
+    def with_warning(self, status: Status, access: Access | None) -> Status:
+        """Add what is wrong with monitoring, after whatever is wrong with MetalLB."""
+        if not (problem := next(self._problems(access), "")):
+            return status
+        if status.level == "active" and "warning: " not in status.message:
+            short = f"warning: {problem}"
+        elif status.level == "active":
+            short = f"{status.brief.partition(';')[0]}; {problem}"
+        else:
+            short = status.brief
+        return status._replace(message=f"{status.message}; warning: {problem}", short=short)
 
-    def complaints(self) -> Iterator[str]:
-        """What the consumers reject. Their own words are left out, as they may quote the token."""
+    def _problems(self, access: Access | None) -> Iterator[str]:
+        # A consumer's own words are left out, as they may quote the token.
         for endpoint, key, subject in _COMPLAINTS:
             for relation in self._relations(endpoint):
                 if relation.app and dig(_event(relation.data[relation.app]), key):
-                    yield f"{relation.app.name} rejects the {subject}; see `juju show-unit`"
+                    where = f"`juju show-unit {self._model.unit.name}`"
+                    yield f"{relation.app.name} rejects the {subject}; see {where}"
+        if not access:
+            return
+        for component in access.unverifiable:
+            yield f"scrapes cannot verify the {component}'s own certificate; remove its flag"
+        if any(target.is_secure for target in access.targets) and not access.token:
+            yield "no token for scrapes yet; check Secret metallb-scraper, then run reconcile"
 
     def _relations(self, endpoint: str) -> list[ops.Relation]:
         return [relation for relation in self._model.relations[endpoint] if relation.active]
 
-    def _publish(self, endpoint: str, values: Mapping[str, object]) -> None:
+    def _write(self, endpoint: str, values: Mapping[str, object]) -> None:
         texts = {key: json.dumps(value, sort_keys=True) for key, value in values.items()}
         for relation in self._relations(endpoint):
             relation.data[self._model.app].update(texts)  # ops sends only what differs

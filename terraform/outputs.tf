@@ -9,11 +9,14 @@ output "application" {
 }
 
 output "provides" {
-  description = "The charm has no endpoints."
-  value       = {}
+  description = "The endpoints that the charm provides, for a juju_integration."
+  value = {
+    grafana_dashboard = "grafana-dashboard"
+    metrics_endpoint  = "metrics-endpoint"
+  }
 }
 
 output "requires" {
-  description = "The charm has no endpoints."
+  description = "The charm requires no endpoints."
   value       = {}
 }

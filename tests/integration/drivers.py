@@ -8,6 +8,14 @@ from lab.cluster import node
 from lab.juju import Application
 
 APP = "metallb"
+COS_CHANNEL = "2/stable"
+
+
+def published(shown, endpoint):
+    """Our side of a relation, from `juju show-unit` of the other side's unit."""
+    (unit,) = json.loads(shown).values()
+    found = [each for each in unit.get("relation-info", []) if each["endpoint"] == endpoint]
+    return next((each["application-data"] for each in found), {})
 
 
 class JujuDriver:
@@ -42,6 +50,21 @@ class JujuDriver:
     async def scale(self, count):
         await self._application.scale(count)
         await self._settle("active", wait_for_exact_units=count)
+
+    async def integrate(self, endpoint, charm):
+        """Deploy a consumer and relate it. Returns what MetalLB's charm tells it."""
+        await self._ops_test.model.deploy(charm, channel=COS_CHANNEL, trust=True)
+        await self._ops_test.model.integrate(f"{APP}:{endpoint}", charm)
+        await self._ops_test.model.wait_for_idle(apps=[charm], status="active", timeout=900)
+        await self._settle("active")
+        _, shown, _ = await self._ops_test.juju(
+            "show-unit", f"{charm}/0", "--format=json", check=True
+        )
+        return published(shown, endpoint)
+
+    async def remove_consumer(self, charm):
+        await self._ops_test.model.remove_application(charm, block_until_done=True, timeout=600)
+        await self._settle("active")
 
     async def remove(self):
         await self._ops_test.model.remove_application(APP, block_until_done=True, timeout=600)
@@ -95,6 +118,18 @@ class JubilantDriver:
         self._juju.cli("scale-application", APP, str(count))
         self._settle("active", count)
 
+    async def integrate(self, endpoint, charm):
+        self._juju.deploy(charm, channel=COS_CHANNEL, trust=True)
+        self._juju.integrate(f"{APP}:{endpoint}", charm)
+        self._juju.wait(lambda status: jubilant.all_active(status, charm), timeout=900)
+        self._settle("active", len(self._units()))
+        return published(self._juju.cli("show-unit", f"{charm}/0", "--format=json"), endpoint)
+
+    async def remove_consumer(self, charm):
+        self._juju.remove_application(charm)
+        self._juju.wait(lambda status: charm not in status.apps, timeout=600)
+        self._settle("active", len(self._units()))
+
     async def remove(self):
         self._juju.remove_application(APP)
         self._juju.wait(lambda status: APP not in status.apps, timeout=600)
@@ -137,6 +172,16 @@ class LabDriver:
 
     async def scale(self, count):
         self._application.scale(count)
+        self._expect("active")
+
+    async def integrate(self, endpoint, charm):
+        relation = self._application.integrate(endpoint, charm)
+        self._expect("active")
+        return relation.ours
+
+    async def remove_consumer(self, charm):
+        (relation,) = [each for each in self._application.relations if each.remote == charm]
+        self._application.remove_relation(relation)
         self._expect("active")
 
     async def remove(self):

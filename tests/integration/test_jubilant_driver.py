@@ -92,3 +92,23 @@ async def test_an_action_gives_its_json_unless_it_failed(client, driver):
     assert "metallb/leader preview --wait 300s --params" in client.commands[-1]
     client.task["status"] = "failed"
     assert await driver.run("reconcile") is None
+
+
+async def test_a_consumer_is_deployed_related_and_removed(client, driver):
+    both = status(unit())
+    both["applications"]["cos"] = both["applications"]["metallb"] | {
+        "application-status": {"current": "active"}
+    }
+    client.statuses = [both]
+    relation = {"endpoint": "metrics-endpoint", "application-data": {"scrape_jobs": "[]"}}
+    client.task = {"relation-info": [relation]}
+    assert await driver.integrate("metrics-endpoint", "cos") == {"scrape_jobs": "[]"}
+    client.statuses = [both] * 20 + [status(unit())]
+    await driver.remove_consumer("cos")
+    assert len(client.statuses) == 1
+    assert [command.removeprefix("no-juju ") for command in client.commands[1:]] == [
+        "deploy cos --channel 2/stable --trust",
+        "integrate metallb:metrics-endpoint cos",
+        "show-unit cos/0 --format=json",
+        "remove-application --no-prompt cos",
+    ]

@@ -1,6 +1,7 @@
 """What can be checked of the Juju back end without Juju: its calls fit the real signatures."""
 
 import inspect
+import json
 from pathlib import Path
 from unittest.mock import create_autospec
 
@@ -43,7 +44,8 @@ async def test_every_call_fits_libjuju_and_pytest_operator():
     assert await driver.messages() == ["fine"]
     await driver.remove()
 
-    assert set(methods(JujuDriver)) == {"deploy", "config", "run", "scale", "messages", "remove"}
+    called = {"deploy", "config", "run", "scale", "messages", "remove"}
+    assert set(methods(JujuDriver)) == called | {"integrate", "remove_consumer"}
     flags = ("--trust", "--config=node-selector=a=b", "--constraints=tags=c=d")
     ops_test.juju.assert_awaited_once_with(
         "deploy", "/metallb.charm", "metallb", *flags, check=True
@@ -55,3 +57,9 @@ async def test_every_call_fits_libjuju_and_pytest_operator():
     ]
     for awaited in (application.set_config, application.scale, model.remove_application):
         awaited.assert_awaited_once()
+
+    relation = {"endpoint": "metrics-endpoint", "application-data": {"scrape_jobs": "[]"}}
+    ops_test.juju.return_value = 0, json.dumps({"cos/0": {"relation-info": [relation]}}), ""
+    assert await driver.integrate("metrics-endpoint", "cos") == {"scrape_jobs": "[]"}
+    await driver.remove_consumer("cos")
+    model.integrate.assert_awaited_once_with("metallb:metrics-endpoint", "cos")

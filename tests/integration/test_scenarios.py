@@ -1,5 +1,7 @@
 """One application's life, in order. It needs one untainted node, and no other MetalLB."""
 
+import json
+
 import pytest
 
 from lab.api import eventually
@@ -92,6 +94,21 @@ async def test_actions(juju, chosen):
     running = pods(juju, "speaker")[0]["spec"]["containers"][0]["image"]
     assert running in (await juju.run("list-images"))["images"]
     assert (await juju.run("reconcile", force=False))["status"] == "active"
+
+
+async def test_relations_to_prometheus_and_grafana(juju, chosen):
+    (job,) = json.loads((await juju.integrate("metrics-endpoint", "prometheus-k8s"))["scrape_jobs"])
+    assert [group["labels"].get("node") for group in job["static_configs"]] == [None, chosen]
+    shown = json.loads((await juju.integrate("grafana-dashboard", "grafana-k8s"))["dashboards"])
+    assert list(shown["templates"]) == ["file:metallb"]
+    assert "warning" not in (await juju.messages())[0]
+
+    speakers = uids(juju, "speaker")
+    assert juju.api.get("Secret", "metallb-scraper", HOME)
+    for consumer in ("prometheus-k8s", "grafana-k8s"):
+        await juju.remove_consumer(consumer)
+    assert not juju.api.get("Secret", "metallb-scraper", HOME)
+    assert uids(juju, "speaker") == speakers
 
 
 async def test_scaling_disturbs_nothing(juju):

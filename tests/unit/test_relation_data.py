@@ -3,6 +3,8 @@
 import importlib.util
 import json
 import os
+import re
+from dataclasses import replace
 from pathlib import Path
 
 import ops
@@ -16,11 +18,13 @@ import monitoring
 from lab.hooks import CHECKOUT
 from lab.prometheus import consumed_jobs
 from metallb_charm.live.scraping import Access, Target
+from metallb_charm.reports.status import Status
 from monitoring import DASHBOARD, METRICS, Monitoring
 
 from ..conftest import CONSUMERS
 
 MODEL = testing.Model("net", uuid="0b7e3f0c-52a1-4c6d-9f0e-3d1a7c9b2e44")
+FINE = Status("active", "fine")
 ACCESS = Access(
     [
         Target("controller", "", "10.96.0.7:9120", True),
@@ -33,18 +37,17 @@ ACCESS = Access(
 )
 
 
-def provided(*relations):
-    """The relations after a leader has published, and its complaints."""
+def provided(*relations, access=ACCESS, status=FINE):
+    """The relations after a leader has published, and its status."""
     meta = yaml.safe_load((CHECKOUT / "metadata.yaml").read_text())
     context = testing.Context(ops.CharmBase, meta=meta)
     state = testing.State(leader=True, model=MODEL, relations=relations)
     with context(context.on.start(), state) as manager:
         provider = Monitoring(manager.charm)
-        provider.publish_files()
-        provider.publish_jobs(ACCESS)
-        complaints = list(provider.complaints())
+        provider.publish(access)
+        status = provider.with_warning(status, access)
         after = manager.run()
-    return [after.get_relation(each.id) for each in relations], complaints
+    return [after.get_relation(each.id) for each in relations], status
 
 
 def databag(endpoint):
@@ -124,8 +127,42 @@ def test_every_query_is_narrowed_and_reads_what_exists():
 )
 def test_a_consumers_complaint_is_passed_on_without_its_text(endpoint, event, subject):
     relation = testing.Relation(endpoint, remote_app_name="cos", remote_app_data={"event": event})
-    expected = [f"cos rejects the {subject}; see `juju show-unit`"] if subject else []
-    assert provided(relation)[1] == expected
+    warning = f"warning: cos rejects the {subject}; see `juju show-unit metallb/0`"
+    status = provided(relation)[1]
+    assert status.brief == (warning if subject else "fine")
+    assert "bad" not in status.message
+
+
+@pytest.mark.parametrize(
+    ("access", "status", "start"),
+    [
+        (replace(ACCESS, token=""), FINE, "warning: no token for scrapes yet"),
+        (replace(ACCESS, unverifiable=["speaker"]), FINE, "warning: scrapes cannot verify"),
+        (
+            replace(ACCESS, token=""),
+            Status(
+                "active", "fine; warning: pool full; see it", short="warning: pool full; see it"
+            ),
+            "warning: pool full; no token",
+        ),
+        (
+            replace(ACCESS, token=""),
+            Status("blocked", "no speaker; mend it"),
+            "no speaker; mend it",
+        ),
+    ],
+)
+def test_what_keeps_scrapes_from_working_comes_after_metallbs_own_trouble(access, status, start):
+    _, found = provided(testing.Relation(METRICS), access=access, status=status)
+    assert found.level == status.level
+    assert found.brief.startswith(start)
+
+
+def test_without_word_from_the_cluster_the_jobs_stay():
+    (relation,), _ = provided(
+        testing.Relation(METRICS, local_app_data=databag(METRICS)), access=None
+    )
+    assert relation.local_app_data == databag(METRICS)
 
 
 def library(repository, path):
@@ -182,3 +219,14 @@ def test_the_real_consumer_keeps_the_dashboard_and_defines_its_variables():
     defined = {each["name"]: each["type"] for each in theirs["templating"]["list"]}
     for variable in ours["templating"]["list"]:
         assert defined[variable["name"]] in ("datasource", "query")
+
+
+def test_the_bundle_the_module_and_the_manual_are_complete():
+    provides = yaml.safe_load((CHECKOUT / "metadata.yaml").read_text())["provides"]
+    bundle = yaml.safe_load((CHECKOUT / "examples/bundle-cos.yaml").read_text())
+    for endpoint in provides:
+        assert any(f"metallb:{endpoint}" in pair for pair in bundle["relations"])
+        assert f'"{endpoint}"' in (CHECKOUT / "terraform/outputs.tf").read_text()
+    manual = (CHECKOUT / "docs/monitoring.md").read_text()
+    for alert in re.findall(r"alert: MetalLB(\w+)", monitoring.RULES_FILE.read_text()):
+        assert f"`{alert}`" in manual
