@@ -38,6 +38,53 @@ def install(app, options=None, **juju):
     return app.hook("install")
 
 
+def without_record(run):
+    """A change's writes, after the record of its config, which has to come first."""
+    assert run.writes[0] == "patch secrets/metallb-charm-record"
+    return run.writes[1:]
+
+
+def policy(lab, resource, expression, probe):
+    """Have the API server refuse what fails a CEL expression, and wait until it does."""
+    version = "admissionregistration.k8s.io/v1"
+    rule = {"apiGroups": ["*"], "apiVersions": ["*"], "resources": [resource]}
+    spec = {
+        "matchConstraints": {"resourceRules": [{**rule, "operations": ["CREATE", "UPDATE"]}]},
+        "validations": [{"expression": expression, "message": "house rules"}],
+    }
+    lab.api.apply(thing("ValidatingAdmissionPolicy", resource, api_version=version, spec=spec))
+    binding = {"policyName": resource, "validationActions": ["Deny"]}
+    lab.api.apply(thing("ValidatingAdmissionPolicyBinding", resource, "", version, spec=binding))
+
+    def is_refused():
+        path = lab.api.path(probe["kind"], namespace=probe["metadata"].get("namespace", ""))
+        try:
+            lab.api.call("POST", path, probe, dryRun="All")
+        except ApiError as error:
+            return "house rules" in str(error)
+        return False
+
+    eventually(is_refused, "the policy")
+
+
+def add_mutating_webhook(lab, resources, **fields):
+    """Have `lab.webhook.mutate` change these resources as they are written."""
+    lab.add_namespace("net")
+    lab.api.apply(thing("Service", "mutator", "net", spec={"ports": [{"port": 443}]}))
+    service = {"name": "mutator", "namespace": "net", "path": "/mutate"}
+    rule = {"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["CREATE", "UPDATE"]}
+    webhook = {
+        "name": "mutator.example.com",
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+        "clientConfig": {"service": service, "caBundle": lab.webhook.ca_bundle},
+        "rules": [{**rule, "resources": resources}],
+        **fields,
+    }
+    version = "admissionregistration.k8s.io/v1"
+    lab.api.apply(thing("MutatingWebhookConfiguration", "mutator", "", version, webhooks=[webhook]))
+
+
 def assert_active(app):
     assert app.status[0] == "active", app.status
 

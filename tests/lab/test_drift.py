@@ -6,7 +6,9 @@ from ..samples import network, node_affinity, resource
 from .helpers import (
     HOME,
     USUAL_SPEAKERS,
+    add_mutating_webhook,
     assert_active,
+    assert_held,
     assert_same,
     controller,
     install,
@@ -64,6 +66,15 @@ def test_edits_are_undone_even_fields_that_another_manager_added(lab, app):
     assert app.hook().writes == []
 
 
+def test_a_removed_false_is_restored(lab, app):
+    install(app)
+    path = "/spec/template/spec/containers/0/securityContext/allowPrivilegeEscalation"
+    lab.api.patch(speaker(lab), [{"op": "remove", "path": path}])
+    assert app.hook().writes == ["patch daemonsets/speaker"]
+    context = speaker(lab)["spec"]["template"]["spec"]["containers"][0]["securityContext"]
+    assert context["allowPrivilegeEscalation"] is False
+
+
 def test_certificates_labels_and_restarts_are_not_drift(lab, app):
     install(app, {"metallb-release": "v0.14.9"})
     lab.kubectl("-n", HOME, "label", "daemonset/speaker", "deployment/controller", "cost=net")
@@ -82,16 +93,35 @@ def test_certificates_labels_and_restarts_are_not_drift(lab, app):
     assert "kubectl.kubernetes.io/restartedAt" in restarted
 
 
-def test_speakers_restart_once_after_their_controller_was_deleted(lab, app):
+def test_the_speakers_key_outlives_the_controller_and_its_own_deletion(lab, app):
     install(app)
-    app.hook()  # so that the new controller is at least a second younger
-    before = uids(lab.pods("speaker"))
+    before, secret = uids(lab.pods("speaker")), lab.api.get("Secret", "memberlist", HOME)
+    assert "ownerReferences" not in secret["metadata"]
     lab.api.delete(controller(lab))
     eventually(lambda: not lab.pods("controller"))
-    assert app.hook().writes == ["patch deployments/controller", "patch daemonsets/speaker"]
+    assert app.hook().writes == ["patch deployments/controller"]
+    assert lab.api.get("Secret", "memberlist", HOME) == secret
+
+    lab.api.delete(secret)
+    assert app.hook().writes == ["patch secrets/memberlist"]
+    assert lab.api.get("Secret", "memberlist", HOME)["data"] == secret["data"]
     assert_active(app)
-    assert not set(uids(lab.pods("speaker"))) & set(before)
-    assert app.hook().writes == []
+    assert uids(lab.pods("speaker")) == before
+
+
+def test_an_image_that_admission_rewrites_is_no_drift_and_hides_no_release(lab, app):
+    image = {"op": "replace", "path": "/spec/template/spec/containers/0/image"}
+    lab.webhook.mutate = lambda request: [
+        {**image, "value": f"mirror.example/{request['name']}@sha256:{'0' * 64}"}
+    ]
+    add_mutating_webhook(lab, ["daemonsets", "deployments"])
+    install(app, {"metallb-release": "v0.15.3"})
+    assert_active(app)
+    assert "@sha256:" in lab.pods("speaker")[0]["spec"]["containers"][0]["image"]
+    idle = app.hook()
+    assert idle.writes == []
+    assert idle.arguments_of("application-version-set") == [["--", "v0.15.3"]]
+    assert_held(app, app.config({"metallb-release": "v0.14.9"}), "older than the running v0.15.3")
 
 
 def test_a_copy_of_one_of_our_objects_is_someone_elses(lab, app):

@@ -15,6 +15,7 @@ from .helpers import (
     snapshot,
     speaker,
     uids,
+    without_record,
 )
 
 
@@ -29,13 +30,17 @@ def test_pods_follow_the_config_through_deploy_change_and_unset(lab, app):
     assert advertised == {"ipAddressPools": ["net-metallb"]}
 
     run = app.config({"node-selector": "edge=true", "tolerations": EDGE_TAINT})
-    assert run.writes == ["patch deployments/controller", "patch daemonsets/speaker"]
+    # No speaker stays, so they move in two steps.
+    assert without_record(run) == [
+        "patch deployments/controller",
+        *["patch daemonsets/speaker"] * 2,
+    ]
     assert lab.nodes_with("speaker") == ["edge-1", "edge-2"]
     assert lab.nodes_with("controller") in (["edge-1"], ["edge-2"])
 
     before = uids(lab.pods("controller"))
     run = app.config({"speaker-node-selector": "zone=b"})
-    assert run.writes == ["patch daemonsets/speaker"]
+    assert without_record(run) == ["patch daemonsets/speaker"]
     assert lab.nodes_with("speaker") == ["edge-2"]
     assert uids(lab.pods("controller")) == before
 

@@ -17,6 +17,7 @@ from .helpers import (
     label,
     names,
     thing,
+    without_record,
 )
 
 NO_IPRANGE = {"iprange": ""}
@@ -87,9 +88,12 @@ def test_two_racks_each_with_its_own_peer_and_password(lab, app):
     assert app.hook("secret-changed").writes == ["patch secrets/rack-a"]
     assert password(lab, "rack-a") == "s3cret-new"
 
+    # The missing key holds the change, and the other password rotates all the same.
     app.secret = {"rack-a": "s3cret-newer"}
-    assert_held(app, app.hook("secret-changed"), f"juju update-secret {SECRET_URI} rack-b=")
-    assert password(lab, "rack-b") == "s3cret-two"
+    assert app.hook("secret-changed").writes == ["patch secrets/rack-a"]
+    assert app.status[0] == "blocked"
+    assert f"juju update-secret {SECRET_URI} rack-b=" in app.action("reconcile").failure
+    assert (password(lab, "rack-a"), password(lab, "rack-b")) == ("s3cret-newer", "s3cret-two")
     said = json.dumps([[run.commands, run.output] for run in app.history])
     assert "s3cret" not in said
     assert base64.b64encode(b"s3cret").decode() not in said
@@ -98,7 +102,8 @@ def test_two_racks_each_with_its_own_peer_and_password(lab, app):
 def test_a_peer_may_name_a_secret_that_exists(lab, app):
     install(app)
     run = app.config(network(peer(passwordSecret={"name": "theirs"})))
-    assert_held(app, run, "BGPPeer router", "'theirs'", "juju add-secret")
+    assert_held(app, run, "BGPPeer router", "no password theirs")
+    assert "juju add-secret" in app.action("reconcile").failure
     secret = thing(
         "Secret", "theirs", HOME, type="kubernetes.io/basic-auth", stringData={"password": "x"}
     )
@@ -140,14 +145,23 @@ def test_pools_can_be_renamed_and_can_swap_ranges(lab, app):
         assert_active(app)
         assert addresses(lab) == wanted
 
-    # Each of these would leave 192.0.2.33 in no pool, if only for a moment.
-    for pools in ([pool("one", b), pool("three", a, c)], [pool("renamed", b, c)], [pool("one", b)]):
-        assert_held(app, app.config(network(*pools, EVERYTHING)), "apps/web (192.0.2.33)")
+    assert_held(app, app.config(network(pool("one", b), EVERYTHING)), "apps/web (192.0.2.33)")
     assert_held(
         app, app.config(network(pool("one", b, c))), "apps/web would lose its last announcer"
     )
-    app.options |= network(pool("renamed", b, c), EVERYTHING)
-    app.action("reconcile", force=True)
+
+    # A pool in use is swapped between a pause of the controller and its return.
+    renamed = network(pool("renamed", b, c), EVERYTHING)
+    assert (
+        "IPAddressPool one" in app.action("preview", config=json.dumps(renamed)).data["deletions"]
+    )
+    assert without_record(app.config(renamed)) == [
+        "patch deployments/controller",
+        "delete ipaddresspools/one",
+        "patch ipaddresspools/renamed",
+        "delete ipaddresspools/three",
+        "patch deployments/controller",
+    ]
     assert addresses(lab) == {"renamed": [b, c]}
 
 

@@ -4,11 +4,9 @@ from lab.juju import Application
 from ..samples import network, override, peer, pool, resource
 from .helpers import (
     HOME,
-    RANGE,
     add_service,
     admit,
     assert_active,
-    assert_held,
     assert_removed,
     install,
     names,
@@ -79,14 +77,59 @@ def test_scaling_to_zero_and_back_keeps_the_pools_in_use(lab, app):
     assert names(lab.api.list("IPAddressPool")) == ["idle", "net-metallb"]
 
 
+def test_a_pool_in_use_that_a_removed_application_left_stays_beside_a_new_one(lab, app):
+    install(app, {"keep-on-removal": True} | network(pool("idle", "203.0.113.0/28")))
+    add_service(lab, "web", "192.0.2.1", on="work-1")
+    app.remove()
+    again = Application(lab, "lb")
+    install(again, {"iprange": "198.51.100.0/28"})
+    assert again.status == ("active", "controller 1/1 ready, speaker 3/3 ready, 2 pools")
+    assert names(lab.api.list("IPAddressPool")) == ["net-lb", "net-metallb"]
+    assert names(lab.api.list("L2Advertisement")) == ["net-lb", "net-metallb"]
+    assert again.hook().writes == []
+
+
+def test_an_object_of_a_version_that_is_not_preferred_keeps_the_namespace(lab, app):
+    install(app)
+    for kind, version in (("Gadget", "v1"), ("Relic", "v1alpha1")):
+        schema = {"openAPIV3Schema": {"type": "object"}}
+        spec = {
+            "group": "example.com",
+            "scope": "Namespaced",
+            "names": {"kind": kind, "plural": f"{kind.lower()}s"},
+            "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
+        }
+        name, api = f"{kind.lower()}s.example.com", "apiextensions.k8s.io/v1"
+        lab.api.create(thing("CustomResourceDefinition", name, "", api, spec=spec))
+    admit(lab, thing("Relic", "theirs", HOME, "example.com/v1alpha1"))
+    app.remove()
+    assert lab.api.get("Namespace", HOME)["status"]["phase"] == "Active"
+
+
+def test_a_namespace_that_cannot_be_seen_whole_stays_and_is_given_up(lab, app):
+    install(app)
+    spec = {"group": "down.example.com", "version": "v1", "insecureSkipTLSVerify": True}
+    spec |= {"service": {"name": "gone", "namespace": "net"}}
+    spec |= {"groupPriorityMinimum": 100, "versionPriority": 100}
+    down = thing("APIService", "v1.down.example.com", "", "apiregistration.k8s.io/v1", spec=spec)
+    lab.api.create(down)
+    try:
+        eventually(lambda: "down.example.com" in str(lab.api.call("GET", "/apis")))
+        app.remove()
+    finally:
+        lab.api.delete(down)
+    namespace = lab.api.get("Namespace", HOME)
+    assert namespace["status"]["phase"] == "Active"
+    assert list(namespace["metadata"]["labels"]) == ["kubernetes.io/metadata.name"]
+
+
 def test_a_new_name_takes_over_a_pool_in_use_before_any_controller_runs(lab, app):
     install(app)
     add_service(lab, "web", "192.0.2.1")
     app.remove()
     eventually(lambda: len(lab.api.list("CustomResourceDefinition")) == 1)
     again = Application(lab, "lb")
-    assert_held(again, install(again, {"iprange": "198.51.100.0/28"}), "apps/web")
-    writes = again.config({"iprange": RANGE}).writes
+    writes = install(again).writes
     assert writes.index("patch ipaddresspools/net-lb") < writes.index(
         "patch deployments/controller"
     )

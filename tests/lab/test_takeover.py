@@ -7,6 +7,7 @@ from ..samples import pool, rendered
 from .helpers import (
     HOME,
     RANGE,
+    add_mutating_webhook,
     admit,
     assert_active,
     assert_held,
@@ -17,7 +18,6 @@ from .helpers import (
     official_objects,
     settled,
     snapshot,
-    thing,
     wait_for_pods,
 )
 
@@ -31,31 +31,10 @@ def add_jujus_webhook(lab):
     }
     changes = [{"op": "add", "path": f"/metadata/labels/{k}", "value": v} for k, v in marks.items()]
     lab.webhook.mutate = lambda request: changes
-    lab.add_namespace("net")
-    lab.api.apply(thing("Service", "juju", "net", spec={"ports": [{"port": 443}]}))
-    service = {"name": "juju", "namespace": "net", "path": "/mutate"}
     opt_out = {"key": "model.juju.is/disable-webhook", "operator": "DoesNotExist"}
-    webhook = {
-        "name": "admission.juju.is",
-        "admissionReviewVersions": ["v1"],
-        "sideEffects": "None",
-        "clientConfig": {"service": service, "caBundle": lab.webhook.ca_bundle},
-        "objectSelector": {
-            "matchExpressions": [opt_out, {"key": "juju.io/manifest", "operator": "Exists"}]
-        },
-        "rules": [
-            {
-                "apiGroups": ["*"],
-                "apiVersions": ["*"],
-                "operations": ["CREATE", "UPDATE"],
-                "resources": ["customresourcedefinitions", "clusterroles", "clusterrolebindings"],
-            }
-        ],
-    }
-    version = "admissionregistration.k8s.io/v1"
-    lab.api.apply(
-        thing("MutatingWebhookConfiguration", "juju", api_version=version, webhooks=[webhook])
-    )
+    chosen = {"matchExpressions": [opt_out, {"key": "juju.io/manifest", "operator": "Exists"}]}
+    kinds = ["customresourcedefinitions", "clusterroles", "clusterrolebindings"]
+    add_mutating_webhook(lab, kinds, objectSelector=chosen)
 
 
 def test_refresh_from_the_old_charm_leaves_no_stale_field(lab, app, fresh, official):
@@ -98,13 +77,13 @@ def test_a_kubectl_installation_is_held_then_adopted(lab, app, fresh, official):
     lab.kubectl("apply", "-f", str(official / "v0.13.10" / "metallb-native.yaml"))
     wait_for_pods(lab)
     theirs = admit(lab, pool("theirs", "198.51.100.0/28"))
-    assert_held(app, install(app), "does not own DaemonSet speaker", "reconcile force=true")
+    assert_held(app, install(app), "does not own DaemonSet speaker", "metallb/leader adopt")
     assert_held(app, app.config({"namespace": "lb"}), f"set namespace={HOME}")
 
     app.options["namespace"] = HOME
-    # One force is enough, even if the new controller comes up only after that hook.
+    # One consent is enough, even if the new controller comes up only after that hook.
     lab.kubelet.fail("controller:v0.16.1", "ErrImagePull")
-    assert "cannot pull" in app.action("reconcile", force=True).data["message"]
+    assert "cannot pull" in app.action("adopt").data["message"]
     lab.kubelet.recover()
     eventually(lambda: app.hook() and app.status[0] == "active", "an active status")
     found = settled(lambda: snapshot(lab))
@@ -126,7 +105,7 @@ def test_an_installation_with_other_pod_selectors_is_refused_whole(lab, app):
     assert_held(app, app.action("reconcile", force=True), "kubectl delete DaemonSet speaker")
 
 
-def test_a_helm_release_is_named_and_left_alone(lab, app, official):
+def test_a_helm_release_is_named_and_left_alone_without_consent(lab, app, official):
     objects = official_objects(official, "v0.15.3")
     for obj in objects[1:]:
         metadata = obj["metadata"]
@@ -141,8 +120,7 @@ def test_a_helm_release_is_named_and_left_alone(lab, app, official):
         "-",
         stdin=yaml.dump_all(objects, Dumper=yaml.CSafeDumper),
     )
-    assert_held(app, install(app), "Helm release edge-lb")
-    assert app.action("reconcile", force=True).writes == []
+    assert_held(app, install(app), "Helm release edge-lb", "metallb/leader adopt")
     app.remove()
     assert app.history[-1].writes == []
 
