@@ -56,7 +56,8 @@ class _Executor:
     def run(self, stage: Stage) -> Trouble | None:
         try:
             # Again, as the webhook that is up by now may be new, or may have been down before.
-            self._retry(partial(rehearsal.network, self._cluster, self._plan, stage.writes))
+            writes = [*stage.writes, *stage.rehearses]
+            self._retry(partial(rehearsal.network, self._cluster, self._plan, writes))
             for write in stage.writes:
                 self._retry(partial(self._write, write))
         except WebhookDown:

@@ -25,7 +25,7 @@ def writes(plan: Plan) -> list[Write]:
     elif parents(live):
         # All at once, since a rolling restart would leave two elections for as long as it takes.
         found = [Write("delete", pod) for pod in stale_pods(plan)]
-    elif plan.desired.owner.owns(live):
+    elif ownership.is_written_by_charm(live):
         found = []
     else:
         return []  # someone made it by hand, and may look after it

@@ -211,6 +211,12 @@ class Plan:
         """Whether one of MetalLB's resources, or a password, is written or deleted."""
         return bool(self.changed_network or of_kind(self.obsolete, *NETWORK_KINDS))
 
+    @property
+    def webhook_stays(self) -> bool:
+        """Whether the webhook that is there now, up or down, is the one to judge our resources."""
+        rest = [obj for obj in self.changed if not Workload(obj).is_daemon_set]
+        return not rest and bool(self.running_controller) and self.running_controller.is_updated
+
     @cached_property
     def is_rolling(self) -> bool:
         """Whether pods of an earlier template are running, or are about to be."""

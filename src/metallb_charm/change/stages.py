@@ -98,7 +98,10 @@ class Order:
     def _record(self) -> Stage:
         plan = self.plan
         first = [*of_kind(plan.changed, NAMESPACE), *filter(plan.differs, self._records[:1])]
-        return Stage("recording the config", [*_applying(first), *takeover.claims(plan)])
+        # New config does not replace the accepted one while the webhook cannot judge it.
+        rehearses = self.network if first and self.network and plan.webhook_stays else []
+        writes = [*_applying(first), *takeover.claims(plan)]
+        return Stage("recording the config", writes, rehearses=rehearses)
 
     def _prepare(self) -> Stage:
         """Everything that is no workload and harms no running pod."""
@@ -160,7 +163,7 @@ class Order:
         for obj in self._rolled:
             name = f"replacing {key(obj).name} pods"
             form = self._on_all_nodes(obj, replace=True) if self._moves_in_two_steps else obj
-            is_disputed = obj == speaker and move.disputed & move.placed
+            is_disputed = obj == speaker and move.keeps_disputed_nodes
             if is_disputed and move.target - move.disputed:
                 stages.append(self._roll(f"{name} on other nodes", forms.off_excluded_nodes(form)))
             if not Workload(plan.live(obj)).replaces_pods and not self._moves_in_two_steps:

@@ -50,3 +50,4 @@ class Stage(NamedTuple):
     name: str  # as the status shows it
     writes: Sequence[Write] = ()
     waits: Sequence[Wait] = ()
+    rehearses: Sequence[Write] = ()  # later writes that MetalLB's webhook must accept beforehand

@@ -94,7 +94,7 @@ class Relocate(ObjectPatch):
 
 
 class Tidy(ObjectPatch):
-    """Gives an official manifest the two corrections that the bundled ones have."""
+    """Gives an official manifest the corrections that let a server-side apply take it."""
 
     def __call__(self, obj: Obj) -> None:
         obj.pop("status", None)
@@ -103,6 +103,7 @@ class Tidy(ObjectPatch):
         # Applying the placeholder would overwrite the CA that MetalLB's controller put there.
         (dig(obj, "spec", "conversion", "webhook", "clientConfig") or {}).pop("caBundle", None)
         for version in obj["spec"]["versions"]:
+            _drop_repeated_rules(version)
             fields = dig(version, "schema", "openAPIV3Schema", "properties", "spec", "properties")
             for asn in {"myASN", "peerASN"} & set(fields or ()):
                 fields[asn]["format"] = "int64"  # Kubernetes 1.36 refuses every peer under int32
@@ -229,3 +230,13 @@ def apply(objects: Sequence[Obj], inputs: Inputs) -> tuple[list[Obj], frozenset[
     manifest_patches.check_targets(last.documents, [key(obj) for obj in finished])
     kept = [obj for obj in finished if key(obj) not in last.deleted]
     return kept, frozenset(last.touched)
+
+
+def _drop_repeated_rules(schema: object) -> None:
+    """`kubectl apply` lets a validation rule stand twice, as in v0.14.6. Ours would be refused."""
+    if isinstance(schema, dict):
+        rules = schema.get("x-kubernetes-validations")
+        if isinstance(rules, list):
+            rules[:] = {str(dig(rule, "rule")): rule for rule in rules}.values()
+        for inner in schema.values():
+            _drop_repeated_rules(inner)

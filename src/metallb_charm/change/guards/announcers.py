@@ -80,7 +80,7 @@ def _on_able_nodes(move: Move) -> list[Hold]:
 
 def _on_the_way(order: Order, before: Reach) -> list[Hold]:
     plan, move = order.plan, order.move
-    if move.disputed & move.placed and move.needs_overlap:
+    if move.keeps_disputed_nodes and move.needs_overlap:
         cause = "speakers cannot move while they disagree on excluded nodes"
         fix = "change ignore-exclude-lb by itself"
         return [Hold(f"{cause}; {fix}", True, "no-safe-order", "ignore-exclude-lb")]
