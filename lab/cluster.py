@@ -37,7 +37,7 @@ _NAMESPACED = (
         "Pod",
     ),
     *("EndpointSlice", "Endpoints", "RoleBinding", "Role", "ServiceAccount", "Secret", "ConfigMap"),
-    *("NetworkPolicy", "Event"),
+    *("NetworkPolicy", "Event", "LimitRange", "ResourceQuota"),
 )
 
 

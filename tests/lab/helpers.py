@@ -91,9 +91,10 @@ def assert_active(app):
 
 def assert_held(app, run, *words):
     assert app.status[0] == "blocked", app.status
-    for word in words:
-        assert word in app.status[1]
-    assert run.writes == []
+    said = "\n".join([app.status[1], *(call[-1] for call in run.arguments_of("juju-log"))])
+    for word in words:  # the log has what does not fit in a status
+        assert word in said, said
+    assert run.writes == [], run.writes
 
 
 def speaker(lab, namespace=HOME):

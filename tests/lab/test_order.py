@@ -199,7 +199,9 @@ def test_a_policy_stops_an_upgrade_before_its_first_write(lab, app, resources, n
 
 
 def test_one_unready_speaker_holds_up_nothing(lab, app):
-    install(app, override(thing("ConfigMap", "extra", HOME)))
+    install(
+        app, override(thing("ConfigMap", "extra", HOME)) | {"controller-node-selector": "disk=ssd"}
+    )
     lab.kubelet.keep_unready("work-2")
     eventually(lambda: speaker(lab)["status"]["numberAvailable"] == 2)
     add_service(lab, "lost", annotations={"metallb.io/address-pool": "typo"})
