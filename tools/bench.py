@@ -55,6 +55,13 @@ def main() -> None:
             "preview": lambda: app.action("preview"),
         }
         _measure("5 nodes, 5 Services", usual | small, rounds)
+        relations = [
+            app.integrate("metrics-endpoint", "prometheus"),
+            app.integrate("grafana-dashboard", "grafana"),
+        ]
+        _measure("The same, with both relations", usual, rounds)
+        for relation in relations:
+            app.remove_relation(relation)
 
         _add_nodes(lab, range(5, size))
         trial = {"preview": lambda: app.action("preview", config="speaker-node-selector: ''")}

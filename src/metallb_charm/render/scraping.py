@@ -25,7 +25,7 @@ def prepared(desired: Desired, live: Mapping[Key, Obj], is_related: bool | None)
     if not any(endpoint.is_secure for each in workloads for endpoint in endpoints(each)):
         return desired
     if is_related is None:
-        is_related = Key(SECRET.name, namespace, SCRAPER) in live
+        is_related = Key(SERVICE_ACCOUNT.name, namespace, SCRAPER) in live
     manifest = [*desired.manifest, *(_scraper(namespace) if is_related else [])]
     # The mount outlasts the relation, since taking it away would restart the pods again.
     if is_related or any(map(_has_mount, components.among(live.values()))):
