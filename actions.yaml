@@ -1,7 +1,8 @@
 preview:
   description: |
-    Show which nodes would gain, keep or lose a speaker, why each other node is out, and any
-    guard that would hold the change. Writes nothing.
+    Show the plan: each field from and to, the stages in order, the pods that restart, the nodes
+    that gain or lose a speaker, who would announce each Service, warnings, and any guard that
+    would hold the change. Secrets are hidden. Writes nothing.
   params:
     config:
       type: string
@@ -9,6 +10,12 @@ preview:
       description: |
         A YAML map of options to try on top of the current ones. Pass `--string-args`, so that
         Juju leaves it as text: `preview --string-args config='{node-selector: edge=true}'`.
+    without-nodes:
+      type: string
+      default: ""
+      description: |
+        Names of nodes, such as `edge-1,edge-2`. Shows what would happen if they were drained or
+        lost: who announces each Service then, which go silent, and where the controller could run.
   additionalProperties: false
 diagnose:
   description: |

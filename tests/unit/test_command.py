@@ -105,6 +105,10 @@ def test_the_example_bundle(command):
             "Held: no node can run the speaker",
         ),
         (["preview", "--nodes=missing"], "--nodes missing: cannot read"),
+        (["preview", "--nodes=nodes", "--without-nodes=egde"], "'egde'; did you mean edge?"),
+        (["preview", "--nodes=nodes", "--without-nodes=edge=true"], "without-nodes: 'edge=true'"),
+        (["preview", "--config=iprange=192.0.2.1/24"], "iprange: "),
+        (["diagnose", "--config=iprange=192.0.2.1/24"], "iprange: "),
     ],
 )
 def test_refused_config_gates_a_pipeline(command, arguments, words):
@@ -131,15 +135,51 @@ def test_a_file_that_is_not_nodes(command, tmp_path, text):
 
 def test_no_cluster_is_its_own_exit_code(command):
     assert "--nodes" in command("preview", code=3)
+    assert "--nodes" not in command("diagnose", code=3)
 
 
 def test_references_to_resources_elsewhere_can_be_allowed(command):
-    (value,) = network(resource("L2Advertisement", "a", ipAddressPools=["theirs"])).values()
-    assert "no such IPAddressPool" in command("render", f"--config=network-config={value}", code=1)
+    (value,) = network(resource("BGPAdvertisement", "a", communities=["theirs"])).values()
+    assert "no Community defines" in command("render", f"--config=network-config={value}", code=1)
     text = command(
         "render", "--only=network", f"--config=network-config={value}", "--external-references"
     )
-    assert yaml.safe_load(text)["spec"] == {"ipAddressPools": ["theirs"]}
+    assert yaml.safe_load(text)["spec"] == {"communities": ["theirs"]}
+
+
+def test_render_warns_on_standard_error_alone(capsys):
+    (value,) = network(resource("L2Advertisement", "a", ipAddressPools=["theirs"])).values()
+    assert main(["render", "--only=network", f"--config=network-config={value}"]) == 0
+    printed = capsys.readouterr()
+    assert yaml.safe_load(printed.out)["spec"] == {"ipAddressPools": ["theirs"]}
+    assert printed.err.startswith("Warning: L2Advertisement a: spec.ipAddressPools names 'theirs'")
+
+
+def test_the_version_is_the_packages(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["--version"])
+    name, version = capsys.readouterr().out.split()
+    assert f'name = "{name}"\nversion = "{version}"' in (CHECKOUT / "pyproject.toml").read_text()
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        ["edge,plain"],
+        ["edge", "plain"],
+        ["edge", "--without-nodes=plain,edge"],
+        [" Edge; 'plain' "],
+        ["node/edge\r\nnode/plain\r\n"],
+        ['["edge", "plain"]'],
+        ["[edge, plain] # both"],
+    ],
+)
+def test_nodes_to_do_without_in_ordinary_spellings(command, spelling):
+    found = json.loads(
+        command("preview", "--nodes=nodes", "--format=json", "--without-nodes", *spelling)
+    )
+    assert found["without_nodes"] == ["edge", "plain"]
+    assert "without edge, plain, no node could run the controller" in found["warnings"]
 
 
 def test_a_timed_toleration_of_a_lasting_taint_is_warned_of(command, tmp_path):
@@ -151,8 +191,9 @@ def test_a_timed_toleration_of_a_lasting_taint_is_warned_of(command, tmp_path):
 def test_results_fit_jujus_limit_and_keep_their_counts():
     names = [f"{n:04}-{'x' * 240}" for n in range(5000)]
     part = {"count": 5000, "nodes": names, "excluded": dict.fromkeys(names, "é" * 160)}
-    results = Report("é" * 100_000, {"speaker": part, "controller": part}).as_results()
+    results = Report("é" * 100_000 + "Held", {"speaker": part, "controller": part}).as_results()
     assert sum(len(value.encode()) for value in results.values()) <= 80_000
+    assert results["report"].endswith("Held")
     data = json.loads(results["json"])
     assert (data["truncated"], data["speaker"]["count"]) == (True, 5000)
     assert data["speaker"]["nodes"][:3] == names[:3]
@@ -172,3 +213,44 @@ def test_a_reader_that_leaves_early_changes_no_verdict(selector, code):
         )
     assert result.returncode == code
     assert b"BrokenPipeError" not in result.stderr
+
+
+@pytest.fixture
+def deployed(unit, command):
+    """The command's JSON, against a charm with a config of its own."""
+    unit.install({"speaker-node-selector": "zone=a", "log-level": "debug"})
+
+    def run(*arguments, code=0):
+        return json.loads(command(*arguments, "--format=json", code=code))
+
+    return run
+
+
+def test_an_option_is_tried_on_top_of_the_stored_config(deployed, command, unit):
+    found = deployed("preview")
+    assert (found["config_source"], found["writes"], found["stages"]) == ("stored", [], [])
+    # By itself this option is refused, for want of an iprange.
+    found = deployed("preview", "--config=l2-node-selector=zone=a")
+    assert found["writes"] == ["L2Advertisement net-metallb"]
+    expected = unit.action("preview", config="l2-node-selector=zone=a").data
+    assert {**found, "truncated": False}.items() >= expected.items()
+    assert "Starting from the config that application metallb in model net" in command("preview")
+
+
+def test_a_file_is_the_whole_config(deployed, tmp_path):
+    (tmp_path / "config").write_text("log-level: debug\n")
+    found = deployed("preview", "--config=config", "--config=node-selector=zone=a")
+    assert found["config_source"] == "defaults"
+    assert "IPAddressPool net-metallb" in found["deletions"]
+
+
+def test_without_a_stored_config_the_command_says_what_it_starts_from(deployed, command, memory):
+    memory.delete(memory.get("Secret", "metallb-charm-record", "metallb-system"))
+    assert "Starting from the defaults, since the config of application" in command("preview")
+
+
+def test_diagnose_fails_while_a_service_has_a_problem(deployed, command, memory):
+    assert deployed("diagnose")["config_source"] == "stored"
+    memory.add_service("web", "198.51.100.1", on=["work-1"])
+    assert deployed("diagnose", code=1)["problems_count"] == 1
+    assert "apps/web" in command("diagnose", "--service=apps/web", code=1)

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from ..kube.objects import SECRET, name, of_kind
-from ..metallb.kinds import PEER, secret_name
+from ..kube.objects import SECRET, Obj, key, name, of_kind, spec
+from ..metallb.kinds import L2_ADVERTISEMENT, PEER, secret_name
 from ..words import some
+from .plan import Plan
 from .stages import Order
 
 
@@ -25,6 +26,9 @@ def of(order: Order) -> Iterator[str]:
         )
     if plan.changes_network and plan.running_speaker:
         yield from _session_resets(order)
+        yield from _removed_passwords(plan)
+    if move.is_relevant:
+        yield from _unseen_interfaces(order)
 
 
 def _lone_speakers(order: Order) -> Iterator[str]:
@@ -58,3 +62,33 @@ def _session_resets(order: Order) -> Iterator[str]:
             f"BGP sessions with {some(reset)} will reset, and their routes return only if the "
             "router agrees with the new settings"
         )
+
+
+def _removed_passwords(plan: Plan) -> Iterator[str]:
+    def has_password(peer: Obj) -> bool:
+        return bool(spec(peer).get("password") or secret_name(peer))
+
+    peers = of_kind(plan.changed_network, PEER)
+    if bare := [name(p) for p in peers if has_password(plan.live(p)) and not has_password(p)]:
+        yield f"BGPPeer {some(bare)} loses its password; remove it on the router too"
+
+
+def _unseen_interfaces(order: Order) -> Iterator[str]:
+    """Kubernetes does not know a node's interfaces, and a speaker reports a lack only later."""
+    plan, move = order.plan, order.move
+    naming = [a for a in of_kind(plan.network_after, L2_ADVERTISEMENT) if spec(a).get("interfaces")]
+    if not naming:
+        return
+    before = move.reach(plan.network_now, move.started, old=True)
+    after = move.reach(plan.network_after, move.target)
+    for advertisement in naming:
+        interfaces, live = spec(advertisement)["interfaces"], plan.live(advertisement)
+        tried = spec(live).get("interfaces")
+        nodes = after.nodes_for(advertisement)
+        if tried and set(tried) <= set(interfaces):
+            nodes -= before.nodes_for(live)
+        if nodes:
+            yield (
+                f"{key(advertisement)} needs the interface {some(interfaces)} on {some(nodes)}, "
+                "which the charm cannot see; check with `ip link` there"
+            )

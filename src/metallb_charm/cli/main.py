@@ -1,64 +1,45 @@
-"""Arguments, and the three commands."""
+"""Arguments, and what each command prints."""
 
 import argparse
 import json
 import os
 import sys
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 
-from .. import config, flows, ownership
+from .. import __version__, config
 from ..change import guards
 from ..change.guards import configuration
 from ..change.plan import Plan
 from ..change.stages import Order
 from ..config import constraints
-from ..config.spellings import names
+from ..config.spellings import names, nodes
 from ..errors import Blocked, ConfigError, Invalid, Waiting
 from ..flows import Request
-from ..kube.client import Cluster, Forbidden
-from ..kube.objects import NODE, SECRET, Kind, Obj, of_kind
-from ..live import inventory
+from ..kube.client import Forbidden
 from ..live.inventory import Inventory
 from ..live.surroundings import Surroundings
-from ..metallb.kinds import PEER, secret_name
 from ..ownership import Owner
-from ..render import Desired, network, render
-from ..reports import images, preview
+from ..render import Desired, render
+from ..reports import advice, images, preview
 from ..reports.layout import Report
-from . import files
+from . import deployed, files
+from .clusters import NodesOnly
 from .importing import command as importing
 from .output import as_yaml
 
 REFUSED, UNREACHABLE = 1, 3  # argparse exits with 2
 _ROWS = 50
-_NOT_CHECKED = "what runs now, Services, passwords, priority classes and the API server's dry run"
-
-
-class NodesOnly(Cluster):
-    """A cluster that has these nodes and nothing else."""
-
-    def __init__(self, nodes: Sequence[Obj]) -> None:
-        self._nodes = nodes
-
-    def list(self, kind: Kind, namespace: str = "", **_: object) -> Iterator[Obj]:
-        """The nodes, and no object of any other kind."""
-        return iter(self._nodes if kind is NODE else ())
-
-    def get(self, kind: Kind, name: str, namespace: str = "") -> None:
-        """Nothing is asked for by name."""
-
-    def kind(self, api_version: str, name: str) -> None:
-        """Nor is any other kind served."""
+_NOT_CHECKED = "what runs now, Services, Secrets, priority classes and the API server's dry run"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit code."""
     arguments = _parser().parse_args(argv)
+    other_way = ", or use --nodes" if arguments.run is _preview else ""
     try:
         report: Report = arguments.run(arguments, _request(arguments))
     except Forbidden as refusal:
-        return _fail(f"{refusal}; use an administrator's kubeconfig, or --nodes", UNREACHABLE)
+        return _fail(f"{refusal}; use a kubeconfig that has this right{other_way}", UNREACHABLE)
     except ConfigError as refusal:
         if arguments.format == "json":
             is_preview = arguments.run is _preview
@@ -66,9 +47,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             _show(json.dumps(data, indent=2))
         return _fail(str(refusal), REFUSED)
     except (Blocked, Waiting) as obstacle:
-        return _fail(f"{obstacle}; check the kubeconfig, or use --nodes", UNREACHABLE)
+        return _fail(f"{obstacle}; check the kubeconfig{other_way}", UNREACHABLE)
     _show(json.dumps(report.data, indent=2) if arguments.format == "json" else report.text)
-    return REFUSED if report.data.get("blocked") else 0
+    return REFUSED if report.data.get("blocked") or report.data.get("problems_count") else 0
 
 
 def _show(text: str) -> None:
@@ -102,7 +83,6 @@ def _request(arguments: argparse.Namespace) -> Request:
     except Invalid as problem:
         raise ConfigError("--model or --application", problem) from None
     arguments.application = deployment.application
-    config.parse(deployment.options)  # bad config is refused before a cluster is looked for
     return Request(owner, deployment.options, constraints=inherited)
 
 
@@ -114,6 +94,8 @@ def _offline(arguments: argparse.Namespace, request: Request) -> Desired:
 
 def _render(arguments: argparse.Namespace, request: Request) -> Report:
     desired = _offline(arguments, request)
+    for warning in advice.offline(desired, is_complete=not arguments.external_references):
+        print(f"Warning: {warning}", file=sys.stderr)
     parts = {"manifest": desired.manifest, "network": desired.network}
     objects = [obj for part in parts if arguments.only in (None, part) for obj in parts[part]]
     return Report(as_yaml(objects).rstrip(), {"apiVersion": "v1", "kind": "List", "items": objects})
@@ -124,40 +106,25 @@ def _images(_: argparse.Namespace, request: Request) -> Report:
 
 
 def _preview(arguments: argparse.Namespace, request: Request) -> Report:
-    if arguments.nodes:
-        around = Surroundings(NodesOnly(files.nodes(arguments.nodes)))
-        order = Order(Plan(_offline(arguments, request), Inventory({}, frozenset()), around))
-        text, data = preview.report(order, list(guards.of_outages(order)), _ROWS)
-        return Report(f"{text}\nNot checked: {_NOT_CHECKED}", data | {"not_checked": _NOT_CHECKED})
-    cluster = Cluster(arguments.kubeconfig, arguments.context)
-    # Unless told otherwise, speak for the application that is already deployed.
-    for deployed in filter(None, map(ownership.owner_of, inventory.running_anywhere(cluster))):
-        owner = Owner(
-            arguments.model or deployed.model, arguments.application or deployed.application
-        )
-        request = replace(request, owner=owner)
-    passwords = _stand_in_passwords(cluster, request)
-    return flows.preview(cluster, replace(request, read_secret=lambda _: passwords), _ROWS)
-
-
-def _stand_in_passwords(cluster: Cluster, request: Request) -> dict[str, str]:
-    """Only Juju can read its secret, so assume that it has what the peers need, unchanged."""
-    parsed = config.parse(request.options)
-    peers = of_kind(render(parsed, request.owner).network, PEER)
-    passwords = {}
-    for name in filter(None, map(secret_name, peers)):
-        live = cluster.get(SECRET, name, parsed.namespace)
-        if not live or request.owner.owns(live):
-            passwords[name] = network.password_in(live) if live else "unknown"
-    return passwords
+    without_nodes = [name for each in arguments.without_nodes for name in nodes.parse(each)]
+    if not arguments.nodes:
+        return deployed.preview(arguments, request, without_nodes, _ROWS)
+    desired = _offline(arguments, request)
+    around = Surroundings(NodesOnly(files.nodes(arguments.nodes)))
+    order = Order(Plan(desired, Inventory({}, frozenset()), around))
+    holds, is_complete = list(guards.of_outages(order)), not arguments.external_references
+    text, data = preview.report(order, holds, _ROWS, without_nodes, is_complete=is_complete)
+    return Report(f"{text}\nNot checked: {_NOT_CHECKED}", data | {"not_checked": _NOT_CHECKED})
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="metallb-charm",
         description="Show what the metallb charm would do with a config. Nothing is written.",
-        epilog="Exit codes: 0 accepted, 1 refused or held, 2 bad usage, 3 no cluster access.",
+        epilog="Exit codes: 0 accepted, 1 refused, held or a Service has a problem, 2 bad usage, "
+        "3 no cluster access.",
     )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     shared = argparse.ArgumentParser(add_help=False)
     add = shared.add_argument
     add(
@@ -176,17 +143,32 @@ def _parser() -> argparse.ArgumentParser:
         action="store_true",
         help="without a cluster, allow network-config to name resources that it does not define",
     )
+    access = argparse.ArgumentParser(add_help=False)
+    access.add_argument("--kubeconfig", metavar="FILE", help="default: as for kubectl")
+    access.add_argument("--context", help="default: the current one")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
 
     command = commands.add_parser("render", parents=[shared], help="print YAML for kubectl apply")
     command.add_argument("--only", choices=["manifest", "network"], help="print one part")
     command.set_defaults(run=_render)
 
-    command = commands.add_parser("preview", parents=[shared], help="show where pods would run")
+    command = commands.add_parser("preview", parents=[shared, access], help="show the plan")
     command.add_argument("--nodes", metavar="FILE", help="output of kubectl get nodes -o yaml|json")
-    command.add_argument("--kubeconfig", metavar="FILE", help="default: as for kubectl")
-    command.add_argument("--context", help="default: the current one")
+    command.add_argument(
+        "--without-nodes",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="NAME",
+        help="ask what would happen if these nodes were drained or lost",
+    )
     command.set_defaults(run=_preview)
+
+    command = commands.add_parser(
+        "diagnose", parents=[shared, access], help="say why Services are unreachable"
+    )
+    command.add_argument("--service", metavar="NAMESPACE/NAME", help="show one Service in full")
+    command.set_defaults(run=deployed.diagnose)
 
     command = commands.add_parser("images", parents=[shared], help="list the images to mirror")
     command.set_defaults(run=_images)

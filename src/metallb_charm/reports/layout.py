@@ -11,6 +11,7 @@ from ..words import cut
 ROWS = 20
 # Results travel on a command line, which ends at about 100 kB.
 RESULT_BYTES = 80_000
+_LONGEST_TEXT = 4000  # of one value in the JSON
 
 
 class Report(NamedTuple):
@@ -21,7 +22,7 @@ class Report(NamedTuple):
 
     def as_results(self) -> dict[str, str]:
         """Action results. Long lists are cut until they fit; every list has its count beside it."""
-        text = self.text.encode()[: RESULT_BYTES // 2].decode(errors="ignore")
+        text = _without_middle(self.text, RESULT_BYTES // 2)
         most = 8192
         while True:
             short = _shortened(self.data, most)
@@ -39,10 +40,25 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]], most: int = R
     return "\n".join(lines + [f"... and {len(rows) - most} more"] * (len(rows) > most))
 
 
+def first(lines: Sequence[str], most: int, indent: str = "") -> list[str]:
+    """The first lines, and a count of the rest."""
+    rest = [f"... and {len(lines) - most} more"] if len(lines) > most else []
+    return [indent + line for line in (*lines[:most], *rest)]
+
+
+def _without_middle(text: str, most_bytes: int) -> str:
+    """A report's verdict stands at its start or at its end."""
+    raw, gap = text.encode(), b"\n...\n"
+    if len(raw) <= most_bytes:
+        return text
+    half = (most_bytes - len(gap)) // 2
+    return (raw[:half] + gap + raw[-half:]).decode(errors="ignore")
+
+
 def _shortened(value: Any, most: int, field: str = "") -> Any:
     if isinstance(value, list):
         return [_shortened(item, most) for item in value[:most]]
     if isinstance(value, dict):
         items = islice(value.items(), most if field == "excluded" else None)
         return {name: _shortened(item, most, name) for name, item in items}
-    return value
+    return value[:_LONGEST_TEXT] if isinstance(value, str) else value

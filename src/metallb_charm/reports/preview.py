@@ -1,66 +1,207 @@
 """`preview`: what a config would do, with nothing written."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 from ..change import cautions
+from ..change.plan import Plan
 from ..change.stages import Order
-from ..errors import Hold
-from ..kube import scheduling
+from ..change.steps import Stage
+from ..errors import ConfigError, Hold
 from ..kube.objects import Obj, key
 from ..kube.scheduling import NOT_PREDICTED, Prediction
 from ..kube.workloads import Workload
-from ..words import some
-from . import adoption
-from .layout import ROWS, Report, table
+from ..metallb.components import CONTROLLER
+from ..words import cut, quote, some, suggestion
+from . import adoption, advice, announcing, differences, rollout
+from .layout import ROWS, Report, first, table
 
 _HEADER = ("NODE", "SPEAKER", "CONTROLLER", "WHY OUT")
 _NOWHERE = Prediction((), {})
+_FIELD_LINES_PER_ROW = 6  # an upgrade over several releases has about 80
 
 
-def report(order: Order, holds: Sequence[Hold], rows: int = ROWS) -> Report:
-    """Where the pods would run, what would be written, and what would hold it."""
-    plan = order.plan
-    speaker, controller = plan.prediction(plan.speaker), plan.prediction(plan.controller)
-    now, after = {pod.node for pod in plan.started_pods}, order.move.placed
-    moves = {"lose": sorted(now - after), "gain": sorted(after - now), "keep": sorted(now & after)}
-    writes = [str(key(obj)) for obj in (*plan.changed, *plan.changed_network)]
-    deleted = [write.obj for write in order.network if write.verb == "delete"]
-    deletions = list(
-        dict.fromkeys(str(key(obj)) for obj in (*plan.obsolete, *filter(plan.live, deleted)))
-    )
-    warnings = [
-        f"tolerationSeconds will evict the {role} from {some(set(names))} again and again"
-        for role, wanted, prediction in (
-            ("speaker", plan.desired.speaker, speaker),
-            ("controller", plan.desired.controller, controller),
-        )
-        if (names := scheduling.evicting(Workload(wanted), prediction.eligible))
-    ]
-    if all(hold.can_force for hold in holds):
-        warnings += [*adoption.warnings(plan), *cautions.of(order)]
-
-    data = _data(speaker, controller, holds)
-    data["speaker"] |= _counted(**moves)
-    data |= _counted(writes=writes, deletions=deletions, warnings=warnings)
-    tally = ", ".join(f"{len(moves[move])} {move}" for move in ("gain", "keep", "lose"))
-    lines = [
-        table(_HEADER, _rows(moves, speaker, controller), rows),
-        "",
-        f"Speakers: {tally}",
-        f"Eligible for a speaker: {speaker}",
-        f"Eligible for the controller: {controller}",
-        f"Would write: {some(writes, 5) or 'nothing'}",
-        *([f"Would delete: {some(deletions, 5)}"] if deletions else []),
-        *(f"Warning: {warning}" for warning in warnings),
-        *(f"{'Held' if hold.can_force else 'Refused'}: {hold.reason}" for hold in holds),
-        f"Not predicted: {NOT_PREDICTED}",
-    ]
-    return Report("\n".join(lines), data)
+def report(
+    order: Order,
+    holds: Sequence[Hold],
+    rows: int = ROWS,
+    without_nodes: Sequence[str] = (),
+    *,
+    is_complete: bool = True,
+) -> Report:
+    """The plan. `is_complete` is false where MetalLB resources may exist that it has not seen."""
+    if without_nodes:
+        known = {node.name for node in order.plan.around.nodes}
+        for name in without_nodes:
+            if name not in known:
+                problem = f"no node is named {quote(name)}; {suggestion(name, known)}"
+                raise ConfigError("without-nodes", problem)
+    preview = _Preview(order, holds, frozenset(without_nodes), is_complete)
+    return Report(preview.text(rows), preview.data())
 
 
 def refusal(reason: str) -> Report:
     """The answer for config that cannot be rendered at all."""
     return Report(f"Refused: {reason}", _data(_NOWHERE, _NOWHERE, [Hold(reason, can_force=False)]))
+
+
+@dataclass(frozen=True)
+class _Preview:
+    """Placement and announcers leave out the nodes that are `gone`. Writes and holds do not."""
+
+    order: Order
+    holds: Sequence[Hold]
+    gone: frozenset[str]
+    is_complete: bool
+
+    def data(self) -> Obj:
+        data = _data(self.speaker, self.controller, self.holds)
+        data["speaker"] |= _counted(**self.moves)
+        data["release"] = rollout.releases(self.plan)
+        return data | _counted(
+            writes=self.writes,
+            deletions=[str(key(obj)) for obj in self.deleted],
+            warnings=self.warnings,
+            stages=rollout.stages(self.stages),
+            changes=self.changes,
+            restarts=self.restarts,
+            services=self.services,
+            silent=self.silent,
+            without_nodes=sorted(self.gone),
+        )
+
+    def text(self, rows: int) -> str:
+        """The details first, so that the verdict is what stays on the screen."""
+        changes = first(differences.lines(self.changes), rows * _FIELD_LINES_PER_ROW, "  ")
+        stages = [f"  {line}" for line in rollout.stage_lines(self.stages)]
+        parts = [
+            ["Changes:", *changes] if changes else [],
+            ["Stages:", *stages] if stages else [],
+            [table(_HEADER, _rows(self.moves, self.speaker, self.controller), rows)],
+            [announcing.text(self.services, rows)] if self.services else [],
+            list(self._summary(rows)),
+        ]
+        return "\n\n".join("\n".join(part) for part in parts if part)
+
+    def _summary(self, rows: int) -> Iterator[str]:
+        old, new = rollout.releases(self.plan).values()
+        yield f"MetalLB: {old} -> {new}" if old not in ("", new) else f"MetalLB: {new}"
+        if self.gone:
+            yield f"Without {some(self.gone, 5)}: {self._without()}"
+        moves = self.moves
+        yield "Speakers: " + ", ".join(f"{len(moves[m])} {m}" for m in ("gain", "keep", "lose"))
+        yield f"Eligible for a speaker: {self.speaker}"
+        yield f"Eligible for the controller: {self.controller}"
+        yield f"Would write: {some(self.writes, 5) or 'nothing'}"
+        if self.deleted:
+            yield f"Would delete: {some(list(map(self._deletion, self.deleted)), rows)}"
+        if not self.is_refused:
+            yield f"Would restart: {rollout.restart_text(self.restarts)}"
+        yield from first([f"Warning: {cut(each, 500)}" for each in self.warnings], 2 * rows)
+        for hold in self.holds:
+            yield f"{'Held' if hold.can_force else 'Refused'}: {hold.reason}"
+        unknown = "; while it is refused, stages and announcers" if self.is_refused else ""
+        yield f"Not predicted: {NOT_PREDICTED}{unknown}"
+
+    @property
+    def plan(self) -> Plan:
+        return self.order.plan
+
+    @property
+    def is_refused(self) -> bool:
+        """Then nothing would be done, and the resources need not even make sense together."""
+        return not all(hold.can_force for hold in self.holds)
+
+    # Placement and announcers
+
+    @cached_property
+    def speaker(self) -> Prediction:
+        return self._prediction(self.plan.speaker)
+
+    @cached_property
+    def controller(self) -> Prediction:
+        return self._prediction(self.plan.controller)
+
+    @cached_property
+    def placed(self) -> frozenset[str]:
+        return self.order.move.placed - self.gone
+
+    @cached_property
+    def moves(self) -> dict[str, list[str]]:
+        now, after = {pod.node for pod in self.plan.started_pods}, self.placed
+        return {
+            "lose": sorted(now - after),
+            "gain": sorted(after - now),
+            "keep": sorted(now & after),
+        }
+
+    @cached_property
+    def services(self) -> list[Obj]:
+        return [] if self.is_refused else announcing.of(self.order.move, self.gone)
+
+    @cached_property
+    def silent(self) -> list[str]:
+        return sorted({each["name"] for each in self.services if each["goes_silent"]})
+
+    def _prediction(self, workload: Workload) -> Prediction:
+        found = self.plan.prediction(workload)
+        left = tuple(node for node in found.eligible if node.name not in self.gone)
+        return Prediction(left, {**found.excluded, **dict.fromkeys(self.gone, "is gone")})
+
+    def _without(self) -> str:
+        pods = self.plan.around.pods(self.plan.home)
+        moves = any(pod.role == CONTROLLER and pod.node in self.gone for pod in pods)
+        places = some(self.controller.names) or "no node"
+        return f"the controller {'would have to move, and ' if moves else ''}could run on {places}"
+
+    # The writes
+
+    @cached_property
+    def stages(self) -> Sequence[Stage]:
+        return [] if self.is_refused else self.order.stages
+
+    @cached_property
+    def writes(self) -> list[str]:
+        return [str(key(obj)) for obj in (*self.plan.changed, *self.plan.changed_network)]
+
+    @cached_property
+    def deleted(self) -> list[Obj]:
+        return rollout.deletions(self.plan, self.stages)
+
+    @cached_property
+    def changes(self) -> list[Obj]:
+        return differences.of(self.plan, self.plan.obsolete)
+
+    @cached_property
+    def restarts(self) -> list[Obj]:
+        return [] if self.is_refused else rollout.restarts(self.order, self.deleted)
+
+    def _deletion(self, obj: Obj) -> str:
+        return f"{key(obj)} (and make it again)" if key(obj) in self._wanted else str(key(obj))
+
+    @cached_property
+    def _wanted(self) -> set[object]:
+        return set(map(key, self.plan.desired.network))
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        plan, found = self.plan, []
+        without = f"without {some(self.gone)}, " if self.gone else ""
+        if self.silent:
+            found.append(f"{without}Service {some(self.silent, 5)} would go silent")
+        if self.gone:
+            for role, left in (
+                ("a speaker", self.placed),
+                ("the controller", self.controller.names),
+            ):
+                found += [] if left else [f"{without}no node could run {role}"]
+        found += advice.of_evictions(plan)
+        if not self.is_refused:
+            held = {hold.code for hold in self.holds}
+            found += [*adoption.warnings(plan), *cautions.of(self.order)]
+            found += advice.in_cluster(plan, self.placed, held, is_complete=self.is_complete)
+        return found
 
 
 def _rows(
@@ -97,5 +238,5 @@ def _nodes(prediction: Prediction) -> Obj:
     }
 
 
-def _counted(**lists: Sequence[str]) -> Obj:
+def _counted(**lists: Sequence[object]) -> Obj:
     return {**lists, **{f"{name}_count": len(items) for name, items in lists.items()}}

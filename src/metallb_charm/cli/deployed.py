@@ -1,0 +1,98 @@
+"""`preview` and `diagnose` against a cluster, where the charm may be deployed already."""
+
+import argparse
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from .. import config, flows, ownership
+from ..errors import Blocked, ConfigError, Waiting
+from ..flows import Request
+from ..kube.client import Cluster, Forbidden
+from ..kube.objects import SECRET, of_kind
+from ..live import inventory, record
+from ..metallb.kinds import PEER, secret_name
+from ..ownership import Owner
+from ..render import network, render
+from ..reports.layout import Report
+from .clusters import Reader
+
+
+class _Start(NamedTuple):
+    cluster: Reader
+    request: Request
+    source: str  # of the options that were not given: "stored" or "defaults"
+    note: str = ""
+
+
+def preview(
+    arguments: argparse.Namespace, request: Request, without_nodes: Sequence[str], rows: int
+) -> Report:
+    """What the action would say."""
+    start = _start(arguments, request)
+    cluster = start.cluster
+    passwords = _stand_in_passwords(cluster, start.request)
+    request = replace(start.request, read_secret=lambda _: passwords)
+    report = flows.preview(cluster, request, without_nodes, rows, cluster.taking_unread_as_wanted)
+    return _with_notes(report, start)
+
+
+def diagnose(arguments: argparse.Namespace, request: Request) -> Report:
+    """What the action would say."""
+    start = _start(arguments, request)
+    try:
+        report = flows.diagnose(start.cluster, start.request, arguments.service or "")
+    except (Forbidden, ConfigError):
+        raise
+    except Blocked as problem:  # the cluster has answered, so this is no matter of access
+        raise ConfigError("diagnose", problem) from None
+    return _with_notes(report, start)
+
+
+def _start(arguments: argparse.Namespace, request: Request) -> _Start:
+    """Unless told otherwise, speak for the application that is deployed, with its config."""
+    try:
+        cluster = Reader(arguments.kubeconfig, arguments.context)
+        owners = list(filter(None, map(ownership.owner_of, inventory.running_anywhere(cluster))))
+    except (Blocked, Waiting):
+        config.parse(request.options)  # bad config is the verdict, cluster or not
+        raise
+    owner = request.owner
+    if owners:
+        model, application = owners[-1].model, owners[-1].application
+        owner = Owner(arguments.model or model, arguments.application or application)
+    request = replace(request, owner=owner)
+    if any("=" not in each for each in arguments.config):  # a file is the whole config
+        return _Start(cluster, request, "defaults")
+    if stored := record.find(cluster, owner):
+        request = replace(request, options={**stored.options, **request.options})
+        return _Start(cluster, request, "stored", f"Starting from the config that {owner} accepted")
+    if owner not in owners:
+        return _Start(cluster, request, "defaults")
+    why = "may not be read with this token" if SECRET.name in cluster.unread else "was not found"
+    note = (
+        f"Starting from the defaults, since the config of {owner} {why}; give it with "
+        f"`juju config {owner.application} | metallb-charm COMMAND --config -`"
+    )
+    return _Start(cluster, request, "defaults", note)
+
+
+def _with_notes(report: Report, start: _Start) -> Report:
+    skipped = start.cluster.not_checked()
+    lines = [report.text, start.note, f"Not checked: {skipped}" if skipped else ""]
+    data = report.data | {"config_source": start.source, "not_checked": skipped}
+    return Report("\n".join(filter(None, lines)), data)
+
+
+def _stand_in_passwords(cluster: Cluster, request: Request) -> dict[str, str]:
+    """Only Juju can read its secret, so assume that it has what the peers need, unchanged."""
+    parsed = config.parse(request.options)
+    peers = of_kind(render(parsed, request.owner).network, PEER)
+    passwords = {}
+    for name in filter(None, map(secret_name, peers)):
+        live = cluster.get(SECRET, name, parsed.namespace)
+        if not live or "uid" not in live["metadata"]:  # missing, or not to be read
+            passwords[name] = "unknown"
+        elif request.owner.owns(live):
+            passwords[name] = network.password_in(live)
+    return passwords

@@ -1,0 +1,176 @@
+"""Each object that a plan creates, changes or deletes, field by field, with no secret shown."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import product
+from typing import Any
+
+from .. import ownership
+from ..change.plan import Plan
+from ..kube import fields, workloads
+from ..kube.fields import Change
+from ..kube.objects import CRD, MANIFEST_KINDS, POD, SECRET, Obj, key, spec
+from ..words import count, cut, some
+from .masking import HIDDEN, masked
+
+_SIGNS = {"create": "+", "change": "~", "delete": "-"}
+_VALUE_LENGTH = 200
+_NAMES_SHOWN = 8
+# A first install would print thousands of lines of these. `render` shows them.
+_NAMED_ONLY = {kind.name for kind in (*MANIFEST_KINDS, POD)}
+
+
+def of(plan: Plan, deleted: Sequence[Obj]) -> list[Obj]:
+    """For each object, its `action` and its `fields`. MetalLB's own resources come first."""
+    found = []
+    workloads_first = sorted(plan.changed, key=lambda obj: not workloads.among([obj]))
+    for obj in (*plan.changed_network, *workloads_first):
+        if plan.live(obj):
+            found.append(_entry("change", obj, _changed_fields(plan, obj)))
+        else:
+            found.append(_entry("create", obj, _whole(obj, {}, spec(obj))))
+    return found + [_entry("delete", obj, _whole(obj, spec(obj), {})) for obj in deleted]
+
+
+def lines(entries: Sequence[Obj]) -> list[str]:
+    """The same for people. Objects with no field to show share a line with others of their kind."""
+    found, grouped = [], defaultdict(list)
+    for entry in entries:
+        if entry["fields"]:
+            found.append(f"{_SIGNS[entry['action']]} {entry['object']}")
+            found += (f"    {_line(entry['action'], each)}" for each in entry["fields"])
+        else:
+            kind, _, name = entry["object"].partition(" ")
+            grouped[entry["action"], kind].append(name)
+    for (action, kind), names in grouped.items():
+        note = ": only labels and marks of ownership" if action == "change" else ""
+        found.append(f"{_SIGNS[action]} {kind} {some(names, _NAMES_SHOWN)}{note}")
+    return found
+
+
+def _entry(action: str, obj: Obj, changed: list[Obj]) -> Obj:
+    return {"action": action, "object": str(key(obj)), "fields": changed}
+
+
+def _whole(obj: Obj, old: Obj, new: Obj) -> list[Obj]:
+    if obj["kind"] in _NAMED_ONLY:
+        return []
+    return [
+        _field(obj, Change(("spec", name), old.get(name), new.get(name), is_owned=True))
+        for name in {**old, **new}
+    ]
+
+
+def _changed_fields(plan: Plan, obj: Obj) -> list[Obj]:
+    changes = [each for each in plan.field_changes(obj) if not _is_bookkeeping(each.path)]
+    in_schema = [each for each in changes if obj["kind"] == CRD.name and _is_schema(each.path)]
+    in_rules = [each for each in changes if each.path[0] == "rules"]
+    summarised = set(map(id, (*in_schema, *in_rules)))
+    found = [_field(obj, each) for each in changes if id(each) not in summarised]
+    if in_schema:
+        found.append({"field": "spec.versions", "summary": _of_schema(in_schema)})
+    if in_rules:
+        found.append({"field": "rules", "summary": _of_rules(plan.live(obj), obj)})
+    return found
+
+
+def _is_bookkeeping(path: fields.Path) -> bool:
+    is_mark = path[:2] in (("metadata", "labels"), ("metadata", "annotations"))
+    return is_mark and ownership.is_bookkeeping(path[-1])
+
+
+def _is_schema(path: fields.Path) -> bool:
+    return path[:2] == ("spec", "versions")
+
+
+def _field(obj: Obj, change: Change) -> Obj:
+    def shown(value: Any) -> Any:
+        if obj["kind"] == SECRET.name and change.path[0] in ("data", "stringData"):
+            return value and HIDDEN
+        return masked(value, change.path)
+
+    return {"field": change.field, "from": shown(change.old), "to": shown(change.new)}
+
+
+def _of_schema(changes: Sequence[Change]) -> str:
+    """The versions and the fields of `spec` that come and go, which is what a user would notice."""
+    gained, lost = set(), set()
+    for change in changes:
+        path, name = change.path, ""
+        if len(path) == 3:
+            name = f"version {path[2].strip('[]')}"
+        elif path[5:8] == ("properties", "spec", "properties") and len(path) > 8:
+            # A whole field shows as a change of each of its parts, and every field has a type.
+            name = f"spec.{path[8]}" if path[9:] == ("type",) else ""
+        if name and change.old is None:
+            gained.add(name)
+        elif name and change.new is None:
+            lost.add(name)
+    return "; ".join([*_gains_and_losses(gained, lost), f"{count(len(changes), 'change')} in all"])
+
+
+def _of_rules(live: Obj, wanted: Obj) -> str:
+    old, new = _permissions(live), _permissions(wanted)
+    return (
+        "; ".join(_gains_and_losses(_by_target(new - old), _by_target(old - new)))
+        or "the same permissions, written differently"
+    )
+
+
+def _gains_and_losses(gained: set[str], lost: set[str]) -> Iterator[str]:
+    for verb, names in (("gains", gained), ("loses", lost)):
+        if names:
+            yield f"{verb} {some(names, _NAMES_SHOWN)}"
+
+
+def _permissions(role: Obj) -> set[tuple[str, str, str]]:
+    """Each API group, what in it, and a verb."""
+    found: set[tuple[str, str, str]] = set()
+    for rule in role.get("rules") or []:
+        targets = rule.get("resources") or rule.get("nonResourceURLs") or []
+        if names := rule.get("resourceNames"):
+            targets = [f"{target}/{name}" for target, name in product(targets, names)]
+        found.update(product(rule.get("apiGroups") or [""], targets, rule.get("verbs") or []))
+    return found
+
+
+def _by_target(permissions: set[tuple[str, str, str]]) -> set[str]:
+    verbs = defaultdict(set)
+    for _, target, verb in permissions:
+        verbs[target].add(verb)
+    return {f"{target} ({' '.join(sorted(each))})" for target, each in verbs.items()}
+
+
+def _line(action: str, field: Obj) -> str:
+    name = cut(field["field"].replace("spec.template.spec.", "pod."), _VALUE_LENGTH)
+    if "summary" in field:
+        return f"{name}: {field['summary']}"
+    old, new = field["from"], field["to"]
+    if action != "change":
+        return f"{name}: {_text(new if action == 'create' else old)}"
+    if isinstance(old, str) and isinstance(new, str):
+        if "\n" in old.strip() + new.strip():
+            old, new = old.splitlines(), new.splitlines()
+        elif (same := _common_start(old, new)) > _VALUE_LENGTH // 2:
+            # The difference must not be in the part that is cut off.
+            old, new = (f"...{each[same - 20 :]}" for each in (old, new))
+    if isinstance(old, list) and isinstance(new, list) and len(_text(old) + _text(new)) > 80:
+        gone, added = [x for x in old if x not in new], [x for x in new if x not in old]
+        parts = [
+            f"{verb} {_text(each)}" for verb, each in (("loses", gone), ("gains", added)) if each
+        ]
+        if parts:
+            return f"{name}: {'; '.join(parts)}"
+    return f"{name}: {_text(old)} -> {_text(new)}"
+
+
+def _common_start(one: str, other: str) -> int:
+    differing = (n for n, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
+    return next(differing, min(len(one), len(other)))
+
+
+def _text(value: Any) -> str:
+    if value is None:
+        return "(none)"
+    return HIDDEN if value == HIDDEN else cut(json.dumps(value, ensure_ascii=False), _VALUE_LENGTH)

@@ -1,0 +1,95 @@
+"""How a change would go: its stages, the releases, and the pods that it restarts or deletes."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from ..change.plan import Plan
+from ..change.stages import Order
+from ..change.steps import Stage
+from ..kube import workloads
+from ..kube.objects import POD, Obj, dig, is_leaving, key, labels, of_kind
+from ..kube.workloads import Workload
+from ..metallb.components import CONTROLLER, Component
+from ..words import count, some
+from .layout import first
+
+_LINES_IN_A_STAGE = 12
+
+
+def stages(found: Sequence[Stage]) -> list[Obj]:
+    """Each stage's name, writes and waits."""
+    return [
+        {
+            "name": stage.name,
+            "writes": list(map(str, stage.writes)),
+            "writes_count": len(stage.writes),
+            "waits": list(map(str, stage.waits)),
+        }
+        for stage in found
+    ]
+
+
+def stage_lines(found: Sequence[Stage]) -> Iterator[str]:
+    """The same for people, with neighbouring writes of one kind on one line."""
+    for number, stage in enumerate(found, 1):
+        yield f"{number}. {stage.name}"
+        runs = groupby(stage.writes, lambda write: f"{write.verb} {write.obj['kind']}")
+        writes = [f"{what} {some([key(w.obj).name for w in run], 4)}" for what, run in runs]
+        yield from first(writes, _LINES_IN_A_STAGE, "     ")
+        yield from (f"     wait until {wait}" for wait in stage.waits)
+
+
+def deletions(plan: Plan, found: Sequence[Stage]) -> list[Obj]:
+    """The objects that exist now and would be deleted, even if they are then made again."""
+    writes = (write for stage in found for write in stage.writes)
+    removed = [write.obj for write in writes if write.verb in ("delete", "orphan")]
+    existing = [obj if obj["kind"] == POD.name else plan.live(obj) for obj in removed]
+    return list({key(obj): obj for obj in (*plan.obsolete, *filter(None, existing))}.values())
+
+
+def releases(plan: Plan) -> Obj:
+    """From the oldest that runs, or "" if none does, to the one that is wanted."""
+    running = [plan.running_controller, plan.running_speaker, *plan.started_pods]
+    found = [each.release for each in running if each and each.release.tag]
+    oldest = min(found, key=lambda release: release.version, default="")
+    return {"from": str(oldest), "to": str(plan.controller.release)}
+
+
+def restarts(order: Order, deleted: Sequence[Obj]) -> list[Obj]:
+    """The pods that would be replaced. A speaker whose node loses it only stops."""
+    plan = order.plan
+    doomed = set(map(key, of_kind(deleted, POD)))
+    pods = [
+        pod
+        for pod in plan.around.pods(plan.home)
+        if dig(pod.obj, "status", "phase") in ("Pending", "Running") and not is_leaving(pod.obj)
+    ]
+    found = []
+    for workload in map(Component, (each.obj for each in workloads.among(plan.manifest))):
+        live, role = Workload(plan.live(workload.obj)), workload.role
+        is_new = plan.restarts(workload) or (role == CONTROLLER and order.pauses_controller)
+        is_midway = live.is_daemon_set and not live.is_updated
+        if not (is_new or is_midway or doomed):
+            continue
+        eligible = plan.prediction(workload).names
+        for pod in pods:
+            is_its = pod.role == role if role else _has_labels_of(pod, workload)
+            stays = pod.node in eligible or not workload.is_daemon_set
+            is_old = is_new or (is_midway and not live.has_made_lately(pod))
+            if is_its and stays and (is_old or key(pod.obj) in doomed):
+                found.append({"workload": workload.name, "pod": pod.name, "node": pod.node})
+    return sorted(found, key=lambda each: (each["workload"], each["node"]))
+
+
+def restart_text(found: Sequence[Obj]) -> str:
+    """For example "1 controller pod (work-1), 2 speaker pods (edge-1, edge-2)"."""
+    nodes = defaultdict(list)
+    for each in found:
+        nodes[each["workload"]].append(each["node"] or "no node")
+    parts = [f"{count(len(on), f'{name} pod')} ({some(on, 5)})" for name, on in nodes.items()]
+    return ", ".join(parts) or "no pod"
+
+
+def _has_labels_of(pod: Component, workload: Workload) -> bool:
+    return workload.pod_labels.items() <= labels(pod.obj).items()
