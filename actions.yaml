@@ -19,8 +19,14 @@ preview:
   additionalProperties: false
 diagnose:
   description: |
-    Show each Service's address and who can announce it, pool usage, the pods and their nodes,
-    the source of each placement rule, and MetalLB's own configuration errors. Writes nothing.
+    Show each Service's address and who announces it, or else the cause and the fix. Also BGP
+    sessions, pool usage, the pods, and the source of each placement rule. Writes nothing.
+  params:
+    service:
+      type: string
+      default: ""
+      description: |
+        Show this one Service in full. Write it as `namespace/name`.
   additionalProperties: false
 reconcile:
   description: |

@@ -15,6 +15,9 @@ NETWORK_KINDS = (BFD_PROFILE, COMMUNITY, POOL, PEER, L2_ADVERTISEMENT, BGP_ADVER
 
 LEGACY_POOL = Kind("metallb.io/v1beta1", "AddressPool", "addresspools")
 CONFIGURATION_STATE = Kind("metallb.io/v1beta1", "ConfigurationState", "configurationstates")
+L2_STATUS = Kind("metallb.io/v1beta1", "ServiceL2Status", "servicel2statuses")
+BGP_STATUS = Kind("metallb.io/v1beta1", "ServiceBGPStatus", "servicebgpstatuses")
+SESSION_STATE = Kind("frrk8s.metallb.io/v1beta1", "BGPSessionState", "bgpsessionstates")
 POOL_CRD = f"{POOL.plural}.metallb.io"
 FRR_CONFIGURATION = Kind("frrk8s.metallb.io/v1beta1", "FRRConfiguration", "frrconfigurations")
 

@@ -85,15 +85,19 @@ class Pools:
             index -= 1
         return found
 
-    def admits(self, pool: Pool, service: Service) -> bool:
-        """Whether the pool's reservation lets the Service in."""
+    def namespaces_of(self, pool: Pool) -> frozenset[str]:
+        """The namespaces that the pool is reserved for."""
         reserved = spec(pool.obj).get("serviceAllocation") or {}
         if pool.name not in self._reserved_for:
             chosen = reserved.get("namespaceSelectors")
             matched = self._namespace_index.select(chosen) if chosen else frozenset()
             listed = reserved.get("namespaces")
             self._reserved_for[pool.name] = matched.union(listed) if listed else matched
-        allowed = self._reserved_for[pool.name]
+        return self._reserved_for[pool.name]
+
+    def admits(self, pool: Pool, service: Service) -> bool:
+        """Whether the pool's reservation lets the Service in."""
+        reserved, allowed = spec(pool.obj).get("serviceAllocation") or {}, self.namespaces_of(pool)
         # MetalLB takes an empty set of namespaces for no limit, even if selectors left it empty.
         in_namespace = not allowed or service.namespace in allowed
         return in_namespace and selectors.selects(reserved.get("serviceSelectors"), service.labels)

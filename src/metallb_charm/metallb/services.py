@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from ..kube import fields
 from ..kube.addresses import Address, maybe_address
 from ..kube.objects import Obj, annotations, dig, key, labels, spec
 from . import releases
@@ -36,6 +37,9 @@ class Service:
     prefers_both_families: bool
     wish: Wish
     wish_by_old_prefix: Wish
+    ports: tuple[str, ...] = ()  # such as "TCP/80"
+    local_pods: Mapping[str, str] | None = None  # with the Local policy, its selector
+    address_writer: str = ""  # the field manager that wrote its address
 
     @classmethod
     def of(cls, obj: Obj) -> "Service":
@@ -44,17 +48,21 @@ class Service:
         held = [each.get("ip", "") for each in dig(obj, "status", "loadBalancer", "ingress") or []]
         families = tuple(6 if each == "IPv6" else 4 for each in given.get("ipFamilies", ["IPv4"]))
         policy = given.get("ipFamilyPolicy")
+        is_local = given.get("externalTrafficPolicy") == "Local"
         return cls(
             namespace=key(obj).namespace,
             name=key(obj).name,
             labels=labels(obj),
             addresses=tuple(filter(None, map(maybe_address, held))),
-            is_local=given.get("externalTrafficPolicy") == "Local",
+            is_local=is_local,
             load_balancer_class=given.get("loadBalancerClass", ""),
             families=families if policy == "RequireDualStack" else families[:1],
             prefers_both_families=policy == "PreferDualStack",
             wish=_wish(obj, _NEW_PREFIX),
             wish_by_old_prefix=_wish(obj, _OLD_PREFIX),
+            ports=tuple(f"{p.get('protocol', 'TCP')}/{p['port']}" for p in given.get("ports", [])),
+            local_pods=(given.get("selector") or None) if is_local else None,
+            address_writer=_address_writer(obj),
         )
 
     def as_read_by(self, release: Release) -> "Service":
@@ -74,6 +82,13 @@ def by_address(services: Iterable[Service]) -> dict[Address, list[Service]]:
         for address in service.addresses:
             found[address].append(service)
     return dict(found)
+
+
+def _address_writer(obj: Obj) -> str:
+    for entry in fields.entries(obj):
+        if dig(entry, "fieldsV1", "f:status", "f:loadBalancer", "f:ingress") is not None:
+            return str(entry.get("manager", ""))
+    return ""
 
 
 def _wish(obj: Obj, prefix: str) -> Wish:
