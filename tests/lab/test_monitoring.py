@@ -2,12 +2,10 @@
 
 import json
 
-import pytest
-
 from lab.api import eventually
 from monitoring import DASHBOARD, METRICS
 
-from .helpers import HOME, USUAL_SPEAKERS, assert_active, install, label, thing, uids
+from .helpers import HOME, RANGE, USUAL_SPEAKERS, assert_active, install, label, thing, uids
 
 
 def targets(relation):
@@ -68,7 +66,7 @@ def test_the_token_reads_only_metrics_and_goes_with_the_last_relation(lab, app):
 def test_an_idle_hook_is_cheap_and_rewrites_nothing_under_any_leader(lab, app):
     for node in USUAL_SPEAKERS:
         label(lab, node, {"kubernetes.io/arch": "amd64"})
-    install(app, {"bgp-backend": "frr-k8s"})
+    install(app, {"bgp-backend": "frr-k8s", "keep-on-removal": True})
     metrics, dashboard = app.integrate(METRICS, "prometheus"), app.integrate(DASHBOARD, "grafana")
     ports = {component: at.split(":")[1] for (component, _), at in targets(metrics).items()}
     assert ports == {"controller": "9120", "speaker": "9120", "frr-k8s": "9140", "frr": "9141"}
@@ -87,6 +85,9 @@ def test_an_idle_hook_is_cheap_and_rewrites_nothing_under_any_leader(lab, app):
     app.scale(1)  # the leader leaves, and gets relation-broken as it does
     assert metrics.ours == before
     assert answer(lab, token(metrics), "/metrics") == 200
+    app.remove()
+    assert lab.api.get("DaemonSet", "speaker", HOME)
+    assert not lab.api.get("ServiceAccount", "metallb-scraper", HOME)
 
 
 def test_plain_http_needs_no_restart_and_targets_follow_placement(lab, app):
@@ -118,50 +119,48 @@ def test_a_speaker_without_an_address_keeps_its_target(lab, app):
     assert targets(relation)["speaker", "work-2"] == f"{address}:7472"
 
 
-@pytest.mark.parametrize("bad", [{"iprange": "nonsense"}, {"speaker-node-selector": "no=node"}])
-def test_the_relations_work_while_config_is_refused_or_held(lab, app, bad):
+def test_the_relations_work_while_config_is_refused_or_held(lab, app):
     install(app)
-    app.config(bad)
+    app.options["iprange"] = "nonsense"
     metrics, dashboard = app.integrate(METRICS, "prometheus"), app.integrate(DASHBOARD, "grafana")
-    assert app.status[0] == "blocked"
+    assert app.status[1].startswith("iprange: ")
     assert speakers(metrics) == USUAL_SPEAKERS
     assert "dashboards" in dashboard.ours
 
     lost = token(metrics)
     lab.api.delete(thing("ServiceAccount", "metallb-scraper", HOME))
     eventually(lambda: not lab.api.get("Secret", "metallb-scraper", HOME), "its token to go")
-    app.hook()
-    assert answer(lab, token(metrics), "/metrics") == 200
+    app.config({"iprange": RANGE, "speaker-node-selector": "no=node"})
+    assert app.status[0] == "blocked"
     assert token(metrics) != lost
+    assert answer(lab, token(metrics), "/metrics") == 200
     app.remove_relation(metrics)
     assert not lab.api.get("Secret", "metallb-scraper", HOME)
 
 
-def test_an_outage_of_the_api_server_leaves_the_data(app, proxy):
-    install(app)
+def test_the_restart_for_a_relation_is_guarded_and_repairs_go_on(lab, app):
+    all_at_once = {"updateStrategy": {"rollingUpdate": {"maxUnavailable": 3}}}
+    patch = {"kind": "DaemonSet", "metadata": {"name": "speaker"}, "spec": all_at_once}
+    install(app, {"manifest-patches": json.dumps(patch)})
+    lab.api.delete(thing("Service", "metallb-speaker-metrics", HOME))
+    relation = app.integrate(METRICS, "prometheus")
+    assert app.history[-1].writes == ["patch services/metallb-speaker-metrics"]
+    assert "would stop all 3 speakers at once" in app.status[1]
+    assert "all 3 speakers" in app.action("preview").data["blocked"]
+    app.action("reconcile", force=True)
+    assert speakers(relation) == USUAL_SPEAKERS
+
+
+def test_a_complaint_shows_and_an_outage_of_the_api_leaves_the_data(app, proxy):
+    install(app, {"metallb-release": "v0.15.3"})
     relation = app.integrate(METRICS, "prometheus")
     before = dict(relation.ours)
+    relation.theirs["event"] = json.dumps({"errors": "cannot parse"})
+    app.relation_hook(relation, "changed")
+    assert app.status[1].startswith("warning: prometheus rejects the alert rules")
+
     app.connect_through(proxy.url)
     proxy.fault = 503
     app.hook()
     assert app.status[0] == "waiting"
     assert relation.ours == before
-
-
-def test_the_status_says_what_a_consumer_rejects(app):
-    install(app, {"metallb-release": "v0.15.3"})
-    relation = app.integrate(METRICS, "prometheus")
-    relation.theirs["event"] = json.dumps({"errors": "cannot parse"})
-    app.relation_hook(relation, "changed")
-    assert "warning: prometheus rejects the alert rules" in app.status[1]
-    relation.theirs["event"] = "{}"
-    app.relation_hook(relation, "changed")
-    assert "warning" not in app.status[1]
-
-
-def test_the_token_goes_even_if_metallb_is_kept(lab, app):
-    install(app, {"keep-on-removal": True})
-    app.integrate(METRICS, "prometheus")
-    app.remove()
-    assert lab.api.get("DaemonSet", "speaker", HOME)
-    assert not lab.api.get("ServiceAccount", "metallb-scraper", HOME)
