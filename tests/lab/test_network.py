@@ -174,4 +174,4 @@ def test_leaving_frr_is_refused_while_someone_needs_it(lab, app):
     install(app, override(backend="frr"))
     admit(lab, resource("BFDProfile", "theirs"))
     run = app.config({"manifest-override": None})
-    assert_held(app, run, "BFDProfile theirs", "needs FRR", "manifest-override")
+    assert_held(app, run, "BFDProfile theirs", "needs FRR", "bgp-backend")

@@ -8,7 +8,6 @@ from ..kube.objects import DAEMON_SET, Obj, dig, header, spec
 from ..kube.scheduling import REQUIRED
 from ..kube.workloads import Workload
 from ..metallb.components import Component
-from ..metallb.reach import EXCLUDE_LABEL
 from ..render.patches import NO_SURGE
 from .plan import FETCHER
 
@@ -50,13 +49,13 @@ def on_nodes(daemon_set: Obj, nodes: Collection[str], live: Obj, *, replace: boo
     return form.obj
 
 
-def off_excluded_nodes(speaker: Obj) -> Obj:
-    """The speaker, kept away from nodes that have Kubernetes' exclude label."""
-    form = Workload(copy.deepcopy(speaker))
-    test = {"key": EXCLUDE_LABEL, "operator": "DoesNotExist"}
+def off_nodes(daemon_set: Obj, nodes: Collection[str]) -> Obj:
+    """A DaemonSet that is kept away from these nodes."""
+    form = Workload(copy.deepcopy(daemon_set))
+    tests = [{"key": "metadata.name", "operator": "NotIn", "values": [n]} for n in sorted(nodes)]
     terms = scheduling.node_terms(form.pod.get("affinity", {})) or [{}]
     _require(
-        form, [{**t, "matchExpressions": [*t.get("matchExpressions", []), test]} for t in terms]
+        form, [{**term, "matchFields": [*term.get("matchFields", []), *tests]} for term in terms]
     )
     return form.obj
 

@@ -131,14 +131,17 @@ def _may_hold_more(cluster: Cluster, namespace: str, ours: Mapping[Key, Obj]) ->
         return True
 
 
+def _is_metallbs(api_version: str) -> bool:
+    """Discovery lists the kinds of the CRDs that were just deleted for a moment longer."""
+    return api_version.partition("/")[0].endswith("metallb.io")
+
+
 def _strangers_in(cluster: Cluster, namespace: str, ours: Mapping[Key, Obj]) -> Iterator[Obj]:
     """The objects that someone else would lose with this namespace."""
-    for kind in cluster.namespaced_kinds():
+    for kind in cluster.namespaced_kinds(may_vanish=_is_metallbs):
         if kind.name == "Event":
             continue
-        # Discovery lists the kinds of the CRDs that we have just deleted for a moment longer.
-        is_metallbs = kind.api_version.partition("/")[0].endswith("metallb.io")
-        for obj in cluster.list(kind, namespace, if_defined=is_metallbs):
+        for obj in cluster.list(kind, namespace, if_defined=_is_metallbs(kind.api_version)):
             # A dependent is not counted, because its parent is.
             is_dependent = any(parent["kind"] in _WITH_DEPENDENTS for parent in parents(obj))
             # Endpoints have no parent on record, but they copy their Service's labels.

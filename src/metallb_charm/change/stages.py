@@ -165,7 +165,9 @@ class Order:
             form = self._on_all_nodes(obj, replace=True) if self._moves_in_two_steps else obj
             is_disputed = obj == speaker and move.keeps_disputed_nodes
             if is_disputed and move.target - move.disputed:
-                stages.append(self._roll(f"{name} on other nodes", forms.off_excluded_nodes(form)))
+                stages.append(
+                    self._roll(f"{name} on other nodes", forms.off_nodes(form, move.disputed))
+                )
             if not Workload(plan.live(obj)).replaces_pods and not self._moves_in_two_steps:
                 name = _SECOND_STEP
             if plan.differs(form) or is_disputed or self._moves_in_two_steps:
@@ -298,8 +300,13 @@ class Order:
                 images |= wanted.images
         if not images or not plan.started_pods:
             return None
-        has_quota = bool(plan.around.listed(QUOTA, plan.home))
-        return forms.fetcher(plan.speaker, images, has_quota=has_quota)
+        if not plan.around.listed(QUOTA, plan.home):
+            return forms.fetcher(plan.speaker, images, has_quota=False)
+        # A quota may have no room for a pod on every node, so try only those that need it.
+        if not (nodes := self.move.irreplaceable & self.move.started):
+            return None
+        everywhere = forms.fetcher(plan.speaker, images, has_quota=True)
+        return forms.on_nodes(everywhere, nodes, {}, replace=True)
 
     def _interim(self, obj: Obj) -> Obj:
         """The form that an object takes for as long as old pods or obsolete objects remain."""

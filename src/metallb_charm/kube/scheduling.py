@@ -54,6 +54,11 @@ class Node:
     pod_ranges: tuple[str, ...] = ()
     allocatable: Mapping[str, str] = field(default_factory=dict)
 
+    @property
+    def is_cordoned(self) -> bool:
+        """Whether it is marked unschedulable."""
+        return _CORDON in self.taints
+
     @classmethod
     def of(cls, obj: Obj) -> "Node":
         """Reduce a Node object."""

@@ -81,9 +81,9 @@ def _on_able_nodes(move: Move) -> list[Hold]:
 def _on_the_way(order: Order, before: Reach) -> list[Hold]:
     plan, move = order.plan, order.move
     if move.keeps_disputed_nodes and move.needs_overlap:
-        cause = "speakers cannot move while they disagree on excluded nodes"
-        fix = "change ignore-exclude-lb by itself"
-        return [Hold(f"{cause}; {fix}", True, "no-safe-order", "ignore-exclude-lb")]
+        cause = f"speakers cannot move while they disagree on {some(move.disputed, 1)}"
+        fix = "change ignore-exclude-lb or the release by itself"
+        return [Hold(f"{cause}; {fix}", code="no-safe-order")]
     nodes = move.serving | move.target if move.needs_overlap else move.target
     if move.goes_first:
         meanwhile = move.reach(plan.network_now, nodes)

@@ -5,10 +5,14 @@ from collections.abc import Iterator
 from ...errors import Hold
 from ...kube import workloads
 from ...kube.objects import (
+    CLUSTER_ROLE,
+    CLUSTER_ROLE_BINDING,
     CONFIG_MAP,
     CRD,
     NAMESPACE,
     PRIORITY_CLASS,
+    ROLE,
+    ROLE_BINDING,
     SECRET,
     SERVICE_ACCOUNT,
     Key,
@@ -39,6 +43,10 @@ def holds(plan: Plan) -> Iterator[Hold]:
             yield Hold(f"{option}: {cause}; create it, then reconcile", False, "needs", option)
     if not plan.changed and not plan.obsolete:
         return
+    for obj in of_kind(plan.obsolete, CRD, ROLE, CLUSTER_ROLE, ROLE_BINDING, CLUSTER_ROLE_BINDING):
+        if key(obj) in plan.desired.patched:  # running pods would notice only when they restart
+            cause = f"MetalLB's pods may not start without {key(obj)}"
+            yield Hold(f"manifest-patches: {cause}; keep it", True, "needs", "manifest-patches")
     provided, leaving = set(map(key, plan.manifest)), set(map(key, plan.obsolete))
     for workload in workloads.among(plan.manifest):
         # A DaemonSet would accept the lack, delete one pod and stall.

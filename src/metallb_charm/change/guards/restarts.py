@@ -1,10 +1,11 @@
 """Holding a restart that would show a hidden fault, lose something, or split the speakers."""
 
 import math
+import re
 from collections.abc import Iterator
 
 from ...errors import Hold
-from ...kube.objects import dig, key, name
+from ...kube.objects import dig, key, labels, name
 from ...live import complaints
 from ...metallb import releases
 from ...metallb.components import Component
@@ -86,9 +87,18 @@ def _elections(plan: Plan) -> Iterator[Hold]:
         cause = f"speakers on memberlist port {min(ports) or 'none'} and {wanted or 'none'}"
         fix = f"keep the port, through {option}"
         yield Hold(f"{cause} would hold two elections; {fix}", True, "split-election", option)
+    elif wanted and not _finds_its_peers(plan.speaker):
+        cause = "METALLB_ML_LABELS would not match the speakers, so each would elect alone"
+        yield Hold(f"{option}: {cause}; correct it", True, "split-election", option)
     elif not wanted and ports and plan.prediction(plan.speaker).excluded:
         cause = "without memberlist, nodes that have no speaker win elections"
         yield Hold(f"{option}: {cause}; keep it on", True, "split-election", option)
+
+
+def _finds_its_peers(speaker: Component) -> bool:
+    query = speaker.flag("ml-labels") or speaker.variable("METALLB_ML_LABELS").get("value", "")
+    pairs = re.findall(r"(?:^|,)\s*([\w./-]+)==?([\w.-]*)", query)  # other tests are left unjudged
+    return all(labels(speaker.template).get(label) == value for label, value in pairs)
 
 
 def _all_at_once(order: Order) -> Iterator[Hold]:
