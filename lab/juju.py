@@ -212,10 +212,16 @@ class Application:
         secret = {"JUJU_SECRET_ID": SECRET_URI} if name.startswith("secret-") else {}
         return self._dispatch(f"hooks/{name}", unit, secret, None, on_start)
 
-    def action(self, name: str, unit: int | None = None, **params: object) -> Run:
+    def action(
+        self,
+        name: str,
+        unit: int | None = None,
+        on_start: Callable[[int], None] | None = None,
+        **params: object,
+    ) -> Run:
         """`juju run`."""
         variables = {"JUJU_ACTION_NAME": name, "JUJU_ACTION_UUID": "1"}
-        return self._dispatch(f"actions/{name}", unit, variables, params, None)
+        return self._dispatch(f"actions/{name}", unit, variables, params, on_start)
 
     def _fire(self, *hooks: str, unit: int | None = None) -> list[Run]:
         return [self.hook(name, unit) for name in hooks]

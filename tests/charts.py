@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -30,9 +31,11 @@ def official(release):
     return Path(os.environ[SETTING], release, "charts", "metallb")
 
 
-def like_a_chart(release="v0.16.1", namespace="metallb-system", name="metallb", frr_mode=False):
+def like_a_chart(release="v0.16.1", namespace="metallb-system", name="metallb", backend="native"):
     """A bundled manifest with what sets the charts apart: names, labels and a few settings."""
-    text = json.dumps(bundle.objects(release)).replace("metallb-system:", f"{name}:")
+    bundled = bundle.objects(release, "native" if backend == "frr" else backend)
+    text = re.sub("frr-k8s-(daemon|statuscleaner|frr-)(?!-)", rf"{name}-\g<0>", json.dumps(bundled))
+    text = text.replace("metallb-system:", f"{name}:")
     text = text.replace("metallb-system", namespace).replace("bgppeersvalid", "bgppeervalid")
     for short in ("controller", "speaker", "pod-lister"):
         for field in ('"name": "{}", "namespace"', '"serviceAccountName": "{}"', '["{}"]'):
@@ -44,6 +47,9 @@ def like_a_chart(release="v0.16.1", namespace="metallb-system", name="metallb", 
         if obj["kind"] != "CustomResourceDefinition":
             metadata["labels"] = common | {"app.kubernetes.io/managed-by": "Helm"}
             metadata["labels"] |= {"helm.sh/chart": f"metallb-{release[1:]}"}
+        if "frr" in metadata["name"]:
+            _rewire_frr_k8s(obj, common | {"app.kubernetes.io/name": "frr-k8s"})
+            continue
         if obj["kind"] in ("Role", "RoleBinding"):
             metadata["name"] = f"{name}-{metadata['name']}"
         if obj["kind"] == "RoleBinding":
@@ -51,8 +57,19 @@ def like_a_chart(release="v0.16.1", namespace="metallb-system", name="metallb", 
         if obj["kind"] == "Service":
             obj["spec"]["selector"] = common | {"app.kubernetes.io/component": "controller"}
         if obj["kind"] in ("Deployment", "DaemonSet"):
-            _rewire(obj, name, common, frr_mode)
+            _rewire(obj, name, common, frr_mode=backend == "frr")
     return objects
+
+
+def _rewire_frr_k8s(obj, common):
+    obj["metadata"].get("labels", {}).update(common)
+    if obj["kind"] in ("Deployment", "DaemonSet", "Service"):
+        selector = obj["spec"]["selector"].get("matchLabels") or obj["spec"]["selector"]
+        selector |= common | {"app.kubernetes.io/component": selector.pop("control-plane")}
+        if "template" in obj["spec"]:
+            obj["spec"]["template"]["metadata"] = {"labels": dict(selector)}
+            container = obj["spec"]["template"]["spec"]["containers"][0]
+            container["name"] = container["name"].replace("metallb-", "")
 
 
 def _rewire(workload, name, common, frr_mode):

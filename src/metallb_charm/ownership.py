@@ -35,6 +35,13 @@ HELM_LABELS = (
     "helm.sh/chart",
     *(f"app.kubernetes.io/{part}" for part in ("instance", "name", "version", "component")),
 )
+# The labels and annotations by which Argo CD and Flux find what is theirs, and name its source.
+GITOPS_MARKS = {
+    "argocd.argoproj.io/tracking-id": "Argo CD application",
+    "argocd.argoproj.io/instance": "Argo CD application",
+    "helm.toolkit.fluxcd.io/name": "Flux HelmRelease",
+    "kustomize.toolkit.fluxcd.io/name": "Flux Kustomization",
+}
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
@@ -82,6 +89,16 @@ def helm_release(obj: Obj) -> str | None:
         return release
     is_helms = labels(obj).get(MANAGED_BY) == "Helm"
     return labels(obj).get("app.kubernetes.io/instance", "(unnamed)") if is_helms else None
+
+
+def gitops_source(obj: Obj) -> str | None:
+    """What would put the object back as it was, such as "Flux HelmRelease metallb"."""
+    marks = labels(obj) | annotations(obj)
+    for mark, kind in GITOPS_MARKS.items():
+        if mark in marks:
+            return f"{kind} {marks[mark].partition(':')[0]}"
+    # Before version 3, Argo CD's own mark was a label that every chart sets too.
+    return "Argo CD" if "argocd-controller" in managers(obj) else None
 
 
 def managers(obj: Obj) -> set[str]:

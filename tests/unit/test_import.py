@@ -156,14 +156,14 @@ def test_a_release_that_is_not_bundled_is_never_downgraded(command, like, tag, r
 
 
 def test_frr_mode_becomes_native_where_nothing_needs_it(command):
-    options, notes = command([*like_a_chart("v0.15.3", frr_mode=True), peer()])
+    options, notes = command([*like_a_chart("v0.15.3", backend="frr"), peer()])
     assert set(options) == {*PLAIN, "network-config"}
     assert "FRR mode is imported as native" in notes
 
 
 @pytest.mark.parametrize("needing", [resource("BFDProfile", "fast"), peer(vrf="red")])
 def test_what_needs_frr_names_the_option_to_set(command, needing):
-    options, notes = command([*like_a_chart(frr_mode=True), needing])
+    options, notes = command([*like_a_chart(backend="frr"), needing])
     assert "bgp-backend" not in options
     assert (
         f"{needing['kind']} {needing['metadata']['name']} needs it. Set bgp-backend=frr-k8s"
@@ -171,8 +171,9 @@ def test_what_needs_frr_names_the_option_to_set(command, needing):
     )
 
 
-def test_frr_k8s_is_kept(command):
-    assert command(bundle.objects("v0.16.1", "frr-k8s"))[0] == PLAIN | {"bgp-backend": "frr-k8s"}
+@pytest.mark.parametrize("installer", [like_a_chart, bundle.objects])
+def test_frr_k8s_is_kept(command, installer):
+    assert command(installer("v0.16.1", backend="frr-k8s"))[0] == PLAIN | {"bgp-backend": "frr-k8s"}
 
 
 def test_pools_and_peers_are_carried_without_their_passwords(command):
@@ -278,7 +279,7 @@ def test_without_input_it_asks_the_cluster(command):
 
 
 def test_an_adoption_names_what_it_would_lose_or_upgrade():
-    objects = like_a_chart("v0.15.3", frr_mode=True)
+    objects = like_a_chart("v0.15.3", backend="frr")
     edited(container={"resources": LIMITS}, objects=objects, priorityClassName="lb")
     pod(workload(objects, "DaemonSet"))["tolerations"].append({"key": "gpu", "operator": "Exists"})
     program(objects, "Deployment")["args"][0] = "--port=7500"

@@ -26,6 +26,7 @@ _INSTALLER_ANNOTATIONS = (
     ownership.HELM_NAME,
     ownership.HELM_NAMESPACE,
     "controller-gen.kubebuilder.io/version",
+    *ownership.GITOPS_MARKS,
 )
 
 
@@ -118,6 +119,8 @@ def _stale_labels(wanted: Obj, live: Obj) -> list[str]:
         if ownership.JUJU_CREATED_BY in labels(live):  # Juju's webhook labels cluster-wide objects
             stale += ownership.JUJU_LABELS
             stale += [ownership.MANAGED_BY] if manager == "juju" else []
+        if not ownership.is_written_by_charm(live):
+            stale += ownership.GITOPS_MARKS
         if manager == "Helm":
             stale += [ownership.MANAGED_BY, *ownership.HELM_LABELS]
     return [name for name in stale if name in labels(live) and name not in labels(wanted)]

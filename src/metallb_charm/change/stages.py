@@ -98,6 +98,8 @@ class Order:
     def _record(self) -> Stage:
         plan = self.plan
         first = [*of_kind(plan.changed, NAMESPACE), *filter(plan.differs, self._records[:1])]
+        if first and plan.live(first[0]):  # consent is kept from the very first write
+            first.sort(key=lambda obj: obj["kind"] == NAMESPACE.name)
         # New config does not replace the accepted one while the webhook cannot judge it.
         rehearses = self.network if first and self.network and plan.webhook_stays else []
         writes = [*_applying(first), *takeover.claims(plan)]

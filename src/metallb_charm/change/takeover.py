@@ -1,10 +1,14 @@
 """The stages that replace a MetalLB which someone else installed, perhaps under other names."""
 
+from collections.abc import Iterator
+
 from .. import ownership
 from ..kube.fields import FIELD_MANAGER
-from ..kube.objects import labels, parents
+from ..kube.objects import CONTROLLER_REVISION, DAEMON_SET, Obj, is_leaving, labels, parents
 from ..kube.workloads import POD_GENERATION
-from ..metallb.components import CONTROLLER, SPEAKER
+from ..live import installers
+from ..metallb import components
+from ..metallb.components import CONTROLLER, Component
 from .plan import Plan
 from .steps import Stage, Until, Wait, Write
 
@@ -15,9 +19,11 @@ def claims(plan: Plan) -> list[Write]:
     forgotten = {"metadata": {"labels": {"owner": FIELD_MANAGER}}}
     unmarked = [
         obj
-        for obj in reversed(plan.obsolete)  # the workloads last: the rest is found through them
+        for obj in plan.obsolete
         if ownership.owner_of(obj) != owner or not ownership.is_written_by_charm(obj)
     ]
+    # The workloads last, and MetalLB's own after FRR-K8s's: the rest is found through them.
+    unmarked.sort(key=lambda obj: [bool(each.role) for each in components.among([obj])])
     return [
         *(Write("patch", record, forgotten) for record in plan.inventory.helm_records),
         *(Write("patch", obj, {"metadata": {"labels": owner.labels}}) for obj in unmarked),
@@ -25,21 +31,29 @@ def claims(plan: Plan) -> list[Write]:
 
 
 def stop_controller(plan: Plan) -> Stage:
-    """Two controllers would hand out the same address, so the old one goes before ours comes."""
-    old = [each.obj for each in plan.predecessors if each.role == CONTROLLER]
+    """Two controllers would hand out the same address, so the old one goes before ours comes.
+
+    So does FRR-K8s's Deployment, whose successor needs its port on the host.
+    """
+    old = [each.obj for each in _replaced(plan) if not each.is_daemon_set]
     waits = [Wait(Until.PODS_GONE, each) for each in old]
-    if not old and not plan.live(plan.controller.obj):  # a killed hook may have deleted it just now
-        waits = [
-            Wait(Until.GONE, p.obj) for p in plan.around.pods(plan.home) if p.role == CONTROLLER
-        ]
+    if not plan.running_controller:  # a killed hook may have deleted it just now
+        pods = plan.around.pods(plan.home)
+        waits += [Wait(Until.GONE, pod.obj) for pod in pods if pod.role == CONTROLLER]
     if waits:  # its process outlives its pod by a moment
         waits.append(Wait(Until.QUIET, plan.controller.obj))
-    return Stage("stopping the old controller", [Write("delete", each) for each in old], waits)
+    # A webhook under another name would not get our controller's CA, and refuse every write.
+    strays = [obj for obj in plan.obsolete if installers.is_metallbs_webhook(obj, plan.home)]
+    writes = [Write("delete", each) for each in (*old, *strays)]
+    return Stage("stopping the old controller", writes, waits)
 
 
 def release_speakers(plan: Plan) -> Stage:
-    """Leave the old speakers running without their DaemonSet, for ours to adopt and replace."""
-    old = [each.obj for each in plan.predecessors if each.role == SPEAKER]
+    """Leave the old speakers running without their DaemonSet, for ours to adopt and replace.
+
+    FRR-K8s's daemons take the same way.
+    """
+    old = [each.obj for each in _replaced(plan) if each.is_daemon_set]
     return Stage(
         "detaching the old speakers",
         [Write("orphan", each) for each in old],
@@ -49,17 +63,38 @@ def release_speakers(plan: Plan) -> Stage:
 
 def relabel_speakers(plan: Plan) -> Stage:
     """Give them our selector's labels, by which our speakers also find their peers."""
-    ours = plan.live(plan.speaker.obj)
-    if ours and not plan.predecessors:
-        return Stage("")
-    uid = ours["metadata"]["uid"] if ours else None
-    # Ours would take a pod with a generation for an updated one, and never replace it.
-    change = {"metadata": {"labels": {**plan.speaker.pod_labels, POD_GENERATION: None}}}
-    writes = [
-        Write("patch", pod.obj, change)
-        for pod in plan.speaker_pods
-        if uid not in [parent["uid"] for parent in parents(pod.obj)]
-        if POD_GENERATION in labels(pod.obj)
-        or not plan.speaker.pod_labels.items() <= labels(pod.obj).items()
-    ]
+    replaced = {each.job for each in _replaced(plan)}
+    writes: list[Write] = []
+    for ours in components.among(plan.manifest):
+        if ours.is_daemon_set and ours.job and (ours.job in replaced or not plan.live(ours.obj)):
+            writes += _handing_over(plan, ours)
     return Stage("adopting the old speakers", writes)
+
+
+def _replaced(plan: Plan) -> list[Component]:
+    """The live workloads whose job one of ours takes, under another name."""
+    jobs = {each.job for each in components.among(plan.manifest)} - {""}
+    leaving = components.among(plan.obsolete)
+    return [each for each in leaving if each.job in jobs and each.namespace == plan.home]
+
+
+def _handing_over(plan: Plan, ours: Component) -> Iterator[Write]:
+    old = {each.obj["metadata"]["uid"] for each in _replaced(plan)}
+
+    def is_left_behind(obj: Obj) -> bool:
+        return all(parent["uid"] in old for parent in parents(obj)) and not is_leaving(obj)
+
+    # Ours would take a pod with a generation for an updated one, and never replace it.
+    change = {"metadata": {"labels": {**ours.pod_labels, POD_GENERATION: None}}}
+    pods = [
+        pod.obj
+        for pod in plan.around.pods(plan.home)
+        if pod.job == ours.job and is_left_behind(pod.obj)
+        if POD_GENERATION in labels(pod.obj)
+        or not ours.pod_labels.items() <= labels(pod.obj).items()
+    ]
+    for revision in plan.around.listed(CONTROLLER_REVISION, plan.home) if pods else ():
+        history = Component({"kind": DAEMON_SET.name, **(revision.get("data") or {})})
+        if history.job == ours.job and is_left_behind(revision):  # nothing else would delete it
+            yield Write("delete", revision)
+    yield from (Write("patch", pod, change) for pod in pods)

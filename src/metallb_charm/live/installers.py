@@ -1,19 +1,25 @@
 """What another installer made along with a running MetalLB, so that a takeover leaves no litter."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from .. import bundle, ownership
+from ..config.spellings.settings import FRR_K8S
 from ..kube.client import Cluster
 from ..kube.objects import (
     CLUSTER_ROLE,
     CLUSTER_ROLE_BINDING,
+    CONFIG_MAP,
+    DAEMON_SET,
+    DEPLOYMENT,
     NAMESPACE,
     ROLE,
     ROLE_BINDING,
     SECRET,
     SERVICE_ACCOUNT,
+    WEBHOOKS,
     Obj,
     annotations,
+    dig,
     key,
     labels,
     name,
@@ -30,18 +36,31 @@ def came_with(around: Surroundings, running: Sequence[Obj], namespace: str) -> I
     if not here:
         return
     controller = next((each for each in here if each.role == CONTROLLER), here[0])
-    for obj in _official_objects(controller.release, namespace):
-        if live := around.cluster.refresh(obj):
-            yield live
-    yield from _access_of(around, here, namespace)
+    frr_k8s = _frr_k8s_of(around, here, namespace)
+    official = _official_objects(controller.release, namespace, has_frr_k8s=bool(frr_k8s))
+    yield from filter(None, map(around.cluster.refresh, official))
+    yield from (each.obj for each in frr_k8s)
+    yield from _access_of(around, [*here, *frr_k8s], namespace)
+    yield from _frr_startup_files(around, [*here, *frr_k8s], namespace)
+    yield from (obj for obj in around.listed(WEBHOOKS) if is_metallbs_webhook(obj, namespace))
 
 
-def helm_records(cluster: Cluster, running: Sequence[Obj]) -> list[Obj]:
-    """The Secrets by which Helm would go on managing these workloads."""
+def is_metallbs_webhook(obj: Obj, namespace: str) -> bool:
+    """Whether a webhook configuration, under any name, calls only the controller that runs here."""
+    called = [dig(each, "clientConfig", "service") or {} for each in obj.get("webhooks") or []]
+    return bool(called) and all(
+        service.get("namespace") == namespace
+        and service.get("path", "").startswith("/validate-metallb-io-")
+        for service in called
+    )
+
+
+def helm_records(cluster: Cluster, objects: Iterable[Obj]) -> list[Obj]:
+    """The Secrets by which Helm would go on managing these objects."""
     releases = {
         (notes[ownership.HELM_NAME], notes.get(ownership.HELM_NAMESPACE, key(obj).namespace))
-        for obj in running
-        if ownership.HELM_NAME in (notes := annotations(obj))
+        for obj in objects
+        if ownership.HELM_NAME in (notes := annotations(obj)) and obj["kind"] != NAMESPACE.name
     }
     return [
         record
@@ -50,11 +69,37 @@ def helm_records(cluster: Cluster, running: Sequence[Obj]) -> list[Obj]:
     ]
 
 
-def _official_objects(release: Release, namespace: str) -> list[Obj]:
+def _frr_k8s_of(
+    around: Surroundings, running: Sequence[Component], namespace: str
+) -> list[Component]:
+    """FRR-K8s's workloads, unless they were installed by themselves and may serve others too."""
+    if not any(each.backend == FRR_K8S for each in running):
+        return []
+    if any(each.flag("frrk8s-namespace") for each in running):
+        return []
+    release = ownership.helm_release(running[0].obj)
+    listed = [*around.listed(DAEMON_SET, namespace), *around.listed(DEPLOYMENT, namespace)]
+    found = (each for each in components.among(listed) if each.job and not each.role)
+    return [each for each in found if ownership.helm_release(each.obj) == release]
+
+
+def _frr_startup_files(
+    around: Surroundings, running: Sequence[Component], namespace: str
+) -> Iterator[Obj]:
+    """Their ConfigMap has the name of the Helm release in its own."""
+    volumes = (volume for each in running for volume in each.pod.get("volumes") or [])
+    names = (dig(each, "configMap", "name") for each in volumes if each["name"] == "frr-startup")
+    found = (around.cluster.get(CONFIG_MAP, each, namespace) for each in names if each)
+    return filter(None, found)
+
+
+def _official_objects(release: Release, namespace: str, *, has_frr_k8s: bool) -> list[Obj]:
     """The nearest bundled manifest, which names the objects that our release has dropped."""
     oldest, *later = bundle.releases()
     nearest = [oldest, *(each for each in later if release.is_from(Release(each).version))][-1]
     objects = bundle.objects(nearest)
+    if has_frr_k8s:  # its objects have the same names in every release
+        objects += (obj for obj in bundle.objects(later[-1], FRR_K8S) if "frr" in name(obj))
     for obj in objects:
         if key(obj).namespace:
             obj["metadata"]["namespace"] = namespace

@@ -96,13 +96,11 @@ def take(around: Surroundings, desired: Desired) -> Inventory:
     wanted = {key(obj): obj for obj in (*desired.manifest, *desired.network)}
     found = labelled(around, namespace, extra_places(wanted.values(), namespace))
     resources = network(around, namespace)
-    helm_records = []
     if not all(key(obj) in found for obj in (desired.speaker, desired.controller)):
         running = running_anywhere(cluster)
         found |= {key(obj): obj for obj in running}
         foreign = [obj for obj in running if not desired.owner.owns(obj)]
         found |= {key(obj): obj for obj in installers.came_with(around, foreign, namespace)}
-        helm_records = installers.helm_records(cluster, foreign)
     for missing in wanted.keys() - found.keys():
         is_listed = of_kind([wanted[missing]], *NETWORK_KINDS)
         if live := resources.get(missing) if is_listed else cluster.refresh(wanted[missing]):
@@ -118,6 +116,8 @@ def take(around: Surroundings, desired: Desired) -> Inventory:
         is_known = Key(SECRET.name, namespace, name) in found
         if not is_known and (secret := cluster.get(SECRET, name, namespace)):
             others[key(secret)] = secret
+    taken = (obj for obj in found.values() if not desired.owner.owns(obj))
+    helm_records = installers.helm_records(cluster, taken)
     return Inventory(others | found, frozenset(found), helm_records)
 
 

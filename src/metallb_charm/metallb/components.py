@@ -9,6 +9,7 @@ from . import releases
 from .releases import Release
 
 SPEAKER, CONTROLLER = "speaker", "controller"
+FRR_DAEMON, FRR_CLEANER = "frr-k8s-daemon", "frr-k8s-statuscleaner"
 # Admission may pin an image to a bare digest. This annotation keeps the tag that was asked for.
 RELEASE_ANNOTATION = "metallb-charm/release"
 
@@ -44,6 +45,15 @@ class Component(Workload):
         if _is_speaker(self.container):
             return "" if self.obj["kind"] == DEPLOYMENT.name else SPEAKER
         return CONTROLLER if self.container else ""
+
+    @property
+    def job(self) -> str:
+        """The name of the bundled workload that does the same: its role, or one of FRR-K8s's."""
+        commands = [each.get("command") for each in self.containers]
+        if self.role or (["/frr-k8s"] not in commands and ["/statuscleaner"] not in commands):
+            return self.role
+        drives_frr = any(_variable(each, "FRR_CONFIG_FILE") for each in self.containers)
+        return FRR_DAEMON if drives_frr else FRR_CLEANER
 
     @property
     def placed_as(self) -> str:

@@ -1,33 +1,42 @@
-"""What an adoption would lose or upgrade. No cluster is involved."""
+"""What an adoption would lose or upgrade."""
 
 import json
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from .. import bundle
+from .. import bundle, ownership
 from ..change.plan import Plan
+from ..kube import selectors
 from ..kube.defaults import split_image, without_defaults
-from ..kube.objects import Obj
+from ..kube.objects import SERVICE, Kind, Obj, key, labels, spec
 from ..kube.quantities import amount
 from ..metallb import components
 from ..metallb.components import CONTROLLER, SPEAKER, Component
 from ..render import Desired
 from ..words import cut
-from .foreign import Foreign, flags, part
+from .foreign import Foreign, flags
 
 _TELLTALE = r"(pass(word|wd|phrase)?|token|secret|credentials?|(api|access|secret|license).?key)"
 # A password in a URL, or a value that is introduced as one and is no path or variable.
 _SECRET = re.compile(rf"""://[^/\s:@]*:[^/\s@]+@|{_TELLTALE}["']?[=: ]+["']?[^/$\s"']""", re.I)
+_POD_MONITOR = Kind("monitoring.coreos.com/v1", "PodMonitor", "podmonitors")
 _NAMED_LISTS = ("containers", "initContainers", "env", "ports", "volumes", "volumeMounts")
 _OBVIOUS_STEPS = ("spec", "template", "containers", "args", SPEAKER, CONTROLLER)
 
 
 def warnings(plan: Plan) -> list[str]:
-    """For `preview`. None once the workloads are this application's."""
-    found = components.among(plan.inventory.objects.values())
-    theirs = [each.obj for each in found if not plan.desired.owner.owns(each.obj)]
-    return changes(theirs, plan.desired)
+    """For `preview`. There are none once everything is this application's."""
+    found = (plan.inventory.objects[each] for each in sorted(plan.inventory.ours))
+    theirs = [obj for obj in found if not plan.desired.owner.owns(obj)]
+    sources = sorted(filter(None, set(map(ownership.gitops_source, theirs))))
+    releases = sorted({labels(record)["name"] for record in plan.inventory.helm_records})
+    return [
+        *(f"{each} would put back what adopt replaces; stop its syncing first" for each in sources),
+        *(f"Helm would forget the release {each}, and all else that it holds" for each in releases),
+        *changes(theirs, plan.desired),
+        *_lost_targets(plan),
+    ]
 
 
 def changes(running: Sequence[Obj], desired: Desired) -> list[str]:
@@ -39,7 +48,7 @@ def changes(running: Sequence[Obj], desired: Desired) -> list[str]:
     backend = bundle.backends(foreign.bundled_release)[-1]
     losses: list[str] = []
     for bundled in components.among(bundle.objects(foreign.bundled_release, backend)):
-        job = part(bundled)
+        job = bundled.job
         if job in foreign.workloads and job in ours.workloads:
             theirs, wanted = foreign.restated(bundled), without_defaults(ours.workloads[job])
             usual, old, new = map(_tree, (without_defaults(bundled), theirs, wanted))
@@ -60,6 +69,21 @@ def looks_secret(value: Any) -> bool:
         words = " ".join(item for item in value if isinstance(item, str))  # a flag, then its value
         return looks_secret(words) or any(map(looks_secret, value))
     return isinstance(value, str) and bool(_SECRET.search(value))
+
+
+def _lost_targets(plan: Plan) -> Iterator[str]:
+    """Services and monitors that find the old pods by labels that ours do not have."""
+    if not plan.predecessors:
+        return
+    old = [labels(each.template) for each in plan.predecessors]
+    new = [labels(each.template) for each in (plan.speaker, plan.controller)]
+    monitors = plan.around.listed(_POD_MONITOR, plan.home, if_defined=True)
+    for obj in (*plan.around.listed(SERVICE, plan.home), *monitors):
+        given = spec(obj).get("selector") or {}
+        selector = [given if obj in monitors else {"matchLabels": given}]
+        before, after = (any(selectors.selects(selector, p) for p in pods) for pods in (old, new))
+        if given and before and not after and key(obj) not in plan.inventory.ours:
+            yield f"{key(obj)} would select no pod; select app=metallb, or relate metrics-endpoint"
 
 
 def _of_installation(foreign: Foreign, ours: Foreign) -> Iterator[str]:

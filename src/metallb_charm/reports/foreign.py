@@ -18,7 +18,6 @@ from ..metallb.components import CONTROLLER, SPEAKER, Component
 from ..metallb.releases import Release
 from ..ownership import is_bookkeeping
 
-FRR_DAEMON, FRR_CLEANER = "frr-k8s-daemon", "frr-k8s-statuscleaner"
 # What MetalLB's older FRR mode adds to the speaker's pod.
 FRR_MODE_CONTAINERS = (
     *("frr", "reloader", "frr-metrics", "kube-rbac-proxy-frr"),
@@ -57,14 +56,6 @@ _FRR_CHARTS_TIMINGS: tuple[Obj, ...] = (
 )
 
 
-def part(workload: Component) -> str:
-    """The name of the bundled workload that does the same job, or ""."""
-    commands = [each.get("command") for each in workload.containers]
-    if workload.role or not any(each in commands for each in (["/frr-k8s"], ["/statuscleaner"])):
-        return workload.role
-    return FRR_DAEMON if workload.is_daemon_set else FRR_CLEANER
-
-
 def flags(container: Obj) -> dict[str, str]:
     """The arguments of one of MetalLB's programs, however they are spelled."""
     found: dict[str, str] = {}
@@ -97,7 +88,7 @@ class Foreign:
     @cached_property
     def workloads(self) -> dict[str, Component]:
         """MetalLB's and FRR-K8s's, by the names that ours have."""
-        return {part(each): each for each in components.among(self.objects) if part(each)}
+        return {each.job: each for each in components.among(self.objects) if each.job}
 
     @property
     def main(self) -> Component:
@@ -124,7 +115,7 @@ class Foreign:
 
     def restated(self, bundled: Component) -> Obj:
         """What a workload of ours would be if it behaved like theirs. Defaults are left out."""
-        theirs = self.workloads[part(bundled)]
+        theirs = self.workloads[bundled.job]
         ours, result = Component(without_defaults(bundled)), Component(without_defaults(theirs))
         self._reselect(result, theirs)
         _restate_frame(result, ours)

@@ -7,14 +7,30 @@ from collections.abc import Iterator, Sequence
 
 from ... import ownership
 from ...errors import Hold
-from ...kube import workloads
-from ...kube.objects import CONFIG_MAP, NAMESPACE, STATEFUL_SET, Obj, is_leaving, key, name, of_kind
+from ...kube import selectors, workloads
+from ...kube.objects import (
+    CONFIG_MAP,
+    NAMESPACE,
+    STATEFUL_SET,
+    Kind,
+    Obj,
+    is_leaving,
+    key,
+    labels,
+    name,
+    of_kind,
+    spec,
+)
 from ...live import inventory
 from ...metallb import components, releases
+from ...metallb.components import CONTROLLER, FRR_DAEMON, Component
+from ...metallb.kinds import FRR_CONFIGURATION
 from ...ownership import Owner
+from ...words import some
 from ..plan import Plan
 
 UNOWNED = "not-owned"
+_NETWORK_POLICY = Kind("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies")
 
 
 def holds(plan: Plan) -> list[Hold]:
@@ -26,6 +42,8 @@ def holds(plan: Plan) -> list[Hold]:
         *_other_applications(plan, others),
         *_other_homes(found, plan.home),
         *_unfit_installations(plan),
+        *_needs_of_frr_k8s(plan),
+        *_network_policies(plan),
         *_other_installers(owner, others),
     ]
 
@@ -54,12 +72,15 @@ def _other_installers(owner: Owner, others: Sequence[Obj]) -> Iterator[Hold]:
     if not (unowned := [obj for obj in others if not is_a_charms(obj)]):
         return
     example = next((each.obj for each in workloads.among(unowned)), unowned[0])
-    if release := ownership.helm_release(example):
+    fix = f"run `juju run {owner.application}/leader adopt`"
+    if source := next(filter(None, map(ownership.gitops_source, [example, *unowned])), None):
+        cause, fix = f"{source} manages MetalLB", f"stop its syncing, then {fix}"
+    elif release := ownership.helm_release(example):
         cause = f"MetalLB belongs to the Helm release {release}"
     else:
         rest = f" and {len(unowned) - 1} more objects" if unowned[1:] else ""
         cause = f"this application does not own {key(example)}{rest}"
-    yield Hold(f"{cause}; run `juju run {owner.application}/leader adopt`", code=UNOWNED)
+    yield Hold(f"{cause}; {fix}", code=UNOWNED)
 
 
 def _other_homes(found: Sequence[Obj], namespace: str) -> Iterator[Hold]:
@@ -80,3 +101,37 @@ def _unfit_installations(plan: Plan) -> Iterator[Hold]:
         settings = old.flag("config") or "config"
         cause = f"MetalLB {old.release} keeps its pools in {CONFIG_MAP.name} {settings}"
         yield Hold(f"{cause}; upgrade it to v0.13 first", code="before-v0.13")
+
+
+def _needs_of_frr_k8s(plan: Plan) -> Iterator[Hold]:
+    """No speaker reads an FRRConfiguration, so none would complain when its sessions end."""
+    leaving = {each.job for each in components.among(plan.obsolete)}
+    if FRR_DAEMON not in leaving - {each.job for each in components.among(plan.manifest)}:
+        return
+    deleted = set(map(key, plan.obsolete))
+    found = plan.around.listed(FRR_CONFIGURATION, plan.home, if_defined=True)
+    kept = [o for o in found if not ownership.is_made_by_metallb(o) and key(o) not in deleted]
+    if kept:
+        cause = f"FRRConfiguration {some(list(map(name, kept)))} needs FRR-K8s"
+        yield Hold(
+            f"{cause}; set bgp-backend=frr-k8s, or delete it", True, "needs-frr", "bgp-backend"
+        )
+
+
+def _network_policies(plan: Plan) -> Iterator[Hold]:
+    """One policy may shut the namespace, and another open it by labels that our pod lacks."""
+    old = next((each for each in plan.predecessors if each.role == CONTROLLER), None)
+    if not old:
+        return
+
+    def selecting(workload: Component) -> set[str]:
+        return {
+            name(policy)
+            for policy in plan.around.listed(_NETWORK_POLICY, plan.home)
+            if selectors.selects([spec(policy).get("podSelector") or {}], labels(workload.template))
+        }
+
+    later = selecting(plan.controller)
+    if later and (lost := selecting(old) - later):
+        cause = f"NetworkPolicy {some(lost)} would not admit the new controller"
+        yield Hold(f"{cause}; select app=metallb,component=controller too", code="network-policy")

@@ -8,11 +8,11 @@ from ...config.spellings.settings import FRR_K8S, NATIVE
 from ...errors import ConfigError
 from ...kube.objects import MANIFEST_KINDS, Obj, dig, key
 from ...metallb import components, releases
-from ...metallb.components import CONTROLLER, SPEAKER, Component
+from ...metallb.components import CONTROLLER, FRR_DAEMON, SPEAKER, Component
 from ...metallb.kinds import NETWORK_KINDS
 from ...ownership import Owner
 from ...render import Desired, render
-from ...reports.foreign import FRR_DAEMON, Foreign
+from ...reports.foreign import Foreign
 from ...words import some
 from ..output import as_yaml
 from . import network, options, patches

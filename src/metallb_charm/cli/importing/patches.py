@@ -9,10 +9,10 @@ from ...kube.defaults import without_defaults
 from ...kube.objects import WEBHOOKS, Obj, annotations, dig, name, of_kind
 from ...kube.strategic_merge import DELETE, DIRECTIVE, LIST_KEYS
 from ...metallb import components
-from ...metallb.components import SPEAKER, Component
+from ...metallb.components import FRR_DAEMON, SPEAKER, Component
 from ...render import Desired
 from ...reports.adoption import looks_secret
-from ...reports.foreign import EXCLUDED_INTERFACES_PATH, FRR_DAEMON, Foreign, own_entries, part
+from ...reports.foreign import EXCLUDED_INTERFACES_PATH, Foreign, own_entries
 
 _EXCLUDED = "excludel2.yaml"
 
@@ -20,10 +20,10 @@ _EXCLUDED = "excludel2.yaml"
 def needed(foreign: Foreign, desired: Desired, notes: list[str]) -> Iterator[Obj]:
     """What turns the rendered objects into the equals of theirs."""
     for ours in components.among(desired.manifest):
-        if part(ours) in foreign.workloads:
+        if ours.job in foreign.workloads:
             theirs = Component(foreign.restated(ours))
             notes += (
-                f"Not carried: {each} of the {part(ours)} looks like it holds a password; "
+                f"Not carried: {each} of the {ours.job} looks like it holds a password; "
                 "add it to manifest-patches, with the value from a Secret"
                 for each in _remove_secrets(theirs)
             )
@@ -98,7 +98,7 @@ def _remove_secrets(workload: Component) -> Iterator[str]:
 
 def _of_account(foreign: Foreign, ours: Component) -> Iterator[Obj]:
     account = _named(
-        foreign, "ServiceAccount", foreign.workloads[part(ours)].pod.get("serviceAccountName")
+        foreign, "ServiceAccount", foreign.workloads[ours.job].pod.get("serviceAccountName")
     )
     kept = {
         k: v for k, v in own_entries(account, "annotations").items() if not looks_secret({k: v})
