@@ -65,6 +65,7 @@ def helm_records(cluster: Cluster, objects: Iterable[Obj]) -> list[Obj]:
     return [
         record
         for release, namespace in sorted(releases)
+        if namespace
         for record in cluster.list(SECRET, namespace, labels=f"owner=helm,name={release}")
     ]
 

@@ -11,8 +11,8 @@ from ...kube import selectors, workloads
 from ...kube.objects import (
     CONFIG_MAP,
     NAMESPACE,
+    NETWORK_POLICY,
     STATEFUL_SET,
-    Kind,
     Obj,
     is_leaving,
     key,
@@ -30,7 +30,6 @@ from ...words import some
 from ..plan import Plan
 
 UNOWNED = "not-owned"
-_NETWORK_POLICY = Kind("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies")
 
 
 def holds(plan: Plan) -> list[Hold]:
@@ -127,11 +126,12 @@ def _network_policies(plan: Plan) -> Iterator[Hold]:
     def selecting(workload: Component) -> set[str]:
         return {
             name(policy)
-            for policy in plan.around.listed(_NETWORK_POLICY, plan.home)
+            for policy in plan.around.listed(NETWORK_POLICY, plan.home)
             if selectors.selects([spec(policy).get("podSelector") or {}], labels(workload.template))
         }
 
-    later = selecting(plan.controller)
-    if later and (lost := selecting(old) - later):
+    before, after = selecting(old), selecting(plan.controller)
+    if after and after < before:  # a policy for the new pod alone shows that someone saw to it
+        lost = before - after
         cause = f"NetworkPolicy {some(lost)} would not admit the new controller"
-        yield Hold(f"{cause}; select app=metallb,component=controller too", code="network-policy")
+        yield Hold(f"{cause}; copy it for app=metallb,component=controller", code="network-policy")
