@@ -41,8 +41,8 @@ def run_daemon_set(store: Store, daemon_set: Obj) -> None:
         return not marks.items().isdisjoint(labels(pod).items())
 
     nodes, template = store.all("Node"), spec["template"]["spec"]
-    wanted = [name(n) for n in nodes if _fits(template, n, "NoSchedule", "NoExecute")]
-    tolerated = {name(n) for n in nodes if _fits(template, n, "NoExecute")}
+    wanted = [name(n) for n in nodes if fits(template, n, "NoSchedule", "NoExecute")]
+    tolerated = {name(n) for n in nodes if fits(template, n, "NoExecute")}
     on = {pod["spec"]["nodeName"]: pod for pod in pods}
     missing = [node for node in wanted if node not in on]
     strays = [pod for node, pod in on.items() if node not in tolerated and not is_leaving(pod)]
@@ -99,7 +99,7 @@ def run_deployment(store: Store, deployment: Obj) -> None:
 def schedule(store: Store, pod: Obj) -> None:
     """Bind a pod to the last node that is up and fits it."""
     nodes = filter(is_ready, store.all("Node"))
-    if fit := [node for node in nodes if _fits(pod["spec"], node, "NoSchedule", "NoExecute")]:
+    if fit := [node for node in nodes if fits(pod["spec"], node, "NoSchedule", "NoExecute")]:
         store.amend(pod, {"spec": {"nodeName": name(fit[-1])}, "status": {"conditions": []}})
         return
     since = pod["metadata"]["creationTimestamp"]
@@ -107,7 +107,8 @@ def schedule(store: Store, pod: Obj) -> None:
     store.amend(pod, {"status": {"conditions": [{**pending, "message": "0 nodes are available"}]}})
 
 
-def _fits(pod: Obj, node: Obj, *effects: str) -> bool:
+def fits(pod: Obj, node: Obj, *effects: str) -> bool:
+    """Whether a pod spec selects the node, and tolerates its taints with these effects."""
     terms = dig(pod, "affinity", "nodeAffinity", _REQUIRED, "nodeSelectorTerms")
     taints = [each for each in dig(node, "spec", "taints") or [] if each["effect"] in effects]
     return (

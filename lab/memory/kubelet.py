@@ -89,8 +89,8 @@ class Kubelet:
 
     def _has_lasted(self, pod: Obj, state: str, seconds: float) -> bool:
         clock = self._store.clock
-        since = self._moments.setdefault((pod["metadata"]["uid"], state), clock.monotonic())
-        return clock.has_passed(since + seconds)
+        end = self._moments.setdefault((pod["metadata"]["uid"], state), clock.monotonic() + seconds)
+        return clock.has_passed(end)
 
     def _conditions(self, pod: Obj, ready: bool) -> list[Obj]:
         last = condition(pod, "Ready")

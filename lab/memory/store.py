@@ -156,6 +156,8 @@ class Store:
             _fill_defaults(obj)
             if live and live["spec"]["selector"] != obj["spec"]["selector"]:
                 raise Failure(422, "spec.selector: Invalid value: field is immutable")
+        if obj["kind"] == "Service":
+            obj["spec"].setdefault("clusterIP", f"10.96.0.{len(self._objects['Service']) + 2}")
         for check in self.admission:
             check("UPDATE" if live else "CREATE", obj)
         if "spec" in obj:

@@ -1,6 +1,8 @@
 """The charm in Scenario, on the in-memory cluster."""
 
+import base64
 import json
+import re
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
@@ -10,9 +12,12 @@ from ops import testing
 
 from charm import MetallbCharm
 from lab.hooks import CHECKOUT
+from metallb_charm import bundle
+from metallb_charm.kube.objects import labels
+from metallb_charm.metallb.kinds import in_creation_order
 
-from ..lab.helpers import RANGE
-from ..samples import OWNER
+from ..lab.helpers import HOME, RANGE, in_home
+from ..samples import OWNER, pool, resource
 
 MODEL = testing.Model(OWNER.model, uuid="5a1f0c52-7d43-4b0e-9c55-2f6d1e8a7b30")
 
@@ -57,6 +62,17 @@ class Deployed:
         self.change(config={**self.state.config, **options})
         self.hook("config_changed")
 
+    def secret(self, **content):
+        """Grant a Juju secret. Returns the option that names it."""
+        secret = testing.Secret(content)
+        self.change(secrets=[secret])
+        return {"bgp-passwords": secret.id}
+
+    def update_secret(self, **content):
+        (secret,) = (replace(each, latest_content=content) for each in self.state.secrets)
+        self.change(secrets=[secret])
+        self.hook("secret_changed", secret)
+
     def change(self, **fields):
         """Change what Juju knows, and fire no hook."""
         self.state = replace(self.state, **fields)
@@ -80,9 +96,30 @@ class Deployed:
                 self.state, failure = failed.state, failed.message
         self.writes = list(map(str, cluster.writes[writes:]))
         pods = cluster.kubelet.started[started:]
-        self.started = [pod["metadata"]["labels"].get("component", "other") for pod in pods]
+        self.started = [labels(pod).get("component", "other") for pod in pods]
         self.log = [line.message for line in context.juju_log]
+        assert len(self.message) <= 120, self.message
         return context.action_results or {}, failure
+
+
+def password_in(memory, secret):
+    return base64.b64decode(memory.get("Secret", secret, HOME)["data"]["password"]).decode()
+
+
+def install_by_hand(memory, release="v0.16.1", prefix=""):
+    """MetalLB as kubectl leaves it, with a pool. A prefix renames the workloads and their key."""
+    text = json.dumps(bundle.objects(release))
+    if prefix:
+        text = text.replace('"secretName": "memberlist"', f'"secretName": "{prefix}memberlist"')
+        text = re.sub('"value": "(memberlist|controller)"', rf'"value": "{prefix}\1"', text)
+        text = text.replace('"app": "metallb"', f'"app": "{prefix}metallb"')
+    for obj in in_creation_order(json.loads(text)):
+        if obj["kind"] in ("DaemonSet", "Deployment"):
+            obj["metadata"]["name"] = prefix + obj["metadata"]["name"]
+        memory.apply(obj, "kubectl")
+    memory.advance()
+    for obj in (pool("theirs", "198.51.100.0/28"), resource("L2Advertisement", "theirs")):
+        memory.apply(in_home(obj), "kubectl")
 
 
 @cache

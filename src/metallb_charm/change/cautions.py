@@ -36,13 +36,16 @@ def _lone_speakers(order: Order) -> Iterator[str]:
     if len(move.target) == 1 and (move.staying or move.needs_overlap):
         yield f"the only speaker, on {min(move.target)}, restarts; all is silent for about 2 s"
         return
-    after = move.reach(plan.network_after, move.target)
-    alone = [
+    # Speakers that go first restart under the old configuration, and those on disputed nodes last.
+    network = plan.network_now if move.goes_first else plan.network_after
+    reach = move.reach(network, move.target - move.disputed or move.target)
+    alone = {
         str(service)
         for service in plan.addressed
-        if (found := after.of(service, service.addresses[0], move.hosts(service)))
-        if max(len(found.layer2), len(found.bgp)) == 1 and len(found.layer2 | found.bgp) == 1
-    ]
+        for address in service.addresses
+        if (found := reach.of(service, address, move.hosts(service)))
+        if len(found.layer2 | found.bgp) == 1
+    }
     if alone:
         yield f"the only speaker for Service {some(alone)} restarts; it is silent for about 2 s"
 

@@ -7,6 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from ..kube.objects import (
     SECRET,
+    Key,
     Kind,
     Obj,
     header,
@@ -43,16 +44,20 @@ def writes(plan: Plan) -> list[Write]:
     """Every write to MetalLB's resources."""
     if not plan.changes_network:
         return []
-    new = [obj for obj in plan.changed_network if not plan.live(obj)]
-    edited = [obj for obj in plan.changed_network if plan.live(obj)]
+    # A BGPAdvertisement has to fit the pools at every point, so some are written out of turn.
+    postponed = _unfit(plan, plan.changed_network, plan.network_now)
+    new = [obj for obj in _except(plan.changed_network, postponed) if not plan.live(obj)]
+    edited = _except(plan.changed_network, [*new, *postponed])
     copies = _copies(plan, edited)
     # What MetalLB will not have beside its successor goes first. The guards judge the gap.
     clashing = {COMMUNITY.name} | _clashing_kinds(plan, [*new, *copies])
     copies = [obj for obj in copies if obj["kind"] not in clashing]
-    copied = set(map(key, copies))
-    obsolete = [obj for obj in plan.obsolete if key(obj) not in copied]
+    obsolete = _except(plan.obsolete, copies)
     early = [obj for obj in obsolete if obj["kind"] in clashing]
     late = [obj for obj in obsolete if obj["kind"] not in clashing]
+    replaced = [*filter(None, map(plan.live, [*edited, *postponed])), *late]
+    outgrown = _unfit(plan, replaced, plan.network_after)
+    in_turn = _except(edited, outgrown)
     known = {kind.name for kind in (SECRET, *NETWORK_KINDS)}
     return [
         *_each("apply", plan.changed_network, BFD_PROFILE),
@@ -62,10 +67,13 @@ def writes(plan: Plan) -> list[Write]:
         # An advertisement may name a pool that is yet to come.
         *_each("apply", [*new, *filter(plan.differs, copies)], *ADVERTISEMENTS),
         *_each("apply", edited, PEER),
+        *_each("apply", _except(edited, in_turn), BGP_ADVERTISEMENT),
+        *_each("delete", _except(outgrown, edited), BGP_ADVERTISEMENT),
         *pool_writes(plan.changed_network, of_kind(obsolete, POOL), plan.network_now),
-        *_each("apply", edited, *ADVERTISEMENTS),
+        *_each("apply", postponed, BGP_ADVERTISEMENT),
+        *_each("apply", in_turn, *ADVERTISEMENTS),
         *(Write("apply", obj) for obj in plan.changed_network if obj["kind"] not in known),
-        *_each("delete", [*copies, *late], *ADVERTISEMENTS, PEER, BFD_PROFILE),
+        *_each("delete", [*copies, *_except(late, outgrown)], *ADVERTISEMENTS, PEER, BFD_PROFILE),
     ]
 
 
@@ -149,8 +157,30 @@ def _clashing_kinds(plan: Plan, added: Sequence[Obj]) -> set[str]:
     return {kind for kind, *_ in faults([*old, *added]) - faults(old) - faults(added)}
 
 
+def _unfit(plan: Plan, objects: Sequence[Obj], network: Sequence[Obj]) -> list[Obj]:
+    """The BGPAdvertisements among these that MetalLB would reject beside a network's pools."""
+    advertisements = of_kind(objects, BGP_ADVERTISEMENT)
+    if not advertisements or not of_kind([*plan.changed_network, *plan.obsolete], POOL):
+        return []
+    # FRR comes before the configuration that needs it, and goes after.
+    speaker = plan.running_speaker if plan.running_speaker.has_frr else plan.speaker
+    rest = [*advertisements, *of_kind(plan.network_after, PEER, BFD_PROFILE)]
+
+    def faults(pools: Sequence[Obj]) -> set[tuple[Key, str]]:
+        found = Network([*pools, *rest], speaker, lambda _: "", nodes=plan.node_labels).problems()
+        return {(key(each.obj), each.text) for each in found if each.is_fatal}
+
+    unfit = {each for each, _ in faults(of_kind(network, POOL)) - faults([])}
+    return [obj for obj in advertisements if key(obj) in unfit]
+
+
 def _differs_in(fields: Sequence[str], obj: Obj, live: Obj) -> bool:
     return any((spec(obj).get(f) or None) != (spec(live).get(f) or None) for f in fields)
+
+
+def _except(objects: Sequence[Obj], others: Sequence[Obj]) -> list[Obj]:
+    left_out = set(map(key, others))
+    return [obj for obj in objects if key(obj) not in left_out]
 
 
 def _each(verb: Verb, objects: Sequence[Obj], *kinds: Kind) -> list[Write]:

@@ -1,13 +1,13 @@
 """Holding stages at some point of which an address has no announcer, or two on layer 2."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from ...errors import Hold
-from ...kube.addresses import maybe_address
+from ...kube.addresses import Address, maybe_address
 from ...kube.objects import SECRET, Obj, dig, key, name, of_kind, spec
 from ...kube.workloads import Workload
-from ...metallb.kinds import PEER, POOL, secret_name
+from ...metallb.kinds import L2_ADVERTISEMENT, PEER, POOL, secret_name
 from ...metallb.reach import Reach
 from ...metallb.services import Service, by_address
 from ...words import some
@@ -15,6 +15,7 @@ from .. import network
 from ..move import Move
 from ..plan import Plan
 from ..stages import Order
+from ..steps import Write
 
 _KEEP_ONE = "keep an advertisement and a speaker for it"
 _FIXES = {
@@ -47,20 +48,23 @@ def _silent(services: Sequence[tuple[Service, str]], fix: str = "", when: str = 
     ]
 
 
-def _split(move: Move, before: Reach, after: Reach) -> Iterator[Hold]:
+def _split(move: Move, before: Reach, after: Reach, when: str = "") -> list[Hold]:
     """Each Service elects for itself, so those that share an address must agree."""
+
+    def discord(reach: Reach, address: Address, holders: Sequence[Service]) -> tuple[bool, int]:
+        found = [(reach.of(s, address, move.hosts(s)), s) for s in holders]
+        winners = {each.elected(service) for each, service in found if each.layer2}
+        # Different candidates may elect one node today, and two once its speaker restarts.
+        return len({each.layer2 for each, _ in found if each.layer2}) > 1, max(len(winners), 1)
+
     for address, holders in by_address(move.plan.addressed).items():
-        if len(holders) > 1:
-            now, later = (
-                {reach.of(s, address, move.hosts(s)).elected(s) for s in holders} - {""}
-                for reach in (before, after)
-            )
-            if len(later) > max(len(now), 1):
-                cause = f"two nodes would answer for Service {some(list(map(str, holders)))}"
-                yield Hold(
-                    f"{cause}; they share {address}, so give them the same nodes", code="split"
-                )
-                return
+        if len(holders) > 1 and discord(after, address, holders) > discord(
+            before, address, holders
+        ):
+            cause = f"two nodes would answer for Service {some(list(map(str, holders)))}{when}"
+            fix = "first give them one advertisement" if when else "give them the same nodes"
+            return [Hold(f"{cause}; they share {address}, so {fix}", code="split")]
+    return []
 
 
 def _on_able_nodes(move: Move) -> list[Hold]:
@@ -92,23 +96,57 @@ def _on_the_way(order: Order, before: Reach) -> list[Hold]:
     for state in _narrowest_states(order):
         if lost := move.silenced(before, move.reach(state, nodes)):
             return _silent(lost, "keep another way to it during the change", " for a moment")
+    for meanwhile in _passing_elections(order):
+        if parted := _split(move, before, meanwhile, " for a moment"):
+            return parted
     return []
 
 
 def _narrowest_states(order: Order) -> Iterator[list[Obj]]:
     """The configuration after each write that takes something away before the rest is there."""
-    state = {key(obj): obj for obj in order.plan.network_now}
+    plan = order.plan
     writes = [w for w in order.network if of_kind([w.obj], POOL, PEER, *network.ADVERTISEMENTS)]
-    last = max((n for n, write in enumerate(writes) if write.verb == "apply"), default=0)
-    for write in writes[:last]:
-        earlier = state.pop(key(write.obj), None)
+    deleted = {key(write.obj) for write in writes if write.verb == "delete"}
+
+    def is_pool(write: Write) -> bool:
+        return bool(of_kind([write.obj], POOL))
+
+    def moves(write: Write) -> bool:
+        return network.alters_reach(write.obj, plan.live(write.obj)) or key(write.obj) in deleted
+
+    def adds(write: Write) -> bool:
+        is_new = is_pool(write) or not plan.live(write.obj) or moves(write)
+        # A passing copy has brought an advertisement's new form already.
+        return write.verb == "apply" and is_new and key(network.copy_of(write.obj)) not in deleted
+
+    last = max((n for n, write in enumerate(writes) if adds(write)), default=0)
+    for (write, state), following in zip(_states(plan, writes), writes[1 : last + 1], strict=False):
+        # Before the first pool and after the last, an advertisement may be in its other form.
+        is_at_edge = is_pool(write) != is_pool(following)
+        # The guard of addresses judges the pools themselves.
+        if is_at_edge or (not is_pool(write) and plan.live(write.obj) and moves(write)):
+            yield list(state)
+
+
+def _passing_elections(order: Order) -> Iterator[Reach]:
+    """Only `serviceSelectors` can part the Services of one address for a part of a change."""
+    plan, move = order.plan, order.move
+    advertisements = of_kind([*plan.network_now, *plan.network_after], L2_ADVERTISEMENT)
+    is_shared = any(holders[1:] for holders in by_address(plan.addressed).values())
+    if is_shared and any(spec(each).get("serviceSelectors") for each in advertisements):
+        for write, state in _states(plan, order.network):
+            if of_kind([write.obj], L2_ADVERTISEMENT):
+                yield move.reach(list(state), move.started | move.target)
+
+
+def _states(plan: Plan, writes: Sequence[Write]) -> Iterator[tuple[Write, Collection[Obj]]]:
+    """Each write, with a view of the configuration that holds until the next one."""
+    state = {key(obj): obj for obj in plan.network_now}
+    for write in writes:
+        state.pop(key(write.obj), None)
         if write.verb == "apply":
             state[key(write.obj)] = write.obj
-        if not earlier or write.obj["kind"] == POOL.name:  # the guard of addresses judges pools
-            continue
-        is_covered = key(network.copy_of(write.obj)) in state
-        if write.verb == "delete" or (network.alters_reach(write.obj, earlier) and not is_covered):
-            yield list(state.values())
+        yield write, state.values()
 
 
 def _dead_sessions(move: Move, before: Reach, after: Reach) -> Iterator[Hold]:

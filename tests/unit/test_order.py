@@ -1,0 +1,239 @@
+"""Changes whose order is delicate, each watched by the oracle after every write."""
+
+import pytest
+
+from ..lab.helpers import EXCLUDE, HOME, RANGE, USUAL_SPEAKERS, in_home, uids
+from ..oracle import Oracle
+from ..samples import network, peer, pool, resource
+
+SIX, OTHER = "2001:db8::/120", "203.0.113.16/28"
+SHARING = {"metallb.universe.tf/allow-shared-ip": "key"}
+
+
+def layer2(name="near", **spec):
+    return resource("L2Advertisement", name, **spec)
+
+
+def bgp(name="far", **spec):
+    return resource("BGPAdvertisement", name, **spec)
+
+
+def on(**labels):
+    return [{"matchLabels": labels}]
+
+
+def only(*resources):
+    return {"iprange": "", **network(*resources)}
+
+
+def change(unit, options):
+    """Make the change, and assert that no moment of it does harm beyond `preview`'s warnings."""
+    memory, harm = unit.cluster, []
+    oracle = Oracle(memory.all)
+    assert oracle.start_over()
+    unit.change(config={**unit.state.config, **options})
+    oracle.warned(unit.action("preview").data["warnings"])
+    memory.after_write = memory.after_step = lambda: harm.extend(oracle.harm())
+    unit.hook("config_changed")
+    memory.after_write = memory.after_step = lambda: None
+    assert harm == []
+
+
+@pytest.fixture
+def web(memory):
+    memory.add_service("web", "192.0.2.1", on=["work-1"])
+
+
+@pytest.fixture
+def architectures(memory):
+    for node in memory.all("Node"):
+        memory.patch(node, {"metadata": {"labels": {"kubernetes.io/arch": "amd64"}}})
+
+
+@pytest.mark.usefixtures("web")
+def test_a_move_to_an_unpullable_image_leaves_everything_as_it_serves(memory, unit):
+    unit.install({"speaker-node-selector": "zone=a", "l2-node-selector": "zone=a"})
+    before = uids(memory.pods("speaker"))
+    memory.kubelet.unpullable.add("m.example/metallb/speaker")
+    moved = {"speaker-node-selector": "zone=b", "l2-node-selector": "zone=b"}
+    change(unit, moved | {"image-registry": "m.example"})
+    assert (unit.level, uids(memory.pods("speaker"))) == ("blocked", before)
+    memory.kubelet.recover()
+    memory.advance()
+    change(unit, {})
+    assert (unit.level, memory.nodes_with("speaker")) == ("active", ["work-2"])
+
+
+@pytest.mark.usefixtures("web", "architectures")
+def test_what_needs_frr_comes_after_it_and_goes_before_it(unit):
+    native = only(pool("main", RANGE), bgp(), peer())
+    with_bfd = only(pool("main", RANGE), bgp(), peer(bfdProfile="x"), resource("BFDProfile", "x"))
+    unit.install(native)
+    change(unit, with_bfd | {"bgp-backend": "frr-k8s"})
+    assert unit.writes.index("apply DaemonSet speaker") < unit.writes.index("apply BFDProfile x")
+    change(unit, native | {"bgp-backend": "native"})
+    assert unit.writes.index("delete BFDProfile x") < unit.writes.index("apply DaemonSet speaker")
+    assert unit.level == "active"
+
+
+@pytest.mark.usefixtures("web")
+def test_speakers_go_before_a_configuration_that_their_release_rejects(unit):
+    routed = (pool("main", RANGE), bgp(ipAddressPools=["main"]), peer())
+    unit.install(only(*routed) | {"metallb-release": "v0.13.10"})
+    change(unit, only(*routed, pool("six", SIX)) | {"metallb-release": "v0.14.9"})
+    assert unit.level == "active"
+
+
+@pytest.mark.usefixtures("web")
+def test_a_bgp_advertisement_never_meets_a_pool_that_it_does_not_fit(unit):
+    """Native BGP refuses a pool with IPv6."""
+    dual = only(pool("main", RANGE, SIX), layer2(), peer())
+    routed = only(pool("main", RANGE), layer2(), peer(), bgp())
+    unit.install(dual)
+    change(unit, routed)
+    assert unit.writes[1:] == ["apply IPAddressPool main", "apply BGPAdvertisement far"]
+    change(unit, dual)
+    assert unit.writes[1:] == ["delete BGPAdvertisement far", "apply IPAddressPool main"]
+
+
+@pytest.mark.usefixtures("web")
+def test_a_gap_that_this_would_open_is_held(unit):
+    unit.install(only(pool("main", RANGE, SIX), layer2(), peer()))
+    change(unit, only(pool("new", RANGE), bgp(), peer()))
+    assert unit.level == "active"  # the old advertisement covers the new pool meanwhile
+    change(unit, only(pool("main", RANGE, SIX), layer2(ipAddressPools=["main"]), peer()))
+    assert (unit.level, unit.writes) == ("blocked", [])
+    assert "apps/web would lose its last announcer for a moment" in unit.whole_message
+
+
+@pytest.mark.usefixtures("web")
+def test_advertisements_may_swap_their_pools(memory, unit):
+    def serving(first, second):
+        near = layer2(ipAddressPools=[first])
+        return only(pool("a", RANGE), pool("b", OTHER), near, bgp(ipAddressPools=[second]), peer())
+
+    memory.add_service("other", "203.0.113.17", on=["work-1"])
+    unit.install(serving("a", "b"))
+    change(unit, serving("b", "a"))
+    assert (unit.level, unit.started) == ("active", [])
+    assert len(memory.all("L2Advertisement")) == len(memory.all("BGPAdvertisement")) == 1
+
+
+def test_services_that_share_an_address_are_not_parted_on_the_way(memory, unit):
+    def sending(zone):
+        ports = ("tcp", "udp")
+        each = [layer2(p, serviceSelectors=on(port=p), nodeSelectors=on(zone=zone)) for p in ports]
+        return only(pool("main", RANGE), *each)
+
+    for port in ("tcp", "udp"):
+        memory.add_service(
+            port, "192.0.2.1", on=["work-1"], labels={"port": port}, annotations=SHARING
+        )
+    unit.install(sending("a"))
+    change(unit, sending("b"))
+    assert (unit.level, unit.writes) == ("blocked", [])
+    assert "first give them one advertisement" in unit.whole_message
+    for zone in "ab":
+        change(unit, only(pool("main", RANGE), layer2(nodeSelectors=on(zone=zone))))
+        assert unit.level == "active"
+
+
+@pytest.mark.usefixtures("web")
+@pytest.mark.parametrize("selector", ["", "zone=a"])
+def test_speakers_never_disagree_on_an_excluded_node(memory, unit, selector):
+    for node in ("control", "work-2"):
+        memory.patch(memory.get("Node", node), {"metadata": {"labels": {EXCLUDE: "", "zone": "a"}}})
+    unit.install({"speaker-node-selector": selector})
+    for is_ignored in (True, False):
+        change(unit, {"ignore-exclude-lb": is_ignored})
+        assert (unit.level, memory.nodes_with("speaker")) == ("active", USUAL_SPEAKERS)
+
+
+@pytest.mark.usefixtures("web")
+@pytest.mark.parametrize("lost", [("Deployment", "controller"), ("Secret", "memberlist")])
+def test_the_speakers_key_survives_a_deletion(memory, unit, lost):
+    unit.install()
+    key = memory.get("Secret", "memberlist", HOME)["data"]
+    memory.delete(memory.get(*lost, HOME))
+    memory.advance()
+    unit.hook()
+    assert memory.get("Secret", "memberlist", HOME)["data"] == key
+    assert (unit.level, unit.started.count("speaker")) == ("active", 0)
+
+
+def test_speakers_restart_together_for_a_key_that_the_controller_made_anew(memory, unit):
+    unit.install()
+    memory.delete(memory.get("Secret", "memberlist", HOME))
+    memory.delete(memory.pods("controller")[0])
+    memory.advance()
+    unit.hook()
+    assert [write.split()[1] for write in unit.writes[:3]] == ["Pod"] * 3
+    memory.advance()
+    unit.hook()
+    assert (unit.level, unit.writes) == ("active", [])
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        {"spec": {"template": {"spec": {"nodeSelector": {"zone": "a"}}}}},
+        {"spec": {"template": {"spec": {"priorityClassName": "added"}}}},
+        {"spec": {"template": {"spec": {"tolerations": None}}}},
+    ],
+)
+def test_an_edit_of_the_speaker_is_undone(memory, unit, edit):
+    unit.install()
+    speaker = memory.get("DaemonSet", "speaker", HOME)
+    memory.patch(speaker, edit, "kubectl-edit")
+    memory.advance()
+    unit.hook()
+    assert memory.current(speaker)["spec"] == speaker["spec"]
+    unit.hook()
+    assert (unit.level, unit.writes) == ("active", [])
+
+
+def test_an_image_that_admission_rewrites_is_no_drift(memory, unit):
+    def pin(_, obj):
+        if obj["kind"] in ("DaemonSet", "Deployment"):
+            for container in obj["spec"]["template"]["spec"]["containers"]:
+                container["image"] = container["image"].partition(":")[0] + "@sha256:" + "0" * 64
+
+    memory.admission.append(pin)
+    unit.install()
+    unit.hook()
+    assert (unit.level, unit.writes) == ("active", [])
+    unit.config({"metallb-release": "v0.15.3"})
+    assert "older than the running v0.16.1" in unit.whole_message
+
+
+def remove(unit):
+    unit.change(planned_units=0)
+    unit.hook("remove")
+    unit.cluster.advance()
+
+
+def test_removal_leaves_nothing(memory, unit):
+    before = memory.everything()
+    remove(unit.install())
+    assert memory.everything() == before
+
+
+@pytest.mark.usefixtures("web")
+def test_removal_keeps_a_pool_in_use_and_what_holds_it(memory, unit):
+    remove(unit.install())
+    assert memory.get("IPAddressPool", "net-metallb", HOME)
+    assert [crd["spec"]["names"]["kind"] for crd in memory.all("CustomResourceDefinition")] == [
+        "IPAddressPool"
+    ]
+    unit.change(model=type(unit.state.model)("other"), planned_units=1)
+    unit.install({"iprange": OTHER})
+    assert unit.level == "active"
+    assert memory.get("IPAddressPool", "net-metallb", HOME)
+
+
+def test_removal_gives_up_a_namespace_that_holds_someones_object(memory, unit):
+    unit.install()
+    theirs = memory.apply(in_home(peer("theirs")))
+    remove(unit)
+    assert memory.current(theirs)
+    assert not memory.get("Namespace", HOME)["metadata"].get("labels")
