@@ -2,7 +2,9 @@
 
 import pytest
 
-from ..lab.helpers import EXCLUDE, HOME, RANGE, USUAL_SPEAKERS, in_home, uids
+from lab.cluster import node
+
+from ..lab.helpers import EDGE_TAINT, EXCLUDE, HOME, RANGE, USUAL_SPEAKERS, in_home, uids
 from ..oracle import Oracle
 from ..samples import network, peer, pool, resource
 
@@ -46,8 +48,8 @@ def web(memory):
 
 @pytest.fixture
 def architectures(memory):
-    for node in memory.all("Node"):
-        memory.patch(node, {"metadata": {"labels": {"kubernetes.io/arch": "amd64"}}})
+    for each in memory.all("Node"):
+        memory.patch(each, {"metadata": {"labels": {"kubernetes.io/arch": "amd64"}}})
 
 
 @pytest.mark.usefixtures("web")
@@ -74,6 +76,25 @@ def test_what_needs_frr_comes_after_it_and_goes_before_it(unit):
     change(unit, native | {"bgp-backend": "native"})
     assert unit.writes.index("delete BFDProfile x") < unit.writes.index("apply DaemonSet speaker")
     assert unit.level == "active"
+
+
+@pytest.mark.usefixtures("web", "architectures")
+def test_a_rollout_is_not_over_while_an_old_pod_outlives_its_toleration(memory, unit):
+    """A DaemonSet does not count such a pod, and may come to it last."""
+    memory.put(node("z-edge", {"kubernetes.io/arch": "amd64"}, [EDGE_TAINT]))
+    native = only(pool("main", RANGE), layer2())
+    unit.install(native | {"speaker-tolerations": EDGE_TAINT})
+    with_bfd = only(pool("main", RANGE), layer2(), resource("BFDProfile", "x"))
+    change(unit, with_bfd | {"bgp-backend": "frr-k8s", "speaker-tolerations": ""})
+    assert (unit.level, memory.nodes_with("speaker")) == ("active", USUAL_SPEAKERS)
+
+
+def test_a_pod_that_outlives_a_new_taint_is_no_rollout(memory, unit):
+    unit.install()
+    taints = [{"key": "later", "effect": "NoSchedule"}]
+    memory.patch(memory.get("Node", "work-1"), {"spec": {"taints": taints}})
+    unit.hook()
+    assert (unit.level, unit.writes) == ("active", [])
 
 
 @pytest.mark.usefixtures("web")
@@ -141,8 +162,8 @@ def test_services_that_share_an_address_are_not_parted_on_the_way(memory, unit):
 @pytest.mark.usefixtures("web")
 @pytest.mark.parametrize("selector", ["", "zone=a"])
 def test_speakers_never_disagree_on_an_excluded_node(memory, unit, selector):
-    for node in ("control", "work-2"):
-        memory.patch(memory.get("Node", node), {"metadata": {"labels": {EXCLUDE: "", "zone": "a"}}})
+    for name in ("control", "work-2"):
+        memory.patch(memory.get("Node", name), {"metadata": {"labels": {EXCLUDE: "", "zone": "a"}}})
     unit.install({"speaker-node-selector": selector})
     for is_ignored in (True, False):
         change(unit, {"ignore-exclude-lb": is_ignored})

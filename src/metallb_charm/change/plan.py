@@ -81,6 +81,12 @@ class Plan:
         changes = self.field_changes(workload.obj)
         return any(change.path[:2] == ("spec", "template") for change in changes)
 
+    def is_updated(self, workload: Obj) -> bool:
+        """Whether every pod of the live workload has its present template."""
+        live = Workload(self.live(workload))
+        pods = self.around.pods(live.namespace) if live.has_strays else []
+        return live.is_updated and not live.outdated(pods)
+
     # What is wanted
 
     @property
@@ -222,7 +228,7 @@ class Plan:
         """Whether pods of an earlier template are running, or are about to be."""
         existing = [each for each in workloads.among(self.manifest) if self.live(each.obj)]
         return bool(self.predecessors) or any(
-            self.restarts(each) or not Workload(self.live(each.obj)).is_updated for each in existing
+            self.restarts(each) or not self.is_updated(each.obj) for each in existing
         )
 
     def with_settings(self, network: Iterable[Obj], *, live: bool) -> list[Obj]:

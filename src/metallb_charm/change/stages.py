@@ -174,7 +174,7 @@ class Order:
                 name = _SECOND_STEP
             if plan.differs(form) or is_disputed or self._moves_in_two_steps:
                 stages.append(self._roll(name, form))
-            elif not Workload(plan.live(obj)).is_updated or self._switches_backend:
+            elif not plan.is_updated(obj) or self._switches_backend:
                 stages.append(self._roll(name, form)._replace(writes=[]))
         if move.goes_first and move.arriving:
             waits = [Wait(Until.SERVING, speaker, move.arriving)]
@@ -218,9 +218,7 @@ class Order:
         rolling = [
             Wait(Until.UPDATED, obj)
             for obj in self._workloads
-            if obj in plan.changed
-            or not Workload(plan.live(obj)).is_updated
-            or self.pauses_controller
+            if obj in plan.changed or not plan.is_updated(obj) or self.pauses_controller
         ]
         # Only for the status: the hook that changed a workload may as well see it come up.
         started = [Wait(Until.READY, wait.workload) for wait in rolling]

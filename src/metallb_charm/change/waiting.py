@@ -47,6 +47,10 @@ def _obstacles(
         yield Trouble(health.progress(live), False)
         if (found := health.trouble(cluster, live)) and found.is_failure:
             yield found
+    elif live.has_strays and live.replaces_pods:
+        for pod in live.outdated(health.pods_of(cluster, live)):
+            yield Trouble(f"pod {pod.name} on {pod.node} is not replaced yet", False)
+            yield from filter(None, [health.trouble(cluster, live)])
 
 
 def _is_rolled_out(live: Workload, until: Until) -> bool:

@@ -1,6 +1,6 @@
 """A typed view of a DaemonSet, a Deployment or one of their pods."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from .objects import (
 )
 
 POD_GENERATION = "pod-template-generation"  # a label on a DaemonSet's pods
+_POD_REVISION = "controller-revision-hash"
 
 
 class Counts(NamedTuple):
@@ -117,6 +118,18 @@ class Workload:
     def is_settled(self) -> bool:
         """Whether every pod is updated and available. Conditions would hide a stuck rollout."""
         return self.is_updated and self.counts.available >= self.counts.wanted
+
+    @property
+    def has_strays(self) -> bool:
+        """For a DaemonSet, whether pods run on nodes that would get none now."""
+        return bool(dig(self.obj, "status", "numberMisscheduled"))
+
+    def outdated(self, pods: Sequence["Workload"]) -> list["Workload"]:
+        """Its pods of an earlier template. The counts miss one that has lost its toleration."""
+        own = [pod for pod in pods if self.pod_labels.items() <= labels(pod.obj).items()]
+        current = {labels(pod.obj).get(_POD_REVISION) for pod in own if self.has_made_lately(pod)}
+        old = [pod for pod in own if current and labels(pod.obj).get(_POD_REVISION) not in current]
+        return [pod for pod in old if not is_leaving(pod.obj)]
 
     def has_made_lately(self, pod: "Workload") -> bool:
         """For a DaemonSet, whether the pod was made since the template last changed."""
