@@ -182,13 +182,17 @@ def test_the_speakers_key_survives_a_deletion(memory, unit, lost):
     assert (unit.level, unit.started.count("speaker")) == ("active", 0)
 
 
-def test_speakers_restart_together_for_a_key_that_the_controller_made_anew(memory, unit):
+def test_speakers_restart_together_once_the_key_and_its_copy_are_lost(memory, unit):
     unit.install()
-    memory.delete(memory.get("Secret", "memberlist", HOME))
-    memory.delete(memory.pods("controller")[0])
+    memory.kubelet.unready.add("control")
+    memory.advance()
+    for lost in ("memberlist", "metallb-charm-key"):
+        memory.delete(memory.get("Secret", lost, HOME))
+    memory.delete(memory.get("Deployment", "controller", HOME))
     memory.advance()
     unit.hook()
-    assert [write.split()[1] for write in unit.writes[:3]] == ["Pod"] * 3
+    assert [write.split()[1] for write in unit.writes[1:4]] == ["Pod"] * 3
+    memory.kubelet.unready.clear()
     memory.advance()
     unit.hook()
     assert (unit.level, unit.writes) == ("active", [])

@@ -4,14 +4,11 @@ import copy
 from collections.abc import Collection
 
 from ..kube import scheduling
-from ..kube.objects import DAEMON_SET, Obj, dig, header, spec
+from ..kube.objects import Obj, spec
 from ..kube.scheduling import REQUIRED
 from ..kube.workloads import Workload
 from ..metallb.components import Component
 from ..render.patches import NO_SURGE
-from .plan import FETCHER
-
-_NODE_CHOICE = ("nodeSelector", "tolerations", "affinity")
 
 
 def with_earlier_rules(role: Obj, live: Obj) -> Obj:
@@ -58,53 +55,6 @@ def off_nodes(daemon_set: Obj, nodes: Collection[str]) -> Obj:
         form, [{**term, "matchFields": [*term.get("matchFields", []), *tests]} for term in terms]
     )
     return form.obj
-
-
-def fetcher(speaker: Component, images: Collection[str], *, has_quota: bool) -> Obj:
-    """A DaemonSet whose pods are placed and pull as the speakers do, and then do nothing."""
-    pod = {
-        field: copy.deepcopy(speaker.pod[field])
-        for field in (*_NODE_CHOICE, "imagePullSecrets", "serviceAccountName")
-        if field in speaker.pod
-    }
-    if scheduling.self_repulsion(speaker):  # the running speakers would repel it
-        del pod["affinity"]["podAntiAffinity"]
-    # That a container was tried at all shows that its image is there, so any command will do.
-    pod["containers"] = [
-        {
-            "name": f"image-{number}",
-            "image": image,
-            **({"args": ["-h"]} if image == speaker.container["image"] else {"command": ["true"]}),
-            # A quota may insist on requests. Elsewhere they would only compete with the speaker's.
-            "resources": speaker.container.get("resources", {}) if has_quota else {},
-            "securityContext": {
-                "allowPrivilegeEscalation": False,
-                "capabilities": {"drop": ["ALL"]},
-            },
-        }
-        for number, image in enumerate(sorted(images))
-    ]
-    pod |= {"automountServiceAccountToken": False, "terminationGracePeriodSeconds": 0}
-    labels = {"app": FETCHER}
-    return {
-        **header(DAEMON_SET, FETCHER, speaker.namespace),
-        "spec": {
-            "selector": {"matchLabels": labels},
-            "updateStrategy": {
-                "type": "RollingUpdate",
-                "rollingUpdate": {"maxUnavailable": "100%"},
-            },
-            "template": {"metadata": {"labels": labels}, "spec": pod},
-        },
-    }
-
-
-def pod_rules(workload: Workload) -> list[Obj]:
-    """The required terms about other pods, whose outcome only the scheduler knows."""
-    kinds = ("podAffinity", "podAntiAffinity")
-    if scheduling.self_repulsion(workload):
-        return list(dig(workload.pod, "affinity", kinds[0], REQUIRED) or [])
-    return [term for kind in kinds for term in dig(workload.pod, "affinity", kind, REQUIRED) or []]
 
 
 def _require(form: Workload, terms: list[Obj]) -> None:

@@ -6,51 +6,65 @@ and keeps a copy.
 
 from .. import ownership
 from ..kube.objects import SECRET, Obj, annotations, created, dig, header, parents
+from ..metallb.components import Component
 from .plan import Plan
 from .steps import Write
 
 
 def writes(plan: Plan) -> list[Write]:
     """What it takes for every speaker, running or yet to start, to have the one key."""
-    name = plan.speaker.key_secret
-    live, copy = plan.secret(name), plan.secret(ownership.KEY_COPY_SECRET)
-    if not name:
+    name, owner = plan.speaker.key_secret, plan.desired.owner
+    live, source = plan.secret(name), _source(plan)
+    is_by_hand = live and not parents(live) and not ownership.is_written_by_charm(live)
+    if not name or not _key(source) or (is_by_hand and source is live):
         return []
-    # Speakers under another name have it in another Secret.
-    source = plan.secret(plan.running_speaker.key_secret) or live or copy
-    if not _key(source):
-        return []
-    if source is not live and _key(source) != _key(live):
-        found = [Write("apply", _holding(plan, name, source))]
-    elif parents(live):
-        # All at once, since a rolling restart would leave two elections for as long as it takes.
-        found = [Write("delete", pod) for pod in stale_pods(plan)]
-    elif ownership.is_written_by_charm(live):
-        found = []
-    else:
-        return []  # someone made it by hand, and may look after it
-    if plan.differs(wanted := _holding(plan, ownership.KEY_COPY_SECRET, source)):
-        found.append(Write("apply", wanted))
-    if parents(live) or (live and ownership.owner_of(live) != plan.desired.owner):
-        metadata = {"ownerReferences": None, "labels": plan.desired.owner.labels}
+    found = [Write("apply", _holding(plan, name, source))] if _key(source) != _key(live) else []
+    # All at once, since a rolling restart would leave two elections for as long as it takes.
+    found += [Write("delete", pod.obj) for pod in stale_pods(plan)]
+    if parents(live) or (live and ownership.owner_of(live) != owner):
+        metadata = {"ownerReferences": None, "labels": owner.labels}
         found.append(Write("patch", live, {"metadata": metadata}))
+    if plan.differs(copy := _holding(plan, ownership.KEY_COPY_SECRET, source)):
+        found.append(Write("apply", copy))
     return found
 
 
-def stale_pods(plan: Plan) -> list[Obj]:
-    """The speakers that started with a key that was lost, and that the controller has made anew."""
-    live, copy = plan.secret(plan.speaker.key_secret), plan.secret(ownership.KEY_COPY_SECRET)
-    speaker, controller = plan.running_speaker, plan.running_controller
-    if not (parents(live) and speaker and controller):
+def stale_pods(plan: Plan) -> list[Component]:
+    """After the key was lost and the controller made another: the speakers with the wrong one."""
+    live = plan.secret(plan.speaker.key_secret)
+    if not _was_remade(plan):
         return []
-    if copy:
-        was_lost = _key(copy) != _key(live)
-    else:
-        restarted_for = annotations(speaker.template).get(ownership.RESTARTED_FOR)
-        is_newer = created(controller.obj) > created(speaker.obj)
-        was_lost = is_newer and restarted_for != controller.obj["metadata"]["uid"]
-    pods = plan.started_pods if was_lost else []
-    return [pod.obj for pod in pods if created(pod.obj) <= created(live)]
+    is_restored = _source(plan) is not live
+    return [pod for pod in plan.started_pods if _started_before(pod, live) != is_restored]
+
+
+def _source(plan: Plan) -> Obj:
+    """The Secret with the key to keep. Speakers under another name have one of their own."""
+    copy = plan.secret(ownership.KEY_COPY_SECRET)
+    live = plan.secret(plan.running_speaker.key_secret) or plan.secret(plan.speaker.key_secret)
+    if copy and _was_remade(plan) and any(_started_before(p, live) for p in plan.started_pods):
+        return copy
+    return live or copy
+
+
+def _was_remade(plan: Plan) -> bool:
+    speaker, controller = plan.running_speaker, plan.running_controller
+    if not parents(plan.secret(plan.speaker.key_secret)):
+        return False
+    if plan.secret(ownership.KEY_COPY_SECRET):  # which is made only once the tie is cut
+        return True
+    is_newer = bool(speaker) and created(controller.obj) > created(speaker.obj)
+    restarted_for = annotations(speaker.template).get(ownership.RESTARTED_FOR)
+    return is_newer and restarted_for != controller.obj["metadata"]["uid"]
+
+
+def _started_before(pod: Component, secret: Obj) -> bool:
+    """A pod can be older than the key and have waited for it, so its container's time counts."""
+    for status in dig(pod.obj, "status", "containerStatuses") or []:
+        started = dig(status, "state", "running", "startedAt")
+        if started and status["name"] == pod.container["name"]:
+            return bool(started < created(secret))
+    return created(pod.obj) <= created(secret)
 
 
 def _key(secret: Obj) -> str:

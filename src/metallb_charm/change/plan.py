@@ -37,8 +37,6 @@ from ..metallb.services import Service
 from ..render import Desired
 from . import drift
 
-FETCHER = "metallb-image-fetch"  # the DaemonSet that has nodes pull an image ahead of its use
-
 
 @dataclass(frozen=True)
 class Plan:

@@ -9,26 +9,17 @@ from functools import cached_property
 
 from .. import ownership
 from ..kube import workloads
-from ..kube.objects import (
-    NAMESPACE,
-    QUOTA,
-    SECRET,
-    WEBHOOKS,
-    Obj,
-    annotations,
-    key,
-    of_kind,
-    spec,
-)
+from ..kube.objects import NAMESPACE, SECRET, WEBHOOKS, Obj, annotations, key, of_kind
 from ..kube.workloads import Workload
 from ..live.inventory import ANCHOR
-from ..metallb.components import Component
 from ..metallb.kinds import L2_ADVERTISEMENT, NETWORK_KINDS, POOL
 from ..metallb.pools import Pools
-from . import forms, memberlist, network, takeover
+from . import fetching, forms, memberlist, network, speakers, takeover
 from .move import Move
 from .plan import Plan
-from .steps import Stage, Until, Wait, Write
+from .steps import Stage, Until, Wait, Write, applying
+
+STARTING = "starting"  # the last stage, which holds nothing up
 
 
 @dataclass(frozen=True)
@@ -40,22 +31,22 @@ class Order:
     @cached_property
     def stages(self) -> list[Stage]:
         """Everything that is left to do. Empty when the cluster is as the config says."""
-        plan = self.plan
-        configure = [Stage("configuring MetalLB", self._late_network), self._resume_controller()]
-        replace = self._replace_speakers()
+        plan, move = self.plan, self.move
+        configure = [self._pause_controller(), self._configure(), self._resume_controller()]
+        replace = [speakers.listen(move), *speakers.replace(move)]
         every = [
             self._record(),
             self._prepare(),
+            Stage("keeping the speakers' key", memberlist.writes(plan)),
             Stage("configuring MetalLB", self._early_network),
-            self._fetch_images(),
             takeover.stop_controller(plan),
             self._start_controller(),
-            self._await_images(),
+            fetching.stage(move, self.fetcher),
             takeover.release_speakers(plan),
             takeover.relabel_speakers(plan),
-            self._widen_speakers(),
-            *(replace + configure if self.move.goes_first else configure + replace),
-            *self._narrow_speakers(),
+            speakers.widen(move),
+            *(replace + configure if move.goes_first else configure + replace),
+            *speakers.narrow(move),
             *self._finish(),
         ]
         return [stage for stage in every if stage.writes or stage.waits]
@@ -76,24 +67,23 @@ class Order:
         return network.writes(self.plan)
 
     @cached_property
+    def fetcher(self) -> Obj | None:
+        """The DaemonSet that has the nodes pull new images, if there is one."""
+        return fetching.fetcher(self.move)
+
+    @cached_property
     def pauses_controller(self) -> bool:
         """Whether the controller is kept from seeing Services whose addresses are between pools."""
-        plan = self.plan
-        if not of_kind((write.obj for write in self.network), POOL) or self._has_no_webhook:
+        if not self._writes_pools_through_webhook:
             return False
-        before = Pools(plan.network_now, plan.around.namespaces)
-        after = Pools(plan.network_after, plan.around.namespaces)
-        if any(network.displaced(plan.addressed, before, after)):
-            return True
-        is_waiting = (not before.serving(s) and after.serving(s) for s in plan.addressed)
-        return plan.restarts(plan.controller) and any(is_waiting)
+        return self._starts_paused or any(network.displaced(self.plan.addressed, *self._pools))
 
     @cached_property
     def starts_controller(self) -> bool:
         """Whether a controller starts, and so deals with every Service afresh."""
         return self.pauses_controller or self.plan.restarts(self.plan.controller)
 
-    # The stages, in their order
+    # The stages that are not the speakers', in their order
 
     def _record(self) -> Stage:
         plan = self.plan
@@ -102,130 +92,69 @@ class Order:
             first.sort(key=lambda obj: obj["kind"] == NAMESPACE.name)
         # New config does not replace the accepted one while the webhook cannot judge it.
         rehearses = self.network if first and self.network and plan.webhook_stays else []
-        writes = [*_applying(first), *takeover.claims(plan)]
+        writes = [*applying(first), *takeover.claims(plan)]
         return Stage("recording the config", writes, rehearses=rehearses)
 
     def _prepare(self) -> Stage:
         """Everything that is no workload and harms no running pod."""
-        later = [*of_kind(self.plan.manifest, NAMESPACE, WEBHOOKS), *self._workloads]
-        rest = [self._interim(obj) for obj in self.plan.changed if obj not in later]
-        rest += of_kind(self.plan.changed_network, SECRET)  # passwords need no webhook
-        writes = _applying(list(filter(self.plan.differs, rest)))
-        return Stage("preparing", [*writes, *memberlist.writes(self.plan)])
-
-    def _fetch_images(self) -> Stage:
-        """The nodes pull while the controller rolls. A failed pull then costs no speaker."""
-        wanted = [self._fetcher] if self._fetcher and self.plan.differs(self._fetcher) else []
-        return Stage("fetching images", _applying(wanted))
+        plan = self.plan
+        elsewhere = [*of_kind(plan.manifest, NAMESPACE, WEBHOOKS), *self._workloads]
+        wanted = [self._interim(obj) for obj in plan.changed if obj not in elsewhere]
+        wanted += of_kind(plan.changed_network, SECRET)  # passwords need no webhook
+        return Stage("preparing", applying(filter(plan.differs, wanted)))
 
     def _start_controller(self) -> Stage:
         """With the other Deployments, and the DaemonSets that have no running pod to lose."""
         plan, controller = self.plan, self.plan.controller.obj
-        wanted = [self._interim(obj) for obj in self._workloads if obj not in self._rolled]
-        waits = []
-        if self.pauses_controller:
+        wanted = [self._interim(obj) for obj in self._workloads if obj not in self.move.daemon_sets]
+        if self._starts_paused:
             wanted = [forms.paused(obj) if key(obj) == key(controller) else obj for obj in wanted]
-            waits = [Wait(Until.READY, controller), Wait(Until.QUIET, controller)]
-        elif self._late_network or self._fetcher or self._switches_backend:
-            waits = [Wait(Until.READY, controller)]
-        changed = [*filter(plan.differs, wanted), *of_kind(plan.changed, WEBHOOKS)]
-        name = "pausing the controller" if self.pauses_controller else "starting the controller"
-        return Stage(name, _applying(changed), waits)
+        writes = applying([*filter(plan.differs, wanted), *of_kind(plan.changed, WEBHOOKS)])
+        is_needed = self._late_network or self.fetcher or self.move.switches_backend
+        waits = [Wait(Until.READY, controller)] if is_needed else []
+        return Stage("starting the controller", writes, waits)
 
-    def _await_images(self) -> Stage:
-        if not self._fetcher:
-            return Stage("")
-        able = self.move.target & self.plan.prediction(Workload(self._fetcher)).names
-        nodes = (able & self.move.started) or able  # a new node has no speaker to lose
-        return Stage("fetching images", waits=[Wait(Until.FETCHED, self._fetcher, nodes)])
-
-    def _widen_speakers(self) -> Stage:
-        """Start speakers on the new nodes, and leave those on the old ones untouched."""
-        plan, move = self.plan, self.move
-        if not move.needs_overlap:
-            return Stage("")
-        waits = [Wait(Until.SERVING, obj, move.arriving) for obj in self._rolled]
-        if not move.restarts:
-            return Stage("starting the speakers", waits=waits)
-        wide = [self._on_all_nodes(obj, replace=False) for obj in self._rolled]
-        writes = _applying(list(filter(plan.differs, wide)))
-        # Nothing else would replace a pod that an earlier config left broken on a new node.
-        live, is_new = Workload(plan.live(plan.speaker.obj)), plan.restarts(Workload(wide[-1]))
-        for pod in plan.speaker_pods:
-            if pod.node in move.arriving and (is_new or not live.has_made_lately(pod)):
-                writes.append(Write("delete", pod.obj))
-        return Stage("moving speakers, step 1 of 2: starting the new ones", writes, waits)
-
-    def _replace_speakers(self) -> list[Stage]:
-        """One DaemonSet at a time, or two nodes could be without BGP at once."""
-        plan, move, speaker = self.plan, self.move, self.plan.speaker.obj
-        stages = [self._hear_speakers()]
-        if self._moves_in_two_steps and not move.goes_first:
-            return stages  # the second step replaces them
-        for obj in self._rolled:
-            name = f"replacing {key(obj).name} pods"
-            form = self._on_all_nodes(obj, replace=True) if self._moves_in_two_steps else obj
-            is_disputed = obj == speaker and move.keeps_disputed_nodes
-            if is_disputed and move.target - move.disputed:
-                stages.append(
-                    self._roll(f"{name} on other nodes", forms.off_nodes(form, move.disputed))
-                )
-            if not Workload(plan.live(obj)).replaces_pods and not self._moves_in_two_steps:
-                name = _SECOND_STEP
-            if plan.differs(form) or is_disputed or self._moves_in_two_steps:
-                stages.append(self._roll(name, form))
-            elif not plan.is_updated(obj) or self._switches_backend:
-                stages.append(self._roll(name, form)._replace(writes=[]))
-        if move.goes_first and move.arriving:
-            waits = [Wait(Until.SERVING, speaker, move.arriving)]
-            stages.append(Stage("starting the speakers", waits=waits))
-        return stages
-
-    def _hear_speakers(self) -> Stage:
-        """Running speakers hide a fault in the configuration, and restarted ones fall silent."""
-        plan, move = self.plan, self.move
-        if not (move.is_relevant and move.restarts and plan.changes_network) or move.goes_first:
-            return Stage("")
-        waits = [Wait(Until.CONTENT, plan.speaker.obj)]
-        if any(
-            spec(obj).get("interfaces") for obj in of_kind(plan.changed_network, L2_ADVERTISEMENT)
-        ):
-            waits.insert(0, Wait(Until.QUIET, plan.speaker.obj))
-        return Stage("checking that the speakers accept the configuration", waits=waits)
-
-    def _resume_controller(self) -> Stage:
+    def _pause_controller(self) -> Stage:
+        """As late as can be, since no new Service gets an address meanwhile."""
         if not self.pauses_controller:
             return Stage("")
-        return Stage(
-            "resuming the controller", _applying([self._interim(self.plan.controller.obj)])
-        )
+        paused = forms.paused(self._interim(self.plan.controller.obj))
+        # The old controller's process outlives its pod by a moment.
+        waits = [Wait(Until.READY, paused), Wait(Until.QUIET, paused)]
+        writes = [] if self._starts_paused else applying([paused])
+        return Stage("pausing the controller", writes, waits)
 
-    def _narrow_speakers(self) -> list[Stage]:
-        return [self._roll(_SECOND_STEP, obj) for obj in self._rolled if self._moves_in_two_steps]
+    def _configure(self) -> Stage:
+        return Stage("configuring MetalLB", self._late_network)
+
+    def _resume_controller(self) -> Stage:
+        wanted = [self._interim(self.plan.controller.obj)] if self.pauses_controller else []
+        return Stage("resuming the controller", applying(wanted))
 
     def _finish(self) -> list[Stage]:
         """Once no old pod is left, what was kept for them can go."""
         plan = self.plan
-        replaced = {key(each.obj) for each in plan.predecessors}
-        unwanted = {key(obj): obj for obj in [*filter(None, [self._fetcher]), *plan.obsolete]}
+        gone_already = {key(each.obj) for each in plan.predecessors}
+        unwanted = {key(obj): obj for obj in [*filter(None, [self.fetcher]), *plan.obsolete]}
         writes = [
             Write("delete", obj)
             for each, obj in unwanted.items()
-            if each not in replaced and not of_kind([obj], *NETWORK_KINDS)
+            if each not in gone_already and not of_kind([obj], *NETWORK_KINDS)
         ]
-        writes += _applying([obj for obj in plan.changed if self._interim(obj) != obj])
-        writes += _applying(self._records[1:])
+        writes += applying(obj for obj in plan.changed if self._interim(obj) != obj)
+        writes += applying(self._records[1:])
         rolling = [
-            Wait(Until.UPDATED, obj)
+            obj
             for obj in self._workloads
-            if obj in plan.changed or not plan.is_updated(obj) or self.pauses_controller
+            if obj in plan.changed
+            or not plan.is_updated(obj)
+            or (self.pauses_controller and obj == plan.controller.obj)
         ]
-        # Only for the status: the hook that changed a workload may as well see it come up.
-        started = [Wait(Until.READY, wait.workload) for wait in rolling]
         return [
-            Stage("rolling out", waits=rolling),
+            Stage("rolling out", waits=[Wait(Until.UPDATED, obj) for obj in rolling]),
             Stage("cleaning up", writes),
-            Stage(STARTING, waits=started),
+            # Only for the status: the hook that changed a workload may as well see it come up.
+            Stage(STARTING, waits=[Wait(Until.READY, obj) for obj in rolling]),
         ]
 
     # What they are made of
@@ -243,70 +172,49 @@ class Order:
         return [each.obj for each in workloads.among(self.plan.manifest)]
 
     @cached_property
-    def _rolled(self) -> list[Obj]:
-        """The DaemonSets to replace with care, the speaker last. Empty if no speaker runs."""
-        plan = self.plan
-        daemon_sets = [obj for obj in self._workloads if Workload(obj).is_daemon_set]
-        if not plan.live(plan.speaker.obj) and not plan.speaker_pods:
-            return []
-        return sorted(daemon_sets, key=lambda obj: key(obj) == key(plan.speaker.obj))
-
-    @property
-    def _moves_in_two_steps(self) -> bool:
-        return self.move.needs_overlap and self.move.restarts
-
-    @property
-    def _switches_backend(self) -> bool:
-        old = self.plan.running_speaker
-        return bool(old) and old.backend != self.plan.speaker.backend
+    def _pools(self) -> tuple[Pools, Pools]:
+        """As they are, and as they will be."""
+        plan, namespaces = self.plan, self.plan.around.namespaces
+        return Pools(plan.network_now, namespaces), Pools(plan.network_after, namespaces)
 
     @property
     def _has_no_webhook(self) -> bool:
+        webhooks = of_kind(self.plan.inventory.objects.values(), WEBHOOKS)
+        return not webhooks and not self.plan.running_controller
+
+    @property
+    def _writes_pools_through_webhook(self) -> bool:
+        return bool(of_kind((w.obj for w in self.network), POOL)) and not self._has_no_webhook
+
+    @cached_property
+    def _starts_paused(self) -> bool:
+        """Whether a controller must start to serve the webhook, while pools in use are missing."""
         plan = self.plan
-        return not plan.running_controller and not of_kind(
-            plan.inventory.objects.values(), WEBHOOKS
-        )
+        if not (self._writes_pools_through_webhook and plan.restarts(plan.controller)):
+            return False
+        before, after = self._pools
+        is_missing = any(after.serving(s) and not before.serving(s) for s in plan.addressed)
+        is_midway = plan.running_controller.is_paused and not self.move.needs_overlap
+        return is_missing or (is_midway and any(network.displaced(plan.addressed, before, after)))
 
     @cached_property
     def _early_network(self) -> list[Write]:
         """The writes that do not wait for the wanted controller."""
-        old = self.plan.running_controller
+        old, move = self.plan.running_controller, self.move
         if self._has_no_webhook:
             # Pools need not wait for an image, and the controller must not start without the
             # pool that a Service's address came from.
             return [w for w in self.network if of_kind([w.obj], POOL, L2_ADVERTISEMENT)]
-        loses_frr = old and old.has_frr and not self.plan.controller.has_frr
-        if loses_frr and old.counts.available and not self.pauses_controller:
-            # A native webhook would deny the repair of one peer because of the next.
-            return [] if self.move.needs_overlap or self.move.goes_first else self.network
+        # On leaving FRR, a native webhook would deny the repair of one peer because of the next.
+        loses_frr = old.has_frr and not self.plan.controller.has_frr and old.counts.available
+        if loses_frr and not (self.pauses_controller or move.needs_overlap or move.goes_first):
+            return self.network
         return []
 
     @cached_property
     def _late_network(self) -> list[Write]:
-        early = set(map(id, self._early_network))
-        return [write for write in self.network if id(write) not in early]
-
-    @cached_property
-    def _fetcher(self) -> Obj | None:
-        """The DaemonSet that tries the nodes ahead of the speakers, if there is anything to try."""
-        plan = self.plan
-        images: set[str] = set()
-        for wanted in map(Component, self._rolled):
-            is_speaker = key(wanted.obj) == key(plan.speaker.obj)
-            old = Component(plan.live(wanted.obj))
-            if is_speaker and not old:
-                old = plan.running_speaker or plan.speaker_pods[0]
-            if old and plan.restarts(wanted) and _needs_trial(old, wanted):
-                images |= wanted.images
-        if not images or not plan.started_pods:
-            return None
-        if not plan.around.listed(QUOTA, plan.home):
-            return forms.fetcher(plan.speaker, images, has_quota=False)
-        # A quota may have no room for a pod on every node, so try only those that need it.
-        if not (nodes := self.move.irreplaceable & self.move.started):
-            return None
-        everywhere = forms.fetcher(plan.speaker, images, has_quota=True)
-        return forms.on_nodes(everywhere, nodes, {}, replace=True)
+        early = {key(write.obj) for write in self._early_network}
+        return [write for write in self.network if key(write.obj) not in early]
 
     def _interim(self, obj: Obj) -> Obj:
         """The form that an object takes for as long as old pods or obsolete objects remain."""
@@ -321,33 +229,3 @@ class Order:
         if obj in self._workloads and not Workload(obj).is_daemon_set:
             return forms.able_to_replace(Workload(obj), Workload(live))
         return obj
-
-    def _on_all_nodes(self, obj: Obj, *, replace: bool) -> Obj:
-        plan = self.plan
-        nodes = self.move.placed | {pod.node for pod in plan.started_pods}
-        old = plan.running_speaker or plan.started_pods[0]
-        return forms.on_nodes(obj, nodes, old.obj, replace=replace)
-
-    def _roll(self, name: str, obj: Obj) -> Stage:
-        # FRR has to be up before the speakers that rely on it.
-        is_needed = self._switches_backend and key(obj) != key(self.plan.speaker.obj)
-        return Stage(
-            name, _applying([obj]), [Wait(Until.READY if is_needed else Until.UPDATED, obj)]
-        )
-
-
-STARTING = "starting"  # the last stage, which holds nothing up
-_SECOND_STEP = "moving speakers, step 2 of 2: stopping the old ones"
-
-
-def _applying(objects: list[Obj]) -> list[Write]:
-    return [Write("apply", obj) for obj in objects]
-
-
-def _needs_trial(old: Component, wanted: Component) -> bool:
-    """Whether a node may turn out unable to start the new pod, for its image or its neighbours."""
-    return (
-        not wanted.images <= old.images
-        or wanted.pod.get("imagePullSecrets") != old.pod.get("imagePullSecrets")
-        or any(rule not in forms.pod_rules(old) for rule in forms.pod_rules(wanted))
-    )

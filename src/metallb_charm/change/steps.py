@@ -1,6 +1,6 @@
 """The values that an order of writes is made of."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from enum import Enum
 from typing import Literal, NamedTuple
 
@@ -51,3 +51,8 @@ class Stage(NamedTuple):
     writes: Sequence[Write] = ()
     waits: Sequence[Wait] = ()
     rehearses: Sequence[Write] = ()  # later writes that MetalLB's webhook must accept beforehand
+
+
+def applying(objects: Iterable[Obj]) -> list[Write]:
+    """A write for each of these objects."""
+    return [Write("apply", obj) for obj in objects]

@@ -1,14 +1,19 @@
 """Reasons not to begin. Every guard looks only at what is about to change, before any write."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ...errors import ConfigError, Hold
 from ...kube.client import Refused
+from ...kube.objects import DAEMON_SET, POD, key
+from ...live import complaints
 from .. import rehearsal
 from ..stages import Order
+from ..steps import Stage
 from . import addresses, announcers, configuration, needs, owners, placement, pods, restarts
 
 ADOPTABLE = owners.UNOWNED
+_AGAINST_CONTROLLER = {"address-in-no-pool", "addresses-dealt-again"}
+_AGAINST_SPEAKERS = {complaints.REJECTED, complaints.MISSING_INTERFACE}
 
 
 def holds(order: Order) -> list[Hold]:
@@ -38,3 +43,24 @@ def of_outages(order: Order) -> Iterator[Hold]:
     yield from addresses.holds(order)
     yield from announcers.holds(order)
     yield from restarts.holds(order)
+
+
+def unaffected(order: Order, found: Sequence[Hold]) -> list[Stage]:
+    """The first stages of an accepted config, up to the restart that these holds object to.
+
+    Any prefix is safe, so a hold that arises midway need not stop repairs, or a pool swap.
+    """
+    codes = {hold.code for hold in found}
+    if not codes <= _AGAINST_CONTROLLER | _AGAINST_SPEAKERS:
+        return []
+    controller = key(order.plan.controller.obj)
+    stages: list[Stage] = []
+    for stage in order.stages:
+        kinds = {write.obj["kind"] for write in stage.writes}
+        if codes & _AGAINST_SPEAKERS and kinds & {DAEMON_SET.name, POD.name}:
+            break
+        others = [write for write in stage.writes if key(write.obj) != controller]
+        if codes & _AGAINST_CONTROLLER and len(others) < len(stage.writes):
+            return [*stages, Stage(stage.name, others)]
+        stages.append(stage)
+    return stages

@@ -161,7 +161,14 @@ def _dead_sessions(move: Move, before: Reach, after: Reach) -> Iterator[Hold]:
         return
     without = move.reach([obj for obj in plan.network_after if key(obj) not in dead], move.target)
     anyway = {str(service) for service, _ in move.silenced(before, after)}
-    if lost := [str(s) for s, _ in move.silenced(before, without) if str(s) not in anyway]:
+    lost = {str(service) for service, _ in move.silenced(before, without)} - anyway
+    # Another router is no substitute: it may not reach the same clients.
+    only = [obj for obj in plan.network_now if obj["kind"] != PEER.name or key(obj) in dead]
+    carried = move.reach(only, move.started, old=True)
+    for service in plan.addressed:
+        if any(carried.of(service, each, move.hosts(service)).bgp for each in service.addresses):
+            lost.add(str(service))
+    if lost:
         option, fault, fix = next(iter(dead.values()))
         cause = f"{fault} would withdraw Service {some(lost)}"
         yield Hold(f"{option}: {cause}; {fix}", True, "dead-session", option)

@@ -11,6 +11,7 @@ from ...kube.scheduling import Node
 from ...kube.workloads import Workload
 from ...metallb.components import Component
 from ...words import cut, some
+from .. import fetching
 from ..stages import Order
 
 _RESOURCES = ("cpu", "memory", "ephemeral-storage")
@@ -39,6 +40,11 @@ def holds(order: Order) -> Iterator[Hold]:
                 yield from _quota(order, workload, admitted, quota)
         if workload.is_daemon_set:
             yield from _room_on_nodes(order, workload, admitted)
+    if order.fetcher and plan.differs(order.fetcher):
+        _, refusal = _dry_run(order, Workload(order.fetcher))
+        if refusal:
+            cause = f"a pod that fetches the image ahead would be refused: {cut(refusal, 300)}"
+            yield Hold(f"{cause}; allow it", code=fetching.REFUSED)
 
 
 def _dry_run(order: Order, workload: Workload) -> tuple[Obj, str]:

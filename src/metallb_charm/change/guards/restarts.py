@@ -31,8 +31,10 @@ def holds(order: Order) -> Iterator[Hold]:
 def of_releases(plan: Plan) -> Iterator[Hold]:
     """For a change of release."""
     old, new, option = plan.running_controller, plan.controller.release, plan.release_option
-    # A controller that never came up has not run, so going back from a failed upgrade is free.
-    have_run = [old] if old and old.is_settled else [old, plan.running_speaker]
+    # An upgrade that has not reached every speaker is not over, and going back from it is free.
+    have_run = [old, plan.running_speaker]
+    if not new.is_from(_least_release(old).version):
+        have_run += [pod for pod in plan.started_pods if pod.release.tag]
     known = [each for each in map(_least_release, filter(None, have_run)) if each.version]
     oldest = min(known, key=lambda each: each.version, default=None)
     if oldest and not new.is_from(oldest.version):

@@ -1,0 +1,111 @@
+"""Trying the nodes ahead of the speakers, with a DaemonSet that pulls their images and ends."""
+
+import copy
+from collections.abc import Collection
+
+from ..kube import scheduling
+from ..kube.objects import DAEMON_SET, LIMIT_RANGE, QUOTA, Obj, dig, header, key, labels
+from ..kube.scheduling import REQUIRED
+from ..kube.workloads import Workload
+from ..metallb.components import Component
+from . import forms
+from .move import Move
+from .plan import Plan
+from .steps import Stage, Until, Wait, applying
+
+NAME = "metallb-image-fetch"
+REFUSED = "fetch-refused"  # the hold that, once forced, does without this stage
+_AS_THE_SPEAKER = (
+    *("nodeSelector", "tolerations", "affinity"),
+    *("imagePullSecrets", "serviceAccountName", "securityContext"),
+)
+
+
+def stage(move: Move, fetcher: Obj | None) -> Stage:
+    """After it, a speaker's restart takes a second and not a whole pull."""
+    if not fetcher:
+        return Stage("")
+    able = (move.target | move.started) & move.plan.prediction(Workload(fetcher)).names
+    nodes = (able & move.started) or able  # a new node has no speaker to lose
+    writes = applying(filter(move.plan.differs, [fetcher]))
+    return Stage("fetching images", writes, [Wait(Until.FETCHED, fetcher, nodes)])
+
+
+def fetcher(move: Move) -> Obj | None:
+    """The DaemonSet, if there is anything to try."""
+    plan = move.plan
+    images = _untried_images(move)
+    if not images or not plan.started_pods or (plan.record and REFUSED in plan.record.consent):
+        return None
+    placed = _daemon_set(plan, images)
+    # Speakers that go first are replaced on the nodes that they are about to leave, too.
+    passing = move.started - move.placed if move.in_two_steps and move.goes_first else frozenset()
+    nodes = move.placed | passing
+    # A quota may have no room for a pod on every node, so try only those that need it.
+    if plan.around.listed(QUOTA, plan.home):
+        nodes = (move.irreplaceable & move.started) | passing
+    if nodes == move.placed:
+        return placed
+    return forms.on_nodes(placed, nodes, move.old.obj, replace=True) if nodes else None
+
+
+def _untried_images(move: Move) -> set[str]:
+    plan = move.plan
+    images: set[str] = set()
+    for wanted in map(Component, move.daemon_sets):
+        old = Component(plan.live(wanted.obj))
+        if not old and key(wanted.obj) == key(plan.speaker.obj):
+            old = plan.running_speaker or plan.speaker_pods[0]
+        if old and plan.restarts(wanted) and _may_fail_to_start(old, wanted):
+            images |= wanted.images
+    return images
+
+
+def _may_fail_to_start(old: Component, wanted: Component) -> bool:
+    """For its image, or for the pods that it has to be near or apart from."""
+    return (
+        not wanted.images <= old.images
+        or wanted.pod.get("imagePullSecrets") != old.pod.get("imagePullSecrets")
+        or any(rule not in _pod_rules(old) for rule in _pod_rules(wanted))
+    )
+
+
+def _pod_rules(workload: Workload) -> list[Obj]:
+    kinds = ["podAffinity"]
+    if not scheduling.self_repulsion(workload):
+        kinds.append("podAntiAffinity")
+    return [term for kind in kinds for term in dig(workload.pod, "affinity", kind, REQUIRED) or []]
+
+
+def _daemon_set(plan: Plan, images: Collection[str]) -> Obj:
+    """Like the speaker wherever a policy or the scheduler may look, but for its selector."""
+    speaker = plan.speaker
+    pod = {f: copy.deepcopy(speaker.pod[f]) for f in _AS_THE_SPEAKER if f in speaker.pod}
+    if scheduling.self_repulsion(speaker):  # the running speakers would repel it
+        del pod["affinity"]["podAntiAffinity"]
+    pod["containers"] = [_container(plan, n, image) for n, image in enumerate(sorted(images))]
+    pod |= {"automountServiceAccountToken": False, "terminationGracePeriodSeconds": 0}
+    selector = {"app": NAME}
+    extra = {k: v for k, v in labels(speaker.template).items() if k not in speaker.pod_labels}
+    all_at_once = {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": "100%"}}
+    return {
+        **header(DAEMON_SET, NAME, plan.home),
+        "spec": {
+            "selector": {"matchLabels": selector},
+            "updateStrategy": all_at_once,
+            "template": {"metadata": {"labels": extra | selector}, "spec": pod},
+        },
+    }
+
+
+def _container(plan: Plan, number: int, image: str) -> Obj:
+    speaker = plan.speaker.container
+    resources = speaker.get("resources", {})
+    if resources and not plan.around.listed(LIMIT_RANGE, plan.home):  # which may set a minimum
+        named = [*resources.get("requests", {}), *resources.get("limits", {})]
+        resources = {**resources, "requests": dict.fromkeys(named, "0")}  # it fits on a full node
+    # That a container was tried at all shows that its image is there, so any command will do.
+    run = {"args": ["-h"]} if image == speaker["image"] else {"command": ["true"]}
+    context = speaker.get("securityContext", {})
+    named_image = {"name": f"image-{number}", "image": image}
+    return {**named_image, **run, "resources": resources, "securityContext": context}

@@ -1,0 +1,85 @@
+"""The stages that move and replace running speakers, and any DaemonSet that goes with them."""
+
+from ..kube.objects import Obj, key, of_kind, spec
+from ..kube.workloads import Workload
+from ..metallb.kinds import L2_ADVERTISEMENT
+from . import forms
+from .move import Move
+from .steps import Stage, Until, Wait, Write, applying
+
+_FIRST_STEP = "moving speakers, step 1 of 2: starting the new ones"
+_SECOND_STEP = "moving speakers, step 2 of 2: stopping the old ones"
+
+
+def widen(move: Move) -> Stage:
+    """Start speakers on the new nodes, and leave those on the old ones untouched."""
+    plan = move.plan
+    if not move.needs_overlap:
+        return Stage("")
+    waits = [Wait(Until.SERVING, obj, move.arriving) for obj in move.daemon_sets]
+    if not move.restarts:
+        return Stage("starting the speakers", waits=waits)
+    wide = [_on_old_and_new_nodes(move, obj, replace=False) for obj in move.daemon_sets]
+    writes = applying(filter(plan.differs, wide))
+    # Nothing else would replace a pod that an earlier config left broken on a new node.
+    live, is_new = Workload(plan.live(plan.speaker.obj)), plan.restarts(Workload(wide[-1]))
+    for pod in plan.speaker_pods:
+        if pod.node in move.arriving and (is_new or not live.has_made_lately(pod)):
+            writes.append(Write("delete", pod.obj))
+    return Stage(_FIRST_STEP, writes, waits)
+
+
+def listen(move: Move) -> Stage:
+    """Running speakers hide a fault in a new configuration, and restarted ones fall silent."""
+    plan = move.plan
+    if not (move.is_relevant and move.restarts and plan.changes_network) or move.goes_first:
+        return Stage("")
+    waits = [Wait(Until.CONTENT, plan.speaker.obj)]
+    advertisements = of_kind(plan.changed_network, L2_ADVERTISEMENT)
+    if any(spec(each).get("interfaces") for each in advertisements):
+        waits.insert(0, Wait(Until.QUIET, plan.speaker.obj))
+    return Stage("checking that the speakers accept the configuration", waits=waits)
+
+
+def replace(move: Move) -> list[Stage]:
+    """One DaemonSet at a time, or two nodes could be without BGP at once."""
+    plan = move.plan
+    if move.in_two_steps and not move.goes_first:
+        return []  # the second step replaces them
+    stages = [stage for obj in move.daemon_sets for stage in _replace_one(move, obj)]
+    if move.goes_first and move.arriving:
+        waits = [Wait(Until.SERVING, plan.speaker.obj, move.arriving)]
+        stages.append(Stage("starting the speakers", waits=waits))
+    return stages
+
+
+def narrow(move: Move) -> list[Stage]:
+    """Stop speakers on the old nodes, now that the new ones announce."""
+    return [_roll(move, _SECOND_STEP, obj) for obj in move.daemon_sets if move.in_two_steps]
+
+
+def _replace_one(move: Move, obj: Obj) -> list[Stage]:
+    plan, name = move.plan, f"replacing {key(obj).name} pods"
+    if move.in_two_steps:
+        return [_roll(move, name, _on_old_and_new_nodes(move, obj, replace=True))]
+    if obj == plan.speaker.obj and move.keeps_disputed_nodes and move.target - move.disputed:
+        elsewhere = _roll(move, f"{name} on other nodes", forms.off_nodes(obj, move.disputed))
+        return [elsewhere, _roll(move, name, obj)]
+    if plan.differs(obj):
+        has_moved = not Workload(plan.live(obj)).replaces_pods  # an earlier hook took step 1
+        return [_roll(move, _SECOND_STEP if has_moved else name, obj)]
+    if not plan.is_updated(obj) or move.switches_backend:
+        return [Stage(name, waits=_roll(move, name, obj).waits)]
+    return []
+
+
+def _roll(move: Move, name: str, obj: Obj) -> Stage:
+    # FRR has to be up before the speakers that rely on it.
+    is_needed = move.switches_backend and key(obj) != key(move.plan.speaker.obj)
+    return Stage(name, applying([obj]), [Wait(Until.READY if is_needed else Until.UPDATED, obj)])
+
+
+def _on_old_and_new_nodes(move: Move, obj: Obj, *, replace: bool) -> Obj:
+    plan = move.plan
+    nodes = move.placed | {pod.node for pod in plan.started_pods}
+    return forms.on_nodes(obj, nodes, (plan.running_speaker or move.old).obj, replace=replace)
