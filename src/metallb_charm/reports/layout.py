@@ -27,9 +27,10 @@ class Report(NamedTuple):
         while True:
             short = _shortened(self.data, most)
             encoded = json.dumps({**short, "truncated": short != self.data}, separators=(",", ":"))
-            if len(encoded) + len(text.encode()) <= RESULT_BYTES or not most:
+            size = len(encoded) + len(text.encode())
+            if size <= RESULT_BYTES or not most:
                 return {"report": text, "json": encoded}
-            most = most * 3 // 4
+            most = min(most * 3 // 4, most * 2 * RESULT_BYTES // size)
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]], most: int = ROWS) -> str:
