@@ -233,6 +233,21 @@ def test_without_a_node_after_a_change(serving):
     assert services(answer)["local"]["after"]["layer2"] == "edge-1"
 
 
+def test_without_the_node_that_has_a_peers_source_address(unit, memory):
+    source = memory.get("Node", "work-2")["status"]["addresses"][0]["address"]
+    unit.install({"iprange": "", **network(pool("a", RANGE), peer(sourceAddress=source), BGP)})
+    memory.add_service("web", "192.0.2.1", on=["work-1"])
+    answer = preview(unit, without_nodes="work-2")
+    assert services(answer)["web"]["now"]["bgp"] == ["work-2"]
+    assert answer.data["silent"] == ["apps/web"]
+    assert "BGPPeer router has its sourceAddress on none of" in answer.report
+
+
+def test_a_move_to_one_node_warns_of_its_restart(serving):
+    change = {"speaker-node-selector": "edge=true,zone=a", "speaker-tolerations": EDGE_TAINT}
+    assert "Warning: the only speaker, on edge-1, restarts" in preview(serving, change).report
+
+
 def test_an_unknown_node_is_refused(serving):
     answer = preview(serving, without_nodes="work-1 wrok-2")
     assert answer.failure == "without-nodes: no node is named 'wrok-2'; did you mean work-2?"

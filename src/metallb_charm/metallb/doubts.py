@@ -49,7 +49,7 @@ def of_nodes(
 ) -> Iterator[Doubt]:
     """What they show beside all the nodes, of which the named ones have a speaker."""
     able = willing(speaker, (node for node in nodes if node.name in with_speaker))
-    reach = Reach(resources, speaker, able)
+    reach = Reach(resources, speaker, able, everywhere=nodes)
     # With no speaker that announces, every selector would be blamed for it.
     if able:
         yield from _unmet_selectors(resources, reach, able)
@@ -79,5 +79,8 @@ def _unmet_selectors(
             cause = f"{key(each)} has no peer on its nodes"
             yield Doubt("advertisement-no-peer", f"{cause}; give both a node in common")
     for peer in peers:
-        if not reach.nodes_with(peer):
+        if not index.select(spec(peer).get("nodeSelectors")):
             yield Doubt("peer-no-node", f"{key(peer)} selects no speaker's node; {fix}")
+        elif not reach.nodes_with(peer):
+            cause = f"{key(peer)} has its sourceAddress on none of its speakers' nodes"
+            yield Doubt("peer-no-node", f"{cause}; correct it")
