@@ -1,7 +1,9 @@
 """`metallb-charm import` and the losses of an adoption, on objects that are like a chart's."""
 
+import copy
 import io
 import json
+import random
 import re
 
 import pytest
@@ -10,15 +12,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from metallb_charm import bundle
+from metallb_charm.cli.importing import source
+from metallb_charm.cli.importing.carrying import carry
 from metallb_charm.cli.importing.patches import difference
 from metallb_charm.cli.main import main
+from metallb_charm.errors import ConfigError
 from metallb_charm.kube import scheduling, strategic_merge
 from metallb_charm.kube.workloads import Workload
 from metallb_charm.reports import adoption
 
 from ..behaviour import assert_behaves_like
 from ..charts import like_a_chart, workload
-from ..samples import REQUIRED, peer, pod, pool, rendered, resource
+from ..samples import OWNER, REQUIRED, peer, pod, pool, rendered, resource
 
 PLAIN = {"namespace": "metallb-system", "metallb-release": "v0.16.1"}
 PASSWORD = "hunter2"
@@ -264,14 +269,41 @@ def test_one_of_two_installations_can_be_chosen(command):
         ("speaker: {enabled: true}", "pass a values file through `helm template` first"),
         (f"password: [{PASSWORD}", "is not valid YAML"),
         (yaml.safe_dump_all(edited(tolerations=7)), "(DaemonSet metallb-speaker) is malformed"),
+        ("{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, data: {b: [7]}}", "not text"),
         (yaml.safe_dump_all(like_a_chart()).replace(":v0.16.1", ":v0.12.1"), "in a ConfigMap"),
     ],
-    ids=["empty", "values", "broken", "malformed", "legacy"],
+    ids=["empty", "values", "broken", "malformed", "data", "legacy"],
 )
 def test_bad_input_prints_no_config(command, text, message):
     options, error = command(text, "-", code=1)
     assert options is None
     assert message in error
+
+
+def places(value):
+    """Every map or list in a value, with each of its keys or indexes."""
+    if isinstance(value, dict | list):
+        for step in value if isinstance(value, dict) else range(len(value)):
+            yield value, step
+            yield from places(value[step])
+
+
+@pytest.mark.parametrize("count", [40, pytest.param(1500, marks=pytest.mark.long)])
+def test_damaged_input_never_ends_in_a_traceback(count):
+    chance = random.Random(count)
+    kinds = ("DaemonSet", "Deployment", "ConfigMap", "ValidatingWebhookConfiguration")
+    whole = [obj for obj in like_a_chart(backend="frr") if obj["kind"] in kinds]
+    whole += [pool("office", "192.0.2.0/28"), peer(password=PASSWORD)]
+    outcomes = set()
+    for _ in range(count):
+        objects = copy.deepcopy(whole)
+        parent, step = chance.choice(list(places(chance.choice(objects))))
+        parent[step] = chance.choice([None, 7, "", "text", [], {}, [7], {"a": 7}])
+        try:
+            outcomes.add(bool(carry(source.from_text(json.dumps(objects), "input", None), OWNER)))
+        except ConfigError:
+            outcomes.add(False)
+    assert outcomes == {True, False}
 
 
 def test_without_input_it_asks_the_cluster(command):

@@ -29,7 +29,7 @@ _USUAL_PACE: dict[str, Obj] = {
     "strategy": {"maxSurge": "25%", "maxUnavailable": "25%"},
     "updateStrategy": {"maxSurge": 0, "maxUnavailable": 1},
 }
-_SAY_SOMETHING_WHEN_EMPTY = ("emptyDir", "labelSelector", "namespaceSelector")
+_KEPT_WHEN_EMPTY = ("name", "mountPath", "emptyDir", "labelSelector", "namespaceSelector")
 _TEXT_MAPS = ("labels", "annotations", "nodeSelector", "matchLabels", "requests", "limits")
 
 
@@ -74,9 +74,9 @@ def _plain(value: Any, field: str = "") -> Any:
 
 
 def _says_something(field: str, value: object) -> bool:
-    if value == {}:
-        return field in _SAY_SOMETHING_WHEN_EMPTY
-    return value not in (None, "", []) and value != _USUAL.get(field)
+    if value in ("", [], {}):
+        return field in _KEPT_WHEN_EMPTY
+    return value not in (None, _USUAL.get(field))
 
 
 def _simplify_container(container: Obj, *, is_on_host: bool) -> None:

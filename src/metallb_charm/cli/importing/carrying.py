@@ -7,7 +7,7 @@ from ... import bundle, config
 from ...config.spellings.settings import FRR_K8S, NATIVE
 from ...errors import ConfigError
 from ...kube.objects import MANIFEST_KINDS, Obj, dig, key
-from ...metallb import components, releases
+from ...metallb import releases
 from ...metallb.components import CONTROLLER, FRR_DAEMON, SPEAKER, Component
 from ...metallb.kinds import NETWORK_KINDS
 from ...ownership import Owner
@@ -75,8 +75,6 @@ def carry(source: Source, owner: Owner) -> Imported:
     )
     if has_frr_k8s:
         result.options["bgp-backend"] = FRR_K8S
-    elif foreign.main.has_frr:
-        result.notes.append(_about_frr(foreign, source))
 
     for option, value in options.candidates(foreign):
         is_text = isinstance(value, str | bool)
@@ -86,6 +84,8 @@ def carry(source: Source, owner: Owner) -> Imported:
     result.notes += _about_patches(found)
     resources = network.resources(source, owner.application, result.notes, has_frr_k8s=has_frr_k8s)
     result.add_documents("network-config", list(resources))
+    if foreign.main.has_frr and not has_frr_k8s:
+        result.notes.insert(0, _about_frr(foreign, source, result.render({})))
     result.notes += _left_behind(foreign, source)
     return result
 
@@ -101,9 +101,8 @@ def _about_release(foreign: Foreign) -> Iterator[str]:
         )
 
 
-def _about_frr(foreign: Foreign, source: Source) -> str:
+def _about_frr(foreign: Foreign, source: Source, desired: Desired) -> str:
     theirs = foreign.main
-    native = components.find(bundle.objects(foreign.bundled_release), theirs.role)
     mode = "FRR mode" if theirs.backend == "frr" else f"FRR-K8s of {foreign.release}"
     if theirs.backend == FRR_K8S and FRR_DAEMON not in foreign.workloads:
         mode = "The external FRR-K8s"
@@ -114,7 +113,7 @@ def _about_frr(foreign: Foreign, source: Source) -> str:
         fix = f"bgp-backend={FRR_K8S}, or {fix}"
     else:
         fix += f", or bgp-backend={FRR_K8S} with metallb-release={list(bundle.releases())[-1]}"
-    if needing := network.needs_frr(source, theirs, Component(foreign.restated(native))):
+    if needing := network.needs_frr(source, desired.network, theirs, Component(desired.speaker)):
         problem = f"{mode} is not carried, and {some(needing)} needs it"
         return f"{problem}. Set {fix}; adopt holds until then"
     if source.is_live:

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import chain, count
 
 from ... import ownership
@@ -27,11 +27,15 @@ _DEFAULTS = {
 }
 
 
-def needs_frr(source: Source, with_frr: Component, native: Component) -> list[str]:
+def needs_frr(
+    source: Source, carried: Sequence[Obj], with_frr: Component, native: Component
+) -> list[str]:
     """The resources that only the first of these two speakers can act on."""
+    # No schema has checked what a file holds, except in the documents that were carried.
+    checked = of_kind(source.objects if source.is_live else carried, *NETWORK_KINDS)
 
     def rejected(speaker: Component) -> set[tuple[str, str]]:
-        network = Network(of_kind(source.objects, *NETWORK_KINDS), speaker, lambda _: "")
+        network = Network(checked, speaker, lambda _: "")
         return {(str(key(problem.obj)), problem.text) for problem in network.problems()}
 
     named = {resource for resource, _ in rejected(native) - rejected(with_frr)}

@@ -7,7 +7,19 @@ from ... import documents
 from ...config import override
 from ...errors import ConfigError, Invalid
 from ...kube.client import Cluster
-from ...kube.objects import CRD, DAEMON_SET, DEPLOYMENT, WEBHOOKS, Obj, dig, key, name, of_kind
+from ...kube.objects import (
+    CONFIG_MAP,
+    CRD,
+    DAEMON_SET,
+    DEPLOYMENT,
+    WEBHOOKS,
+    Obj,
+    dig,
+    key,
+    name,
+    of_kind,
+    spec,
+)
 from ...metallb import components
 from ...metallb.kinds import NETWORK_KINDS
 from ...words import cut, some
@@ -71,9 +83,22 @@ def _objects(text: str) -> Iterator[Obj]:
             raise Invalid(f"{problem}; pass a values file through `helm template` first")
         if obj["kind"] == CRD.name:
             continue
-        if fault := override.fault_of(obj):
+        if fault := override.fault_of(obj) or _fault_of(obj):
             raise Invalid(f"document {number} ({cut(str(key(obj)), 80)}) {fault}; correct it")
         yield obj
+
+
+def _fault_of(obj: Obj) -> str:
+    """What Kubernetes' models let pass, and the API server would not."""
+    files = (obj.get("data") or {}) if obj["kind"] == CONFIG_MAP.name else {}
+    containers = (each for workload in components.among([obj]) for each in workload.containers)
+    if not isinstance(spec(obj), dict):
+        return "has a spec that is not a map"
+    if not all(isinstance(each, str) for each in files.values()):
+        return "has data that is not text"
+    if not all(each.get("image") for each in containers):
+        return "has a container without an image"
+    return ""
 
 
 def _namespace_of_webhook(objects: Sequence[Obj]) -> str:
