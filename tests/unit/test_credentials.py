@@ -43,7 +43,7 @@ class WhoAmI(BaseHTTPRequestHandler):
         seen = {"token": self.headers["Authorization"], "names": names.get("subjectAltName")}
         self.send_response(200)
         self.end_headers()
-        self.wfile.write(json.dumps(seen).encode())
+        self.wfile.write(json.dumps({"metadata": {"name": "any"}, **seen}).encode())
 
     def log_message(self, *_):
         pass
