@@ -1,6 +1,7 @@
 """Small pieces of English for messages."""
 
 import difflib
+import re
 from collections.abc import Collection, Iterable
 
 STATUS_LENGTH = 120  # where `juju status` cuts a message
@@ -37,10 +38,13 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 
 def fit(text: str, elsewhere: str = "see juju debug-log", length: int = STATUS_LENGTH) -> str:
-    """Shorten "cause; next step" for a status. The step is kept whole, or says where it is."""
+    """Shorten "cause; next step" for a status. It keeps the step, or its command, or says where."""
     if len(line := cut(text, 10_000)) <= length:
         return line
     cause, _, step = line.partition("; ")
-    if not step or len(step) > length - min(len(cause), 45) - 2:
-        step = elsewhere
+    commands = [f"run {each}" for each in re.findall("`[^`]+`", step)]
+    # A command is worth more of the cause than advice is.
+    choices = [(step, 25 if commands else 45), *((each, 25) for each in commands[:1])]
+    fitting = (s for s, kept in choices if s and len(s) <= length - min(len(cause), kept) - 2)
+    step = next(fitting, elsewhere)
     return f"{cut(cause, length - len(step) - 2)}; {step}"

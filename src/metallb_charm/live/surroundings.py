@@ -1,10 +1,10 @@
 """The cluster around MetalLB: nodes, Services and pods, each read once and only if asked for."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sized
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 
-from ..kube import scheduling
 from ..kube.client import PAGE, Cluster, Refused
 from ..kube.objects import (
     ENDPOINT_SLICE,
@@ -14,24 +14,31 @@ from ..kube.objects import (
     SERVICE,
     Kind,
     Obj,
-    dig,
-    is_leaving,
     key,
     labels,
     name,
     spec,
 )
 from ..kube.scheduling import Node
-from ..kube.workloads import Workload
 from ..metallb import components
 from ..metallb.components import Component
+from ..metallb.kinds import CONFIGURATION_STATE
 from ..metallb.services import Service
 
 # What a routine status check reads at most, so that its cost does not grow with the cluster.
 SAMPLE_NODES = 100
 SAMPLE_SERVICES = 500
+_SAMPLE_SLICES = 300
 _NAMES_IN_A_QUERY = 100
 _SERVICE_NAME = "kubernetes.io/service-name"
+
+
+@dataclass
+class Backends:
+    """A Service's endpoints."""
+
+    nodes: set[str] = field(default_factory=set)  # of those that serve; "" for one without a node
+    has_pods: bool = False  # serving or not
 
 
 class Surroundings:
@@ -41,6 +48,7 @@ class Surroundings:
         self.cluster = cluster
         self.is_sample = sample
         self._lists: dict[tuple[Kind, str, str], list[Obj]] = {}
+        self._states: dict[str, list[Obj]] = {}
         self._namespaces: dict[str, Mapping[str, str]] | None = None
 
     def listed(
@@ -59,13 +67,20 @@ class Surroundings:
         namespace: str = "",
         fields: str = "",
         *,
+        labels: str = "",
         if_defined: bool = False,
     ) -> Iterator[Obj]:
         """Every object of a kind, or one more than the sample. Not kept."""
         most = sample + 1 if self.is_sample else None
         page = most or PAGE
-        found = self.cluster.list(kind, namespace, fields=fields, page=page, if_defined=if_defined)
+        found = self.cluster.list(
+            kind, namespace, labels=labels, fields=fields, page=page, if_defined=if_defined
+        )
         return islice(found, most)
+
+    def is_whole(self, found: Sized, sample: int) -> bool:
+        """Whether what `read` gave is all that there is."""
+        return not self.is_sample or len(found) <= sample
 
     @cached_property
     def nodes(self) -> list[Node]:
@@ -75,7 +90,7 @@ class Surroundings:
     @property
     def has_all_nodes(self) -> bool:
         """Whether `nodes` is the whole cluster."""
-        return not self.is_sample or len(self.nodes) <= SAMPLE_NODES
+        return self.is_whole(self.nodes, SAMPLE_NODES)
 
     @cached_property
     def services(self) -> list[Service]:
@@ -100,36 +115,35 @@ class Surroundings:
 
     def endpoints(self, services: Collection[Service]) -> dict[str, set[str]]:
         """For each Service, the nodes of its serving endpoints. A sample leaves some out."""
+        return {service: found.nodes for service, found in self.backends(services).items()}
+
+    def backends(self, services: Collection[Service]) -> dict[str, Backends]:
+        """For each Service, what stands behind it. A sample leaves some out."""
         asked = list(services)[:_NAMES_IN_A_QUERY] if self.is_sample else services
-        found: dict[str, set[str]] = {str(service): set() for service in asked}
-        names = sorted({service.name for service in asked})
+        found = {str(service): Backends() for service in asked}
+        if not (names := sorted({service.name for service in asked})):
+            return {}
         query = _SERVICE_NAME + (
             f" in ({','.join(names)})" if len(names) <= _NAMES_IN_A_QUERY else ""
         )
-        for part in self.cluster.list(ENDPOINT_SLICE, labels=query) if names else ():
-            nodes = found.get(f"{key(part).namespace}/{labels(part)[_SERVICE_NAME]}", set())
+        seen = 0
+        for part in self.read(ENDPOINT_SLICE, _SAMPLE_SLICES, labels=query):
+            seen += 1
+            behind = found.get(f"{key(part).namespace}/{labels(part)[_SERVICE_NAME]}", Backends())
             for endpoint in part.get("endpoints") or []:
+                behind.has_pods = True
                 state = endpoint.get("conditions") or {}
                 if state.get("ready", True) or state.get("serving"):
-                    nodes.add(endpoint.get("nodeName", ""))
-        return found
+                    behind.nodes.add(endpoint.get("nodeName", ""))
+        return {} if self.is_sample and seen > _SAMPLE_SLICES else found
+
+    def states(self, namespace: str) -> list[Obj]:
+        """What MetalLB's processes say of their configuration."""
+        if namespace not in self._states:
+            found = self.read(CONFIGURATION_STATE, SAMPLE_NODES, namespace, if_defined=True)
+            self._states[namespace] = list(found)
+        return self._states[namespace]
 
     def pods(self, namespace: str) -> list[Component]:
         """Every pod in MetalLB's namespace, whatever made it."""
         return components.among(self.listed(POD, namespace))
-
-    def nodes_running(self, workload: Workload) -> list[Node]:
-        """The nodes that have a pod of this live workload now."""
-        if not workload:
-            return []
-        if workload.is_daemon_set and workload.is_settled:
-            # The counts vouch for the prediction, which saves reading a pod for every node.
-            expected = scheduling.predict(workload, self.nodes).eligible
-            strays = dig(workload.obj, "status", "numberMisscheduled")
-            if len(expected) == workload.counts.wanted and not strays:
-                return list(expected)
-        pods = self.cluster.list(
-            POD, workload.namespace, labels=workload.pod_query, fields="status.phase=Running"
-        )
-        names = {spec(pod).get("nodeName") for pod in pods if not is_leaving(pod)}
-        return [node for node in self.nodes if node.name in names]

@@ -1,79 +1,218 @@
-"""`diagnose`: the installation and its Services on one screen."""
+"""`diagnose`: the installation and its Services on one screen. It reads everything."""
 
 import heapq
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 
+from .. import ownership
 from ..errors import Blocked, ConfigError
 from ..kube import workloads
-from ..kube.client import Cluster
+from ..kube.client import Cluster, Forbidden
 from ..kube.objects import (
+    CONFIG_MAP,
     DAEMON_SET,
     DEPLOYMENT,
     POD,
     Obj,
     condition,
     dig,
+    key,
     name,
     of_kind,
     spec,
 )
-from ..live import inventory
+from ..live import elsewhere, inventory, webhooks
 from ..live.surroundings import Surroundings
 from ..metallb import components
-from ..metallb.components import SPEAKER
+from ..metallb.causes import Cause, cause
+from ..metallb.components import CONTROLLER, SPEAKER, Component
+from ..metallb.kinds import L2_ADVERTISEMENT, PEER, POOL
 from ..render import Desired, placement
-from ..words import count, cut, some
-from .diagnosis import Diagnosis
-from .layout import Report, table
+from ..words import cut, quote, some, suggestion
+from . import diagnose_text, faults
+from .diagnosis import Diagnosis, Finding
+from .layout import Report
 
-_ANNOUNCERS_SHOWN = 5
+_NODES_SHOWN = 5
 
 
 def report(cluster: Cluster, render: Callable[[], Desired], service: str = "") -> Report:
     """Describe what runs. That works while the config is refused, when it is needed most."""
-    live = inventory.running_anywhere(cluster)
-    if not (speaker := components.find(live, SPEAKER)):
-        raise Blocked("MetalLB is not installed; `juju status` says why")
-    home, around = speaker.namespace, Surroundings(cluster)
-    live = of_kind(inventory.labelled(around, home).values(), DEPLOYMENT, DAEMON_SET) or live
+    unknown: list[str] = []
+    desired, refused = None, ""
     try:
-        rules, refused = _rules(render()), ""
+        with _if_allowed(unknown, "the placement rules"):
+            desired = render()
     except ConfigError as refusal:
-        rules, refused = [], str(refusal)
-    network = list(inventory.network(around, home).values())
-    diagnosis = Diagnosis(network, speaker, around)
-    first = cache(lambda nodes: heapq.nsmallest(_ANNOUNCERS_SHOWN, nodes))
-    lists: dict[str, list[Obj]] = {
-        "services": [
-            {
-                "name": str(finding.service),
-                "addresses": list(map(str, finding.service.addresses)),
-                "pool": finding.pool,
-                "announcers": first(finding.announcers),
-                "announcers_count": len(finding.announcers),
-                "problem": finding.problem,
-            }
-            for finding in diagnosis.findings
-            if service in ("", str(finding.service))
-        ],
+        refused = str(refusal)
+    diagnosis, live = _installation(cluster, desired.config.namespace if desired else "")
+    findings = [_one(diagnosis, service.strip())] if service.strip() else diagnosis.findings
+    strays = elsewhere.stray_pools(cluster, diagnosis.home)
+    services = _services(diagnosis, findings, strays, unknown, is_in_full=bool(service.strip()))
+    found = [*_faults(diagnosis, live, unknown), *strays.values()]
+    lists: dict[str, Sequence[object]] = {
+        "services": services,
+        "faults": [{"cause": each.code, "problem": str(each)} for each in dict.fromkeys(found)],
+        "sessions": _sessions(diagnosis),
         "pools": [
-            {"name": p.name, "family": f"IPv{v}", "used": diagnosis.used(p, v), "size": p.size(v)}
+            {"name": p.name, "family": f"IPv{v}", "used": diagnosis.allocation.used(p, v)}
+            | {"size": p.size(v)}
             for p in diagnosis.pools
             for v in (4, 6)
             if p.size(v)
         ],
         "pods": sorted(_pods(cluster, live), key=lambda pod: pod["ready"]),
-        "rules": rules,
+        "rules": _rules(desired) if desired else [],
+        "errors": list(map(str, diagnosis.rejections)),
     }
-    data: Obj = {**lists, "errors": diagnosis.errors}
-    data |= {f"{title}_count": len(items) for title, items in data.items()}
-    data["problems_count"] = sum(bool(finding.problem) for finding in diagnosis.findings)
+    lists["unknown"] = [*unknown, *_unheard(diagnosis, findings)]
+    data: Obj = {**lists, **{f"{title}_count": len(items) for title, items in lists.items()}}
+    data["problems_count"] = sum(bool(each["problem"]) for each in services)
+    data["outage"] = str(faults.outage(diagnosis) or "")
     data["refused"] = refused
-    return Report(_text(data), data)
+    return Report(diagnose_text.text(data, is_of_one=bool(service.strip())), data)
 
 
-def _pods(cluster: Cluster, live: Sequence[Obj]) -> list[Obj]:
+def _installation(cluster: Cluster, wanted_home: str) -> tuple[Diagnosis, list[Component]]:
+    """MetalLB wherever it is, even if only its pools are left."""
+    running = inventory.running_anywhere(cluster)
+    homes = [key(each).namespace for each in running or cluster.list(POOL, if_defined=True)]
+    if not homes:
+        raise Blocked("MetalLB is not installed; `juju status` says why")
+    home, around = wanted_home if wanted_home in homes else homes[0], Surroundings(cluster)
+    live = {key(each): each for each in running if key(each).namespace == home}
+    for kind in (DEPLOYMENT, DAEMON_SET):
+        live |= {key(each): each for each in around.listed(kind, home, ownership.APPLICATION)}
+    objects = [*inventory.network(around, home).values(), *around.listed(CONFIG_MAP, home)]
+    speaker, controller = (components.find(live.values(), role) for role in (SPEAKER, CONTROLLER))
+    return Diagnosis(around, objects, speaker, controller, home), components.among(live.values())
+
+
+def _one(diagnosis: Diagnosis, wanted: str) -> Finding:
+    """By `namespace/name`, or by a name that only one Service has."""
+    everyone = diagnosis.around.services
+    found = [each for each in everyone if wanted in (str(each), each.name)]
+    if len(found) > 1:
+        raise Blocked(f"service: several are called {wanted}; use {some(list(map(str, found)))}")
+    if not found:
+        hint = suggestion(wanted, map(str, everyone)) if everyone else "the cluster has none"
+        raise Blocked(f"service: no LoadBalancer Service is called {quote(wanted)}; {hint}")
+    theirs = cause(
+        "other-class",
+        theirs=found[0].load_balancer_class or "none",
+        ours=diagnosis.program.served_class or "none",
+    )
+    ours = (each for each in diagnosis.findings if str(each.service) == str(found[0]))
+    return next(ours, Finding(found[0], theirs))
+
+
+def _services(
+    diagnosis: Diagnosis,
+    findings: Sequence[Finding],
+    strays: dict[str, Cause],
+    unknown: list[str],
+    *,
+    is_in_full: bool,
+) -> list[Obj]:
+    events: dict[str, str] = {}
+    if any(not each.service.addresses for each in findings):
+        with _if_allowed(unknown, "the controller's events"):
+            events = elsewhere.failed_allocations(diagnosis.around.cluster)
+
+    @cache
+    def shown(nodes: frozenset[str]) -> list[str]:
+        return sorted(nodes) if is_in_full else heapq.nsmallest(_NODES_SHOWN, nodes)
+
+    rows = []
+    for finding in findings:
+        service, why = finding.service, finding.cause
+        reported = "" if service.addresses else cut(events.get(str(service), ""), 300)
+        if why and why.code == "not-allocated":
+            why = cause(why.code, reported or "it has no event that says why; they expire")
+        elif why and why.code in ("pool-unknown", "no-pools"):
+            anywhere = None if service.wish.pool else next(iter(strays.values()), None)
+            why = strays.get(service.wish.pool) or anywhere or why
+        row = {
+            "name": str(service),
+            "addresses": list(map(str, service.addresses)),
+            "pool": finding.pool,
+            "announcers": shown(finding.announcers),
+            "announcers_count": len(finding.announcers),
+            "announcing": shown(finding.announcing or frozenset()),
+            "announcing_count": None if finding.announcing is None else len(finding.announcing),
+            "cause": why.code if why else "",
+            "problem": str(why or ""),
+            "reported": reported,
+        }
+        rows.append(row | _details(diagnosis, finding) if is_in_full else row)
+    return rows
+
+
+def _details(diagnosis: Diagnosis, finding: Finding) -> Obj:
+    service, pool = finding.service, diagnosis.pools.named.get(finding.pool)
+    advertisements = diagnosis.reach.advertisements(service, pool) if pool else []
+    hosts = diagnosis.around.endpoints([service])[str(service)]
+    holders = [each for a in service.addresses for each in diagnosis.allocation.holders.get(a, ())]
+    return {
+        "policy": "Local" if service.is_local else "Cluster",
+        "class": service.load_balancer_class,
+        "asks_for": [*filter(None, [service.wish.pool]), *map(str, service.wish.addresses)],
+        "advertisements": [str(key(each)) for each in advertisements],
+        "endpoint_nodes": sorted(host or "(no node)" for host in hosts),
+        "shares_with": sorted(set(map(str, holders)) - {str(service)}),
+    }
+
+
+def _faults(diagnosis: Diagnosis, live: Sequence[Component], unknown: list[str]) -> list[Cause]:
+    cluster, controller = diagnosis.around.cluster, diagnosis.controller
+    others = [each for each in live if each.role != SPEAKER]
+    troubles = [*faults.of_speakers(diagnosis), *faults.of_others(diagnosis, others)]
+    found = [diagnosis.rejection, *(each.cause for each in troubles)]
+    found += [None if diagnosis.pools else cause("no-pools"), *faults.of_network(diagnosis)]
+    if of_kind(diagnosis.objects, L2_ADVERTISEMENT):
+        with _if_allowed(unknown, "kube-proxy's settings"):
+            found += elsewhere.of_kube_proxy(cluster)
+    with _if_allowed(unknown, "the webhooks"):
+        found += webhooks.leftovers(cluster)
+        if controller and controller.counts.available:
+            found.append(webhooks.probe(cluster, diagnosis.home))
+    return [*filter(None, found), *faults.of_intent(diagnosis)]
+
+
+def _sessions(diagnosis: Diagnosis) -> list[Obj]:
+    """Every session that should be up or is reported, those that are down first."""
+    rows = {
+        (node, name(peer)): {"state": "unknown", "cause": "", "problem": ""}
+        for peer in of_kind(diagnosis.objects, PEER)
+        for node in diagnosis.reach.nodes_with(peer)
+    }
+    for each in diagnosis.sessions:
+        code = each.cause.code if each.cause else ""
+        problem = str(each.cause or "")
+        rows[each.node, each.peer] = {"state": each.state, "cause": code, "problem": problem}
+    found = [{"node": node, "peer": peer, **row} for (node, peer), row in sorted(rows.items())]
+    return sorted(found, key=lambda row: row["state"])
+
+
+def _unheard(diagnosis: Diagnosis, findings: Sequence[Finding]) -> Iterator[str]:
+    """Why a session's state, or who announces, is not known."""
+    has_gaps = any(each["state"] == "unknown" for each in _sessions(diagnosis))
+    if has_gaps and diagnosis.speaker.has_frr:
+        yield "FRR has not reported the state of some BGP sessions; ask the router"
+    elif has_gaps or any(each.announcing is None for each in findings):
+        logs = diagnosis.speakers.logs()
+        if logs.unreadable:
+            yield f"the speaker's log cannot be read on {some(logs.unreadable)}"
+        elif any(map(logs.hides_info, logs.pods)):
+            yield "log-level hides what works: sessions that are up, and announcements; use info"
+        elif len(logs.read) < len(logs.pods):
+            yield f"only {len(logs.read)} of {len(logs.pods)} speakers' logs were read"
+        else:
+            yield "the speakers' recent logs say nothing of some sessions or announcements"
+
+
+def _pods(cluster: Cluster, live: Sequence[Component]) -> list[Obj]:
     return [
         {
             "name": name(pod),
@@ -82,7 +221,7 @@ def _pods(cluster: Cluster, live: Sequence[Obj]) -> list[Obj]:
             "phase": dig(pod, "status", "phase"),
             "ready": condition(pod, "Ready").get("status") == "True",
         }
-        for workload in workloads.among(live)
+        for workload in live
         for pod in cluster.list(POD, workload.namespace, labels=workload.pod_query)
     ]
 
@@ -96,29 +235,9 @@ def _rules(desired: Desired) -> list[Obj]:
     ]
 
 
-def _text(data: Obj) -> str:
-    def announcers(service: Obj) -> str:
-        more = service["announcers_count"] - 2
-        return ", ".join(service["announcers"][:2]) + (f" +{more}" if more > 0 else "")
-
-    services = [
-        (s["name"], ",".join(s["addresses"]), s["pool"], announcers(s), s["problem"])
-        for s in data["services"]
-    ]
-    pools = [(p["name"], p["family"], f"{p['used']} of {p['size']}") for p in data["pools"]]
-    pods = [
-        (p["name"], p["node"], "ready" if p["ready"] else f"{p['phase']}, not ready")
-        for p in data["pods"]
-    ]
-    summary = [
-        f"{count(len(services), 'Service')}, {data['problems_count']} with a problem",
-        *([f"MetalLB rejects its configuration: {some(data['errors'])}"] if data["errors"] else []),
-        *([f"The charm's config is refused: {data['refused']}"] if data["refused"] else []),
-    ]
-    tables: list[tuple[Sequence[str], Sequence[Sequence[object]], int]] = [
-        (("SERVICE", "ADDRESS", "POOL", "ANNOUNCERS", "PROBLEM"), services, 10),
-        (("POOL", "FAMILY", "USED"), pools, 6),
-        (("POD", "NODE", "STATE"), pods, 8),
-        (("WORKLOAD", "SOURCE", "RULE"), [tuple(rule.values()) for rule in data["rules"]], 12),
-    ]
-    return "\n\n".join(["\n".join(summary), *(table(*each) for each in tables if each[1])])
+@contextmanager
+def _if_allowed(unknown: list[str], what: str) -> Iterator[None]:
+    try:
+        yield
+    except Forbidden:
+        unknown.append(f"these credentials may not check {what}")

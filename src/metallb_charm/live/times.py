@@ -1,0 +1,25 @@
+"""How long ago things happened."""
+
+from collections.abc import Iterable
+from datetime import datetime, timedelta, timezone
+
+from ..kube import fields
+from ..kube.objects import Obj, created
+
+
+def age(timestamp: str | None) -> timedelta:
+    """No time at all for a timestamp that is missing or unreadable."""
+    try:
+        then = datetime.fromisoformat((timestamp or "").replace("Z", "+00:00"))
+        return datetime.now(timezone.utc) - then
+    except (ValueError, TypeError):
+        return timedelta()
+
+
+def last_edit(objects: Iterable[Obj]) -> str:
+    """When the spec of any of these was last written, in a form that compares."""
+    times = [""]
+    for obj in objects:
+        edits = [each for each in fields.entries(obj) if "f:spec" in each.get("fieldsV1", {})]
+        times += [created(obj), *(each.get("time", "") for each in edits)]
+    return max(times)

@@ -1,0 +1,121 @@
+"""What a speaker's log says of its state now. Later lines overrule earlier ones."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ..kube.objects import Obj, spec
+
+# Most lines are about something else, and are not worth decoding.
+_OF_INTEREST = re.compile(r'"ConfigReconciler"|"peer":|"ips":|"serviceWithdrawn"|"op":"s')
+_AFTER_A_PASSWORD = re.compile(r"""(password[\\"']*\s*[:=]).*""", re.IGNORECASE | re.DOTALL)
+
+
+class Attempt(NamedTuple):
+    """The last that was logged of one BGP session."""
+
+    is_up: bool
+    time: str
+    error: str = ""
+
+
+class Lack(NamedTuple):
+    """A speaker had none of the interfaces that a Service is advertised on."""
+
+    service: str
+    time: str
+    present: tuple[str, ...] = ()  # the node's own interfaces, where they are known
+
+
+@dataclass
+class Log:
+    """The end of one speaker's log."""
+
+    is_empty: bool = False
+    rejection: str | None = None  # "" if it accepted its configuration, None if it does not say
+    has_reloaded: bool = False  # so `lacks` and `announced` cover every Service
+    sessions: dict[str, Attempt] = field(default_factory=dict)  # by the peer's address
+    lacks: dict[str, Lack] = field(default_factory=dict)  # by the Service's address
+    announced: set[str] = field(default_factory=set)  # addresses, on layer 2
+    taken_port: str = ""
+
+
+def parse(text: str) -> Log:
+    """Read a log. Its errors still have to go through `without_passwords`."""
+    log = Log(is_empty=not text)
+    previous: Obj = {}
+    for line in _lines(text):
+        if line.get("controller") == "ConfigReconciler":
+            _of_configuration(log, line, previous)
+        elif "peer" in line:
+            _of_session(log, line)
+        elif line.get("op") == "startup":
+            taken = re.search(r":(\d+): bind: address already in use", str(line.get("error")))
+            log.taken_port = taken[1] if taken else log.taken_port
+        else:
+            _of_service(log, line, previous)
+        if "ips" in line or line.get("op") == "setConfig":
+            previous = line
+    return log
+
+
+def without_passwords(text: str, network: Iterable[Obj]) -> str:
+    """MetalLB's words may quote a peer, with its password."""
+    for password in filter(None, (spec(obj).get("password") for obj in network)):
+        text = text.replace(password, "***")
+    return _AFTER_A_PASSWORD.sub(r"\1 ***", text)
+
+
+def _lines(text: str) -> Iterator[Obj]:
+    for line in filter(_OF_INTEREST.search, text.split("\n")):
+        try:
+            found = json.loads(line)
+        except ValueError:  # a few lines are not JSON
+            continue
+        if isinstance(found, dict):
+            yield found
+
+
+def _of_configuration(log: Log, line: Obj, previous: Obj) -> None:
+    event = str(line.get("event", ""))
+    if "start reconcile" in line:  # one that fails says so next
+        log.rejection = ""
+    elif event.startswith("reload failed"):  # this line holds every resource; the reason came first
+        log.rejection = str(previous.get("error") or event)
+    elif line.get("level") == "error" and "message" not in line:
+        log.rejection = str(line.get("error"))
+    elif event == "force service reload":
+        log.has_reloaded = True
+        log.lacks.clear()
+
+
+def _of_session(log: Log, line: Obj) -> None:
+    peer, event, time = str(line["peer"]), line.get("event"), str(line.get("ts"))
+    if event in ("sessionUp", "sessionDown"):
+        log.sessions[peer] = Attempt(event == "sessionUp", time)
+    elif line.get("op") == "connect":
+        log.sessions[peer] = Attempt(False, time, str(line.get("error")))
+    elif event == "peerRemoved":
+        log.sessions.pop(peer, None)
+
+
+def _of_service(log: Log, line: Obj, previous: Obj) -> None:
+    addresses = _texts(line.get("ips"))
+    if "localIfs" in line:
+        lack = Lack(str(line.get("service")), str(line.get("ts")), _texts(line["localIfs"]))
+        log.lacks |= dict.fromkeys(addresses, lack)
+    elif line.get("event") == "serviceWithdrawn":
+        log.announced.difference_update(_texts(line.get("ip")))
+    # A speaker claims to announce even what it has just found no interface for.
+    elif line.get("event") == "serviceAnnounced" and line.get("protocol") == "layer2":
+        if "localIfs" in previous and previous.get("ips") == line.get("ips"):
+            return
+        log.announced.update(addresses)
+        for address in addresses:
+            log.lacks.pop(address, None)
+
+
+def _texts(value: object) -> tuple[str, ...]:
+    return tuple(map(str, value)) if isinstance(value, list) else ()

@@ -1,0 +1,80 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from metallb_charm.metallb.logs import parse, without_passwords
+
+from ..samples import peer
+
+CONFIG = {"controller": "ConfigReconciler"}
+START, RELOAD = CONFIG | {"start reconcile": "/x"}, CONFIG | {"event": "force service reload"}
+BAD = CONFIG | {"level": "error", "error": "bfd profiles section set"}
+ADDRESS = {"ips": ["192.0.2.1"], "protocol": "layer2"}
+LACK = ADDRESS | {"service": "apps/web", "localIfs": ["lo", "eth0"]}
+ANNOUNCED = ADDRESS | {"event": "serviceAnnounced"}
+UP = {"peer": "10.0.1.1", "event": "sessionUp"}
+FAILED = {"peer": "10.0.1.1", "op": "connect", "error": "timeout"}
+WITHDRAWN = {"event": "serviceWithdrawn", "ip": ["192.0.2.1"]}
+LINES = [START, RELOAD, BAD, LACK, ANNOUNCED, UP, FAILED, WITHDRAWN]
+
+
+def log_of(*lines):
+    return "\n".join(json.dumps(line, separators=(",", ":")) for line in lines)
+
+
+@pytest.mark.parametrize(
+    ("lines", "rejection"),
+    [([UP], None), ([START, BAD], BAD["error"]), ([START, BAD, START], "")],
+)
+def test_only_the_last_load_of_the_configuration_counts(lines, rejection):
+    assert parse(log_of(*lines)).rejection == rejection
+
+
+def test_a_failed_reload_gives_its_reason_and_not_the_resources():
+    reason = {"op": "setConfig", "level": "error", "error": "service has no configuration"}
+    dump = CONFIG | {"event": "reload failed, retry", "metallb CRs and Secrets": "s3cret"}
+    assert parse(log_of(START, reason, dump)).rejection == reason["error"]
+
+
+@pytest.mark.parametrize(
+    ("lines", "lacks", "is_announced"),
+    [
+        ([LACK, ANNOUNCED], True, False),
+        ([ANNOUNCED, RELOAD, LACK, ANNOUNCED], True, True),
+        ([LACK, ANNOUNCED, RELOAD], False, False),
+        ([LACK, ANNOUNCED, ANNOUNCED], False, True),
+        ([ANNOUNCED, WITHDRAWN], False, False),
+    ],
+)
+def test_the_claim_that_follows_a_missing_interface_is_not_believed(lines, lacks, is_announced):
+    log = parse(log_of(*lines))
+    assert (bool(log.lacks), bool(log.announced)) == (lacks, is_announced)
+
+
+@given(st.lists(st.sampled_from(LINES)), st.sampled_from([UP, FAILED]))
+def test_a_sessions_last_line_wins(earlier, last):
+    assert parse(log_of(*earlier, last, START)).sessions["10.0.1.1"].is_up == (last is UP)
+
+
+@given(st.lists(st.sampled_from(LINES)), st.text(), st.integers(0, 60))
+def test_noise_and_broken_lines_change_nothing(lines, noise, length):
+    broken = log_of(FAILED)[: min(length, len(log_of(FAILED)) - 1)]
+    assert parse(f"{noise}\n{broken}\n{log_of(*lines)}\n{noise}") == parse(log_of(*lines))
+
+
+@given(st.sampled_from(LINES), st.data())
+def test_no_value_of_a_field_breaks_the_parser(line, data):
+    field = data.draw(st.sampled_from(sorted(line)))
+    value = data.draw(st.none() | st.integers() | st.lists(st.none()) | st.just({}))
+    assert parse(log_of(line | {field: value}, UP)).sessions["10.0.1.1"].is_up
+
+
+@pytest.mark.parametrize(
+    "form", ["{{Password:{}}}", '"password":"{}"', r"\"Password\": \"{}\"", "bad password={}"]
+)
+@given(password=st.text("XYZ \"'\n", min_size=1))
+def test_a_password_never_survives(form, password):
+    assert not set("XYZ") & set(without_passwords(form.format(password), []))
+    assert password not in without_passwords(f"key_{password}_fails", [peer(password=password)])

@@ -1,0 +1,230 @@
+"""The status during outages and faults, and what it costs."""
+
+from datetime import timedelta
+
+import pytest
+
+from lab.cluster import node
+from lab.memory.store import Failure
+from metallb_charm.live import speakers, surroundings
+
+from ..lab.helpers import EXCLUDE, HOME, RANGE, USUAL_SPEAKERS, in_home, thing
+from ..samples import network, peer, pool, resource
+from .test_speaker_logs import ANNOUNCED, BAD, FAILED, LACK, RELOAD, START, UP, log_of
+
+HEALTHY = "controller 1/1 ready, speaker 3/3 ready, 1 pool"
+TYPO = {"tolerations": "- ky: dedicated"}
+BGP = {"iprange": ""} | network(
+    pool("open", RANGE), peer(peerAddress="10.0.1.1"), resource("BGPAdvertisement", "all")
+)
+
+
+@pytest.fixture
+def serving(memory, unit):
+    memory.add_service("web", "192.0.2.1", on=["work-1"])
+    return unit.install()
+
+
+def idle(unit):
+    """Let time pass, and fire update-status. It has to keep to its budget."""
+    unit.cluster.advance()
+    unit.cluster.rest.requests.clear()
+    unit.hook()
+    assert len(unit.cluster.rest.requests) <= 30
+    assert unit.writes == []
+    return unit.level, unit.message
+
+
+def report(memory, kind, name, api_version="metallb.io/v1beta1", **status):
+    return memory.put(thing(kind, name, HOME, api_version, status=status))
+
+
+def answers(memory, service, node_name):
+    where = {"serviceNamespace": "apps", "serviceName": service, "node": node_name}
+    report(memory, "ServiceL2Status", f"{service}-{node_name}", **where)
+
+
+def test_an_unreadable_log_is_no_outage(memory, serving):
+    def unreadable(_):
+        raise Failure(500, "no route to the kubelet")
+
+    memory.rest.log_of = unreadable
+    assert idle(serving) == ("active", HEALTHY)
+    assert "log cannot be read" in serving.action("diagnose").data["unknown"][0]
+
+
+def test_speakers_that_report_no_announcement_are_an_outage(memory, serving):
+    memory.rest.log_of = lambda _: log_of(START)
+    assert idle(serving)[0] == "blocked"
+    assert serving.message.startswith("nothing is announced: no speaker reports announcing")
+    answers(memory, "web", "work-1")
+    assert idle(serving) == ("active", HEALTHY)
+    answers(memory, "web", "work-2")
+    assert "open port 7946" in idle(serving)[1]
+
+
+def test_a_node_that_is_down_is_a_warning_that_hides_no_other(memory, serving):
+    memory.set_node_ready("control", False)
+    assert idle(serving) == ("active", "warning: node control is down; repair or delete it")
+    memory.add_service("lost", annotations={"metallb.io/address-pool": "typo"})
+    memory.apply(in_home(pool("tiny", "198.51.100.1/32")))
+    memory.apply(in_home(resource("L2Advertisement", "tiny", ipAddressPools=["tiny"])))
+    memory.add_service("holder", "198.51.100.1", on=["work-1"])
+    assert idle(serving)[1] == (
+        "warning: node control is down, apps/lost is unreachable, pool tiny is full; "
+        "see the diagnose action"
+    )
+
+
+def test_a_speaker_that_stays_unready_is_a_warning(memory, serving):
+    memory.kubelet.unready.add("control")
+    memory.advance(3600)
+    assert idle(serving)[0] == "active"
+    assert serving.message.startswith("warning: speaker is not ready on control")
+
+
+def test_a_rollout_that_stalls_is_not_maintenance_for_ever(memory, serving):
+    memory.kubelet.stalled.update(USUAL_SPEAKERS)
+    serving.config({"log-level": "debug"})
+    assert serving.level == "maintenance"
+    memory.advance(700)
+    serving.hook()
+    assert serving.level == "blocked"
+    assert "is not ready on" in serving.message
+
+
+def crash(memory):
+    memory.kubelet.crashing.add("speaker")
+
+
+def exclude(memory):
+    for name in USUAL_SPEAKERS:
+        memory.amend(memory.get("Node", name), {"metadata": {"labels": {EXCLUDE: ""}}})
+
+
+def reject(memory):
+    memory.apply(in_home(resource("BFDProfile", "theirs")))
+
+
+OUTAGES = [
+    (crash, "no speaker serves: crash loop"),
+    (exclude, "exclude-from-external-load-balancers"),
+    (reject, "speakers reject their configuration"),
+]
+
+
+@pytest.mark.parametrize(("happen", "words"), OUTAGES)
+@pytest.mark.parametrize("meanwhile", ["nothing", "hold", "hold without record", "stuck"])
+def test_an_outage_outranks_everything(memory, serving, happen, words, meanwhile):
+    if meanwhile == "stuck":
+        memory.kubelet.unpullable.add("typo.example")
+        serving.config({"image-registry": "typo.example"})
+    elif meanwhile != "nothing":
+        serving.config(TYPO)
+    if meanwhile == "hold without record":
+        memory.delete(memory.get("Secret", "metallb-charm-record", HOME))
+    happen(memory)
+    memory.advance()
+    serving.hook()
+    assert serving.level == "blocked"
+    assert words in serving.message
+    assert ("tolerations:" in serving.whole_message) == meanwhile.startswith("hold")
+    assert (". Also" in serving.whole_message) == (meanwhile != "nothing")
+
+
+def test_pods_that_are_all_unready_are_an_outage_and_no_pods_are_not(memory, serving):
+    part = memory.get("EndpointSlice", "web", "apps")
+    memory.put(part | {"endpoints": [{"nodeName": "work-1", "conditions": {"ready": False}}]})
+    assert idle(serving)[0] == "blocked"
+    assert "no ready endpoint" in serving.message
+    memory.put(part | {"endpoints": []})
+    assert idle(serving) == ("active", HEALTHY)
+
+
+def test_bgp_is_an_outage_only_when_every_session_is_down(memory, unit):
+    memory.add_service("web", "192.0.2.1", on=["work-1"])
+    unit.install(BGP)
+    memory.rest.log_of = lambda pod: log_of(UP if pod["spec"]["nodeName"] == "work-1" else FAILED)
+    assert idle(unit)[0] == "active"
+    assert unit.message.startswith("warning: BGP peer router does not answer")
+    memory.rest.log_of = lambda _: log_of(UP, FAILED)
+    assert idle(unit)[0] == "blocked"
+
+
+def test_a_quiet_log_level_hides_that_a_session_came_up(memory, unit):
+    memory.add_service("web", "192.0.2.1", on=["work-1"])
+    unit.install(BGP | {"log-level": "error"})
+    moment = (memory.clock.now() + timedelta(seconds=30)).strftime("%Y-%m-%dT%H:%M:%SZ")
+    memory.rest.log_of = lambda _: log_of(FAILED | {"ts": moment})
+    assert idle(unit)[0] == "blocked"
+    memory.advance(200)
+    assert idle(unit) == ("active", HEALTHY)
+    data = unit.action("diagnose").data
+    assert {each["state"] for each in data["sessions"]} == {"unknown"}
+    assert data["unknown"][0].startswith("log-level hides")
+
+
+def test_frr_k8s_reports_its_own_sessions(memory, unit):
+    for each in memory.all("Node"):
+        memory.amend(each, {"metadata": {"labels": {"kubernetes.io/arch": "amd64"}}})
+    memory.add_service("web", "192.0.2.1", on=["work-1"])
+    unit.install(BGP | {"bgp-backend": "frr-k8s"})
+    for state, level in (("Active", "blocked"), ("Established", "active")):
+        for name in USUAL_SPEAKERS:
+            status = {"node": name, "peer": "10.0.1.1", "bgpStatus": state}
+            report(memory, "BGPSessionState", name, "frrk8s.metallb.io/v1beta1", **status)
+        assert idle(unit)[0] == level
+    memory.set_node_ready("control", False)
+    assert "node control is down" in idle(unit)[1]
+
+
+def test_an_old_release_is_heard_through_its_log(memory, unit):
+    unit.install({"metallb-release": "v0.14.9"})
+    memory.rest.log_of = lambda _: log_of(START, BAD | {"error": "bad {Password:s3cret}"})
+    assert idle(unit)[0] == "blocked"
+    assert "s3cret" not in unit.whole_message + str(unit.action("diagnose"))
+    memory.rest.log_of = lambda _: log_of(START, BAD, START)
+    assert idle(unit) == ("active", HEALTHY)
+
+
+@pytest.mark.parametrize("source", ["log", "event"])
+def test_a_missing_interface_holds_a_restart_until_it_is_mended(memory, serving, source):
+    serving.config({"l2-interfaces": "eth7", "l2-node-selector": "disk=ssd"})
+    answers(memory, "web", "work-1")
+    if source == "log":
+        memory.rest.log_of = lambda _: log_of(RELOAD, LACK, ANNOUNCED)
+    else:
+        event = {"reason": "announceFailed", "message": 'not in assigned node "work-1"'}
+        event |= {"involvedObject": {"namespace": "apps", "name": "web"}}
+        memory.put(thing("Event", "web", "apps", lastTimestamp=memory.clock.timestamp(), **event))
+    assert idle(serving)[1].startswith("warning: interface eth7 is missing on work-1")
+    serving.config({"log-level": "debug"})
+    assert (serving.level, serving.writes) == ("blocked", [])
+    serving.config({"log-level": "info", "l2-interfaces": "eth0"})
+    serving.config({"log-level": "debug"})
+    assert (serving.level, serving.message) == ("active", HEALTHY)
+
+
+def test_an_idle_hook_reads_no_more_of_a_large_cluster(memory, serving, monkeypatch):
+    def cost(first, last):
+        for number in range(first, last):
+            memory.put(node(f"zone-{number:03}"))
+            memory.add_service(f"pending-{number}")
+        memory.advance()
+        sizes, send = [], memory.rest.send
+        with monkeypatch.context() as patch:
+
+            def measure(request):
+                sizes.append(len((response := send(request)).content))
+                return response
+
+            patch.setattr(memory.rest, "send", measure)
+            assert idle(serving)[0] == "active"
+        assert "warning: " in serving.message
+        return sum(sizes)
+
+    for module in (surroundings, speakers):
+        monkeypatch.setattr(module, "SAMPLE_NODES", 10)
+    monkeypatch.setattr(surroundings, "SAMPLE_SERVICES", 10)
+    memory.set_node_ready("control", False)
+    assert cost(0, 12) * 1.05 > cost(12, 40)
