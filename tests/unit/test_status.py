@@ -39,8 +39,9 @@ def report(memory, kind, name, api_version="metallb.io/v1beta1", **status):
     return memory.put(thing(kind, name, HOME, api_version, status=status))
 
 
-def answers(memory, service, node_name):
+def answers(memory, service, node_name, *interfaces):
     where = {"serviceNamespace": "apps", "serviceName": service, "node": node_name}
+    where["interfaces"] = [{"name": each} for each in interfaces]
     report(memory, "ServiceL2Status", f"{service}-{node_name}", **where)
 
 
@@ -187,11 +188,13 @@ def test_an_old_release_is_heard_through_its_log(memory, unit):
     assert idle(unit) == ("active", HEALTHY)
 
 
-@pytest.mark.parametrize("source", ["log", "event"])
+@pytest.mark.parametrize("source", ["log", "event", "report"])
 def test_a_missing_interface_holds_a_restart_until_it_is_mended(memory, serving, source):
     serving.config({"l2-interfaces": "eth7", "l2-node-selector": "disk=ssd"})
-    answers(memory, "web", "work-1")
-    if source == "log":
+    if source == "report":
+        answers(memory, "web", "work-1", "eth0")
+    elif source == "log":
+        answers(memory, "web", "work-1", "eth0")
         memory.rest.log_of = lambda _: log_of(RELOAD, LACK, ANNOUNCED)
     else:
         event = {"reason": "announceFailed", "message": 'not in assigned node "work-1"'}

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from ..kube.objects import Kind, Obj
 from ..metallb import releases
-from ..metallb.kinds import BGP_STATUS, L2_STATUS
+from ..metallb.kinds import BGP_STATUS, CONFIGURATION_STATE, L2_STATUS
 from ..metallb.services import Service
 from .speakers import Speakers
 from .surroundings import SAMPLE_SERVICES, Surroundings
@@ -53,7 +53,7 @@ class Announcements:
             is_whole = self._around.is_whole(self._layer2_reports, SAMPLE_SERVICES)
             return is_whole and speakers.workload.is_updated
         # No report at all counts only where MetalLB can be heard in some other way.
-        if self._is_from(releases.REPORTS_CONFIGURATION) and self._around.states(speakers.home):
+        if self._is_from(releases.REPORTS_CONFIGURATION) and self._read(CONFIGURATION_STATE):
             return True
         logs = speakers.logs()
         return any(log and not log.is_empty for log in map(logs.of, logs.spread()[:1]))
@@ -78,7 +78,7 @@ class Announcements:
         return self._oldest.is_from(first)
 
     def _read(self, kind: Kind) -> list[Obj]:
-        return list(self._around.read(kind, SAMPLE_SERVICES, self._speakers.home, if_defined=True))
+        return self._around.reports(kind, self._speakers.home)
 
     def _by_service(self, reports: list[Obj]) -> dict[str, Names]:
         # A speaker that is down cannot take its reports back.

@@ -9,7 +9,7 @@ from ..kube.objects import EVENT, Obj, dig, key, labels, of_kind, spec
 from ..metallb import releases
 from ..metallb.causes import Cause, cause
 from ..metallb.components import Component
-from ..metallb.kinds import L2_ADVERTISEMENT, NETWORK_KINDS
+from ..metallb.kinds import CONFIGURATION_STATE, L2_ADVERTISEMENT, L2_STATUS, NETWORK_KINDS
 from ..metallb.logs import Lack, without_passwords
 from ..metallb.validation import Network
 from ..words import cut, some
@@ -48,7 +48,7 @@ def of_speakers(
     if not pods:
         return
     around = Surroundings(cluster)
-    logs = Logs(around, pods)
+    logs = Logs(around, pods, whole=True)  # a hold must not lapse as the log moves on
     rejected = rejections(around, pods[0], network, lambda: logs)
     found = [cause(REJECTED, each.reason) for each in rejected if each.is_of_speaker][:1]
     found += list(missing_interfaces(around, network, lambda: logs).values())[:1]
@@ -61,7 +61,7 @@ def rejections(
     """From ConfigurationState, or else from a log, or else by MetalLB's rules."""
     found, has_spoken = [], False
     if speaker.release.is_from(releases.REPORTS_CONFIGURATION):
-        for state in around.states(speaker.namespace):
+        for state in around.reports(CONFIGURATION_STATE, speaker.namespace):
             node, status = labels(state).get(_NODE_LABEL), state.get("status") or {}
             has_spoken |= bool(node and status.get("result"))
             # v0.15 leaves a speaker's report behind when the speaker goes.
@@ -110,11 +110,9 @@ def missing_interfaces(
             heard |= {node} if is_current else set()
             lacks += [(node, e) for e in log.lacks.values() if is_current or e.time >= since]
     if not lacks and not heard.issuperset(nodes):
-        lacks = [
-            (node, lack)
-            for node, lack in _events(around)
-            if lack.time >= since and node in logs().pods and node not in heard
-        ]
+        others = logs().pods.keys() - heard
+        lacks = [(n, lack) for n, lack in _outdated(around, advertisements, logs()) if n in others]
+        lacks = lacks or [(n, e) for n, e in _events(around) if n in others and e.time >= since]
     found = {}
     absent: dict[tuple[str, ...], str] = {}
     for node, lack in lacks:
@@ -125,6 +123,24 @@ def missing_interfaces(
             detail = f"it has {some(lack.present, 6)}" if lack.present else ""
             found[lack.service] = cause(MISSING_INTERFACE, detail, interfaces=names_text, node=node)
     return found
+
+
+def _outdated(
+    around: Surroundings, advertisements: Sequence[Obj], logs: Logs
+) -> Iterator[tuple[str, Lack]]:
+    """A speaker that cannot follow a change goes on reporting its old interfaces, for good."""
+    lists = [spec(each).get("interfaces") or [] for each in advertisements]
+    named = _NONE.union(*lists)
+    speaker = next(iter(logs.pods.values()), None)
+    if not speaker or not speaker.release.is_from(releases.REPORTS_LAYER2):
+        return
+    for status in (
+        each.get("status") or {} for each in around.reports(L2_STATUS, speaker.namespace)
+    ):
+        used = {each["name"] for each in status.get("interfaces") or []}  # none stands for all
+        if status.get("node") and (used - named if used else all(lists)):
+            service = f"{status.get('serviceNamespace')}/{status.get('serviceName')}"
+            yield status["node"], Lack(service, "")
 
 
 def _events(around: Surroundings) -> Iterator[tuple[str, Lack]]:

@@ -48,7 +48,7 @@ class Surroundings:
         self.cluster = cluster
         self.is_sample = sample
         self._lists: dict[tuple[Kind, str, str], list[Obj]] = {}
-        self._states: dict[str, list[Obj]] = {}
+        self._reports: dict[tuple[Kind, str], list[Obj]] = {}
         self._namespaces: dict[str, Mapping[str, str]] | None = None
 
     def listed(
@@ -137,12 +137,13 @@ class Surroundings:
                     behind.nodes.add(endpoint.get("nodeName", ""))
         return {} if self.is_sample and seen > _SAMPLE_SLICES else found
 
-    def states(self, namespace: str) -> list[Obj]:
-        """What MetalLB's processes say of their configuration."""
-        if namespace not in self._states:
-            found = self.read(CONFIGURATION_STATE, SAMPLE_NODES, namespace, if_defined=True)
-            self._states[namespace] = list(found)
-        return self._states[namespace]
+    def reports(self, kind: Kind, namespace: str) -> list[Obj]:
+        """The objects of a kind that MetalLB writes about itself, or a sample."""
+        if (kind, namespace) not in self._reports:
+            sample = SAMPLE_NODES if kind is CONFIGURATION_STATE else SAMPLE_SERVICES
+            found = self.read(kind, sample, namespace, if_defined=True)
+            self._reports[kind, namespace] = list(found)
+        return self._reports[kind, namespace]
 
     def pods(self, namespace: str) -> list[Component]:
         """Every pod in MetalLB's namespace, whatever made it."""
