@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -8,6 +9,7 @@ import yaml
 
 from lab.cluster import node
 from lab.hooks import CHECKOUT
+from lab.memory.store import Failure
 from metallb_charm.cli.main import main
 from metallb_charm.reports.layout import Report
 
@@ -254,3 +256,20 @@ def test_diagnose_fails_while_a_service_has_a_problem(deployed, command, memory)
     memory.add_service("web", "198.51.100.1", on=["work-1"])
     assert deployed("diagnose", code=1)["problems_count"] == 1
     assert "apps/web" in command("diagnose", "--service=apps/web", code=1)
+    assert "apps/shop" in deployed("diagnose", "--service=apps/shop", code=1)["blocked"]
+
+
+def test_diagnose_blames_nothing_on_what_it_may_not_read(deployed, memory):
+    def refuse(request):
+        if re.search("secrets|roles|rolebindings|webhookconfigurations", request):
+            raise Failure(403, 'User "viewer" cannot list resource')
+
+    memory.add_service("web", "192.0.2.1", on=["work-1"])
+    memory.add_service("stray", "198.51.100.1", on=["work-1"])
+    expected = deployed("diagnose", code=1)
+    memory.rest.before_request = refuse
+    found = deployed("diagnose", code=1)
+    assert "Secret" in found["not_checked"]
+    assert found["config_source"] == "defaults"
+    differing = {field for field in expected if found[field] != expected[field]}
+    assert differing == {"not_checked", "config_source", "rules", "rules_count"}
