@@ -93,9 +93,8 @@ def what_runs(lab):
         (each.job, each.obj["metadata"]["generateName"].split("-")[0])
         for each in components.among(lab.api.list("Pod", HOME))
     )
-    found["histories"] = sorted(
-        n.rpartition("-")[0] for n in names(lab.api.list("ControllerRevision"))
-    )
+    revisions = names(lab.api.list("ControllerRevision"))
+    found["DaemonSets with a history"] = {each.rpartition("-")[0] for each in revisions}
     return found
 
 
