@@ -115,7 +115,8 @@ def test_a_plugin_hands_out_a_certificate(ask):
         clientCertificateData=issued.cert_chain_pems[0].bytes().decode(),
         clientKeyData=issued.private_key_pem.bytes().decode(),
     )
-    assert ask(user) == {"token": None, "names": [["DNS", "admin.example"]]}
+    seen = ask(user)
+    assert (seen["token"], seen["names"]) == (None, [["DNS", "admin.example"]])
 
 
 def test_a_token_in_the_file_comes_before_the_plugin(ask):

@@ -243,7 +243,9 @@ def test_speakers_do_not_move_while_the_exclude_flag_changes(memory, unit):
     unit.install()
     flag = {"ignore-exclude-lb": True}
     move = {"speaker-node-selector": "edge=true", "tolerations": EDGE_TAINT}
-    assert_held(unit, flag | move, "no-safe-order", "change ignore-exclude-lb or the release by itself")
+    assert_held(
+        unit, flag | move, "no-safe-order", "change ignore-exclude-lb or the release by itself"
+    )
     assert_passes(unit, flag, SPEAKERS)
 
 

@@ -200,3 +200,11 @@ def test_a_second_router_is_no_excuse_for_a_dead_session(memory, unit):
     memory.add_service("web", "198.51.100.1", on=["work-1"])
     unit.config(network(*routed, other, peer(sourceAddress="203.0.113.99")))
     assert "would withdraw Service apps/web" in unit.whole_message
+
+
+def test_a_policy_that_quotes_a_password_does_not_get_it_shown(memory, unit):
+    unit.install()
+    memory.deny(lambda _, obj: obj["kind"] == "BGPPeer", "hunter2 is too short")
+    unit.config(network(peer(password="hunter2")))
+    assert "(hidden) is too short" in unit.whole_message
+    assert "hunter2" not in str(unit.log)

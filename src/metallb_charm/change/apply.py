@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from ..errors import ConfigError
 from ..kube import workloads
 from ..kube.client import Cluster, Conflict, Missing, Refused, WebhookDown
 from ..kube.objects import Key, Obj, key, of_kind
@@ -81,7 +80,7 @@ class _Executor:
                 self._start_clock(live)
         except Refused as refusal:
             if of_kind([write.obj], *NETWORK_KINDS):
-                raise ConfigError(self._plan.desired.option_behind(write.obj), refusal) from None
+                raise rehearsal.refusal_of(self._plan, write.obj, refusal) from None
             raise
 
     def _apply(self, wanted: Obj) -> None:

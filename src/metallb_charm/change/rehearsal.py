@@ -7,7 +7,7 @@ from contextlib import suppress
 from ..errors import ConfigError
 from ..kube import workloads
 from ..kube.client import Cluster, Denied, Missing, Refused, WebhookDown
-from ..kube.objects import CRD, NAMESPACE, Key, Obj, key, of_kind
+from ..kube.objects import CRD, NAMESPACE, Key, Obj, key, of_kind, spec
 from ..metallb.kinds import BGP_ADVERTISEMENT, NETWORK_KINDS, POOL
 from . import drift
 from .plan import Plan
@@ -45,7 +45,15 @@ def network(
             by_policy = isinstance(refusal, Denied) and not _BY_METALLB.search(str(refusal))
             will_pass = policies_only or _will_pass(obj["kind"], str(refusal), written, deleted)
             if by_policy or not will_pass:
-                raise ConfigError(plan.desired.option_behind(obj), refusal) from None
+                raise refusal_of(plan, obj, refusal) from None
+
+
+def refusal_of(plan: Plan, resource: Obj, refusal: Refused) -> ConfigError:
+    """Name the option. A policy may quote what it refuses, so hide a peer's password."""
+    reason = str(refusal)
+    if password := spec(resource).get("password"):
+        reason = reason.replace(password, "(hidden)")
+    return ConfigError(plan.desired.option_behind(resource), reason)
 
 
 def _will_pass(kind: str, reason: str, written: set[str], deleted: set[str]) -> bool:
@@ -71,7 +79,7 @@ def _of_live_object(cluster: Cluster, plan: Plan, write: Write) -> None:
             cluster.delete(write.obj, dry_run=True)
         except Denied as denial:  # MetalLB keeps a BFDProfile only until its peers let go of it
             if not _BY_METALLB.search(str(denial)):
-                raise ConfigError(plan.desired.option_behind(write.obj), denial) from None
+                raise refusal_of(plan, write.obj, denial) from None
 
 
 def _of_object(cluster: Cluster, plan: Plan, obj: Obj) -> None:

@@ -6,7 +6,7 @@ from .objects import Obj, dig
 from .workloads import Workload
 
 # Values that mean the same as no value, by the name of their field.
-_USUAL: dict[str, object] = {
+USUAL: dict[str, object] = {
     "apiVersion": "v1",
     "defaultMode": 0o644,
     "dnsPolicy": "ClusterFirst",
@@ -76,7 +76,7 @@ def _plain(value: Any, field: str = "") -> Any:
 def _says_something(field: str, value: object) -> bool:
     if value in ("", [], {}):
         return field in _KEPT_WHEN_EMPTY
-    return value not in (None, _USUAL.get(field))
+    return value not in (None, USUAL.get(field))
 
 
 def _simplify_container(container: Obj, *, is_on_host: bool) -> None:

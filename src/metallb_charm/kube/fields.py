@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from . import defaults
 from .objects import Obj, dig
 from .quantities import amount
 
@@ -16,22 +17,10 @@ _ITEM_KEYS = {"volumeMounts": "mountPath"} | dict.fromkeys(
     ("containers", "initContainers", "env", "ports", "volumes", "webhooks", "versions"), "name"
 )
 # What the API server puts into a pod template when the field is left out.
-_DEFAULTS: dict[str, object] = {
-    "apiVersion": "v1",
-    "defaultMode": 0o644,
-    "dnsPolicy": "ClusterFirst",
-    "failureThreshold": 3,
+_DEFAULTS = defaults.USUAL | {
     "imagePullPolicy": "IfNotPresent",
-    "periodSeconds": 10,
-    "protocol": "TCP",
     "restartPolicy": "Always",
-    "schedulerName": "default-scheduler",
-    "scheme": "HTTP",
-    "successThreshold": 1,
     "terminationGracePeriodSeconds": 30,
-    "terminationMessagePath": "/dev/termination-log",
-    "terminationMessagePolicy": "File",
-    "timeoutSeconds": 1,
 }
 _COPIED_FROM = {"serviceAccount": "serviceAccountName", "hostPort": "containerPort"}
 

@@ -19,7 +19,10 @@ from .foreign import Foreign, flags
 
 _TELLTALE = r"(pass(word|wd|phrase)?|token|secret|credentials?|(api|access|secret|license).?key)"
 # A password in a URL, or a value that is introduced as one and is no path or variable.
-_SECRET = re.compile(rf"""://[^/\s:@]*:[^/\s@]+@|{_TELLTALE}["']?[=: ]+["']?[^/$\s"']""", re.I)
+_SECRET = re.compile(
+    rf"""://[^/\s:@]*:[^/\s@]+@|{_TELLTALE}["']?[=: ]+["']?(?!\$[({{])[^/\s"']|password[=: ]+/""",
+    re.I,
+)
 _POD_MONITOR = Kind("monitoring.coreos.com/v1", "PodMonitor", "podmonitors")
 _NAMED_LISTS = ("containers", "initContainers", "env", "ports", "volumes", "volumeMounts")
 _OBVIOUS_STEPS = ("spec", "template", "containers", "args", SPEAKER, CONTROLLER)

@@ -36,7 +36,13 @@ def holds(plan: Plan) -> list[Hold]:
     """Every objection."""
     owner = plan.desired.owner
     found = [plan.inventory.objects[each] for each in sorted(plan.inventory.ours)]
-    others = [obj for obj in found if not owner.owns(obj) and obj["kind"] != NAMESPACE.name]
+    # What a removed application left is no objection while we leave it alone.
+    touched = set(map(key, (*plan.manifest, *plan.desired.network, *plan.obsolete)))
+    others = [
+        obj
+        for obj in found
+        if key(obj) in touched and not owner.owns(obj) and obj["kind"] != NAMESPACE.name
+    ]
     return [
         *_other_applications(plan, others),
         *_other_homes(found, plan.home),
