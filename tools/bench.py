@@ -8,19 +8,22 @@ import shutil
 import statistics
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import yaml
 
 from lab import binaries, cluster
-from lab.api import Obj
+from lab.api import Obj, eventually
 from lab.cluster import Lab
 from lab.hooks import Run
 from lab.juju import Application
 from metallb_charm import bundle
 from metallb_charm.reports.layout import table
+
+from . import growth
 
 EMPTY, IDLE = "empty ops charm", "update-status"
 CONFIG = {"iprange": "198.18.0.0/16", "speaker-node-selector": "edge=true"}
@@ -38,9 +41,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--size", type=int, default=5000, help="nodes, and then Services")
+    parser.add_argument("--growth", action="store_true", help="only the table that needs no lab")
     arguments = parser.parse_args()
     size, rounds = arguments.size, arguments.rounds
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
+    growth.main()
+    if arguments.growth:
+        return
     with cluster.start() as lab:
         empty, app = _baseline(lab, "empty"), Application(lab)
         _add_nodes(lab, range(5))
@@ -62,6 +69,8 @@ def main() -> None:
         _measure("The same, with both relations", usual, rounds)
         for relation in relations:
             app.remove_relation(relation)
+        with _node_down(lab, app):
+            _measure("The same, with a node down", usual, rounds)
 
         _add_nodes(lab, range(5, size))
         trial = {"preview": lambda: app.action("preview", config="speaker-node-selector: ''")}
@@ -119,6 +128,29 @@ def _active(app: Application, run: Run) -> Run:
     if app.status[0] != "active":
         sys.exit(f"the charm is not active, so its time would mean nothing: {app.status}")
     return run
+
+
+@contextmanager
+def _node_down(lab: Lab, app: Application) -> Iterator[None]:
+    """A node that has a speaker and no controller, as it looks once its kubelet is silent."""
+    name = min(set(lab.nodes_with("speaker")) - set(lab.nodes_with("controller")))
+    node = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}}
+
+    def report(state: str, is_warned: bool) -> None:
+        conditions = [{"type": "Ready", "status": state}]
+        lab.api.patch(node, {"status": {"conditions": conditions}}, "status")
+
+        def shows() -> bool:
+            app.hook()
+            return (name in app.status[1]) == is_warned
+
+        eventually(shows, f"the status to follow {name}")
+
+    lab.kubelet.keep_unready(name)
+    report("Unknown", is_warned=True)
+    yield
+    lab.kubelet.recover()
+    report("True", is_warned=False)
 
 
 def _baseline(lab: Lab, name: str) -> Application:
