@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from lab.cluster import node
 
+from .lab.helpers import snapshot
 from .oracle import EXCLUDE, Oracle
 from .samples import network, peer, pool, resource
 
@@ -37,6 +38,7 @@ def nodes(rng):
     excluded = rng.sample(NODES, rng.choice([0, 1, 1, 2]))
     for name in NODES:
         labels = {"zone": name[0], "rack": "one" if name[-1] == "1" else "two"}
+        labels["kubernetes.io/arch"] = "amd64"  # FRR-K8s asks for one
         labels |= {EXCLUDE: ""} if name in excluded else {}
         yield node(name, labels, ["dedicated=edge:NoSchedule"] if name == "c-1" else [])
 
@@ -45,6 +47,13 @@ def services(rng):
     """A Local Service pins the speakers, so that some walks must do without."""
     left_out = rng.choice([(), ("local",), ("local", "spread"), ("local", "spread", "dual")])
     return {name: each for name, each in SERVICES.items() if name not in left_out}
+
+
+def installed(lab):
+    """What a walk has to leave as a fresh install does."""
+    kinds = ("BGPPeer", "BGPAdvertisement", "BFDProfile")
+    routing = {(k, o["metadata"]["name"]): o.get("spec") for k in kinds for o in lab.api.list(k)}
+    return snapshot(lab) | routing
 
 
 @dataclass

@@ -250,7 +250,7 @@ def test_a_node_that_is_down_is_a_warning_and_no_rollout(memory, unit):
     unit.hook()
     assert (unit.level, unit.writes) == ("active", [])
     assert "warning" in unit.message
-    assert "work-1" in unit.whole_message
+    assert "work-1" in unit.message
 
 
 @pytest.fixture

@@ -12,7 +12,6 @@ from metallb_charm.errors import Blocked, Waiting
 from metallb_charm.kube.client import Cluster
 
 from .. import walks
-from ..lab.helpers import snapshot
 from ..samples import OWNER
 
 
@@ -68,7 +67,9 @@ class Driver:
 
 
 def installed(memory):
-    return snapshot(SimpleNamespace(api=SimpleNamespace(list=lambda k: clone(memory.all(k)))))
+    return walks.installed(
+        SimpleNamespace(api=SimpleNamespace(list=lambda k: clone(memory.all(k))))
+    )
 
 
 def take_walk(seed, steps):
