@@ -379,7 +379,7 @@ def test_what_the_speakers_report_holds_their_restart_too(memory, serving):
     # A change of the network may be the repair, so the speakers are asked again after it.
     serving.config(DEBUG | {"iprange": "192.0.2.0/27"})
     assert (serving.level, serving.started) == ("blocked", ["controller"])
-    memory.put({**state, "status": {"result": "Valid"}})
+    memory.delete(state)
     assert_passes(serving, {}, SPEAKERS)
 
 

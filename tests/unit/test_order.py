@@ -252,8 +252,9 @@ def test_removal_keeps_a_pool_in_use_and_what_holds_it(memory, unit):
     ]
     unit.change(model=type(unit.state.model)("other"), planned_units=1)
     unit.install({"iprange": OTHER})
-    assert unit.level == "active"
+    assert memory.nodes_with("speaker") == USUAL_SPEAKERS
     assert memory.get("IPAddressPool", "net-metallb", HOME)
+    assert "apps/web" in unit.whole_message  # its advertisement went with the first application
 
 
 def test_removal_gives_up_a_namespace_that_holds_someones_object(memory, unit):
