@@ -53,6 +53,23 @@ def architectures(memory):
 
 
 @pytest.mark.usefixtures("web")
+@pytest.mark.parametrize(
+    ("lost", "words"),
+    [
+        (("L2Advertisement", "net-metallb"), "nobody announces web"),
+        (("DaemonSet", "speaker"), "nobody announces web"),
+        (("IPAddressPool", "net-metallb"), "no pool serves"),
+    ],
+)
+def test_the_oracle_sees_harm(memory, unit, lost, words):
+    unit.install()
+    oracle = Oracle(memory.all)
+    oracle.start_over()
+    memory.delete(memory.get(*lost, HOME))
+    assert words in str(oracle.harm())
+
+
+@pytest.mark.usefixtures("web")
 def test_a_move_to_an_unpullable_image_leaves_everything_as_it_serves(memory, unit):
     unit.install({"speaker-node-selector": "zone=a", "l2-node-selector": "zone=a"})
     before = uids(memory.pods("speaker"))
