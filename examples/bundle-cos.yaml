@@ -1,4 +1,5 @@
 # MetalLB with its metrics, alerts and dashboard, in one model. docs/monitoring.md has other layouts.
+# Charmhub's `metallb` is still the old charm, which has no relations: see the note in bundle.yaml.
 bundle: kubernetes
 applications:
   metallb:
