@@ -8,8 +8,9 @@ preview:
       type: string
       default: ""
       description: |
-        A YAML map of options to try on top of the current ones. Pass `--string-args`, so that
-        Juju leaves it as text: `preview --string-args config='{node-selector: edge=true}'`.
+        Options to try on top of the current ones, as a YAML map or as `option=value` words. Pass
+        `--string-args`, so that Juju leaves it as text:
+        `preview --string-args config='{node-selector: edge=true}'`.
     without-nodes:
       type: string
       default: ""

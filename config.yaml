@@ -150,7 +150,8 @@ options:
     type: string
     default: info
     description: |
-      For the speakers and the controller: all, debug, info, warn, error or none.
+      For the speakers, the controller and the bundled FRR-K8s: all, debug, info, warn, error
+      or none. Above info, `diagnose` knows less about BGP sessions.
   load-balancer-class:
     type: string
     default: ""
