@@ -1,6 +1,7 @@
 """What holds an adoption, and its every prefix, on the in-memory cluster."""
 
 import copy
+import json
 
 import pytest
 
@@ -227,3 +228,29 @@ def test_a_service_whose_address_is_in_no_pool_holds(memory):
     memory.add_service("stray", "198.51.100.1", on=["work-1"])
     assert_held(deploy(memory), "would take the address of Service apps/stray")
     assert names(memory.all("Deployment")) == ["metallb-controller"]
+
+
+def add_neighbour(memory, obj):
+    obj["metadata"]["annotations"] = {HELM_NAME: "other", HELM_NAMESPACE: HOME}
+    record = thing("Secret", "sh.helm.release.v1.other.v1", HOME)
+    record["metadata"]["labels"] = {"owner": "helm", "name": "other"}
+    return [memory.apply(each, "installer") for each in (obj, record)]
+
+
+def test_a_neighbours_object_with_one_of_our_names_is_not_adopted(memory):
+    install(memory, charts.like_a_chart())
+    add_neighbour(memory, thing("ServiceAccount", "controller", HOME))
+    assert_held(deploy(memory), "ServiceAccount controller is not MetalLB's")
+
+
+def test_a_neighbours_object_with_a_name_of_the_old_release_stays(memory):
+    renamed = json.dumps(charts.like_a_chart("v0.13.10")).replace(
+        '"webhook-service"', '"their-name"'
+    )
+    install(memory, json.loads(renamed))
+    service = thing("Service", "webhook-service", HOME, spec={"ports": [{"port": 443}]})
+    theirs = add_neighbour(memory, service)
+    unit = deploy(memory, {"metallb-release": "v0.14.9"})
+    unit.action("adopt")
+    finish(unit)
+    assert [memory.get(o["kind"], o["metadata"]["name"], HOME) for o in theirs] == theirs

@@ -49,7 +49,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (Blocked, Waiting) as obstacle:
         return _fail(f"{obstacle}; check the kubeconfig{other_way}", UNREACHABLE)
     _show(json.dumps(report.data, indent=2) if arguments.format == "json" else report.text)
-    return REFUSED if report.data.get("blocked") or report.data.get("problems_count") else 0
+    verdicts = ("blocked", "problems_count", "outage", "errors_count")
+    return REFUSED if any(map(report.data.get, verdicts)) else 0
 
 
 def _show(text: str) -> None:

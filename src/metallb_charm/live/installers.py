@@ -38,11 +38,21 @@ def came_with(around: Surroundings, running: Sequence[Obj], namespace: str) -> I
     controller = next((each for each in here if each.role == CONTROLLER), here[0])
     frr_k8s = _frr_k8s_of(around, here, namespace)
     official = _official_objects(controller.release, namespace, has_frr_k8s=bool(frr_k8s))
-    yield from filter(None, map(around.cluster.refresh, official))
+    namesakes = filter(None, map(around.cluster.refresh, official))
+    yield from (obj for obj in namesakes if not is_a_neighbours(obj, running))
     yield from (each.obj for each in frr_k8s)
     yield from _access_of(around, [*here, *frr_k8s], namespace)
     yield from _frr_startup_files(around, [*here, *frr_k8s], namespace)
     yield from (obj for obj in around.listed(WEBHOOKS) if is_metallbs_webhook(obj, namespace))
+
+
+def is_a_neighbours(obj: Obj, running: Iterable[Obj]) -> bool:
+    """Whether an object only shares a common name, such as `controller`, with one of MetalLB's."""
+    marks = " ".join([name(obj), obj["apiVersion"], *labels(obj).values()])
+    if "metallb" in marks or "frr" in marks or obj["kind"] == NAMESPACE.name:
+        return False
+    installers = {ownership.helm_release(each) for each in running} or {None}
+    return ownership.helm_release(obj) not in installers
 
 
 def is_metallbs_webhook(obj: Obj, namespace: str) -> bool:

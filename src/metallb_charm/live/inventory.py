@@ -47,6 +47,7 @@ class Inventory:
     objects: Mapping[Key, Obj]
     ours: frozenset[Key]  # with those that would be taken over
     helm_records: list[Obj] = field(default_factory=list)  # of a release that would be
+    neighbours: list[Obj] = field(default_factory=list)  # others' objects with one of our names
 
 
 def extra_places(objects: Iterable[Obj], namespace: str) -> set[Place]:
@@ -116,9 +117,11 @@ def take(around: Surroundings, desired: Desired) -> Inventory:
         is_known = Key(SECRET.name, namespace, name) in found
         if not is_known and (secret := cluster.get(SECRET, name, namespace)):
             others[key(secret)] = secret
-    taken = (obj for obj in found.values() if not desired.owner.owns(obj))
-    helm_records = installers.helm_records(cluster, taken)
-    return Inventory(others | found, frozenset(found), helm_records)
+    running = [each.obj for each in components.among(found.values()) if each.role]
+    unowned = [obj for obj in found.values() if not desired.owner.owns(obj)]
+    neighbours = [obj for obj in unowned if installers.is_a_neighbours(obj, running)]
+    helm_records = installers.helm_records(cluster, (o for o in unowned if o not in neighbours))
+    return Inventory(others | found, frozenset(found), helm_records, neighbours)
 
 
 def _recorded_places(anchor: Obj) -> list[Place]:

@@ -49,6 +49,7 @@ def holds(plan: Plan) -> list[Hold]:
         *_unfit_installations(plan),
         *_needs_of_frr_k8s(plan),
         *_network_policies(plan),
+        *_names_taken(plan),
         *_other_installers(owner, others),
     ]
 
@@ -86,6 +87,16 @@ def _other_installers(owner: Owner, others: Sequence[Obj]) -> Iterator[Hold]:
         rest = f" and {len(unowned) - 1} more objects" if unowned[1:] else ""
         cause = f"this application does not own {key(example)}{rest}"
     yield Hold(f"{cause}; {fix}", code=UNOWNED)
+
+
+def _names_taken(plan: Plan) -> Iterator[Hold]:
+    """An adoption is consent to replace MetalLB, and not what shares its namespace."""
+    wanted = set(map(key, plan.manifest))
+    for obj in plan.inventory.neighbours:
+        if key(obj) in wanted:
+            cause = f"{key(obj)} is not MetalLB's, which needs that name"
+            yield Hold(f"{cause}; rename it, or move it out of {plan.home}", code="name-taken")
+            return
 
 
 def _other_homes(found: Sequence[Obj], namespace: str) -> Iterator[Hold]:
