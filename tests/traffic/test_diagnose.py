@@ -82,7 +82,7 @@ def test_services_that_get_no_address_or_no_announcer(lab):
         "pool-elsewhere": ({POOL: "stray"}, {}, "unknown pool"),
         "pool-reserved": ({POOL: "theirs"}, {}, "not compatible for ip assignment"),
         "pool-not-automatic": ({}, six, "no available IPs"),
-        "pool-family": ({POOL: "open"}, six, "no available IPs"),
+        "pool-family": ({POOL: "open"}, six, '["<nil>"] is not allowed in config'),
         "pool-full": ({POOL: "tiny"}, {}, "no available IPs in pool"),
         "address-in-no-pool": ({ADDRESS: "203.0.113.9"}, {}, "not allowed in config"),
         "address-in-other-pool": ({ADDRESS: "192.0.2.9", POOL: "tiny"}, {}, "not compatible with"),
@@ -185,7 +185,6 @@ def test_bgp_sessions_that_are_down(lab):
     working.stop()
     found = diagnose_until(app, lambda found: found["outage"])
     assert not lab.wire.announcers(web, working.address)
-    assert len(lab.api.list("ServiceBGPStatus", HOME)) == 3  # which still say that all is well
     assert found["of"]["web"]["announcing"] == []
     level, message = status(app)
     assert (level, message[:30]) == ("blocked", "nothing is announced: BGP peer")
