@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lab.hooks import CHECKOUT
 from metallb_charm.errors import Hold
 from metallb_charm.metallb import causes
 from metallb_charm.reports import briefs, status
@@ -84,3 +85,12 @@ def test_the_tutorials_typo_shows_the_label_and_a_command(unit):
     assert "egde=true" in unit.message
     assert re.search("`.+`", unit.message)
     assert "`juju run metallb/leader reconcile force=true`" in unit.whole_message
+
+
+def test_the_tutorial_quotes_its_status(memory, unit):
+    for node in memory.all("Node")[1:]:
+        memory.delete(node)
+    (node,) = memory.all("Node")
+    memory.patch(node, {"metadata": {"labels": {"edge": "true"}}, "spec": {"taints": None}})
+    unit.install({"node-selector": "edge=true"}).config({"speaker-node-selector": "egde=true"})
+    assert unit.message in (CHECKOUT / "docs" / "tutorial.md").read_text().splitlines()

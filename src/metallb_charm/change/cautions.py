@@ -38,7 +38,9 @@ def _lone_speakers(order: Order) -> Iterator[str]:
         return
     # Speakers that go first restart under the old configuration, and those on disputed nodes last.
     network = plan.network_now if move.goes_first else plan.network_after
-    reach = move.reach(network, move.target - move.disputed or move.target)
+    # FRR's daemons restart ahead of the speakers, before any new node serves.
+    nodes = move.staying if move.daemon_sets[1:] and not move.needs_overlap else move.target
+    reach = move.reach(network, nodes - move.disputed or nodes)
     alone = {
         str(service)
         for service in plan.addressed
