@@ -6,6 +6,7 @@ import pytest
 
 from lab.cluster import node
 from lab.memory.store import Failure
+from metallb_charm.kube.client import Cluster
 from metallb_charm.live import speakers, surroundings
 
 from ..lab.helpers import EXCLUDE, HOME, RANGE, USUAL_SPEAKERS, in_home, thing
@@ -30,7 +31,7 @@ def idle(unit):
     unit.cluster.advance()
     unit.cluster.rest.requests.clear()
     unit.hook()
-    assert len(unit.cluster.rest.requests) <= 30
+    assert len(unit.cluster.rest.requests) <= 30, " ".join(unit.cluster.rest.requests[13:])
     assert unit.writes == []
     return unit.level, unit.message
 
@@ -177,6 +178,10 @@ def test_frr_k8s_reports_its_own_sessions(memory, unit):
         assert idle(unit)[0] == level
     memory.set_node_ready("control", False)
     assert "node control is down" in idle(unit)[1]
+    memory.set_node_ready("control", True)
+    memory.kubelet.crashing.add("frrouting")  # which leaves the reports as they were
+    memory.advance()
+    assert "crash loop" in unit.action("diagnose").data["outage"]
 
 
 def test_an_old_release_is_heard_through_its_log(memory, unit):
@@ -231,3 +236,84 @@ def test_an_idle_hook_reads_no_more_of_a_large_cluster(memory, serving, monkeypa
     monkeypatch.setattr(surroundings, "SAMPLE_SERVICES", 10)
     memory.set_node_ready("control", False)
     assert cost(0, 12) * 1.05 > cost(12, 40)
+
+
+def test_a_hold_hides_no_failure_and_no_warning(memory, serving):
+    memory.set_node_ready("control", False)
+    memory.advance()
+    serving.config(TYPO)
+    assert serving.message.startswith("tolerations:")
+    assert serving.message.endswith("also see `diagnose`")
+    assert "node control is down" in serving.whole_message
+    memory.set_node_ready("control", True)
+    memory.kubelet.crashing.add("controller")
+    memory.advance()
+    serving.hook()
+    assert serving.message.startswith("crash loop of controller")
+    assert "tolerations:" in serving.whole_message
+
+
+def test_a_refused_first_pool_comes_before_the_lack_of_one(unit):
+    unit.install({"iprange": ""}).config({"iprange": "192.0.2.1/24"})
+    assert unit.message.startswith("iprange:")
+
+
+def test_a_service_whose_pods_were_not_read_is_not_blamed(memory, serving, monkeypatch):
+    monkeypatch.setattr(surroundings, "_NAMES_IN_A_QUERY", 1)
+    memory.rest.log_of = lambda _: log_of(START)
+    memory.add_service("zero", "192.0.2.2")
+    assert idle(serving)[0] == "blocked"
+    answers(memory, "web", "work-1")
+    assert idle(serving) == ("active", HEALTHY)
+
+
+def test_the_budget_holds_with_the_controllers_node_down(memory, unit):
+    memory.add_service("web", "192.0.2.1", on=["work-1"])
+    layer2 = network(resource("L2Advertisement", "one", interfaces=["eth0"]))["network-config"]
+    unit.install(BGP | {"network-config": f"{BGP['network-config']}---\n{layer2}"})
+    memory.rest.log_of = lambda _: log_of(START)
+    answers(memory, "web", "work-1", "eth0")
+    memory.set_node_ready("work-2", False)
+    assert idle(unit)[0] != "active"
+
+
+def test_the_budget_holds_while_a_node_stalls_a_rollout(memory, unit):
+    memory.add_service("web", "192.0.2.1", on=["work-1"])
+    unit.install(BGP)
+    memory.rest.log_of = lambda _: log_of(START, UP)
+    memory.set_node_ready("control", False)
+    unit.config({"log-level": "debug"})
+    assert "node control" in idle(unit)[1]
+
+
+def test_a_sample_has_every_namespace_or_none(memory, monkeypatch):
+    monkeypatch.setattr(surroundings, "SAMPLE_SERVICES", 1)
+    assert list(surroundings.Surroundings(Cluster(), sample=True).namespaces()) == ["default"]
+    for name in "abcde":
+        memory.add_namespace(name)
+    assert surroundings.Surroundings(Cluster(), sample=True).namespaces() == {}
+    assert len(memory.rest.requests) == 2
+
+
+@pytest.mark.parametrize("is_leftover", [False, True])
+def test_a_webhook_that_does_not_answer_is_named(memory, serving, is_leftover):
+    (ours,) = memory.all("ValidatingWebhookConfiguration")
+    hook = next(each for each in ours["webhooks"] if each["name"].startswith("ipaddresspool"))
+    if is_leftover:
+        hook = hook | {"clientConfig": {"service": {"name": "gone", "namespace": HOME}}}
+        memory.put(thing(ours["kind"], "old", "", ours["apiVersion"], webhooks=[hook]))
+
+    def time_out(_, obj):
+        if obj["kind"] == "IPAddressPool":
+            raise Failure(500, f'failed calling webhook "{hook["name"]}": deadline exceeded')
+
+    memory.admission.append(time_out)
+    serving.config({"iprange": "192.0.2.0/27"})
+    assert serving.level == "waiting"
+    (fault,) = serving.action("diagnose").data["faults"]
+    if is_leftover:
+        assert serving.message.startswith("leftover ValidatingWebhookConfiguration old")
+    else:
+        assert serving.message.endswith("check proxy, firewall and network policy")
+        assert ours["metadata"]["name"] in serving.whole_message
+    assert fault["cause"] == ("webhook-leftover" if is_leftover else "webhook-unreachable")

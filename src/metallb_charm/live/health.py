@@ -69,12 +69,12 @@ def trouble(cluster: Cluster, workload: Workload) -> Trouble | None:
     if workload.is_settled or not workload.is_observed:
         return None
     # A failing pod of an earlier template says nothing about the current one.
-    label, revision = _revision(cluster, workload)
+    label, revision = ("", None) if workload.is_updated else _revision(cluster, workload)
     pods = _some_pods(cluster, workload)
     existing = len(pods)
     if existing > SAMPLE_NODES:  # these two pages are where a stalled rollout shows
         existing = dig(workload.obj, "status", "currentNumberScheduled") or 0
-        pods += _some_pods(cluster, workload, labels=f",{label}={revision or ''}")
+        pods += _some_pods(cluster, workload, labels=f",{label}={revision}") if revision else []
         pods += _some_pods(cluster, workload, fields="status.phase=Pending")
     is_anyone_leaving = any(is_leaving(pod.obj) for pod in pods)
     unready = [

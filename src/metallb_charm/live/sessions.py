@@ -7,12 +7,14 @@ from datetime import timedelta
 from typing import Literal, NamedTuple
 
 from ..kube.addresses import maybe_address
-from ..kube.objects import Obj, name, spec
+from ..kube.objects import DAEMON_SET, POD, Obj, name, of_kind, spec
+from ..metallb import components
 from ..metallb.causes import Cause, cause
-from ..metallb.kinds import SESSION_STATE
+from ..metallb.kinds import PEER, SESSION_STATE
 from ..metallb.logs import Attempt, without_passwords
+from . import health
 from .speakers import Logs, Speakers
-from .surroundings import SAMPLE_SERVICES, Surroundings
+from .surroundings import SAMPLE_NODES, SAMPLE_SERVICES, Surroundings
 from .times import age, last_edit
 
 # A speaker tries again within two minutes, and an attempt takes up to ten seconds.
@@ -28,17 +30,40 @@ class Session(NamedTuple):
     cause: Cause | None = None
 
 
-def read(around: Surroundings, speakers: Speakers, peers: Sequence[Obj]) -> list[Session]:
+def read(around: Surroundings, speakers: Speakers, objects: Sequence[Obj]) -> list[Session]:
     """The sessions whose state is reported. FRR in the speaker's own pod reports none."""
+    peers = of_kind(objects, PEER)
     at: dict[str, list[Obj]] = defaultdict(list)
     for peer in peers:
         given = spec(peer).get("peerAddress") or spec(peer).get("interface") or ""
         at[str(maybe_address(given) or given)].append(peer)
     if peers and speakers.workload.backend == "frr-k8s":
-        return list(_of_frr_k8s(around, speakers.home, at))
+        # A daemon that has stopped leaves its last reports standing.
+        stopped = _stopped_daemons(around, speakers, objects)
+        gone = speakers.down.union(stopped)
+        return [
+            *(Session(n, name(peer), "down", why) for n, why in stopped.items() for peer in peers),
+            *(each for each in _of_frr_k8s(around, speakers.home, at) if each.node not in gone),
+        ]
     if peers and not speakers.workload.has_frr:
         return _of_logs(speakers.logs(), at, is_sample=around.is_sample)
     return []
+
+
+def _stopped_daemons(
+    around: Surroundings, speakers: Speakers, objects: Sequence[Obj]
+) -> dict[str, Cause]:
+    """By node, why its FRR-K8s pod does not run."""
+    found = {}
+    for daemon in components.among(of_kind(objects, DAEMON_SET)):
+        lacking = daemon.counts.wanted - daemon.counts.available
+        if daemon.job == components.FRR_DAEMON and lacking > len(speakers.down):
+            pods = around.read(POD, SAMPLE_NODES, daemon.namespace, labels=daemon.pod_query)
+            for pod in components.among(pods):
+                why = None if pod.is_ready else health.of_pod(daemon.name, pod).cause
+                if why and pod.node and why.code != "not-ready":
+                    found[pod.node] = why
+    return found
 
 
 def _of_frr_k8s(around: Surroundings, home: str, at: dict[str, list[Obj]]) -> Iterator[Session]:

@@ -108,9 +108,10 @@ class Surroundings:
         return [s.as_read_by(release) for s in self.services if s.load_balancer_class == served]
 
     def namespaces(self) -> Mapping[str, Mapping[str, str]]:
-        """Each namespace's labels."""
+        """Each namespace's labels. A part would shut the rest out of a pool, so all or none."""
         if self._namespaces is None:
-            self._namespaces = {name(obj): labels(obj) for obj in self.cluster.list(NAMESPACE)}
+            found = {name(obj): labels(obj) for obj in self.read(NAMESPACE, SAMPLE_SERVICES)}
+            self._namespaces = found if self.is_whole(found, SAMPLE_SERVICES) else {}
         return self._namespaces
 
     def endpoints(self, services: Collection[Service]) -> dict[str, set[str]]:

@@ -85,6 +85,7 @@ def _installation(cluster: Cluster, wanted_home: str) -> tuple[Diagnosis, list[C
     for kind in (DEPLOYMENT, DAEMON_SET):
         live |= {key(each): each for each in around.listed(kind, home, ownership.APPLICATION)}
     objects = [*inventory.network(around, home).values(), *around.listed(CONFIG_MAP, home)]
+    objects += live.values()
     speaker, controller = (components.find(live.values(), role) for role in (SPEAKER, CONTROLLER))
     return Diagnosis(around, objects, speaker, controller, home), components.among(live.values())
 

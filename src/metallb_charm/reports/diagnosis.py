@@ -39,12 +39,12 @@ class Finding(NamedTuple):
     announcers: Names = frozenset()  # the nodes that can announce it
     announcing: Names | None = frozenset()  # those that are reported to; None if that is unknown
     is_silent: bool = False  # it has an address, and nobody announces that
-    is_switched_off: bool = False  # it has no pod at all, as when scaled to zero
+    is_switched_off: bool = False  # it has no pod at all, as when scaled to zero, or may have none
 
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """`objects` are MetalLB's live resources and ConfigMaps. Either workload may be absent."""
+    """`objects` are the live resources, ConfigMaps and DaemonSets. A workload may be absent."""
 
     around: Surroundings
     objects: Sequence[Obj]
@@ -96,7 +96,7 @@ class Diagnosis:
     @cached_property
     def sessions(self) -> list[Session]:
         """The BGP sessions whose state is reported."""
-        return sessions.read(self.around, self.speakers, of_kind(self.objects, PEER))
+        return sessions.read(self.around, self.speakers, self.objects)
 
     @cached_property
     def missing_interfaces(self) -> Mapping[str, Cause]:
@@ -156,6 +156,8 @@ class Diagnosis:
             why, is_silent = self._why_several(service, answering), False
         announcers = frozenset() if is_silent else _either(best.layer2, sending)
         is_off = bool(behind and not behind.has_pods and expected.cause == "no-endpoints")
+        if not behind and why and why.code == "not-announced":  # its pods were not looked at
+            is_off = True
         announcing = frozenset() if is_silent else announcing
         return Finding(service, why, pool.name, announcers, announcing, is_silent, is_off)
 
