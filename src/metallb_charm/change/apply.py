@@ -129,7 +129,7 @@ class _Executor:
         network = of_kind(self.live.values(), *NETWORK_KINDS)
         while found := waiting.obstacle(self._cluster, wait, Workload(live), network):
             now = time.monotonic()
-            if now > patience and (found.is_failure or now > self._deadline):
+            if now >= patience and (found.is_failure or now > self._deadline):
                 return found
             time.sleep(pause)
             pause = min(pause * 1.3, 2)
