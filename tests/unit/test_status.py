@@ -310,10 +310,10 @@ def test_a_webhook_that_does_not_answer_is_named(memory, serving, is_leftover):
     memory.admission.append(time_out)
     serving.config({"iprange": "192.0.2.0/27"})
     assert serving.level == "waiting"
-    (fault,) = serving.action("diagnose").data["faults"]
     if is_leftover:
         assert serving.message.startswith("leftover ValidatingWebhookConfiguration old")
     else:
         assert serving.message.endswith("check proxy, firewall and network policy")
         assert ours["metadata"]["name"] in serving.whole_message
+    (fault,) = serving.action("diagnose").data["faults"]
     assert fault["cause"] == ("webhook-leftover" if is_leftover else "webhook-unreachable")

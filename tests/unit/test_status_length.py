@@ -45,8 +45,9 @@ def test_every_message_in_the_source_keeps_its_step():
         if not (shown.brief.startswith(text) or keeps_its_step(text, shown.brief)):
             lost[place] = shown.brief
     # One command leaves no room for its cause, so the status gives the command that shows it.
+    assert len(lost) == 1, lost
     (brief,) = lost.values()
-    assert brief.startswith("Pod Security level"), lost
+    assert brief.startswith("Pod Security level")
     assert brief.endswith(f"`juju run {APPLICATION}/leader preview`")
 
 

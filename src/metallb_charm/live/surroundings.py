@@ -49,7 +49,7 @@ class Surroundings:
         self.is_sample = sample
         self._lists: dict[tuple[Kind, str, str], list[Obj]] = {}
         self._reports: dict[tuple[Kind, str], list[Obj]] = {}
-        self._namespaces: dict[str, Mapping[str, str]] | None = None
+        self._namespaces: Mapping[str, Mapping[str, str]] | None = None
 
     def listed(
         self, kind: Kind, namespace: str = "", labels: str = "", *, if_defined: bool = False

@@ -29,7 +29,7 @@ def leftovers(cluster: Cluster) -> list[Cause]:
 
 def probe(cluster: Cluster, home: str) -> Cause | None:
     """Try the webhook by a dry run. Raises Forbidden for credentials that may only read."""
-    trial = {**header(POOL, "dry-run", home), "spec": {"addresses": ["192.0.2.0/32"]}}
+    trial = {**header(POOL, "dry-run", home), "spec": {"addresses": ["240.0.0.1/32"]}}
     try:
         with suppress(Refused, Missing):  # a refusal is an answer too
             cluster.apply(trial, dry_run=True)
