@@ -63,7 +63,7 @@ def _split(move: Move, before: Reach, after: Reach, when: str = "") -> list[Hold
         ):
             cause = f"two nodes would answer for Service {some(list(map(str, holders)))}{when}"
             fix = "first give them one advertisement" if when else "give them the same nodes"
-            return [Hold(f"{cause}; they share {address}, so {fix}", code="split")]
+            return [Hold(f"{cause}, which share {address}; {fix}", code="split")]
     return []
 
 
