@@ -122,10 +122,12 @@ class Walk:
             node("control", {"rack": "b"}, ["node-role.kubernetes.io/control-plane:NoSchedule"]),
         )
         router = lab.add_router()
-        first = {"metallb-release": self.dice.choice(RELEASES), "iprange": DUAL_RANGE}
+        release = self.dice.choice(RELEASES)
+        has_ipv6 = release != RELEASES[0]  # which allows none beside BGP
+        first = {"metallb-release": release, "iprange": DUAL_RANGE if has_ipv6 else RANGE}
         self.app = deploy(lab, first | {"network-config": bgp()})
         self.say(f"deploy {first}")
-        serve(lab, "dual", ipFamilyPolicy="RequireDualStack")
+        serve(lab, "dual", ipFamilyPolicy="RequireDualStack" if has_ipv6 else "SingleStack")
         serve(lab, "routed", loadBalancerIP="198.51.100.1", via=router.address)
         for number in range(3):
             self.add_service(f"first-{number}", 100 + number)
