@@ -1,4 +1,4 @@
-"""Seeded random values of `network-config`, of which about half have a mistake."""
+"""Seeded random values of `network-config`, many of them with a mistake."""
 
 from ..samples import peer, pool, resource
 

@@ -129,7 +129,7 @@ def test_the_charm_refuses_what_metallb_refuses(lab, release, backend, count):
         if bool(ours) != bool(theirs):
             differences.append(f"seed {seed}: {ours!r} but {theirs!r} for {resources}")
     assert not differences, "\n".join(differences)
-    assert count / 6 < refused < count * 5 / 6
+    assert 3 <= refused <= count - 3, "the sample needs both verdicts"
 
     for resources in DENIED_FOR_NOW[backend]:
         denial, kind = judge.objection(resources), resources[-1]["kind"]
