@@ -149,8 +149,8 @@ def _dealt_again(plan: Plan, services: Sequence[Service], known: Pools) -> Itera
                 takers.append(service)
     if takers:
         names = some(list(map(str, takers)))
-        cause = f"a restarted controller would give addresses in use to Service {names}"
-        fix = "first add addresses in a change of their own, or delete it"
+        cause = f"Service {names} would take an address in use if the controller restarts"
+        fix = "add addresses first, or delete it"
         yield Hold(f"{cause}; {fix}", code="addresses-dealt-again")
 
 
