@@ -25,7 +25,9 @@ FILES = [
 ]
 
 
-@pytest.mark.parametrize("file", FILES)
+@pytest.mark.parametrize(
+    "file", [pytest.param(f, marks=pytest.mark.long) if f in FILES[1:4] else f for f in FILES]
+)
 def test_an_official_manifest_installs_anywhere_with_our_placement(lab, app, official, file):
     for each in lab.api.list("Node"):  # frr-k8s asks for it
         lab.api.patch(each, {"metadata": {"labels": {"kubernetes.io/arch": "amd64"}}})
@@ -58,6 +60,7 @@ def test_an_official_manifest_installs_anywhere_with_our_placement(lab, app, off
     assert (idle.writes, len(idle.requests) <= 30) == ([], True)
 
 
+@pytest.mark.long  # the bundled FRR-K8s is switched both ways in every run
 def test_switching_to_frr_and_back_prunes_cleanly(lab, app, fresh, official):
     expected = fresh()
     for each in lab.api.list("Node"):

@@ -46,7 +46,9 @@ def test_what_others_made_stays_with_what_holds_it(lab, app):
 
     again = Application(lab, "another")
     install(again)
-    assert again.status == ("active", "controller 1/1 ready, speaker 3/3 ready, 2 pools")
+    assert_active(again)
+    assert "nothing announces pool theirs" in again.status[1]
+    assert names(lab.api.list("IPAddressPool")) == ["net-another", "theirs"]
 
 
 def test_a_namespace_that_was_there_before_is_left_as_it_was(lab, app):

@@ -17,8 +17,14 @@ from .helpers import (
     label,
 )
 
+*_, NEWEST = bundle.releases()
+UPGRADES = [
+    pytest.param(old, new, marks=() if new == NEWEST else pytest.mark.long)
+    for old, new in combinations(bundle.releases(), 2)
+]
 
-@pytest.mark.parametrize(("old", "new"), list(combinations(bundle.releases(), 2)))
+
+@pytest.mark.parametrize(("old", "new"), UPGRADES)
 def test_an_upgrade_equals_a_fresh_install(lab, app, fresh, old, new):
     expected = fresh(new)
     install(app, {"metallb-release": old})
