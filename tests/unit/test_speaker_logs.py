@@ -61,7 +61,8 @@ def test_a_sessions_last_line_wins(earlier, last):
 @given(st.lists(st.sampled_from(LINES)), st.text(), st.integers(0, 60))
 def test_noise_and_broken_lines_change_nothing(lines, noise, length):
     broken = log_of(FAILED)[: min(length, len(log_of(FAILED)) - 1)]
-    assert parse(f"{noise}\n{broken}\n{log_of(*lines)}\n{noise}") == parse(log_of(*lines))
+    clean = log_of(START, *lines)  # never empty, which the parser does tell from noise
+    assert parse(f"{noise}\n{broken}\n{clean}\n{noise}") == parse(clean)
 
 
 @given(st.sampled_from(LINES), st.data())
