@@ -97,7 +97,8 @@ class Webhook:
 
     def _handle(self, connection: socket.socket, *_: object) -> Any:
         """One call: an HTTP CONNECT from the API server's egress proxy, then TLS inside it."""
-        with suppress(OSError, ValueError, ApiError):
+        # A request for a pod's log arrives here too, has no body (TypeError), and is dropped.
+        with suppress(OSError, ValueError, TypeError, ApiError):
             tunnel = connection.makefile("rb", buffering=0)
             while tunnel.readline().strip():
                 pass
