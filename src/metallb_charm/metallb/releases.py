@@ -10,7 +10,6 @@ READS_POOL_RESOURCES = (0, 13, 0)  # before it, pools were in a ConfigMap
 HEEDS_EXCLUDE_LABEL = (0, 14, 0)
 HAS_LONG_KEY = (0, 14, 0)  # its speakers cannot talk to earlier ones
 SERVES_HOLDERS_FIRST = (0, 14, 0)  # a starting controller lets no pending Service take an address
-GIVES_UP_ADDRESSES = (0, 14, 0)  # before it, a running controller refused to let a used pool go
 ALLOWS_IPV6_BESIDE_BGP = (0, 14, 0)  # in pools that no BGPAdvertisement selects
 DERIVES_HOLD_TIME = (0, 14, 0)  # from keepaliveTime; before it, the default was 90 s
 IGNORES_LEGACY_POOLS = (0, 14, 2)
