@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from ..kube.objects import DAEMON_SET, DEPLOYMENT, POD, Obj, annotations, dig, of_kind
 from ..kube.workloads import Workload
-from . import releases
+from . import flags, releases
 from .releases import Release
 
 SPEAKER, CONTROLLER = "speaker", "controller"
@@ -36,7 +36,7 @@ class Component(Workload):
         volumes = self.pod.get("volumes") or []
         secrets = {each["name"]: (each.get("secret") or {}).get("secretName") for each in volumes}
         mounted = [secrets.get(each["name"]) for each in container.get("volumeMounts") or []]
-        service = flag_of(container, "cert-service-name")
+        service = flags.read(container).get("cert-service-name")
         return "metallb-webhook-cert" in mounted or service == "metallb-webhook-service"
 
     @property
@@ -49,7 +49,7 @@ class Component(Workload):
     @property
     def job(self) -> str:
         """The name of the bundled workload that does the same: its role, or one of FRR-K8s's."""
-        commands = [each.get("command") for each in self.containers]
+        commands = [(each.get("command") or [])[:1] for each in self.containers]
         if self.role or (["/frr-k8s"] not in commands and ["/statuscleaner"] not in commands):
             return self.role
         drives_frr = any(_variable(each, "FRR_CONFIG_FILE") for each in self.containers)
@@ -61,8 +61,8 @@ class Component(Workload):
         return SPEAKER if self.is_daemon_set else CONTROLLER
 
     def flag(self, name: str) -> str | None:
-        """The value of one of MetalLB's flags. A bare flag is "true"."""
-        return flag_of(self.container, name)
+        """The value of one of MetalLB's flags. A boolean's is "true" or "false"."""
+        return flags.read(self.container).get(name)
 
     def variable(self, name: str) -> Obj:
         """An entry of MetalLB's env, or an empty map."""
@@ -139,8 +139,10 @@ def find(objects: Iterable[Obj], role: str) -> Component:
 
 def _is_speaker(container: Obj) -> bool:
     # Not by its image, which a DaemonSet may name only to have it pulled.
-    is_told_by_flag = flag_of(container, "node-name") and _has_image(container, SPEAKER)
-    return bool(_variable(container, "METALLB_NODE_NAME") or is_told_by_flag)
+    return bool(
+        _variable(container, "METALLB_NODE_NAME")
+        or (_has_image(container, SPEAKER) and flags.read(container).get("node-name"))
+    )
 
 
 def _has_image(container: Obj, role: str) -> bool:
@@ -149,11 +151,3 @@ def _has_image(container: Obj, role: str) -> bool:
 
 def _variable(container: Obj, name: str) -> Obj:
     return next((each for each in container.get("env") or [] if each.get("name") == name), {})
-
-
-def flag_of(container: Obj, name: str) -> str | None:
-    """The value of a flag in any container's arguments. A bare flag is "true"."""
-    for argument in reversed(container.get("args") or []):
-        if match := re.fullmatch(rf"--?{name}(?:=(.*))?", argument):
-            return "true" if match[1] is None else match[1]
-    return None

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from ..kube.objects import Obj
-from . import releases
-from .components import Component, flag_of
+from . import flags, releases
+from .components import Component
 
 FRR = "frr"  # the exporter of FRR's sessions, in a speaker's pod or in FRR-K8s's
 FRR_K8S = "frr-k8s"
@@ -34,7 +34,7 @@ class Endpoint:
     @property
     def certificate(self) -> str:
         """The path that it reads a certificate from, or "" if it makes up its own."""
-        paths = (flag_of(self.container, flag) for flag in self.certificate_flags)
+        paths = (flags.read(self.container).get(flag) for flag in self.certificate_flags)
         return next(filter(None, paths), "")
 
 
@@ -51,32 +51,30 @@ def _of_metallb(workload: Component) -> list[Endpoint]:
     port = workload.flag("port") or ("9120" if is_secure else "7472")
     found = _at(port, workload.role, workload.container, _BY_FOLDER if is_secure else {})
     for container in workload.containers:
-        found += _at(
-            flag_of(container, "metrics-port"), FRR, container, _BY_FILES if is_secure else {}
-        )
+        exporter_port = flags.read(container).get("metrics-port")
+        found += _at(exporter_port, FRR, container, _BY_FILES if is_secure else {})
     return found
 
 
 def _of_frr_k8s(workload: Component) -> list[Endpoint]:
     proxied, direct = [], []
     for container in workload.containers:
+        given = flags.read(container)
         # Before v0.0.25, both programs listen on loopback, each behind a kube-rbac-proxy.
-        if address := flag_of(container, "secure-listen-address"):
+        if address := given.get("secure-listen-address"):
             component = FRR if address.endswith(_FRR_EXPORTER_PORT) else FRR_K8S
             proxied += _at(address, component, container, _BY_FILES)
-        elif port := flag_of(container, "metrics-port"):
+        elif port := given.get("metrics-port"):
             direct += _at(port, FRR, container, _BY_FILES)
-        elif flag_of(container, "node-name"):
-            direct += _at(
-                flag_of(container, "metrics-bind-address"), FRR_K8S, container, _BY_FOLDER
-            )
+        elif given.get("node-name"):
+            direct += _at(given.get("metrics-bind-address"), FRR_K8S, container, _BY_FOLDER)
     return proxied or direct
 
 
 def _at(
-    address: str | None, component: str, container: Obj, flags: dict[str, str]
+    address: str | None, component: str, container: Obj, certificate_flags: dict[str, str]
 ) -> list[Endpoint]:
     """The endpoint at a port or `host:port`. None if that is missing, turned off or a variable."""
     port = (address or "").rpartition(":")[2]
     is_port = port.isdecimal() and len(port) <= 5 and 0 < int(port) < 65536
-    return [Endpoint(component, container, int(port), flags)] if is_port else []
+    return [Endpoint(component, container, int(port), certificate_flags)] if is_port else []

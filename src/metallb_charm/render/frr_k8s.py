@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from ..config import Config
 from ..config.layers import Layer
 from ..kube.objects import dig
+from ..metallb import flags
 from ..metallb.components import Component
 
 _FOLLOWED = ("nodeSelector", "tolerations", "priorityClassName")
@@ -33,6 +34,5 @@ def following(layers: Sequence[Layer]) -> list[Layer]:
 def set_log_level(workload: Component, level: str) -> None:
     """Change the flag in each container that has it. The daemon passes the level on to FRR."""
     for container in workload.containers:
-        for index, argument in enumerate(container.get("args", [])):
-            if argument.startswith("--log-level="):
-                container["args"][index] = f"--log-level={level}"
+        if "log-level" in flags.read(container):
+            flags.put(container, "log-level", level)

@@ -15,7 +15,7 @@ from ..config.layers import Layer
 from ..errors import ConfigError
 from ..kube import scheduling
 from ..kube.objects import CRD, DAEMON_SET, DEPLOYMENT, NAMESPACE, Key, Obj, dig, key, of_kind
-from ..metallb import components, releases
+from ..metallb import components, flags, releases
 from ..metallb.components import Component
 from ..metallb.kinds import KNOWN_KINDS
 from . import frr_k8s, manifest_patches, placement
@@ -143,28 +143,15 @@ class Flags(WorkloadPatch):
             frr_k8s.set_log_level(workload, self.config.log_level)
         if not (container := workload.container):
             return
-        flags = {
-            "--log-level": self.config.log_level,
-            "--lb-class": self.config.load_balancer_class,
-        }
+        wanted = {"log-level": self.config.log_level, "lb-class": self.config.load_balancer_class}
         if self.config.ignore_exclude_lb and workload.is_daemon_set:
             if not workload.release.is_from(releases.HAS_IGNORE_EXCLUDE_FLAG):
                 problem = f"MetalLB {workload.release} has no such flag"
                 raise ConfigError("ignore-exclude-lb", f"{problem}; unset it, or upgrade")
-            flags["--ignore-exclude-lb"] = "true"
-        arguments = container.setdefault("args", [])
-        for flag, value in flags.items():
+            wanted["ignore-exclude-lb"] = "true"
+        for flag, value in wanted.items():
             if value:
-                _set_flag(arguments, flag, value)
-
-
-def _set_flag(arguments: list[str], flag: str, value: str) -> None:
-    """Replace the flag where it stands, or add it."""
-    for index, argument in enumerate(arguments):
-        if argument.partition("=")[0] == flag:
-            arguments[index] = f"{flag}={value}"
-            return
-    arguments.append(f"{flag}={value}")
+                flags.put(container, flag, value)
 
 
 class Rollout(WorkloadPatch):

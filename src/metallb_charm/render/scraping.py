@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import datetime, timezone
 
 from ..kube.objects import CLUSTER_ROLE, SECRET, SERVICE_ACCOUNT, Key, Obj, header
-from ..metallb import components
+from ..metallb import components, flags
 from ..metallb.components import Component
 from ..metallb.kinds import in_creation_order
 from ..metallb.metrics import endpoints
@@ -57,7 +57,7 @@ def _with_mount(obj: Obj) -> Obj:
         mount = {"name": certificate.NAME, "mountPath": CERTIFICATE_FOLDER, "readOnly": True}
         endpoint.container.setdefault("volumeMounts", []).append(mount)
         for flag, path in endpoint.certificate_flags.items():
-            endpoint.container.setdefault("args", []).append(f"--{flag}={CERTIFICATE_FOLDER}{path}")
+            flags.put(endpoint.container, flag, CERTIFICATE_FOLDER + path)
     if lacking:
         volume = {"name": certificate.NAME, "secret": {"secretName": certificate.NAME}}
         workload.pod.setdefault("volumes", []).append(volume)

@@ -1,5 +1,6 @@
 """What an adoption would lose or upgrade."""
 
+import copy
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -11,11 +12,11 @@ from ..kube import selectors
 from ..kube.defaults import split_image, without_defaults
 from ..kube.objects import SERVICE, Kind, Obj, key, labels, spec
 from ..kube.quantities import amount
-from ..metallb import components
+from ..metallb import components, flags
 from ..metallb.components import CONTROLLER, SPEAKER, Component
 from ..render import Desired
 from ..words import cut
-from .foreign import Foreign, flags
+from .foreign import Foreign
 
 _TELLTALE = r"(pass(word|wd|phrase)?|token|secret|credentials?|(api|access|secret|license).?key)"
 # A password in a URL, or a value that is introduced as one and is no path or variable.
@@ -54,7 +55,8 @@ def changes(running: Sequence[Obj], desired: Desired) -> list[str]:
         job = bundled.job
         if job in foreign.workloads and job in ours.workloads:
             theirs, wanted = foreign.restated(bundled), without_defaults(ours.workloads[job])
-            usual, old, new = map(_tree, (without_defaults(bundled), theirs, wanted))
+            forms = (without_defaults(bundled), theirs, wanted)
+            usual, old, new = (_tree(_with_named_flags(form, bundled)) for form in forms)
             losses += (f"{job}: {loss}" for loss in _losses(usual, old, new, ()))
     losses += _of_frr_mode(foreign.main, ours.main)
     if losses:
@@ -110,18 +112,27 @@ def _of_frr_mode(theirs: Component, ours: Component) -> Iterator[str]:
                 yield from (f"{SPEAKER}: {loss}" for loss in losses)
 
 
+def _with_named_flags(workload: Obj, bundled: Component) -> Obj:
+    """A copy in which `args` is a map of flags. A sidecar may not read flags, so it is left."""
+    result = Component(copy.deepcopy(workload))
+    programs = {container["name"] for container in bundled.containers}
+    for container in result.containers:
+        if container["name"] in programs and (given := flags.read(container)):
+            flags.remove_all(container)
+            container["args"] = {f"--{flag}": value for flag, value in given.items()}
+    return result.obj
+
+
 def _tree(value: Any, field: str = "") -> Any:
     """The same value, with a name for each item of a list that an operator adds to."""
     if field == "image":  # without the tag, since the release has a line of its own
         repository, _, digest = split_image(value)
         return f"{repository}@{digest}" if digest else repository
-    if field == "args":
-        return {f"--{flag}": given for flag, given in flags({"args": value}).items()}
     if field == "tolerations":
         return {json.dumps(each, sort_keys=True): {} for each in value}
     if field in _NAMED_LISTS:
         return {str(each.get("name")): each.get("value") or _tree(each) for each in value}
-    if isinstance(value, dict) and field not in ("labels", "annotations", "nodeSelector"):
+    if isinstance(value, dict) and field not in ("labels", "annotations", "nodeSelector", "args"):
         return {name: _tree(item, name) for name, item in value.items()}
     return value
 

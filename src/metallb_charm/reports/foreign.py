@@ -13,7 +13,7 @@ from .. import bundle
 from ..kube import selectors
 from ..kube.defaults import split_image, without_defaults
 from ..kube.objects import Obj, dig, labels
-from ..metallb import components
+from ..metallb import components, flags
 from ..metallb.components import CONTROLLER, SPEAKER, Component
 from ..metallb.releases import Release
 from ..ownership import is_bookkeeping
@@ -54,19 +54,6 @@ _FRR_CHARTS_TIMINGS: tuple[Obj, ...] = (
     {"initialDelaySeconds": 10},
     {"periodSeconds": 5, "failureThreshold": 30},
 )
-
-
-def flags(container: Obj) -> dict[str, str]:
-    """The arguments of one of MetalLB's programs, however they are spelled."""
-    found: dict[str, str] = {}
-    flag = ""
-    for argument in container.get("args") or []:
-        if argument.startswith("-"):
-            flag, equals, value = argument.lstrip("-").partition("=")
-            found[flag] = value if equals else "true"
-        else:
-            found[flag] = argument
-    return found
 
 
 def own_entries(obj: Obj, field: str) -> dict[str, str]:
@@ -189,7 +176,10 @@ def _restate_metallb(result: Component, ours: Component) -> None:
     container["name"] = our_container["name"]
     has_election = bool(result.variable("METALLB_ML_LABELS") or result.flag("ml-labels"))
     key_path = result.variable("METALLB_ML_SECRET_KEY_PATH").get("value")
-    _restate_flags(container, our_container)
+    if given := flags.read(container):
+        _restate_flags(container, given, our_container)
+    elif not container.get("args"):  # else they are a script, which stays as it is
+        _copy("args", our_container, container)
     scraped = result.template["metadata"]["annotations"]
     if scraped.get("prometheus.io/port") == ours.flag("port"):
         scraped["prometheus.io/port"] = result.flag("port")
@@ -227,12 +217,12 @@ def _restate_frr_k8s(result: Component, ours: Component) -> None:
         for our_container in ours.pod.get(field, []):
             container = dict(our_container)
             if given := own.get(container["name"]):
-                for setting in ("image", "imagePullPolicy", "resources", "args"):
+                for setting in ("image", "imagePullPolicy", "resources"):
                     _copy(setting, given, container)
                 for probe in ("livenessProbe", "readinessProbe", "startupProbe"):
                     if _timing(given.get(probe)) not in _FRR_CHARTS_TIMINGS:
                         _copy(probe, given, container)
-                _restate_flags(container, our_container)
+                _restate_flags(container, flags.read(given), our_container)
             own[container["name"]] = container
         result.pod[field] = list(own.values())
     _restate_volumes(result, ours)
@@ -251,15 +241,15 @@ def _timing(probe: Obj | None) -> Obj | None:
     return probe and {field: value for field, value in probe.items() if field != "httpGet"}
 
 
-def _restate_flags(container: Obj, ours: Obj) -> None:
-    wanted = flags(ours) | {
+def _restate_flags(container: Obj, given: dict[str, str], ours: Obj) -> None:
+    wanted = flags.read(ours) | {
         flag: value
-        for flag, value in flags(container).items()
+        for flag, value in given.items()
         if flag not in _WIRING_FLAGS and value != _ASSUMED_FLAGS.get(flag)
     }
-    _copy("args", ours, container)
-    if wanted != flags(ours):
-        container["args"] = [f"--{flag}={value}" for flag, value in wanted.items()]
+    flags.remove_all(container)
+    for flag, value in wanted.items():
+        flags.put(container, flag, value)
 
 
 def _restate_volumes(result: Component, ours: Component) -> None:

@@ -9,7 +9,7 @@ from ...kube.objects import Obj, annotations, labels
 from ...metallb import components
 from ...metallb.components import SPEAKER, Component
 from ...reports.adoption import looks_secret
-from ...reports.foreign import Foreign, flags
+from ...reports.foreign import Foreign
 
 Candidate = tuple[str, Any]  # an option and its value
 
@@ -33,17 +33,17 @@ def candidates(foreign: Foreign) -> Iterator[Candidate]:
         ]
         if any(each not in speaker.pod.get("tolerations", []) for each in usual_tolerations):
             yield "speaker-on-control-plane", False
-        if flags(speaker.container).get("ignore-exclude-lb") == "true":
+        if speaker.flag("ignore-exclude-lb") == "true":
             yield "ignore-exclude-lb", True
 
 
 def _shared(programs: list[Component]) -> Iterator[Candidate]:
     """Options that set the same for both programs. Where they differ, the speaker's counts."""
-    given = flags(max(programs, key=lambda each: each.is_daemon_set).container)
-    if given["log-level"] != bundle.defaults()["log-level"]:
-        yield "log-level", given["log-level"]
-    if given.get("lb-class"):
-        yield "load-balancer-class", given["lb-class"]
+    main = max(programs, key=lambda each: each.is_daemon_set)
+    if (level := main.flag("log-level")) and level != bundle.defaults()["log-level"]:
+        yield "log-level", level
+    if main.served_class:
+        yield "load-balancer-class", main.served_class
     registries = {
         split_image(each.container["image"])[0].removesuffix(f"/metallb/{each.role}")
         for each in programs
