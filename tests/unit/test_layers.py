@@ -9,7 +9,7 @@ from lab.hooks import CHECKOUT
 
 PACKAGE = "metallb_charm"
 LAYERS = [
-    {"errors", "words", "documents"},
+    {"errors", "redact", "words", "documents"},
     {"kube"},
     {"metallb"},
     {"ownership", "bundle"},
