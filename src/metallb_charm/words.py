@@ -4,6 +4,8 @@ import difflib
 import re
 from collections.abc import Collection, Iterable
 
+from .redact import up_to_secret
+
 STATUS_LENGTH = 120  # where `juju status` cuts a message
 
 
@@ -14,7 +16,8 @@ def cut(text: str, length: int) -> str:
 
 
 def quote(text: str) -> str:
-    """Show a piece of the user's input, with invisible characters spelled out."""
+    """Show a piece of the user's input, with invisible characters spelled out and no secret."""
+    text = up_to_secret(text)
     return repr(text if len(text) <= 60 else text[:57] + "...")
 
 
