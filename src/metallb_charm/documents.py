@@ -14,6 +14,7 @@ from typing import Any
 import yaml
 
 from .errors import Invalid
+from .redact import up_to_secret
 from .words import cut
 
 Path = tuple[str | int, ...]  # the keys and indexes that lead to a value
@@ -144,7 +145,9 @@ def where(path: Sequence[str | int]) -> str:
     """Spell a path as `spec.addresses[0]`. Keys below a password would be pieces of it."""
     if PASSWORD in path:
         path = path[: path.index(PASSWORD) + 1]
-    steps = (f"[{step}]" if isinstance(step, int) else f".{cut(step, 64)}" for step in path)
+    steps = (
+        f"[{step}]" if isinstance(step, int) else f".{cut(up_to_secret(step), 64)}" for step in path
+    )
     # An affinity's field names alone would fill a status.
     spelled = "".join(steps).replace("DuringSchedulingIgnoredDuringExecution", "*")
     return spelled.removeprefix(".") or "the value"

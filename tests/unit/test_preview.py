@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from ops import testing
 
 from lab.cluster import node
+from metallb_charm.redact import HIDDEN, masked
 from metallb_charm.reports import announcing
-from metallb_charm.reports.masking import HIDDEN, masked
 
 from ..lab.helpers import EDGE_TAINT, HOME, RANGE, thing
 from ..samples import network, override, peer, pool, resource

@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from metallb_charm.metallb.logs import parse, without_passwords
+from metallb_charm.metallb.logs import parse
+from metallb_charm.redact import without_passwords
 
 from ..samples import peer
 

@@ -7,8 +7,10 @@ from contextlib import suppress
 from ..errors import ConfigError
 from ..kube import workloads
 from ..kube.client import Cluster, Denied, Missing, Refused, WebhookDown
-from ..kube.objects import CRD, NAMESPACE, Key, Obj, key, of_kind, spec
+from ..kube.objects import CRD, NAMESPACE, Key, Obj, key, of_kind
 from ..metallb.kinds import BGP_ADVERTISEMENT, NETWORK_KINDS, POOL
+from ..redact import without_values
+from ..render.manifest_patches import harmless_values
 from . import drift
 from .plan import Plan
 from .steps import Write
@@ -49,11 +51,14 @@ def network(
 
 
 def refusal_of(plan: Plan, resource: Obj, refusal: Refused) -> ConfigError:
-    """Name the option. A policy may quote what it refuses, so hide a peer's password."""
-    reason = str(refusal)
-    if password := spec(resource).get("password"):
-        reason = reason.replace(password, "(hidden)")
-    return ConfigError(plan.desired.option_behind(resource), reason)
+    """The refusal of one of MetalLB's resources, under the option that it comes from."""
+    return ConfigError(plan.desired.option_behind(resource), reason_of(plan, resource, refusal))
+
+
+def reason_of(plan: Plan, obj: Obj, refusal: Refused) -> str:
+    """A refusal's words, without the values that they may quote from the old or the new object."""
+    harmless = harmless_values(plan.desired.config)
+    return without_values(str(refusal), [obj, plan.live(obj)], harmless)
 
 
 def _will_pass(kind: str, reason: str, written: set[str], deleted: set[str]) -> bool:
@@ -70,10 +75,14 @@ def _will_pass(kind: str, reason: str, written: set[str], deleted: set[str]) -> 
 def _of_live_object(cluster: Cluster, plan: Plan, write: Write) -> None:
     if "uid" not in write.obj["metadata"]:  # an earlier write of this change makes it
         return
-    if write.verb == "patch":
-        cluster.patch(write.obj, write.change or {}, dry_run=True)
-    elif not of_kind([write.obj], *NETWORK_KINDS):
-        cluster.delete(write.obj, dry_run=True)
+    if write.verb == "patch" or not of_kind([write.obj], *NETWORK_KINDS):
+        try:
+            if write.verb == "patch":
+                cluster.patch(write.obj, write.change or {}, dry_run=True)
+            else:
+                cluster.delete(write.obj, dry_run=True)
+        except Refused as refusal:
+            raise type(refusal)(reason_of(plan, write.obj, refusal)) from None
     else:
         try:
             cluster.delete(write.obj, dry_run=True)
@@ -103,4 +112,5 @@ def _of_object(cluster: Cluster, plan: Plan, obj: Obj) -> None:
         elif has_foreign_fields and not workloads.among([obj]):
             return
         options = " and ".join(plan.options_behind(obj)) or "that policy"
-        raise Refused(f"{str(refusal).replace('-dry-run', '')}; check {options}") from None
+        reason = reason_of(plan, obj, refusal).replace("-dry-run", "")
+        raise Refused(f"{reason}; check {options}") from None

@@ -2,15 +2,15 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ..kube.objects import Obj, spec
+from ..kube.objects import Obj
+from ..redact import without_passwords as without_passwords
 
 # Most lines are about something else, and are not worth decoding.
 _OF_INTEREST = re.compile(r'"ConfigReconciler"|"peer":|"ips":|"serviceWithdrawn"|"op":"s')
-_AFTER_A_PASSWORD = re.compile(r"""(password[\\"']*\s*[:=]).*""", re.IGNORECASE | re.DOTALL)
 
 
 class Attempt(NamedTuple):
@@ -59,13 +59,6 @@ def parse(text: str) -> Log:
         if "ips" in line or line.get("op") == "setConfig":
             previous = line
     return log
-
-
-def without_passwords(text: str, network: Iterable[Obj]) -> str:
-    """MetalLB's words may quote a peer, with its password."""
-    for password in filter(None, (spec(obj).get("password") for obj in network)):
-        text = text.replace(password, "***")
-    return _AFTER_A_PASSWORD.sub(r"\1 ***", text)
 
 
 def _lines(text: str) -> Iterator[Obj]:

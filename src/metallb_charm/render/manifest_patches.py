@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from ..config import override
+from .. import bundle, redact
+from ..config import Config, override
 from ..config.spellings import patch as patch_spelling
 from ..config.spellings import pod_fields
 from ..documents import is_null
@@ -82,7 +83,15 @@ def check_targets(documents: Sequence[Document], objects: Sequence[Key]) -> None
             problem = "is not in the manifest; write it in network-config"
         else:
             problem = "is not in the manifest; check its kind, as a patch cannot add an object"
-        raise ConfigError(OPTION, f"{cut(str(target), 80)} {problem}")
+        raise ConfigError(OPTION, f"{cut(redact.up_to_secret(str(target)), 80)} {problem}")
+
+
+def harmless_values(config: Config) -> set[str]:
+    """The variables', arguments' and annotations' values that no patch or override brought."""
+    bundled = bundle.objects(config.release, bundle.backends(config.release)[-1])
+    from_options = [dict(layer.values) for layers in config.layers.values() for layer in layers]
+    workloads = [workload.obj for workload in components.among(bundled)]
+    return redact.free_form_values([*workloads, *from_options, *config.network_documents])
 
 
 @contextmanager
@@ -92,7 +101,7 @@ def _about(target: Key) -> Iterator[None]:
     except Invalid as problem:
         # Most paths start like this, and a status has room for 120 characters.
         short = str(problem).removeprefix("spec.template.spec.")
-        raise ConfigError(OPTION, f"{cut(str(target), 80)}: {short}") from None
+        raise ConfigError(OPTION, f"{cut(redact.up_to_secret(str(target)), 80)}: {short}") from None
 
 
 def _typed(body: Obj, obj: Obj) -> Obj:

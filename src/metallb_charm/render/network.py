@@ -7,6 +7,7 @@ from typing import Any
 from ..config import Config
 from ..config.spellings import names, pod_fields
 from ..config.spellings.schema import TEXT, TEXT_MAP, conform, keyword, list_of, record
+from ..documents import PASSWORD
 from ..errors import ConfigError, Invalid
 from ..kube.objects import CRD, SECRET, Key, Kind, Obj, dig, header, key, of_kind
 from ..metallb.addresses import one_range
@@ -19,6 +20,7 @@ from ..metallb.kinds import (
     secret_name,
 )
 from ..ownership import is_bookkeeping
+from ..redact import looks_secret, up_to_secret
 from ..words import cut, quote, suggestion
 
 OPTION = "network-config"
@@ -55,7 +57,7 @@ def resources(config: Config, manifest: Sequence[Obj], pool_name: str) -> list[O
         except Invalid as problem:
             identity = (dig(document, "kind"), dig(document, "metadata", "name"))
             if title := " ".join(part for part in identity if isinstance(part, str)):
-                place += f" ({cut(title, 80)})"
+                place += f" ({cut(up_to_secret(title), 80)})"
             raise ConfigError(OPTION, f"{place}: {problem}") from None
         found.append(obj)
     return found
@@ -111,6 +113,8 @@ def _resource(document: Any, namespace: str, manifest: Sequence[Obj]) -> Obj:
         raise Invalid(f"metadata.namespace is {quote(given)}, not MetalLB's; remove that line")
     spec = typed.get("spec", {})
     _check_selectors(spec, ("spec",))
+    if kind is not FRR_CONFIGURATION:
+        _check_no_folded_password(spec)
     if kind is POOL:
         spec["addresses"] = conform(spec.get("addresses"), _ADDRESSES, ("spec", "addresses"))
     # An older BGPPeer has a subset of the stored version's fields, and so needs no conversion.
@@ -171,6 +175,13 @@ def _check_selectors(spec: Obj, path: tuple[str, ...]) -> None:
             spec[field] = conform(value, pod_fields.LABEL_SELECTOR, (*path, field))
         elif field == "serviceAllocation":
             _check_selectors(value, (*path, field))
+
+
+def _check_no_folded_password(spec: Obj) -> None:
+    """YAML joins an indented `password=x` to the value above it, which later messages name."""
+    for field, value in spec.items():
+        if field != PASSWORD and "=" in str(value) and looks_secret(value):
+            raise Invalid(f"spec.{field} seems to hold a password; write that as `password: ...`")
 
 
 def _pool_entry(text: str) -> str:

@@ -2,7 +2,6 @@
 
 import copy
 import json
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -14,16 +13,11 @@ from ..kube.objects import SERVICE, Kind, Obj, key, labels, spec
 from ..kube.quantities import amount
 from ..metallb import components, flags
 from ..metallb.components import CONTROLLER, SPEAKER, Component
+from ..redact import HIDDEN, looks_secret, masked
 from ..render import Desired
 from ..words import cut
 from .foreign import Foreign
 
-_TELLTALE = r"(pass(word|wd|phrase)?|token|secret|credentials?|(api|access|secret|license).?key)"
-# A password in a URL, or a value that is introduced as one and is no path or variable.
-_SECRET = re.compile(
-    rf"""://[^/\s:@]*:[^/\s@]+@|{_TELLTALE}["']?[=: ]+["']?(?!\$[({{])[^/\s"']|password[=: ]+/""",
-    re.I,
-)
 _POD_MONITOR = Kind("monitoring.coreos.com/v1", "PodMonitor", "podmonitors")
 _NAMED_LISTS = ("containers", "initContainers", "env", "ports", "volumes", "volumeMounts")
 _OBVIOUS_STEPS = ("spec", "template", "containers", "args", SPEAKER, CONTROLLER)
@@ -62,18 +56,6 @@ def changes(running: Sequence[Obj], desired: Desired) -> list[str]:
     if losses:
         losses.append("`metallb-charm import` prints a config that keeps what it can of these")
     return lines + losses
-
-
-def looks_secret(value: Any) -> bool:
-    """Whether a part of a pod's spec may hold a password, which no report may show."""
-    if isinstance(value, dict):
-        entries = {value["name"]: value["value"]} if {"name", "value"} <= value.keys() else value
-        items = (f"{k}={v}" if isinstance(v, str) else v for k, v in entries.items())
-        return any(map(looks_secret, items))
-    if isinstance(value, list):
-        words = " ".join(item for item in value if isinstance(item, str))  # a flag, then its value
-        return looks_secret(words) or any(map(looks_secret, value))
-    return isinstance(value, str) and bool(_SECRET.search(value))
 
 
 def _lost_targets(plan: Plan) -> Iterator[str]:
@@ -153,12 +135,11 @@ def _losses(usual: Any, old: Any, new: Any, path: tuple[str, ...]) -> Iterator[s
     elif old == {}:
         yield f"{where} would be lost"
     elif new is None:
-        yield f"{where} {_shown(path[-1], old)} would be lost"
+        yield f"{where} {_shown(path, old)} would be lost"
     else:
-        yield f"{where} {_shown(path[-1], old)} would become {_shown(path[-1], new)}"
+        yield f"{where} {_shown(path, old)} would become {_shown(path, new)}"
 
 
-def _shown(name: str, value: object) -> str:
-    if looks_secret({name: value}):
-        return "(hidden)"
-    return cut(value if isinstance(value, str) else json.dumps(value), 80)
+def _shown(path: tuple[str, ...], value: object) -> str:
+    shown = HIDDEN if looks_secret(value, path) else masked(value, path)
+    return cut(shown if isinstance(shown, str) else json.dumps(shown), 80)

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import product
 from typing import Any
 
@@ -11,8 +11,9 @@ from ..change.plan import Plan
 from ..kube import fields, workloads
 from ..kube.fields import Change
 from ..kube.objects import CRD, MANIFEST_KINDS, POD, SECRET, Obj, key, spec
+from ..redact import HIDDEN, masked
+from ..render.manifest_patches import harmless_values
 from ..words import count, cut, some
-from .masking import HIDDEN, masked
 
 _SIGNS = {"create": "+", "change": "~", "delete": "-"}
 _VALUE_LENGTH = 200
@@ -23,11 +24,11 @@ _NAMED_ONLY = {kind.name for kind in (*MANIFEST_KINDS, POD)}
 
 def of(plan: Plan, deleted: Sequence[Obj]) -> list[Obj]:
     """For each object, its `action` and its `fields`. MetalLB's own resources come first."""
-    found = []
+    found, harmless = [], harmless_values(plan.desired.config)
     workloads_first = sorted(plan.changed, key=lambda obj: not workloads.among([obj]))
     for obj in (*plan.changed_network, *workloads_first):
         if plan.live(obj):
-            found.append(_entry("change", obj, _changed_fields(plan, obj)))
+            found.append(_entry("change", obj, _changed_fields(plan, obj, harmless)))
         else:
             found.append(_entry("create", obj, _whole(obj, {}, spec(obj))))
     return found + [_entry("delete", obj, _whole(obj, spec(obj), {})) for obj in deleted]
@@ -62,12 +63,12 @@ def _whole(obj: Obj, old: Obj, new: Obj) -> list[Obj]:
     ]
 
 
-def _changed_fields(plan: Plan, obj: Obj) -> list[Obj]:
+def _changed_fields(plan: Plan, obj: Obj, harmless: Collection[str]) -> list[Obj]:
     changes = [each for each in plan.field_changes(obj) if not _is_bookkeeping(each.path)]
     in_schema = [each for each in changes if obj["kind"] == CRD.name and _is_schema(each.path)]
     in_rules = [each for each in changes if each.path[0] == "rules"]
     summarised = set(map(id, (*in_schema, *in_rules)))
-    found = [_field(obj, each) for each in changes if id(each) not in summarised]
+    found = [_field(obj, each, harmless) for each in changes if id(each) not in summarised]
     if in_schema:
         found.append({"field": "spec.versions", "summary": _of_schema(in_schema)})
     if in_rules:
@@ -84,11 +85,11 @@ def _is_schema(path: fields.Path) -> bool:
     return path[:2] == ("spec", "versions")
 
 
-def _field(obj: Obj, change: Change) -> Obj:
+def _field(obj: Obj, change: Change, harmless: Collection[str] = ()) -> Obj:
     def shown(value: Any) -> Any:
         if obj["kind"] == SECRET.name and change.path[0] in ("data", "stringData"):
             return value and HIDDEN
-        return masked(value, change.path)
+        return masked(value, change.path, harmless)
 
     return {"field": change.field, "from": shown(change.old), "to": shown(change.new)}
 

@@ -10,9 +10,9 @@ from ...kube.objects import Obj, dig, key, labels, name, of_kind, spec
 from ...metallb.components import Component
 from ...metallb.kinds import NETWORK_KINDS, PEER, in_creation_order
 from ...metallb.validation import Network
-from ...reports.adoption import looks_secret
-from ...reports.foreign import own_entries
+from ...redact import looks_secret
 from ...words import some
+from .patches import carried_annotations
 from .source import Source
 
 # What the API server fills in.
@@ -55,7 +55,7 @@ def resources(
             reason = "holds a password" if has_frr_k8s else "needs FRR-K8s"
             notes.append(f"Not carried: {key(obj)} {reason}; it stays as it is")
         else:
-            written = _as_written(obj)
+            written = _as_written(obj, notes)
             if obj["kind"] == PEER.name and written["spec"].pop("password", ""):
                 secret = _secret_key(name(obj), taken=passwords)
                 passwords[secret] = name(obj)
@@ -71,14 +71,12 @@ def _frr_configurations(source: Source) -> list[Obj]:
     return [obj for obj in found if not ownership.is_made_by_metallb(obj)]
 
 
-def _as_written(obj: Obj) -> Obj:
+def _as_written(obj: Obj, notes: list[str]) -> Obj:
     metadata: Obj = {"name": name(obj)}
     # All labels count, since an advertisement may select its pools by any of them.
     if kept := {k: v for k, v in labels(obj).items() if not _marks_an_owner(k)}:
         metadata["labels"] = kept
-    if kept := {
-        k: v for k, v in own_entries(obj, "annotations").items() if not looks_secret({k: v})
-    }:
+    if kept := carried_annotations(obj, str(key(obj)), notes):
         metadata["annotations"] = kept
     given = {k: v for k, v in spec(obj).items() if v not in (_DEFAULTS.get(k), None, {}, [])}
     return {

@@ -8,7 +8,7 @@ from ...kube.defaults import split_image, without_defaults
 from ...kube.objects import Obj, annotations, labels
 from ...metallb import components
 from ...metallb.components import SPEAKER, Component
-from ...reports.adoption import looks_secret
+from ...redact import looks_secret
 from ...reports.foreign import Foreign
 
 Candidate = tuple[str, Any]  # an option and its value

@@ -8,10 +8,10 @@ from ...errors import Invalid
 from ...kube.defaults import without_defaults
 from ...kube.objects import WEBHOOKS, Obj, annotations, dig, name, of_kind
 from ...kube.strategic_merge import DELETE, DIRECTIVE, LIST_KEYS
-from ...metallb import components
+from ...metallb import components, flags
 from ...metallb.components import FRR_DAEMON, SPEAKER, Component
+from ...redact import looks_secret
 from ...render import Desired
-from ...reports.adoption import looks_secret
 from ...reports.foreign import EXCLUDED_INTERFACES_PATH, Foreign, own_entries
 
 _EXCLUDED = "excludel2.yaml"
@@ -25,13 +25,27 @@ def needed(foreign: Foreign, desired: Desired, notes: list[str]) -> Iterator[Obj
             notes += (
                 f"Not carried: {each} of the {ours.job} looks like it holds a password; "
                 "add it to manifest-patches, with the value from a Secret"
-                for each in _remove_secrets(theirs)
+                for each in _remove_secrets(theirs, Component(without_defaults(ours)))
             )
-            yield from _patch(ours.obj, difference(without_defaults(ours), theirs.obj))
-            yield from _of_account(foreign, ours)
+            yield from _patch(
+                ours.obj, difference(without_defaults(ours), without_defaults(theirs))
+            )
+            yield from _of_account(foreign, ours, notes)
     yield from _of_excluded_interfaces(foreign, desired)
     yield from _of_frr_startup(foreign, desired)
     yield from _of_webhooks(foreign, desired)
+
+
+def carried_annotations(obj: Obj, holder: str, notes: list[str]) -> dict[str, str]:
+    """The operator's annotations of an object. One that looks secret gets a note instead."""
+    found = own_entries(obj, "annotations")
+    for key in [key for key, value in found.items() if looks_secret({key: value})]:
+        del found[key]
+        notes.append(
+            f"Not carried: the annotation {key} of {holder} looks like it holds a password; "
+            "add it yourself"
+        )
+    return found
 
 
 def difference(old: Obj, new: Obj, parent: str = "") -> Obj:
@@ -78,37 +92,55 @@ def _list_difference(old: list[Obj], new: list[Obj], parent: str, field: str) ->
     )
 
 
-def _remove_secrets(workload: Component) -> Iterator[str]:
+def _remove_secrets(workload: Component, ours: Component) -> Iterator[str]:
     """Take out whatever may hold a password, and name it."""
     for annotated in map(annotations, (workload.obj, workload.template)):
         for key, value in list(annotated.items()):
             if looks_secret({key: value}):
                 del annotated[key]
                 yield f"the annotation {key}"
-    main = workload.container
-    for variable in list(filter(looks_secret, main.get("env", []))):
-        main["env"].remove(variable)
-        yield f"the variable {variable['name']}"
+    bundled = {container["name"]: container for container in ours.containers}
     for field in ("containers", "initContainers"):
         for container in list(filter(looks_secret, workload.pod.get(field, []))):
-            if container is not main:
+            if container["name"] in bundled:
+                yield from _remove_from_container(container, bundled[container["name"]])
+            else:
                 workload.pod[field].remove(container)
                 yield f"the container {container['name']}"
 
 
-def _of_account(foreign: Foreign, ours: Component) -> Iterator[Obj]:
+def _remove_from_container(container: Obj, ours: Obj) -> Iterator[str]:
+    """MetalLB needs this container, so only the parts that look secret go."""
+    for variable in list(container.get("env", [])):
+        if looks_secret([variable], ("env",)):
+            container["env"].remove(variable)
+            yield f"the variable {variable['name']}"
+    for flag, value in flags.read(container).items():
+        if looks_secret({f"--{flag}": value}):
+            container["args"].remove(f"--{flag}={value}")
+            yield f"the flag --{flag}"
+    secret = [field for field, value in container.items() if looks_secret({field: value})]
+    yield from (f"the {field}" for field in secret)
+    if {"command", "args"} & set(secret):  # a script and its shell go together
+        secret += ["command", "args"]
+    for field in secret:
+        container.pop(field, None)
+        if field in ours:
+            container[field] = ours[field]
+
+
+def _of_account(foreign: Foreign, ours: Component, notes: list[str]) -> Iterator[Obj]:
+    if not ours.role and not ours.is_daemon_set:  # FRR-K8s's two workloads share theirs
+        return
     account = _named(
         foreign, "ServiceAccount", foreign.workloads[ours.job].pod.get("serviceAccountName")
     )
-    kept = {
-        k: v for k, v in own_entries(account, "annotations").items() if not looks_secret({k: v})
-    }
+    kept = carried_annotations(account, f"the {ours.job}'s account", notes)
     change: Obj = {"metadata": {"annotations": kept}} if kept else {}
     if account.get("imagePullSecrets"):
         change["imagePullSecrets"] = account["imagePullSecrets"]
     target = {"kind": "ServiceAccount", "metadata": {"name": ours.pod["serviceAccountName"]}}
-    if ours.role or ours.is_daemon_set:  # FRR-K8s's two workloads share theirs
-        yield from _patch(target, change)
+    yield from _patch(target, change)
 
 
 def _of_excluded_interfaces(foreign: Foreign, desired: Desired) -> Iterator[Obj]:

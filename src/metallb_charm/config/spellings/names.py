@@ -3,6 +3,7 @@
 import re
 
 from ...errors import Invalid
+from ...redact import masked
 from ...words import quote
 
 _DNS_LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
@@ -39,8 +40,8 @@ def label_key(text: str) -> str:
     return text
 
 
-def label_value(text: str) -> str:
-    """The value of a label or a taint."""
+def label_value(text: str, key: str = "") -> str:
+    """The value of a label or a taint. Its key may tell that it is not to be quoted."""
     if text and not _LABEL_PART.fullmatch(text):
-        raise Invalid(f"{quote(text)} is not a valid value; use {_LABEL_RULE}")
+        raise Invalid(f"{quote(masked(text, (key,)))} is not a valid value; use {_LABEL_RULE}")
     return text

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from ...errors import Invalid
+from ...redact import looks_secret
 from ...words import quote
 from . import names, shorthand
 from .schema import TEXT_MAP, conform
@@ -39,7 +40,7 @@ def annotations(text: str) -> dict[str, str]:
 
 def checked_labels(found: dict[str, str]) -> dict[str, str]:
     """Hold keys and values to Kubernetes' rules for labels."""
-    return {names.label_key(key): names.label_value(value) for key, value in found.items()}
+    return {names.label_key(key): names.label_value(value, key) for key, value in found.items()}
 
 
 def _read(text: str, fix: str) -> dict[str, str]:
@@ -54,8 +55,9 @@ def _read(text: str, fix: str) -> dict[str, str]:
     for line in shorthand.lines(value):
         for key, item in _scan(line, fix):
             if found.setdefault(key, item) != item:
-                both = f"{quote(found[key])} and {quote(item)}"
-                raise Invalid(f"{quote(key)} is given twice, as {both}; keep one")
+                both = f", as {quote(found[key])} and {quote(item)}"
+                shown = "" if looks_secret({key: [found[key], item]}) else both
+                raise Invalid(f"{quote(key)} is given twice{shown}; keep one")
     return found
 
 

@@ -13,6 +13,7 @@ LOG_LEVELS = ("all", "debug", "info", "warn", "error", "none")
 NATIVE, FRR_K8S = "native", "frr-k8s"
 _HOST = r"(?:[a-z0-9][-a-z0-9.]*|\[[0-9a-f:]+\])(?::[0-9]{1,5})?"
 _PATH = r"(?:/[a-z0-9]+(?:(?:\.|__?|-+)[a-z0-9]+)*)*"
+_LOGIN = re.compile(r"(?:^|[\s,;])[\w$+-]+:(?!//|[0-9]\w{0,4}\b)\S")  # user:password, not host:port
 
 
 def boolean(text: str) -> bool:
@@ -56,8 +57,10 @@ def object_name(text: str) -> str:
 
 
 def object_names(text: str) -> tuple[str, ...]:
-    """Read several objects' names."""
+    """Read the names of several Secrets."""
     found = shorthand.words(shorthand.items(text))
+    if re.search("[:@=$]", "".join(found)):  # not echoed, since it may be user:password
+        raise Invalid("takes names of Secrets, not a login; see `kubectl create secret`")
     return tuple(dict.fromkeys(map(names.object_name, found)))
 
 
@@ -79,7 +82,7 @@ def interfaces(text: str) -> tuple[str, ...]:
 
 def registry(text: str) -> str:
     """Read `host[:port][/path]`, or nothing."""
-    if "@" in text:  # not echoed, since it may be user:password@host
+    if "@" in text or _LOGIN.search(text):  # not echoed, since it may hold a password
         raise Invalid("must not hold credentials or a digest; use image-pull-secrets to log in")
     word = re.sub(r"(?i)^https?://", "", shorthand.word(text)).rstrip("/")
     host, slash, path = word.partition("/")

@@ -51,7 +51,7 @@ def _complete(given: Obj) -> Obj:
         raise Invalid("has no key; add one, or say `operator: Exists` to tolerate every taint")
     if operator == "Exists" and "value" in fields:
         raise Invalid(f"Exists cannot have the value {quote(fields['value'])}; use Equal")
-    names.label_value(fields.get("value", ""))
+    names.label_value(fields.get("value", ""), fields.get("key", ""))
     if "tolerationSeconds" in fields and fields.get("effect") != "NoExecute":
         raise Invalid("tolerationSeconds needs `effect: NoExecute`; add it")
     return {**fields, "operator": operator}
