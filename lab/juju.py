@@ -197,6 +197,8 @@ class Application:
         for kind in ("CustomResourceDefinition", "ClusterRole", "ClusterRoleBinding"):
             for obj in self.lab.api.list(kind, labels=f"app.juju.is/created-by={self.name}"):
                 self.lab.api.delete(obj)
+        for kind in ("ClusterRoleBinding", "ClusterRole"):
+            self.lab.api.delete(self._object(f"{_RBAC}/v1", kind, f"{self.model}-{self.name}"))
 
     def start_dying(self) -> None:
         """Mark every unit as dying, for a test that runs `remove` itself."""
