@@ -83,6 +83,13 @@ class Unit:
         for command in _COMMANDS:
             (folder / "bin" / command).symlink_to(Path(__file__).with_name("hook-command"))
 
+    def set_errors(self, errors: Mapping[str, str]) -> None:
+        """Make these hook commands fail with these messages, and all others work."""
+        for earlier in self.folder.glob("error.*"):
+            earlier.unlink()
+        for command, message in errors.items():
+            (self.folder / f"error.{command}").write_text(f"ERROR {message}\n")
+
     def dispatch(
         self,
         path: str,

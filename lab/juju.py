@@ -37,6 +37,8 @@ class Application:
         self.units: dict[int, Unit] = {}
         self.leader = 0
         self.environment: dict[str, str] = {}  # for every hook, such as a model's proxy settings
+        self.juju_version = "3.6.12"
+        self.errors: dict[str, str] = {}  # hook commands that fail, with what each prints
         self.history: list[Run] = []
         self.relations: list[Relation] = []
         self._model_uuid = str(uuid.uuid4())  # Prometheus charms refuse other versions
@@ -244,15 +246,22 @@ class Application:
             }
             for each in self.units
         }
+        undeclared = {"trust": True} if self.juju_version.startswith("4.") else {}
         answers = {
-            "config-get": {**self._defaults, **self.options},
+            "config-get": {**self._defaults, **self.options, **undeclared},
             "is-leader": unit == self.leader,
             "goal-state": {"units": goals, "relations": {}},
             "action-get": params,
             "secret-latest": self.secret,
             **relations.answers(self.relations, self.name),
         }
-        variables = {**self._credentials.variables(), **self.environment, **variables}
+        variables = {
+            "JUJU_VERSION": self.juju_version,
+            **self._credentials.variables(),
+            **self.environment,
+            **variables,
+        }
+        self.units[unit].set_errors(self.errors)
         run = self.units[unit].dispatch(
             path, answers, variables, self.lab.plane.audit_log, on_start
         )
@@ -270,7 +279,6 @@ class Application:
             "JUJU_UNIT_NAME": f"{self.name}/{number}",
             "JUJU_MODEL_NAME": self.model,
             "JUJU_MODEL_UUID": self._model_uuid,
-            "JUJU_VERSION": "3.6.12",
         }
         folder = Path(tempfile.mkdtemp(dir=self._folder))
         return Unit(folder, self.charm, environment, self._credentials.launcher)
