@@ -7,6 +7,7 @@ the real consumers.
 import base64
 import hashlib
 import json
+import logging
 import lzma
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -19,6 +20,8 @@ from metallb_charm.live.scraping import Access, Target
 from metallb_charm.metallb.metrics import COMPONENT_LABEL
 from metallb_charm.render.certificate import SERVER_NAME
 from metallb_charm.reports.status import Status
+
+logger = logging.getLogger(__name__)
 
 METRICS, DASHBOARD = "metrics-endpoint", "grafana-dashboard"
 RULES_FILE = Path(__file__).with_name("prometheus_alert_rules") / "metallb.yaml"
@@ -76,7 +79,10 @@ class Monitoring:
         for endpoint, key, subject in _COMPLAINTS:
             for relation in self._relations(endpoint):
                 if relation.app and dig(_event(relation.data[relation.app]), key):
-                    where = f"`juju show-unit {self._model.unit.name}`"
+                    # Juju 4 shows what the named unit's side wrote, and Juju 3 what it was sent.
+                    is_own_side = self._model.juju_version.major >= 4
+                    unit = f"{relation.app.name}/0" if is_own_side else self._model.unit.name
+                    where = f"`juju show-unit {unit}`"
                     yield f"{relation.app.name} rejects the {subject}; see {where}"
         if not access:
             return
@@ -91,7 +97,10 @@ class Monitoring:
     def _write(self, endpoint: str, values: Mapping[str, object]) -> None:
         texts = {key: json.dumps(value, sort_keys=True) for key, value in values.items()}
         for relation in self._relations(endpoint):
-            relation.data[self._model.app].update(texts)  # ops sends only what differs
+            try:
+                relation.data[self._model.app].update(texts)  # ops sends only what differs
+            except ops.ModelError as error:  # the relation or the leadership went during the hook
+                logger.warning("Relation %s:%s is not up to date: %r", endpoint, relation.id, error)
 
     def _rules(self) -> Obj:
         """With these labels, the consumer narrows each rule to this application's series."""
