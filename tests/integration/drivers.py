@@ -12,7 +12,7 @@ COS_CHANNEL = "2/stable"
 
 
 def published(shown, endpoint):
-    """Our side of a relation, from `juju show-unit` of the other side's unit."""
+    """Our side of a relation, from the output of `juju show-unit`."""
     (unit,) = json.loads(shown).values()
     found = [each for each in unit.get("relation-info", []) if each["endpoint"] == endpoint]
     return next((each["application-data"] for each in found), {})
@@ -57,6 +57,7 @@ class JujuDriver:
         await self._ops_test.model.integrate(f"{APP}:{endpoint}", charm)
         await self._ops_test.model.wait_for_idle(apps=[charm], status="active", timeout=900)
         await self._settle("active")
+        # libjuju works only with Juju 3, which shows what the named unit was sent.
         _, shown, _ = await self._ops_test.juju(
             "show-unit", f"{charm}/0", "--format=json", check=True
         )
@@ -123,7 +124,11 @@ class JubilantDriver:
         self._juju.integrate(f"{APP}:{endpoint}", charm)
         self._juju.wait(lambda status: jubilant.all_active(status, charm), timeout=900)
         self._settle("active", len(self._units()))
-        return published(self._juju.cli("show-unit", f"{charm}/0", "--format=json"), endpoint)
+        # Juju 3 shows what the named unit was sent, and Juju 4 what its side wrote.
+        status = self._juju.status()
+        side = charm if status.model.version.startswith("3.") else APP
+        unit = min(status.get_units(side))
+        return published(self._juju.cli("show-unit", unit, "--format=json"), endpoint)
 
     async def remove_consumer(self, charm):
         self._juju.remove_application(charm)

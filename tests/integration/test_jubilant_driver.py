@@ -20,7 +20,7 @@ def status(*units):
     charm = {"charm": "local:metallb-0", "charm-origin": "local", "charm-name": "metallb"}
     named = {f"metallb/{number}": each for number, each in enumerate(units)}
     application = {**charm, "charm-rev": 0, "exposed": False, "units": named}
-    model = {"name": "net", "type": "caas", "controller": "k8s", "cloud": "k8s", "version": "4.0.0"}
+    model = {"name": "net", "type": "caas", "controller": "k8s", "cloud": "k8s"}
     applications = {"metallb": application} if units else {}
     return {"model": model, "machines": {}, "applications": applications}
 
@@ -30,14 +30,27 @@ class Client:
 
     def __init__(self):
         self.commands, self.statuses, self.task = [], [], {}
+        self.version = "4.0.0"
+        self.databags = {}  # of one relation, by the application that wrote each
 
     def run(self, command, **_):
         if command[1] == "status":
             answer = self.statuses.pop(0) if self.statuses[1:] else self.statuses[0]
+            answer["model"]["version"] = self.version
         else:
             self.commands.append(" ".join(command))
             answer = {"metallb/0": {"id": "1", **self.task}}
+        if command[1] == "show-unit":
+            answer = self.show_unit(command[2])
         return subprocess.CompletedProcess(command, 0, json.dumps(answer), "")
+
+    def show_unit(self, name):
+        """The unit's own side of the relation on Juju 4, and the other side on Juju 3."""
+        own = name.partition("/")[0]
+        (other,) = self.databags.keys() - {own}
+        data = self.databags[own if self.version.startswith("4.") else other]
+        relation = {"endpoint": "metrics-endpoint", "application-data": data}
+        return {name: {"relation-info": [relation]}}
 
 
 @pytest.fixture
@@ -94,14 +107,16 @@ async def test_an_action_gives_its_json_unless_it_failed(client, driver):
     assert await driver.run("reconcile") is None
 
 
-async def test_a_consumer_is_deployed_related_and_removed(client, driver):
+@pytest.mark.parametrize(("version", "shown"), [("3.6.12", "cos/0"), ("4.0.5", "metallb/0")])
+async def test_a_consumer_is_deployed_related_and_removed(client, driver, version, shown):
+    client.version = version
     both = status(unit())
     both["applications"]["cos"] = both["applications"]["metallb"] | {
-        "application-status": {"current": "active"}
+        "application-status": {"current": "active"},
+        "units": {"cos/0": unit()},
     }
     client.statuses = [both]
-    relation = {"endpoint": "metrics-endpoint", "application-data": {"scrape_jobs": "[]"}}
-    client.task = {"relation-info": [relation]}
+    client.databags = {"metallb": {"scrape_jobs": "[]"}, "cos": {"event": "{}"}}
     assert await driver.integrate("metrics-endpoint", "cos") == {"scrape_jobs": "[]"}
     client.statuses = [both] * 20 + [status(unit())]
     await driver.remove_consumer("cos")
@@ -109,6 +124,6 @@ async def test_a_consumer_is_deployed_related_and_removed(client, driver):
     assert [command.removeprefix("no-juju ") for command in client.commands[1:]] == [
         "deploy cos --channel 2/stable --trust",
         "integrate metallb:metrics-endpoint cos",
-        "show-unit cos/0 --format=json",
+        f"show-unit {shown} --format=json",
         "remove-application --no-prompt cos",
     ]
