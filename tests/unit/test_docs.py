@@ -67,6 +67,18 @@ def test_the_reference_is_current():
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_an_action_that_can_outlast_jujus_minute_is_waited_for(page):
+    text = page.read_text().replace("\\\n", " ")
+    commands = re.findall(r"juju\s+run\s[^`\n]*?\b(?:reconcile|adopt)\b[^`|#\n]*", text)
+    assert [command for command in commands if "--wait" not in command] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_no_command_is_one_that_juju_4_lacks(page):
+    assert not re.findall(r"juju (?:status.*--watch|wait-for|export-bundle)", page.read_text())
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
