@@ -174,7 +174,8 @@ options:
     type: boolean
     default: false
     description: |
-      Leave MetalLB running when the application is removed or scaled to zero.
+      Leave MetalLB running when the application is removed. A scale to zero leaves it running
+      anyway, if a Service has an address.
 
   # Network
   iprange:

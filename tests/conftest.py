@@ -11,7 +11,7 @@ from tools.conformance import SETTING
 
 from . import charts
 
-FIRST_RELEASE = "782500d"
+RELEASES = {"format-1": "782500d", "format-2": "2cbfc28"}  # the commit that wrote each
 CONSUMERS = "METALLB_COS_CHECKOUTS"  # a folder of the charms that the relations are checked against
 
 
@@ -70,12 +70,12 @@ def control_plane():
         yield lab
 
 
-@pytest.fixture(scope="session")
-def first_release(tmp_path_factory):
-    """A checkout of the commit that wrote stored format 1."""
-    folder = tmp_path_factory.mktemp("release")
-    archive = subprocess.run(["git", "archive", FIRST_RELEASE], cwd=CHECKOUT, capture_output=True)
+@pytest.fixture(scope="session", params=RELEASES)
+def earlier_release(request, tmp_path_factory):
+    """A checkout of each commit that wrote a stored format."""
+    folder, commit = tmp_path_factory.mktemp(request.param), RELEASES[request.param]
+    archive = subprocess.run(["git", "archive", commit], cwd=CHECKOUT, capture_output=True)
     if archive.returncode:
-        unavailable(f"commit {FIRST_RELEASE} is not here; fetch the whole history")
+        unavailable(f"commit {commit} is not here; fetch the whole history")
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
     return folder

@@ -28,6 +28,7 @@ TO_THE_EDGE = {
     "speaker-tolerations": "dedicated=edge:NoSchedule",
 }
 TYPO = {"speaker-node-selector": "egde=true"}
+MISSPELT_TOLERATION = TO_THE_EDGE | {"speaker-tolerations": "dedicated=egde:NoSchedule"}
 _AMD64 = {"kubernetes.io/arch": "amd64"}
 NODES = [
     node("control", _AMD64, ["node-role.kubernetes.io/control-plane:NoSchedule"]),
@@ -72,12 +73,12 @@ def _on_the_lab(lab: Lab, given: Options) -> int:
     change = given or TO_THE_EDGE
     _prompt("juju run metallb/leader preview --string-args", {"config": json.dumps(change)})
     print(app.action("preview", config=json.dumps(change)).results["report"])
-    for options in [change] if given else [change, TYPO]:
+    for options in [change] if given else [change, MISSPELT_TOLERATION]:
         _prompt("juju config metallb", options)
         app.config(_typed(options))
         _show(lab, app)
     if not given:
-        print("\nThe typo was refused, and the speakers kept running.")
+        print("\nThe typo was held, and the speakers kept running.")
     return int(bool(given) and app.status[0] != "active")
 
 

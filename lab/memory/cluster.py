@@ -13,7 +13,7 @@ from unittest.mock import patch
 
 import metallb_charm
 from metallb_charm.kube import credentials
-from metallb_charm.kube.objects import is_leaving, labels
+from metallb_charm.kube.objects import CLUSTER_ROLE_BINDING, header, is_leaving, labels
 
 from ..api import Obj
 from . import controllers, metallb
@@ -89,6 +89,13 @@ class MemoryCluster(Store):
         """Make a namespace, or give it other labels."""
         metadata = {"name": name, "labels": labels or {}}
         self.put({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
+
+    def add_juju_binding(self, model: str, application: str, namespace: str = "") -> Obj:
+        """The ClusterRoleBinding that Juju keeps for as long as an application exists."""
+        name = f"{model}-{application}"
+        account = {"kind": "ServiceAccount", "name": application, "namespace": namespace or model}
+        binding = header(CLUSTER_ROLE_BINDING, name) | {"roleRef": {"name": name}}
+        return self.current(binding) or self.put(binding | {"subjects": [account]})
 
     def add_service(
         self,

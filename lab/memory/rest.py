@@ -124,8 +124,9 @@ def _resource(kind: Kind) -> Obj:
 
 
 def _label_test(text: str) -> Callable[[Obj], bool]:
-    name, *values = re.split(r" in \(|=|,", text.removesuffix(")"))
-    return lambda obj: labels(obj).get(name) in values if values else name in labels(obj)
+    is_negated = text.startswith("!") or " notin (" in text
+    name, *values = re.split(r" (?:not)?in \(|=|,", text.removeprefix("!").removesuffix(")"))
+    return lambda o: (labels(o).get(name) in values if values else name in labels(o)) != is_negated
 
 
 def _field_test(text: str) -> Callable[[Obj], bool]:

@@ -70,6 +70,10 @@ class Owner:
         labelled = owner_of(obj)
         return labelled == self if labelled else is_written_by_charm(obj)
 
+    def has_made(self, obj: Obj) -> bool:
+        """Whether the object is this application's own, and not a copy with the same labels."""
+        return self.owns(obj) and is_written_by_charm(obj)
+
 
 def owner_of(obj: Obj) -> Owner | None:
     """The application of this charm that an object is labelled with."""

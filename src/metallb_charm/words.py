@@ -11,8 +11,13 @@ STATUS_LENGTH = 120  # where `juju status` cuts a message
 
 def cut(text: str, length: int) -> str:
     """Put text on one printable line of at most this length."""
-    line = "".join(c if c.isprintable() else "?" for c in " ".join(text[: length * 4].split()))
+    line = printable(" ".join(text[: length * 4].split()))
     return line if len(line) <= length else line[: length - 3] + "..."
+
+
+def printable(text: str) -> str:
+    """Replace what a terminal would obey, or a command line cannot carry. Lines stay."""
+    return "".join(c if c.isprintable() or c == "\n" else "?" for c in text)
 
 
 def quote(text: str) -> str:
@@ -40,14 +45,28 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f"use {some(by_case.values(), 12)}" if by_case else "remove it"
 
 
-def fit(text: str, elsewhere: str = "see juju debug-log", length: int = STATUS_LENGTH) -> str:
-    """Shorten "cause; next step" for a status. It keeps the step, or its command, or says where."""
+def fit(text: str, *pointers: str, length: int = STATUS_LENGTH) -> str:
+    """Shorten "cause (detail); next step" for a status, and keep the names in the cause whole.
+
+    The detail goes first. Then the step gives way to its command, or to one of the `pointers` to
+    the whole text.
+    """
     if len(line := cut(text, 10_000)) <= length:
         return line
     cause, _, step = line.partition("; ")
+    causes = [cause, re.sub(r" \([^()]*\)", "", cause)]
     commands = [f"run {each}" for each in re.findall("`[^`]+`", step)]
-    # A command is worth more of the cause than advice is.
-    choices = [(step, 25 if commands else 45), *((each, 25) for each in commands[:1])]
-    fitting = (s for s, kept in choices if s and len(s) <= length - min(len(cause), kept) - 2)
-    step = next(fitting, elsewhere)
-    return f"{cut(cause, length - len(step) - 2)}; {step}"
+    pointers = pointers or ("see juju debug-log",)
+    is_naming = step.endswith("?")  # a suggestion
+    steps = [step] if is_naming else [*filter(None, [step]), *commands[:1], *pointers]
+    endings = [f"; {each}" for each in steps] + [""] * (not is_naming)
+    choices = (shorter + ending for ending in endings for shorter in causes)
+    last = step if is_naming and len(step) < length - 20 else pointers[-1]
+    shortest = f"{_without_middle(causes[-1], length - len(last) - 2)}; {last}"
+    return next((choice for choice in choices if len(choice) <= length), shortest)
+
+
+def _without_middle(text: str, length: int) -> str:
+    """A cause starts with its option, and tends to end with a name."""
+    start = (length - 3) // 2
+    return text if len(text) <= length else f"{text[:start]}...{text[start + 3 - length :]}"

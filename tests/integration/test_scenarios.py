@@ -78,8 +78,7 @@ async def test_a_tainted_node_needs_a_toleration(juju, chosen):
     juju.api.patch(node, {"spec": {"taints": [TAINT]}})
     try:
         await juju.config({"log-level": "debug"}, expect="blocked")
-        assert "tolerations" in (await juju.messages())[0]  # the taint itself does not fit there
-        assert "taint metallb-test/dedicated=edge" in (await juju.run("preview"))["blocked"]
+        assert "taint metallb-test/dedicated=edge" in (await juju.messages())[0]
         await juju.config({"tolerations": "metallb-test/dedicated=edge:NoSchedule"})
         assert nodes(juju, "speaker") == nodes(juju, "controller") == [chosen]
         assert uids(juju, "speaker") != before

@@ -1,13 +1,16 @@
 import os
 import signal
 import socket
+import threading
 
 import pytest
 
 from lab.api import eventually
 from lab.proxy import HANG_UP
+from metallb_charm.kube.objects import with_metadata
+from metallb_charm.live.record import Record
 
-from ..samples import network, override, pod, pool, resource
+from ..samples import OWNER, network, override, pod, pool, resource
 from .helpers import (
     HOME,
     RANGE,
@@ -36,6 +39,8 @@ def interrupt(app, proxy, hook, how, after):
             os.kill(process[0], signal.SIGKILL)
         elif proxy.writes == after:
             proxy.fault = HANG_UP
+            if hook == "remove":  # which would try again for a minute and a half
+                threading.Timer(2, setattr, [proxy, "fault", 0]).start()
 
     proxy.writes, proxy.after_write = 0, cut_off
     app.connect_through(proxy.url)
@@ -150,6 +155,21 @@ def test_a_terminating_namespace_is_freed_and_made_again(lab, app):
     app.hook()
     assert_active(app)
     assert lab.api.get("BFDProfile", "fast", HOME)
+
+
+def test_a_tenants_record_and_a_terminating_namespace_change_nothing(lab, app):
+    install(app)
+    lab.add_namespace("a-tenant")
+    forged = Record.of({"iprange": RANGE, "image-registry": "other.example"}, {})
+    secret = with_metadata(forged.as_secret("a-tenant"), "labels", OWNER.labels)
+    lab.api.create(secret, manager="metallb-charm")
+    assert_held(app, app.config({"tolerations": "- ky: dedicated"}), "tolerations")
+
+    lab.api.patch(secret, {"metadata": {"finalizers": ["example.com/hold"]}})
+    lab.api.delete(thing("Namespace", "a-tenant"))
+    run = app.config({"tolerations": None, "namespace": "a-tenant"})
+    lab.api.patch(secret, {"metadata": {"finalizers": None}})
+    assert_held(app, run, f"set namespace={HOME}")
 
 
 def test_a_bad_registry_takes_nothing_down(lab, app):

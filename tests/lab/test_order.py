@@ -261,8 +261,8 @@ def test_a_restart_is_held_while_someones_resource_is_rejected(lab, app):
 
 
 @pytest.mark.parametrize("release", ["v0.13.10", "v0.16.1"])
-def test_a_refresh_from_the_first_release_restarts_no_pod(lab, first_release, release):
-    app = Application(lab, charm=first_release)
+def test_a_refresh_from_an_earlier_release_restarts_no_pod(lab, earlier_release, release):
+    app = Application(lab, charm=earlier_release)
     options = {"metallb-release": release, "tolerations": "dedicated", "log-level": "warn"}
     app.deploy(options | {"iprange": RANGE} | network(*OVER_BGP, peer()), constraints="tags=zone=a")
     assert_active(app)

@@ -1,3 +1,5 @@
+import threading
+
 from lab.api import eventually
 from lab.juju import Application
 
@@ -10,6 +12,7 @@ from .helpers import (
     assert_removed,
     install,
     names,
+    snapshot,
     speaker,
     thing,
     uids,
@@ -64,19 +67,32 @@ def test_a_namespace_that_was_there_before_is_left_as_it_was(lab, app):
     assert "annotations" not in after["metadata"]
 
 
-def test_scaling_to_zero_and_back_keeps_the_pools_in_use(lab, app):
+def test_scaling_to_zero_and_back_stops_no_pod(lab, app):
     install(app, network(pool("idle", "198.51.100.0/28")))
     add_service(lab, "web", "192.0.2.1")
-    in_use = uids([lab.api.get("IPAddressPool", "net-metallb", HOME)])
+    kinds = ("Pod", "IPAddressPool", "L2Advertisement", "CustomResourceDefinition", "Secret")
+    before = [uids(lab.api.list(kind)) for kind in kinds]
     app.scale(0)
-    assert not speaker(lab)
-    assert uids(lab.api.list("IPAddressPool")) == in_use
-
-    eventually(lambda: len(lab.api.list("CustomResourceDefinition")) == 1)
+    assert speaker(lab)["metadata"]["ownerReferences"][0]["name"] == "net-metallb"
     app.scale(1)
     assert_active(app)
-    assert uids([lab.api.get("IPAddressPool", "net-metallb", HOME)]) == in_use
-    assert names(lab.api.list("IPAddressPool")) == ["idle", "net-metallb"]
+    assert [uids(lab.api.list(kind)) for kind in kinds] == before
+    assert "ClusterRoleBinding" not in str([obj["metadata"] for obj in lab.api.list("DaemonSet")])
+    assert app.hook().writes == []
+
+
+def test_removal_outlasts_a_busy_api_server(lab, app, proxy):
+    install(app)
+
+    def throttle():
+        if proxy.writes == 2:
+            proxy.fault = 429
+            threading.Timer(2, setattr, [proxy, "fault", 0]).start()
+
+    proxy.after_write = throttle
+    app.connect_through(proxy.url)
+    app.remove()
+    assert_removed(lab)
 
 
 def test_a_pool_in_use_that_a_removed_application_left_stays_beside_a_new_one(lab, app):
@@ -129,7 +145,12 @@ def test_a_new_name_takes_over_a_pool_in_use_before_any_controller_runs(lab, app
     install(app)
     add_service(lab, "web", "192.0.2.1")
     app.remove()
-    eventually(lambda: len(lab.api.list("CustomResourceDefinition")) == 1)
+    kept = {"Namespace", "CustomResourceDefinition", "IPAddressPool"}
+    built_in = {("ServiceAccount", "default"), ("ConfigMap", "kube-root-ca.crt")}
+    eventually(  # the garbage collector learns of new kinds every 30 s
+        lambda: {kind for kind, _ in snapshot(lab).keys() - built_in} == kept, "the removal", 70
+    )
+    eventually(lambda: not lab.api.list("Pod", HOME), "the pods to go")
     again = Application(lab, "lb")
     writes = install(again).writes
     assert writes.index("patch ipaddresspools/net-lb") < writes.index(

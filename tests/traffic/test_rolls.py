@@ -50,6 +50,26 @@ def test_restarting_all_speakers_and_then_narrowing_them(lab, note):
     assert lab.nodes_with("speaker") == ["node-1", "node-2"]
 
 
+def test_tainted_nodes_take_over_once_the_toleration_is_spelt_right(lab, note):
+    taint = "dedicated=ingress:NoSchedule"
+    lab.add_nodes(*(node(f"edge-{n}", {"role": "ingress"}, [taint]) for n in (1, 2)))
+    app = deploy(lab)
+    addresses = serve_several(lab)
+    app.config({"node-selector": "role=ingress", "tolerations": "dedicated=ingres:NoSchedule"})
+    assert f"did you mean {taint}?" in app.status[1]
+    outcome = change(lab, app, {"tolerations": taint})
+    note(outcome.heard)
+    assert_went_through(outcome)
+    assert lab.nodes_with("speaker") == ["edge-1", "edge-2"]
+    assert set().union(*map(lab.wire.announcers, addresses)) <= {"edge-1", "edge-2"}
+
+    pods = uids(lab.api.list("Pod", HOME))
+    outcome = listen(lab, app, lambda: [app.scale(0), time.sleep(LIMIT), app.scale(1)])
+    note(outcome.heard, "scaled to zero and back")
+    assert_went_through(outcome)
+    assert uids(lab.api.list("Pod", HOME)) == pods
+
+
 def test_moving_all_speakers_to_other_nodes(lab, note):
     lab.add_nodes(node("node-4", {"rack": "b"}))
     app = deploy(lab, {"node-selector": "rack=a"})

@@ -73,6 +73,18 @@ class Deployed:
         self.change(secrets=[secret])
         self.hook("secret_changed", secret)
 
+    def scale_to_zero(self):
+        """Returns Juju's binding, which stays."""
+        binding = self.cluster.add_juju_binding(self.state.model.name, OWNER.application)
+        self.change(planned_units=0)
+        self.hook("remove")
+        self.cluster.advance()
+        return binding
+
+    def remove(self):
+        self.cluster.delete(self.scale_to_zero())
+        self.cluster.advance()
+
     def change(self, **fields):
         """Change what Juju knows, and fire no hook."""
         self.state = replace(self.state, **fields)

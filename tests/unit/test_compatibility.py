@@ -1,4 +1,4 @@
-"""Today's code against the first release's own."""
+"""Today's code against each earlier release's own."""
 
 import json
 import subprocess
@@ -69,8 +69,8 @@ def rendered_by(checkout, options):
     return json.loads(subprocess.check_output(command, input=text, cwd=checkout / "src"))
 
 
-def assert_nothing_changed(first_release, options):
-    then, now = rendered_by(first_release, options), rendered_by(CHECKOUT, options)
+def assert_nothing_changed(earlier_release, options):
+    then, now = rendered_by(earlier_release, options), rendered_by(CHECKOUT, options)
     objects = now.pop("objects")
     assert [obj for obj in then.pop("objects") if obj not in objects] == []
     assert now == then
@@ -82,17 +82,17 @@ def assert_nothing_changed(first_release, options):
     + [EVERY_OPTION],
     ids=lambda options: options.get("metallb-release", "every option"),
 )
-def test_the_same_config_renders_every_object_as_it_did(first_release, options):
-    assert_nothing_changed(first_release, options)
+def test_the_same_config_renders_every_object_as_it_did(earlier_release, options):
+    assert_nothing_changed(earlier_release, options)
 
 
 @pytest.mark.parametrize("flavour", ["frr", "frr-k8s"])
-def test_an_override_renders_as_it_did(first_release, official, flavour):
+def test_an_override_renders_as_it_did(earlier_release, official, flavour):
     text = (official / "v0.16.1" / f"metallb-{flavour}.yaml").read_text()
-    assert_nothing_changed(first_release, EVERY_OPTION | {"manifest-override": text})
+    assert_nothing_changed(earlier_release, EVERY_OPTION | {"manifest-override": text})
 
 
-def test_options_and_actions_keep_their_types_and_defaults(first_release):
+def test_options_and_actions_keep_their_types_and_defaults(earlier_release):
     def declared(checkout):
         options = yaml.safe_load((checkout / "config.yaml").read_text())["options"]
         actions = yaml.safe_load((checkout / "actions.yaml").read_text())
@@ -101,4 +101,4 @@ def test_options_and_actions_keep_their_types_and_defaults(first_release):
             options |= {(action, k): v for k, v in details.get("params", {}).items()}
         return {(name, each.get("type"), each.get("default")) for name, each in options.items()}
 
-    assert declared(first_release) <= declared(CHECKOUT)
+    assert declared(earlier_release) <= declared(CHECKOUT)

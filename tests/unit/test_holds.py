@@ -149,7 +149,7 @@ def test_an_installation_is_taken_over_only_when_asked(memory, unit, action, par
     memory.add_service("web", "198.51.100.1", on=["work-1"])
     unit.install()
     assert (unit.level, unit.writes) == ("blocked", [])
-    assert "`juju run metallb/leader adopt`" in unit.message
+    assert "`juju run metallb/leader adopt --wait=5m`" in unit.message
     oracle, harm = Oracle(memory.all), []
     assert oracle.start_over()
     memory.after_write = memory.after_step = lambda: harm.extend(oracle.harm())

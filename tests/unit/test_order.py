@@ -4,7 +4,7 @@ import pytest
 
 from lab.cluster import node
 
-from ..lab.helpers import EDGE_TAINT, EXCLUDE, HOME, RANGE, USUAL_SPEAKERS, in_home, uids
+from ..lab.helpers import EDGE_TAINT, EXCLUDE, HOME, RANGE, USUAL_SPEAKERS, uids
 from ..oracle import Oracle
 from ..samples import network, peer, pool, resource
 
@@ -246,37 +246,3 @@ def test_an_image_that_admission_rewrites_is_no_drift(memory, unit):
     assert (unit.level, unit.writes) == ("active", [])
     unit.config({"metallb-release": "v0.15.3"})
     assert "older than the running v0.16.1" in unit.whole_message
-
-
-def remove(unit):
-    unit.change(planned_units=0)
-    unit.hook("remove")
-    unit.cluster.advance()
-
-
-def test_removal_leaves_nothing(memory, unit):
-    before = memory.everything()
-    remove(unit.install())
-    assert memory.everything() == before
-
-
-@pytest.mark.usefixtures("web")
-def test_removal_keeps_a_pool_in_use_and_what_holds_it(memory, unit):
-    remove(unit.install())
-    assert memory.get("IPAddressPool", "net-metallb", HOME)
-    assert [crd["spec"]["names"]["kind"] for crd in memory.all("CustomResourceDefinition")] == [
-        "IPAddressPool"
-    ]
-    unit.change(model=type(unit.state.model)("other"), planned_units=1)
-    unit.install({"iprange": OTHER})
-    assert memory.nodes_with("speaker") == USUAL_SPEAKERS
-    assert memory.get("IPAddressPool", "net-metallb", HOME)
-    assert "apps/web" in unit.whole_message  # its advertisement went with the first application
-
-
-def test_removal_gives_up_a_namespace_that_holds_someones_object(memory, unit):
-    unit.install()
-    theirs = memory.apply(in_home(peer("theirs")))
-    remove(unit)
-    assert memory.current(theirs)
-    assert not memory.get("Namespace", HOME)["metadata"].get("labels")

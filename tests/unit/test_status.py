@@ -203,7 +203,7 @@ def test_a_missing_interface_holds_a_restart_until_it_is_mended(memory, serving,
         memory.rest.log_of = lambda _: log_of(RELOAD, LACK, ANNOUNCED)
     else:
         event = {"reason": "announceFailed", "message": 'not in assigned node "work-1"'}
-        event |= {"involvedObject": {"namespace": "apps", "name": "web"}}
+        event |= {"involvedObject": {"kind": "Service", "namespace": "apps", "name": "web"}}
         memory.put(thing("Event", "web", "apps", lastTimestamp=memory.clock.timestamp(), **event))
     assert idle(serving)[1].startswith("warning: interface eth7 is missing on work-1")
     serving.config({"log-level": "debug"})

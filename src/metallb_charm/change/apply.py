@@ -81,7 +81,7 @@ class _Executor:
         except Refused as refusal:
             if of_kind([write.obj], *NETWORK_KINDS):
                 raise rehearsal.refusal_of(self._plan, write.obj, refusal) from None
-            raise
+            raise type(refusal)(rehearsal.reason_of(self._plan, write.obj, refusal)) from None
 
     def _apply(self, wanted: Obj) -> None:
         live = self.live.get(key(wanted), {})

@@ -7,6 +7,7 @@ from ..kube import scheduling
 from ..kube.objects import Obj, spec
 from ..kube.scheduling import REQUIRED
 from ..kube.workloads import Workload
+from ..metallb import flags
 from ..metallb.components import Component
 from ..render.patches import NO_SURGE
 
@@ -28,7 +29,7 @@ def able_to_replace(deployment: Workload, live: Workload) -> Obj:
 def paused(controller: Obj) -> Obj:
     """A controller that serves the webhook, and neither gives nor takes an address."""
     form = Component(copy.deepcopy(controller))
-    form.container["args"] = [*form.container.get("args", []), "--webhook-mode=onlywebhook"]
+    flags.put(form.container, "webhook-mode", "onlywebhook")
     return form.obj
 
 

@@ -1,12 +1,13 @@
 """Keeping the key that the speakers share. Speakers with different keys each hold an election.
 
 MetalLB's controller makes the key, as a dependent of its own Deployment. The charm cuts that tie,
-and keeps a copy.
+and keeps a copy. A Secret that the user made stays theirs.
 """
 
 from .. import ownership
-from ..kube.objects import SECRET, Obj, annotations, created, dig, header, parents
+from ..kube.objects import DEPLOYMENT, SECRET, Obj, annotations, created, dig, header, parents
 from ..metallb.components import Component
+from . import ties
 from .plan import Plan
 from .steps import Write
 
@@ -15,8 +16,12 @@ def writes(plan: Plan) -> list[Write]:
     """What it takes for every speaker, running or yet to start, to have the one key."""
     name, owner = plan.speaker.key_secret, plan.desired.owner
     live, source = plan.secret(name), _source(plan)
-    is_by_hand = live and not parents(live) and not ownership.is_written_by_charm(live)
-    if not name or not _key(source) or (is_by_hand and source is live):
+    if _is_the_users(live):  # a copy of an earlier key would be the wrong one to restore
+        copy = _holding(plan, ownership.KEY_COPY_SECRET, live)
+        return (
+            [Write("apply", copy)] if _key(live) and plan.live(copy) and plan.differs(copy) else []
+        )
+    if not name or not _key(source):
         return []
     found = [Write("apply", _holding(plan, name, source))] if _key(source) != _key(live) else []
     # All at once, since a rolling restart would leave two elections for as long as it takes.
@@ -27,6 +32,12 @@ def writes(plan: Plan) -> list[Write]:
     if plan.differs(copy := _holding(plan, ownership.KEY_COPY_SECRET, source)):
         found.append(Write("apply", copy))
     return found
+
+
+def has_two_keys(plan: Plan) -> bool:
+    """Return whether the user's Secret, which stays as it is, lacks the running speakers' key."""
+    live = plan.secret(plan.speaker.key_secret)
+    return _is_the_users(live) and _key(live) != _key(_source(plan))
 
 
 def stale_pods(plan: Plan) -> list[Component]:
@@ -49,13 +60,21 @@ def _source(plan: Plan) -> Obj:
 
 def _was_remade(plan: Plan) -> bool:
     speaker, controller = plan.running_speaker, plan.running_controller
-    if not parents(plan.secret(plan.speaker.key_secret)):
+    live = plan.secret(plan.speaker.key_secret)
+    if not parents(live) or _is_the_users(live):
         return False
     if plan.secret(ownership.KEY_COPY_SECRET):  # which is made only once the tie is cut
         return True
     is_newer = bool(speaker) and created(controller.obj) > created(speaker.obj)
     restarted_for = annotations(speaker.template).get(ownership.RESTARTED_FOR)
     return is_newer and restarted_for != controller.obj["metadata"]["uid"]
+
+
+def _is_the_users(secret: Obj) -> bool:
+    """Return whether a person made it, or an operator such as Sealed Secrets did for them."""
+    if owners := ties.other_owners(secret):
+        return any(owner["kind"] != DEPLOYMENT.name for owner in owners)
+    return bool(secret) and not ownership.is_written_by_charm(secret)
 
 
 def _started_before(pod: Component, secret: Obj) -> bool:

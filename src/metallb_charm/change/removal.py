@@ -1,16 +1,19 @@
 """Deleting what the charm made, and nothing that holds someone else's work."""
 
 import logging
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 
 from .. import ownership
-from ..errors import Waiting
+from ..errors import Blocked, Waiting
 from ..kube.client import Cluster
 from ..kube.objects import (
     CRD,
     DAEMON_SET,
     DEPLOYMENT,
     NAMESPACE,
+    POD,
     WEBHOOKS,
     Key,
     Kind,
@@ -19,35 +22,39 @@ from ..kube.objects import (
     header,
     is_leaving,
     key,
+    labels,
     name,
     of_kind,
     parents,
 )
-from ..live import inventory
+from ..kube.workloads import POD_REVISION
+from ..live import inventory, trust
 from ..live.inventory import ANCHOR
 from ..live.surroundings import Surroundings
-from ..metallb.kinds import in_creation_order
+from ..metallb import components
+from ..metallb.kinds import POOL, in_creation_order
 from ..metallb.pools import Pools
 from ..ownership import Owner
+from . import ties
 from .plan import Plan
 
 logger = logging.getLogger(__name__)
 
+PATIENCE_SECONDS = 90  # with the API server, since no hook follows
 _IN_EVERY_NAMESPACE = {("ServiceAccount", "default"), ("ConfigMap", "kube-root-ca.crt")}
 _WITH_DEPENDENTS = ("Deployment", "ReplicaSet", "DaemonSet", "Pod", "Service")
 
 
 def uninstall(cluster: Cluster, owner: Owner) -> None:
     """Remove the application's objects. Safe to repeat, and to run on several units at once."""
-    query = f"{ownership.APPLICATION}={owner.application},{ownership.MODEL}={owner.model}"
-    # Labels, not the config, say where they are: the config may be what was refused.
-    homes = {name(obj) for obj in cluster.list(NAMESPACE, labels=query)}
-    homes |= {key(obj).namespace for obj in cluster.list(DAEMON_SET, labels=query)}
-    around = Surroundings(cluster)
-    for home in homes or ["default"]:  # with the namespace gone, cluster-wide objects remain
-        found = inventory.labelled(around, home) | inventory.network(around, home)
-        ours = filter(ownership.is_written_by_charm, filter(owner.owns, found.values()))
-        _uninstall(cluster, {key(obj): obj for obj in ours}, home)
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while True:
+        try:
+            return _uninstall(Surroundings(cluster), owner)
+        except Waiting:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(2)
 
 
 def await_deletions(plan: Plan) -> None:
@@ -58,9 +65,9 @@ def await_deletions(plan: Plan) -> None:
     if of_kind(leaving, NAMESPACE):
         # The controller is gone with its namespace, and a dead webhook would keep a BFDProfile,
         # and so the namespace, for ever.
-        webhooks = of_kind(plan.inventory.objects.values(), WEBHOOKS)
-        for webhook in filter(plan.desired.owner.owns, webhooks):
-            plan.around.cluster.delete(webhook)
+        for webhook in of_kind(plan.inventory.objects.values(), WEBHOOKS):
+            if plan.desired.owner.owns(webhook) and plan.home in trust.named_by(webhook):
+                plan.around.cluster.delete(webhook)
     raise Waiting(f"{key(leaving[0])} is Terminating; it will be made again once it is gone")
 
 
@@ -72,19 +79,49 @@ def retire(cluster: Cluster, obj: Obj, *, orphan: bool = False) -> None:
         cluster.delete(obj, orphan=orphan)
 
 
-def _uninstall(cluster: Cluster, ours: Mapping[Key, Obj], home: str) -> None:
+def _uninstall(around: Surroundings, owner: Owner) -> None:
+    cluster, owned = around.cluster, inventory.owned(around, owner)
+    namespaces = trust.own_or_labelled_namespaces(around, owner)
+    orphans = [obj for namespace in namespaces for obj in _orphans(around, namespace, owned)]
+    pools = Pools(obj for name in namespaces for obj in inventory.network(around, name).values())
+    if not (components.among([*owned, *orphans]) and _pools_in_use(cluster, pools)):
+        _delete(cluster, [*owned, *orphans], namespaces)
+    elif binding := trust.juju_binding(cluster, owner):
+        # By the time that the binding goes, these may hold an address or someone's resources.
+        kept = of_kind(owned, CRD, NAMESPACE, POOL)
+        ties.tie(cluster, [obj for obj in (*owned, *orphans) if obj not in kept], binding)
+        logger.warning("Services have addresses, so MetalLB runs until the application is removed")
+    else:
+        raise Blocked("Services have addresses, and this may be only a scale to zero")
+
+
+def _orphans(around: Surroundings, namespace: str, owned: Sequence[Obj]) -> list[Obj]:
+    """Return the pods that an unfinished adoption has detached, or is about to have."""
+    detaching = {obj["metadata"]["uid"] for obj in of_kind(owned, DAEMON_SET) if is_leaving(obj)}
+    return [
+        pod.obj
+        for pod in around.pods(namespace)
+        if pod.job and POD_REVISION in labels(pod.obj) and not is_leaving(pod.obj)
+        if all(parent["uid"] in detaching for parent in ties.other_owners(pod.obj))
+    ]
+
+
+def _pools_in_use(cluster: Cluster, pools: Pools) -> list[Obj]:
+    held = (a for service in Surroundings(cluster).services for a in service.addresses)
+    return list({pool.name: pool.obj for pool in filter(None, map(pools.holding, held))}.values())
+
+
+def _delete(cluster: Cluster, owned: Sequence[Obj], namespaces: Sequence[str]) -> None:
     # Webhooks go first: with the controller gone, they would refuse to let a BFDProfile go.
     # The controller goes before the pools, so that it takes no address from a Service.
-    first = [*of_kind(ours.values(), WEBHOOKS), *of_kind(ours.values(), DEPLOYMENT, DAEMON_SET)]
+    first = [*of_kind(owned, WEBHOOKS), *of_kind(owned, DEPLOYMENT, DAEMON_SET, POD)]
     for obj in first:
         cluster.delete(obj)
-    held = [a for service in Surroundings(cluster).services for a in service.addresses]
-    holders = filter(None, map(Pools(ours.values()).holding, held))
-    in_use = list({pool.name: pool.obj for pool in holders}.values())
+    in_use = _pools_in_use(cluster, Pools(owned))
     for obj in in_use:
         logger.warning("Keeping %s: a Service has an address from it", key(obj))
-    last = of_kind(ours.values(), CRD, NAMESPACE)
-    for obj in reversed(in_creation_order(ours.values())):
+    last = of_kind(owned, CRD, NAMESPACE)
+    for obj in reversed(in_creation_order(owned)):
         if obj not in (*first, *in_use, *last):
             cluster.delete(obj)
     for crd in sorted(of_kind(last, CRD), key=lambda obj: key(obj) == ANCHOR):
@@ -92,9 +129,11 @@ def _uninstall(cluster: Cluster, ours: Mapping[Key, Obj], home: str) -> None:
             logger.warning("Keeping %s: it still has resources", key(crd))
         else:
             cluster.delete(crd)
-    namespace = ours.get(Key(NAMESPACE.name, "", home))
-    if namespace and not in_use and not is_leaving(namespace):
-        if ownership.BORROWED in annotations(namespace) or _may_hold_more(cluster, home, ours):
+    for namespace in of_kind(last, NAMESPACE):
+        if in_use or is_leaving(namespace) or name(namespace) not in namespaces:
+            continue
+        is_borrowed = ownership.BORROWED in annotations(namespace)
+        if is_borrowed or _may_hold_more(cluster, name(namespace), set(map(key, owned))):
             _give_up(cluster, namespace)
         else:
             cluster.delete(namespace)
@@ -103,12 +142,12 @@ def _uninstall(cluster: Cluster, ours: Mapping[Key, Obj], home: str) -> None:
 def _give_up(cluster: Cluster, obj: Obj) -> None:
     logger.warning("Keeping %s: it is or holds someone else's", key(obj))
     marks = [ownership.DIGEST, ownership.BORROWED, ownership.EXTRA_KINDS]
-    labels = [ownership.APPLICATION, ownership.MODEL]
+    owner = [ownership.APPLICATION, ownership.MODEL]
     if obj["kind"] == NAMESPACE.name:  # with the Pod Security labels that only we had set
         left = cluster.apply(header(NAMESPACE, name(obj)))
         if not ownership.owner_of(left):
             return
-    change = {"labels": dict.fromkeys(labels), "annotations": dict.fromkeys(marks)}
+    change = {"labels": dict.fromkeys(owner), "annotations": dict.fromkeys(marks)}
     cluster.patch(obj, {"metadata": change})
 
 
@@ -123,7 +162,10 @@ def _resources_in(cluster: Cluster, crd: Obj) -> Iterator[Obj]:
     )
 
 
-def _may_hold_more(cluster: Cluster, namespace: str, ours: Mapping[Key, Obj]) -> bool:
+def _may_hold_more(cluster: Cluster, namespace: str, ours: Collection[Key]) -> bool:
+    with suppress(Waiting):
+        return any(_strangers_in(cluster, namespace, ours))
+    cluster.get(NAMESPACE, namespace)  # raises if the fault is the whole API server's
     try:
         return any(_strangers_in(cluster, namespace, ours))
     except Waiting as obstacle:  # such as one APIService that is down
@@ -136,7 +178,7 @@ def _is_metallbs(api_version: str) -> bool:
     return api_version.partition("/")[0].endswith("metallb.io")
 
 
-def _strangers_in(cluster: Cluster, namespace: str, ours: Mapping[Key, Obj]) -> Iterator[Obj]:
+def _strangers_in(cluster: Cluster, namespace: str, ours: Collection[Key]) -> Iterator[Obj]:
     """The objects that someone else would lose with this namespace."""
     for kind in cluster.namespaced_kinds(may_vanish=_is_metallbs):
         if kind.name == "Event":

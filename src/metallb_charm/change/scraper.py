@@ -1,18 +1,21 @@
 """Revoking the scraper's token. Pruning would do it too, but only after a rollout or a hold."""
 
-from .. import ownership
+from collections.abc import Iterable
+
 from ..kube.client import Cluster
-from ..kube.objects import SECRET, SERVICE_ACCOUNT
+from ..kube.objects import SECRET, SERVICE_ACCOUNT, Obj, name, of_kind
+from ..live import inventory
+from ..live.surroundings import Surroundings
 from ..ownership import Owner
 from ..render.scraping import SCRAPER
 
 
+def credentials(owned: Iterable[Obj]) -> list[Obj]:
+    """Return the account and its Secret. A later Secret alone would hold the same token."""
+    return [obj for obj in of_kind(owned, SERVICE_ACCOUNT, SECRET) if name(obj) == SCRAPER]
+
+
 def revoke(cluster: Cluster, owner: Owner) -> None:
-    """Delete the account too, or a later Secret of the same name would hold the same token."""
-    for kind in (SERVICE_ACCOUNT, SECRET):
-        # In every namespace, since the option that names MetalLB's may be what is refused.
-        for obj in cluster.list(
-            kind, labels=ownership.APPLICATION, fields=f"metadata.name={SCRAPER}"
-        ):
-            if owner.owns(obj) and ownership.is_written_by_charm(obj):
-                cluster.delete(obj)
+    """Delete the scraper's credentials."""
+    for obj in credentials(inventory.owned(Surroundings(cluster), owner)):
+        cluster.delete(obj)

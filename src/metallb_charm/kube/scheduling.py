@@ -27,6 +27,11 @@ class Taint(NamedTuple):
     def __str__(self) -> str:
         return f"{self.key}{'=' if self.value else ''}{self.value}:{self.effect}"
 
+    @property
+    def is_temporary(self) -> bool:
+        """Whether Kubernetes sets it for a cordon or a node's condition, and lifts it again."""
+        return self.key.startswith(_KUBERNETES)
+
     def is_tolerated_by(self, toleration: Obj) -> bool:
         """Whether the toleration covers this taint. An empty key or effect covers all."""
         return (
@@ -129,6 +134,22 @@ def predict(workload: Workload, nodes: Iterable[Node]) -> Prediction:
     return Prediction(tuple(eligible), excluded)
 
 
+def blocking_taints(workload: Workload, nodes: Iterable[Node]) -> list[Taint]:
+    """Return the taints that alone keep the workload off some node, the most common first."""
+    pod = workload.pod
+    selector = selectors.equalities(pod.get("nodeSelector") or {})
+    terms = [selectors.term(term) for term in node_terms(pod.get("affinity") or {})]
+    tolerations = [*(pod.get("tolerations") or []), *_automatic_tolerations(workload)]
+    found = Counter(
+        taint
+        for node in nodes
+        if not _by_labels(node, selector, terms)
+        for taint in node.taints
+        if not any(map(taint.is_tolerated_by, tolerations))
+    )
+    return [taint for taint, _ in found.most_common()]
+
+
 def evicting(workload: Workload, nodes: Iterable[Node]) -> list[str]:
     """The nodes with a taint that is tolerated only for a while, where pods restart in a loop."""
     listed = workload.pod.get("tolerations") or []
@@ -137,7 +158,7 @@ def evicting(workload: Workload, nodes: Iterable[Node]) -> list[str]:
         node.name
         for node in nodes
         for taint in node.taints
-        if not taint.key.startswith(_KUBERNETES) and any(map(taint.is_tolerated_by, timed))
+        if not taint.is_temporary and any(map(taint.is_tolerated_by, timed))
     ]
 
 

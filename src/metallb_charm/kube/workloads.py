@@ -18,7 +18,7 @@ from .objects import (
 )
 
 POD_GENERATION = "pod-template-generation"  # a label on a DaemonSet's pods
-_POD_REVISION = "controller-revision-hash"
+POD_REVISION = "controller-revision-hash"
 
 
 class Counts(NamedTuple):
@@ -127,8 +127,8 @@ class Workload:
     def outdated(self, pods: Sequence["Workload"]) -> list["Workload"]:
         """Its pods of an earlier template. The counts miss one that has lost its toleration."""
         own = [pod for pod in pods if self.pod_labels.items() <= labels(pod.obj).items()]
-        current = {labels(pod.obj).get(_POD_REVISION) for pod in own if self.has_made_lately(pod)}
-        old = [pod for pod in own if current and labels(pod.obj).get(_POD_REVISION) not in current]
+        current = {labels(pod.obj).get(POD_REVISION) for pod in own if self.has_made_lately(pod)}
+        old = [pod for pod in own if current and labels(pod.obj).get(POD_REVISION) not in current]
         return [pod for pod in old if not is_leaving(pod.obj)]
 
     def has_made_lately(self, pod: "Workload") -> bool:

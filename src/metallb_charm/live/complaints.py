@@ -1,19 +1,22 @@
 """Faults that the speakers report now, and that would silence them at their next start."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from ..kube import events
 from ..kube.client import Cluster
-from ..kube.objects import EVENT, Obj, dig, key, labels, of_kind, spec
+from ..kube.objects import EVENT, Obj, key, labels, of_kind, spec
 from ..metallb import releases
 from ..metallb.causes import Cause, cause
 from ..metallb.components import Component
 from ..metallb.kinds import CONFIGURATION_STATE, L2_ADVERTISEMENT, L2_STATUS, NETWORK_KINDS
-from ..metallb.logs import Lack, without_passwords
+from ..metallb.logs import Lack
+from ..metallb.reach import Reach
 from ..metallb.validation import Network
+from ..redact import without_passwords
 from ..words import cut, some
-from .speakers import Logs
+from .speakers import MOST_LOGS, Logs
 from .surroundings import SAMPLE_NODES, Surroundings
 from .times import last_edit
 
@@ -51,7 +54,8 @@ def of_speakers(
     logs = Logs(around, pods, whole=True)  # a hold must not lapse as the log moves on
     rejected = rejections(around, pods[0], network, lambda: logs)
     found = [cause(REJECTED, each.reason) for each in rejected if each.is_of_speaker][:1]
-    found += list(missing_interfaces(around, network, lambda: logs).values())[:1]
+    suspects = _suspects(around, pods, network) if len(pods) > MOST_LOGS else None
+    found += list(missing_interfaces(around, network, lambda: logs, suspects).values())[:1]
     yield from (Complaint(each.code, each.account, each.fix) for each in found)
 
 
@@ -111,8 +115,13 @@ def missing_interfaces(
             lacks += [(node, e) for e in log.lacks.values() if is_current or e.time >= since]
     if not lacks and not heard.issuperset(nodes):
         others = logs().pods.keys() - heard
-        lacks = [(n, lack) for n, lack in _outdated(around, advertisements, logs()) if n in others]
-        lacks = lacks or [(n, e) for n, e in _events(around) if n in others and e.time >= since]
+        reports = list(_reports(around, advertisements, logs().pods.values()))
+        lacks = [
+            (r.node, Lack(r.service, "")) for r in reports if r.is_outdated and r.node in others
+        ]
+        if not lacks:
+            told = _events(around, refuted={report.service for report in reports})
+            lacks = [(node, lack) for node, lack in told if node in others and lack.time >= since]
     found = {}
     absent: dict[tuple[str, ...], str] = {}
     for node, lack in lacks:
@@ -125,26 +134,52 @@ def missing_interfaces(
     return found
 
 
-def _outdated(
-    around: Surroundings, advertisements: Sequence[Obj], logs: Logs
-) -> Iterator[tuple[str, Lack]]:
-    """A speaker that cannot follow a change goes on reporting its old interfaces, for good."""
+class _Report(NamedTuple):
+    """A ServiceL2Status."""
+
+    node: str
+    service: str
+    is_outdated: bool  # a speaker that cannot follow a change reports its old interfaces for good
+
+
+def _reports(
+    around: Surroundings, advertisements: Sequence[Obj], pods: Iterable[Component]
+) -> Iterator[_Report]:
     lists = [spec(each).get("interfaces") or [] for each in advertisements]
     named = _NONE.union(*lists)
-    speaker = next(iter(logs.pods.values()), None)
+    speaker = next(iter(pods), None)
     if not speaker or not speaker.release.is_from(releases.REPORTS_LAYER2):
         return
-    for status in (
-        each.get("status") or {} for each in around.reports(L2_STATUS, speaker.namespace)
-    ):
+    for report in around.reports(L2_STATUS, speaker.namespace):
+        status = report.get("status") or {}
         used = {each["name"] for each in status.get("interfaces") or []}  # none stands for all
-        if status.get("node") and (used - named if used else all(lists)):
+        if status.get("node"):
             service = f"{status.get('serviceNamespace')}/{status.get('serviceName')}"
-            yield status["node"], Lack(service, "")
+            yield _Report(status["node"], service, bool(used - named if used else all(lists)))
 
 
-def _events(around: Surroundings) -> Iterator[tuple[str, Lack]]:
-    for event in around.read(EVENT, SAMPLE_NODES, fields="reason=announceFailed"):
-        if node := re.search(r'assigned node "([^"]+)"', event.get("message", "")):
-            service = "/".join(dig(event, "involvedObject", part) for part in ("namespace", "name"))
-            yield node[1], Lack(service, event.get("lastTimestamp") or "")
+def _suspects(around: Surroundings, pods: Sequence[Component], network: Sequence[Obj]) -> set[str]:
+    """Return every node that may lack an interface: it should announce, and reports no success."""
+    advertisements = of_kind(network, L2_ADVERTISEMENT)
+    if not any(spec(each).get("interfaces") for each in advertisements):
+        return set()
+    reports = list(_reports(around, advertisements, pods))
+    reported = {report.service for report in reports}
+    silent = [s for s in around.services_of(pods[0]) if s.addresses and str(s) not in reported]
+    with_speaker, hosts = {pod.node for pod in pods}, around.endpoints(silent)
+    nodes = [node for node in around.nodes if node.name in with_speaker]
+    reach = Reach(network, pods[0], nodes, around.namespaces)
+    elected = {reach.of(s, s.addresses[0], hosts[str(s)]).elected(s) for s in silent}
+    return {report.node for report in reports if report.is_outdated} | (elected - {""})
+
+
+def _events(around: Surroundings, refuted: Collection[str]) -> Iterator[tuple[str, Lack]]:
+    """A tenant can write an event, so it counts only where MetalLB has no report to give."""
+    found = around.read(EVENT, SAMPLE_NODES, fields="reason=announceFailed")
+    if not (failures := events.about_services(found)):
+        return
+    addressed = {str(service) for service in around.services if service.addresses}
+    for event in failures:
+        node = re.search(r'assigned node "([^"]+)"', event.message)
+        if node and event.service in addressed and event.service not in refuted:
+            yield node[1], Lack(event.service, event.time)

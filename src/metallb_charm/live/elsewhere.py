@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from .. import documents
 from ..errors import Invalid
+from ..kube import events
 from ..kube.client import Cluster
 from ..kube.objects import CONFIG_MAP, EVENT, dig, key
 from ..metallb.causes import Cause, cause
@@ -33,8 +34,5 @@ def of_kube_proxy(cluster: Cluster) -> Iterator[Cause]:
 
 def failed_allocations(cluster: Cluster) -> dict[str, str]:
     """For each Service, the controller's last word on why it got no address."""
-    events = cluster.list(EVENT, fields="reason=AllocationFailed")
-    return {
-        "{namespace}/{name}".format_map(event["involvedObject"]): event.get("message", "")
-        for event in sorted(events, key=lambda event: event.get("lastTimestamp") or "")
-    }
+    failures = events.about_services(cluster.list(EVENT, fields="reason=AllocationFailed"))
+    return {event.service: event.message for event in failures}

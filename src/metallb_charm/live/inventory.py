@@ -9,23 +9,23 @@ from .. import ownership
 from ..kube.client import Cluster
 from ..kube.objects import (
     CRD,
-    DAEMON_SET,
-    DEPLOYMENT,
     MANIFEST_KINDS,
+    NAMESPACE,
     SECRET,
     STATEFUL_SET,
     Key,
     Obj,
     annotations,
+    dig,
     key,
     of_kind,
 )
 from ..metallb import components
-from ..metallb.components import SPEAKER, Component
+from ..metallb.components import SPEAKER
 from ..metallb.kinds import KNOWN_KINDS, NETWORK_KINDS, POOL_CRD
 from ..ownership import Owner
 from ..render import Desired
-from . import installers
+from . import installers, trust
 from .surroundings import Surroundings
 
 # The first CRD to be written and the last to go. It records what else to look for.
@@ -76,19 +76,22 @@ def network(around: Surroundings, namespace: str) -> dict[Key, Obj]:
     return {key(obj): obj for objects in listed for obj in objects}
 
 
-def running_anywhere(cluster: Cluster) -> list[Obj]:
-    """Every MetalLB speaker and controller, under any name and in any namespace."""
-    listed = (obj for kind in (DEPLOYMENT, DAEMON_SET) for obj in cluster.list(kind))
-    return [obj for obj in listed if Component(obj).role]
+def owned(around: Surroundings, owner: Owner) -> list[Obj]:
+    """Return all that the application has made, without asking its config where."""
+    kinds = (kind for kind in MANIFEST_KINDS if not kind.namespaced)  # these outlast the namespace
+    found = {key(o): o for kind in kinds for o in around.listed(kind, labels=ownership.APPLICATION)}
+    for namespace in trust.own_or_labelled_namespaces(around, owner):
+        found |= labelled(around, namespace) | network(around, namespace)
+    return list(filter(owner.has_made, found.values()))
 
 
 def stateful_set(cluster: Cluster, owner: Owner) -> Obj | None:
     """What Juju runs an application as. None if the application is gone."""
-    if owner.model != "controller":
-        return cluster.get(STATEFUL_SET, owner.application, owner.model)
-    # The one model whose namespace is not its name.
-    found = cluster.list(STATEFUL_SET, fields=f"metadata.name={owner.application}")
-    return next((each for each in found if key(each).namespace.startswith("controller")), None)
+    namespace = owner.model
+    if owner.model == "controller":  # the one model whose namespace is not its name
+        accounts = dig(trust.juju_binding(cluster, owner), "subjects") or [{}]
+        namespace = accounts[0].get("namespace", "")
+    return cluster.get(STATEFUL_SET, owner.application, namespace) if namespace else None
 
 
 def take(around: Surroundings, desired: Desired) -> Inventory:
@@ -96,9 +99,13 @@ def take(around: Surroundings, desired: Desired) -> Inventory:
     cluster, namespace = around.cluster, desired.config.namespace
     wanted = {key(obj): obj for obj in (*desired.manifest, *desired.network)}
     found = labelled(around, namespace, extra_places(wanted.values(), namespace))
+    own_namespace = trust.own_namespace(around, desired.owner)
+    if own_namespace or ANCHOR not in found:  # no other is ours then, whatever its labels say
+        known = {Key(NAMESPACE.name, "", name) for name in (namespace, own_namespace)}
+        found = {k: obj for k, obj in found.items() if k.kind != NAMESPACE.name or k in known}
     resources = network(around, namespace)
     if not all(key(obj) in found for obj in (desired.speaker, desired.controller)):
-        running = running_anywhere(cluster)
+        running = trust.metallb_workloads(around, namespace, own_namespace)
         found |= {key(obj): obj for obj in running}
         foreign = [obj for obj in running if not desired.owner.owns(obj)]
         found |= {key(obj): obj for obj in installers.came_with(around, foreign, namespace)}

@@ -2,14 +2,15 @@
 
 import base64
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 import msgspec
 
 from .. import bundle, ownership
-from ..kube.client import Cluster
-from ..kube.objects import SECRET, Obj, dig, header, labels, with_metadata
+from ..kube.objects import SECRET, Obj, dig, header, labels, name, with_metadata
 from ..ownership import Owner
+from . import trust
+from .surroundings import Surroundings
 
 FORMAT = "2"
 
@@ -41,20 +42,19 @@ class Record(msgspec.Struct, frozen=True):
         return {**with_metadata(secret, "labels", {ownership.RECORD: FORMAT}), "data": data}
 
 
-def among(objects: Iterable[Obj], owner: Owner) -> Record | None:
-    """The application's record among these objects. A damaged one is as good as none."""
-    for obj in objects:
-        if labels(obj).get(ownership.RECORD) == FORMAT and ownership.owner_of(obj) == owner:
-            try:
-                packed = base64.b64decode(dig(obj, "data", "record") or "")
-                return msgspec.json.decode(zlib.decompress(packed), type=Record)
-            except (ValueError, zlib.error):
-                continue
-    return None
+def read(secret: Obj, owner: Owner) -> Record | None:
+    """Return the application's record in this Secret. A damaged one is as good as none."""
+    if labels(secret).get(ownership.RECORD) != FORMAT or ownership.owner_of(secret) != owner:
+        return None
+    try:
+        packed = base64.b64decode(dig(secret, "data", "record") or "")
+        return msgspec.json.decode(zlib.decompress(packed), type=Record)
+    except (ValueError, zlib.error):
+        return None
 
 
-def find(cluster: Cluster, owner: Owner) -> Record | None:
-    """Look in every namespace, since the option that names MetalLB's may be what is wrong."""
-    name = f"metadata.name={ownership.RECORD_SECRET}"
-    secrets = cluster.list(SECRET, labels=ownership.RECORD, fields=name)
-    return among(filter(ownership.is_written_by_charm, secrets), owner)
+def find(around: Surroundings, owner: Owner) -> Record | None:
+    """Return the record, without asking the config where: that may be what is wrong."""
+    namespace = trust.own_namespace(around, owner)
+    secrets = around.listed(SECRET, namespace, ownership.APPLICATION) if namespace else []
+    return read(next((s for s in secrets if name(s) == ownership.RECORD_SECRET), {}), owner)

@@ -11,7 +11,9 @@ from ..kube.objects import DAEMON_SET, POD, Obj, name, of_kind, spec
 from ..metallb import components
 from ..metallb.causes import Cause, cause
 from ..metallb.kinds import PEER, SESSION_STATE
-from ..metallb.logs import Attempt, without_passwords
+from ..metallb.logs import Attempt
+from ..metallb.reach import Reach
+from ..redact import without_passwords
 from . import health
 from .speakers import Logs, Speakers
 from .surroundings import SAMPLE_NODES, SAMPLE_SERVICES, Surroundings
@@ -30,7 +32,9 @@ class Session(NamedTuple):
     cause: Cause | None = None
 
 
-def read(around: Surroundings, speakers: Speakers, objects: Sequence[Obj]) -> list[Session]:
+def read(
+    around: Surroundings, speakers: Speakers, objects: Sequence[Obj], reach: Reach
+) -> list[Session]:
     """The sessions whose state is reported. FRR in the speaker's own pod reports none."""
     peers = of_kind(objects, PEER)
     at: dict[str, list[Obj]] = defaultdict(list)
@@ -46,7 +50,8 @@ def read(around: Surroundings, speakers: Speakers, objects: Sequence[Obj]) -> li
             *(each for each in _of_frr_k8s(around, speakers.home, at) if each.node not in gone),
         ]
     if peers and not speakers.workload.has_frr:
-        return _of_logs(speakers.logs(), at, is_sample=around.is_sample)
+        peering = frozenset().union(*map(reach.nodes_with, peers))
+        return _of_logs(speakers.logs(), at, peering, is_sample=around.is_sample)
     return []
 
 
@@ -77,9 +82,11 @@ def _of_frr_k8s(around: Surroundings, home: str, at: dict[str, list[Obj]]) -> It
                 yield Session(node, name(peer), "down", cause("bgp-down", state, peer=name(peer)))
 
 
-def _of_logs(logs: Logs, at: dict[str, list[Obj]], *, is_sample: bool) -> list[Session]:
+def _of_logs(
+    logs: Logs, at: dict[str, list[Obj]], peering: frozenset[str], *, is_sample: bool
+) -> list[Session]:
     found: list[Session] = []
-    for node in logs.spread():
+    for node in logs.spread(peering):
         log = logs.of(node)
         for address, attempt in log.sessions.items() if log else ():
             for peer in at.get(address, ()):

@@ -1,10 +1,11 @@
 """The cluster around MetalLB: nodes, Services and pods, each read once and only if asked for."""
 
-from collections.abc import Collection, Iterator, Mapping, Sized
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 
+from ..kube import selectors
 from ..kube.client import PAGE, Cluster, Refused
 from ..kube.objects import (
     ENDPOINT_SLICE,
@@ -47,6 +48,9 @@ class Surroundings:
     def __init__(self, cluster: Cluster, *, sample: bool = False) -> None:
         self.cluster = cluster
         self.is_sample = sample
+        self.focus: list[Node] = []  # of a sample of the nodes, those that may announce
+        self._has_whole_focus = False
+        self._backends: dict[tuple[str, ...], dict[str, Backends]] = {}
         self._lists: dict[tuple[Kind, str, str], list[Obj]] = {}
         self._reports: dict[tuple[Kind, str], list[Obj]] = {}
         self._namespaces: Mapping[str, Mapping[str, str]] | None = None
@@ -55,6 +59,7 @@ class Surroundings:
         self, kind: Kind, namespace: str = "", labels: str = "", *, if_defined: bool = False
     ) -> list[Obj]:
         """Every object of a kind, never a sample."""
+        namespace = namespace if kind.namespaced else ""
         if (kind, namespace, labels) not in self._lists:
             found = self.cluster.list(kind, namespace, labels=labels, if_defined=if_defined)
             self._lists[kind, namespace, labels] = list(found)
@@ -92,6 +97,35 @@ class Surroundings:
         """Whether `nodes` is the whole cluster."""
         return self.is_whole(self.nodes, SAMPLE_NODES)
 
+    @property
+    def has_all_candidates(self) -> bool:
+        """Whether `nodes` has every node that could announce."""
+        return self._has_whole_focus or self.has_all_nodes
+
+    def focus_on(self, requirements: selectors.Term) -> None:
+        """Add to the sample of nodes those that meet what is asked of an announcer."""
+        self.focus = self.add_matching(requirements)
+        self._has_whole_focus = self.is_whole(self.focus, SAMPLE_NODES)
+
+    def add_matching(self, requirements: selectors.Term) -> list[Node]:
+        """Add to the sample of nodes a sample of those that meet these requirements."""
+        if all(selectors.any_holds([requirements], node.labels) for node in self.nodes):
+            return list(self.nodes)  # a request would give the same again
+        found = list(
+            map(Node.of, self.read(NODE, SAMPLE_NODES, labels=selectors.query(requirements)))
+        )
+        self._add(found)
+        return found
+
+    def add_named(self, names: Iterable[str]) -> None:
+        """Add these to the sample of nodes, and to the start of its focus."""
+        found = [Node.of(obj) for name in names if (obj := self.cluster.get(NODE, name))]
+        self.focus[:0] = found
+        self._add(found)
+
+    def _add(self, nodes: Iterable[Node]) -> None:
+        self.nodes = list({node.name: node for node in (*self.nodes, *nodes)}.values())
+
     @cached_property
     def services(self) -> list[Service]:
         """The LoadBalancer Services."""
@@ -120,7 +154,12 @@ class Surroundings:
 
     def backends(self, services: Collection[Service]) -> dict[str, Backends]:
         """For each Service, what stands behind it. A sample leaves some out."""
-        asked = list(services)[:_NAMES_IN_A_QUERY] if self.is_sample else services
+        asked = list(services)[: _NAMES_IN_A_QUERY if self.is_sample else None]
+        if (names := tuple(map(str, asked))) not in self._backends:
+            self._backends[names] = self._read_backends(asked)
+        return self._backends[names]
+
+    def _read_backends(self, asked: Collection[Service]) -> dict[str, Backends]:
         found = {str(service): Backends() for service in asked}
         if not (names := sorted({service.name for service in asked})):
             return {}

@@ -37,7 +37,7 @@ WORDING = {
     "pool-family": ("no address, there is no {family} in pool {pool}", "add such a range"),
     "pool-full": ("pool {pool} is full", "add addresses"),
     "sharing-key": (
-        "no address, {address} is held with another sharing key or none by {holder}",
+        "no address, {holder} has {address} and no common sharing key",
         "ask for another, or give both one allow-shared-ip",
     ),
     "sharing-port": (
@@ -45,8 +45,8 @@ WORDING = {
         "use another port or address",
     ),
     "sharing-pods": (
-        "no address, a Local Service cannot share {address} with other pods, as of {holder}",
-        "give both the Cluster policy, or the same selector",
+        "no address, Local policy, and {holder} has {address} for other pods",
+        "give both the Cluster policy, or one selector",
     ),
     "controller-down": ("no address, the controller does not serve", "see its pod"),
     "not-allocated": ("no address yet", "read the controller's log"),
@@ -63,7 +63,7 @@ WORDING = {
     ),
     "nodes-excluded": (
         "exclude-from-external-load-balancers is on {nodes}",
-        "remove that label, or set ignore-exclude-lb=true",
+        "remove it, or set ignore-exclude-lb=true",
     ),
     "network-unavailable": ("NetworkUnavailable is set on {nodes}", "repair the node's network"),
     "node-cordoned": ("this release shuns the cordoned {nodes}", "uncordon it, or upgrade"),
@@ -114,6 +114,7 @@ WORDING = {
     # Pods and nodes
     "workload-missing": ("the {workload} is gone", "run the reconcile action"),
     "no-speaker": ("no node runs a speaker", "see the preview action"),
+    "one-speaker": ("only one speaker is left", "give a second node one, or its loss is an outage"),
     "node-down": ("node {node} is down", "repair or delete it"),
     "crash-loop": ("crash loop of {workload} on {node}", "see `kubectl logs -p {pod}`"),
     "out-of-memory": (

@@ -19,6 +19,7 @@ L2_STATUS = Kind("metallb.io/v1beta1", "ServiceL2Status", "servicel2statuses")
 BGP_STATUS = Kind("metallb.io/v1beta1", "ServiceBGPStatus", "servicebgpstatuses")
 SESSION_STATE = Kind("frrk8s.metallb.io/v1beta1", "BGPSessionState", "bgpsessionstates")
 POOL_CRD = f"{POOL.plural}.metallb.io"
+PEER_CRD = f"{PEER.plural}.metallb.io"  # it names the controller's Service, for conversions
 FRR_CONFIGURATION = Kind("frrk8s.metallb.io/v1beta1", "FRRConfiguration", "frrconfigurations")
 
 KNOWN_KINDS = {(kind.api_version, kind.name): kind for kind in MANIFEST_KINDS + NETWORK_KINDS}

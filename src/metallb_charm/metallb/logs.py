@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..kube.objects import Obj
-from ..redact import without_passwords as without_passwords
 
 # Most lines are about something else, and are not worth decoding.
 _OF_INTEREST = re.compile(r'"ConfigReconciler"|"peer":|"ips":|"serviceWithdrawn"|"op":"s')

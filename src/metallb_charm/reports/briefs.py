@@ -1,4 +1,4 @@
-"""Causes in the 120 characters of a status. The fix is the last thing to be given up."""
+"""Causes in the 120 characters of a status. A name is the last thing to be given up."""
 
 from collections.abc import Sequence
 
@@ -7,18 +7,19 @@ from ..metallb.causes import Cause
 from ..words import STATUS_LENGTH, cut, fit
 
 _DIAGNOSE = "see the diagnose action"
+POINTERS = (_DIAGNOSE, "see `diagnose`")
 
 
 def of_trouble(trouble: Trouble) -> str:
     """For what keeps a stage or a pod from going on."""
-    return of_cause(trouble.cause) if trouble.cause else fit(trouble.text, _DIAGNOSE)
+    return of_cause(trouble.cause) if trouble.cause else fit(trouble.text, *POINTERS)
 
 
 def of_cause(why: Cause, start: str = "") -> str:
     """With as much of the detail as there is room for."""
     room = STATUS_LENGTH - len(f"{start}{why.fault} (); {why.fix}")
     detail = cut(why.detail, room) if room >= min(len(why.detail), 20) and room > 3 else ""
-    return fit(start + str(why._replace(detail=detail)), _DIAGNOSE)
+    return fit(start + str(why._replace(detail=detail)), *POINTERS)
 
 
 def of_causes(start: str, found: Sequence[Cause]) -> str:
@@ -30,7 +31,7 @@ def of_causes(start: str, found: Sequence[Cause]) -> str:
         text, end = start + ", ".join(each.fault for each in found[:shown]), f"{more}; {_DIAGNOSE}"
         if len(text + end) <= STATUS_LENGTH:
             break
-    return cut(text, STATUS_LENGTH - len(end)) + end
+    return fit(text + end, *POINTERS)
 
 
 def with_one_of(text: str, *endings: str) -> str:

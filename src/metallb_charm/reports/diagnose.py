@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from functools import cache
 
 from .. import ownership
-from ..errors import Blocked, ConfigError
+from ..errors import Blocked, ConfigError, Waiting
 from ..kube import workloads
 from ..kube.client import Cluster, Forbidden
 from ..kube.objects import (
@@ -22,12 +22,13 @@ from ..kube.objects import (
     of_kind,
     spec,
 )
-from ..live import elsewhere, inventory, webhooks
+from ..live import elsewhere, inventory, trust, webhooks
 from ..live.surroundings import Surroundings
 from ..metallb import components
 from ..metallb.causes import Cause, cause
 from ..metallb.components import CONTROLLER, SPEAKER, Component
 from ..metallb.kinds import L2_ADVERTISEMENT, PEER, POOL
+from ..ownership import Owner
 from ..render import Desired, placement
 from ..words import cut, quote, some, suggestion
 from . import diagnose_text, faults
@@ -37,7 +38,9 @@ from .layout import Report
 _NODES_SHOWN = 5
 
 
-def report(cluster: Cluster, render: Callable[[], Desired], service: str = "") -> Report:
+def report(
+    cluster: Cluster, owner: Owner, render: Callable[[], Desired], service: str = ""
+) -> Report:
     """Describe what runs. That works while the config is refused, when it is needed most."""
     unknown: list[str] = []
     desired, refused = None, ""
@@ -46,7 +49,9 @@ def report(cluster: Cluster, render: Callable[[], Desired], service: str = "") -
             desired = render()
     except ConfigError as refusal:
         refused = str(refusal)
-    diagnosis, live = _installation(cluster, desired.config.namespace if desired else "")
+    except Waiting as obstacle:  # if it is the cluster's, the next read fails too
+        unknown.append(f"the placement rules: {obstacle}")
+    diagnosis, live = _installation(cluster, owner, desired.config.namespace if desired else "")
     findings = [_one(diagnosis, service.strip())] if service.strip() else diagnosis.findings
     strays = elsewhere.stray_pools(cluster, diagnosis.home)
     services = _services(diagnosis, findings, strays, unknown, is_in_full=bool(service.strip()))
@@ -74,13 +79,21 @@ def report(cluster: Cluster, render: Callable[[], Desired], service: str = "") -
     return Report(diagnose_text.text(data, is_of_one=bool(service.strip())), data)
 
 
-def _installation(cluster: Cluster, wanted_home: str) -> tuple[Diagnosis, list[Component]]:
+def _installation(
+    cluster: Cluster, owner: Owner, configured: str
+) -> tuple[Diagnosis, list[Component]]:
     """MetalLB wherever it is, even if only its pools are left."""
-    running = inventory.running_anywhere(cluster)
-    homes = [key(each).namespace for each in running or cluster.list(POOL, if_defined=True)]
+    around = Surroundings(cluster)
+    ours = [*filter(None, [trust.own_namespace(around, owner), configured])]
+    running = trust.metallb_workloads(around, *ours)
+    homes = [key(each).namespace for each in running] or [
+        namespace
+        for namespace in (*ours, *trust.own_or_labelled_namespaces(around, owner))
+        if around.listed(POOL, namespace, if_defined=True)
+    ]
     if not homes:
         raise Blocked("MetalLB is not installed; `juju status` says why")
-    home, around = wanted_home if wanted_home in homes else homes[0], Surroundings(cluster)
+    home = next((namespace for namespace in ours if namespace in homes), homes[0])
     live = {key(each): each for each in running if key(each).namespace == home}
     for kind in (DEPLOYMENT, DAEMON_SET):
         live |= {key(each): each for each in around.listed(kind, home, ownership.APPLICATION)}

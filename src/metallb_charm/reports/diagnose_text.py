@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ..kube.objects import Obj
-from ..words import count, some
+from ..words import count, cut, some
 from .layout import table
 
 _FAULTS_SHOWN = 8
@@ -66,5 +66,5 @@ def _in_full(service: Obj) -> str:
     lines = []
     for field, value in shown.items():
         spelled = some(value, 20) if isinstance(value, list) else value
-        lines.append(f"{field.replace('_', ' '):16}{spelled or '-'}")
+        lines.append(f"{field.replace('_', ' '):16}{cut(str(spelled), 1000) if spelled else '-'}")
     return "\n".join(lines)

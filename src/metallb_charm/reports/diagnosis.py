@@ -96,7 +96,7 @@ class Diagnosis:
     @cached_property
     def sessions(self) -> list[Session]:
         """The BGP sessions whose state is reported."""
-        return sessions.read(self.around, self.speakers, self.objects)
+        return sessions.read(self.around, self.speakers, self.objects, self.reach)
 
     @cached_property
     def missing_interfaces(self) -> Mapping[str, Cause]:

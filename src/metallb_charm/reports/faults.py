@@ -85,12 +85,16 @@ def of_intent(diagnosis: Diagnosis) -> Iterator[Cause]:
     """What MetalLB accepts, and its author is unlikely to have meant."""
     network, speakers = of_kind(diagnosis.objects, *NETWORK_KINDS), diagnosis.speakers
     found = list(doubts.of_network(network, diagnosis.program))
-    if speakers.are_all_known and not speakers.troubles:
+    if diagnosis.around.has_all_nodes and speakers.are_all_known and not speakers.troubles:
         served = {node.name for node in speakers.serving}
         found += doubts.of_nodes(network, diagnosis.program, diagnosis.around.nodes, served)
     for doubt in found:
         fault, _, fix = doubt.text.partition("; ")
         yield Cause(doubt.code, fault, fix)
+    speaker = diagnosis.speaker
+    is_alone = speaker.is_settled and speaker.counts.wanted == 1 and not speaker.has_strays
+    if is_alone and len(diagnosis.around.nodes) > 1:
+        yield cause("one-speaker", "".join(f"on {node.name}" for node in speakers.serving[:1]))
 
 
 def _sessions(diagnosis: Diagnosis) -> Iterator[Cause]:

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from ..kube.objects import Obj
-from ..words import cut
+from ..words import cut, printable
 
 ROWS = 20
 # Results travel on a command line, which ends at about 100 kB.
@@ -22,7 +22,7 @@ class Report(NamedTuple):
 
     def as_results(self) -> dict[str, str]:
         """Action results. Long lists are cut until they fit; every list has its count beside it."""
-        text = _without_middle(self.text, RESULT_BYTES // 2)
+        text = printable(_without_middle(self.text, RESULT_BYTES // 2))
         most = 8192
         while True:
             short = _shortened(self.data, most)

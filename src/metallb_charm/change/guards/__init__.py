@@ -7,6 +7,7 @@ from ...kube.client import Refused
 from ...kube.objects import DAEMON_SET, POD, key
 from ...live import complaints
 from .. import rehearsal
+from ..plan import Plan
 from ..stages import Order
 from ..steps import Stage
 from . import addresses, announcers, configuration, needs, owners, placement, pods, restarts
@@ -34,6 +35,11 @@ def holds(order: Order) -> list[Hold]:
         except Refused as refusal:
             found.append(Hold(str(refusal), can_force=False))
     return sorted(dict.fromkeys(found), key=lambda hold: hold.can_force)
+
+
+def is_ours_to_change(plan: Plan) -> bool:
+    """Return False where MetalLB runs in another namespace, or is another application's."""
+    return all(hold.can_force for hold in owners.holds(plan))
 
 
 def of_outages(order: Order) -> Iterator[Hold]:

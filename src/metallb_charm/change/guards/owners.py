@@ -21,7 +21,7 @@ from ...kube.objects import (
     of_kind,
     spec,
 )
-from ...live import inventory
+from ...live import inventory, trust
 from ...metallb import components, releases
 from ...metallb.components import CONTROLLER, FRR_DAEMON, Component
 from ...metallb.kinds import FRR_CONFIGURATION
@@ -63,7 +63,8 @@ def _other_applications(plan: Plan, others: Sequence[Obj]) -> Iterator[Hold]:
         if application != owner.application or not has_our_pool:
             query = f"app.kubernetes.io/name={application},{ownership.MANAGED_BY}=juju"
             deployed = cluster.list(STATEFUL_SET, labels=query)
-            claimants |= {Owner(key(each).namespace, application) for each in deployed}
+            owners = (Owner(key(each).namespace, application) for each in deployed)
+            claimants |= {other for other in owners if trust.juju_binding(cluster, other)}
     for other in filter(None, claimants - {owner}):
         if inventory.stateful_set(cluster, other):
             fix = "remove this one, or that with keep-on-removal set"
@@ -78,7 +79,7 @@ def _other_installers(owner: Owner, others: Sequence[Obj]) -> Iterator[Hold]:
     if not (unowned := [obj for obj in others if not is_a_charms(obj)]):
         return
     example = next((each.obj for each in workloads.among(unowned)), unowned[0])
-    fix = f"run `juju run {owner.application}/leader adopt`"
+    fix = f"run `juju run {owner.application}/leader adopt --wait=5m`"
     if source := next(filter(None, map(ownership.gitops_source, [example, *unowned])), None):
         cause, fix = f"{source} manages MetalLB", f"stop its syncing, then {fix}"
     elif release := ownership.helm_release(example):

@@ -1,18 +1,17 @@
 """Holding a placement that leaves a workload nowhere to run, or unable to roll."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from ...errors import Hold
 from ...kube import scheduling, selectors, workloads
 from ...kube.objects import NAMESPACE, key, labels, name, of_kind
-from ...kube.scheduling import Node
 from ...kube.workloads import Workload
 from ...metallb import reach
 from ...metallb.reach import EXCLUDE_LABEL
-from ...render import Desired
 from ...words import some
 from ..plan import Plan
+from .near_misses import why_nowhere
 
 _ENFORCE = "pod-security.kubernetes.io/enforce"
 
@@ -26,28 +25,6 @@ def holds(plan: Plan) -> Iterator[Hold]:
             yield from _nowhere_to_run(plan, workload)
     if plan.restarts(plan.speaker) or plan.changes_network:
         yield from _nobody_to_announce(plan)
-
-
-def why_nowhere(
-    desired: Desired,
-    workload: Workload,
-    prediction: scheduling.Prediction,
-    nodes: Sequence[Node] = (),
-) -> str:
-    """Say why no node is eligible, and which options to look at."""
-    layers = desired.layers_of(workload.obj)[1:]
-    # A selector that no node meets, whatever else is asked, is most likely a typo.
-    hopeless = [
-        layer.source
-        for layer in layers
-        if nodes and not any(layer.node_selector.items() <= node.labels.items() for node in nodes)
-    ]
-    sources = hopeless or [layer.source for layer in layers if layer.chooses_nodes or layer.spread]
-    if any(reason.startswith("has taint") for reason in prediction.excluded.values()):
-        sources.append("tolerations")
-    sources += ["manifest-patches"] if key(workload.obj) in desired.patched else []
-    look_at = " and ".join(sources) or "the nodes"
-    return f"no node can run the {workload.name} ({prediction}); check {look_at}"
 
 
 def _pod_security(plan: Plan) -> Iterator[Hold]:
@@ -72,9 +49,7 @@ def _fixed_selector(plan: Plan, workload: Workload) -> Iterator[Hold]:
 def _nowhere_to_run(plan: Plan, workload: Workload) -> Iterator[Hold]:
     prediction = plan.prediction(workload)
     if not prediction.eligible:
-        yield Hold(
-            why_nowhere(plan.desired, workload, prediction, plan.around.nodes), code="no-node"
-        )
+        yield Hold(why_nowhere(plan.desired, workload, plan.around.nodes), code="no-node")
     if not workload.is_daemon_set:
         return
     # A DaemonSet starts a pod on every node. Those that repel each other stall all updates.

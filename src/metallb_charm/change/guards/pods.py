@@ -1,6 +1,8 @@
 """Rehearsing the pods. A DaemonSet deletes a pod first, and then finds its successor refused."""
 
-from collections.abc import Iterator
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from decimal import Decimal
 
 from ...errors import Hold
@@ -11,11 +13,11 @@ from ...kube.scheduling import Node
 from ...kube.workloads import Workload
 from ...metallb.components import Component
 from ...words import cut, some
-from .. import fetching
+from .. import fetching, rehearsal
 from ..stages import Order
 
 _RESOURCES = ("cpu", "memory", "ephemeral-storage")
-_NODES_INSPECTED = 20  # for what else runs on them, which takes a request each
+_FEW_NODES = 20  # up to this many, a request for each node's pods is less than one for all
 
 
 def holds(order: Order) -> Iterator[Hold]:
@@ -60,7 +62,7 @@ def _dry_run(order: Order, workload: Workload) -> tuple[Obj, str]:
     try:
         return plan.around.cluster.apply({**trial, "spec": pod}, dry_run=True)["spec"], ""
     except Refused as refusal:
-        reason = str(refusal).rpartition("is forbidden: ")[2]
+        reason = rehearsal.reason_of(plan, workload.obj, refusal).rpartition("is forbidden: ")[2]
         is_passing = "serviceaccount" in reason.lower() and "not found" in reason
         return pod, "" if is_passing or "status unknown for quota" in reason else reason
     except (
@@ -110,17 +112,14 @@ def _room_on_nodes(order: Order, workload: Workload, pod: Obj) -> Iterator[Hold]
         if not wanted:
             continue
         small = {node.name for node in nodes if wanted > _allocatable(node, resource)}
-        # A pod with a priority makes room for itself.
-        growing = [
-            node
+        growing = {
+            node.name: old[node.name]
             for node in nodes
-            if node.name in old.keys() - small and not pod.get("priorityClassName")
+            if node.name in old and node.name not in small
             if wanted > quantities.of_pod(old[node.name].pod, "requests", resource)
-        ]
-        for node in growing[:_NODES_INSPECTED]:
-            taken = _taken(order, node, resource, but=old[node.name])
-            if wanted + taken > _allocatable(node, resource):
-                small.add(node.name)
+        }
+        taken = _taken(order, growing, resource, _preempts_below(pod))
+        small |= {n.name for n in nodes if wanted + taken[n.name] > _allocatable(n, resource)}
         if (losing := small & old.keys()) or (small and len(small) == len(nodes)):
             option = f"{Component(workload.obj).placed_as}-resources"
             cause = f"the {resource} request does not fit on {some(losing or small)}"
@@ -133,11 +132,27 @@ def _allocatable(node: Node, resource: str) -> Decimal:
     return Decimal("Infinity") if known is None else known
 
 
-def _taken(order: Order, node: Node, resource: str, but: Workload) -> Decimal:
-    query = f"spec.nodeName={node.name},status.phase!=Succeeded,status.phase!=Failed"
-    pods = order.plan.around.cluster.list(POD, fields=query)
-    others = (pod["spec"] for pod in pods if key(pod) != key(but.obj))
-    return sum((quantities.of_pod(pod, "requests", resource) for pod in others), Decimal(0))
+def _preempts_below(pod: Obj) -> float:
+    """Return the priority below which other pods make room for this one."""
+    if pod.get("preemptionPolicy") == "Never":
+        return -math.inf
+    # Admission turns the class into a number. Without a dry run, the class is taken to be high.
+    return float(pod.get("priority", math.inf if pod.get("priorityClassName") else 0))
+
+
+def _taken(
+    order: Order, replaced: Mapping[str, Workload], resource: str, priority: float
+) -> Mapping[str, Decimal]:
+    """Return, by node, what the pods ask for that stay beside the successor of a replaced one."""
+    running = "status.phase!=Succeeded,status.phase!=Failed"
+    queries = [f"spec.nodeName={node},{running}" for node in replaced]
+    taken: dict[str, Decimal] = defaultdict(Decimal)
+    for query in queries if len(queries) <= _FEW_NODES else [running]:
+        for pod in map(Workload, order.plan.around.cluster.list(POD, fields=query)):
+            stays = pod.node in replaced and key(pod.obj) != key(replaced[pod.node].obj)
+            if stays and pod.pod.get("priority", 0) >= priority:
+                taken[pod.node] += quantities.of_pod(pod.pod, "requests", resource)
+    return taken
 
 
 def _pods_of(order: Order, workload: Workload) -> list[Component]:

@@ -25,6 +25,7 @@ def holds(order: Order) -> Iterator[Hold]:
         yield from _hidden_faults(order)
     if move.is_relevant and move.restarts:
         yield from _elections(plan)
+        yield from _two_keys(plan)
         yield from _all_at_once(order)
 
 
@@ -95,6 +96,13 @@ def _elections(plan: Plan) -> Iterator[Hold]:
     elif not wanted and ports and plan.prediction(plan.speaker).excluded:
         cause = "without memberlist, nodes that have no speaker win elections"
         yield Hold(f"{option}: {cause}; keep it on", True, "split-election", option)
+
+
+def _two_keys(plan: Plan) -> Iterator[Hold]:
+    if plan.speaker.memberlist_port and memberlist.has_two_keys(plan):
+        cause = f"Secret {plan.speaker.key_secret} lacks the key of the running speakers"
+        fix = f"copy it from {plan.running_speaker.key_secret}, or delete the Secret"
+        yield Hold(f"{cause}; {fix}", code="split-election")
 
 
 def _finds_its_peers(speaker: Component) -> bool:

@@ -20,6 +20,8 @@ from ...kube.objects import (
     of_kind,
     spec,
 )
+from ...live import trust
+from ...live.surroundings import Surroundings
 from ...metallb import components
 from ...metallb.kinds import NETWORK_KINDS
 from ...words import cut, some
@@ -45,12 +47,10 @@ class Source:
 
 def from_cluster(cluster: Cluster, namespace: str | None) -> Source:
     """Read a running installation. No Secret is read."""
-    listed = (
-        obj for kind in (DEPLOYMENT, DAEMON_SET) for obj in cluster.list(kind, namespace or "")
-    )
-    objects = list(listed)
-    home = _home(objects, namespace, "the cluster", "check the kubeconfig and --namespace")
-    objects = [obj for obj in objects if key(obj).namespace == home]
+    around = Surroundings(cluster)
+    running = trust.metallb_workloads(around, *filter(None, [namespace]))
+    home = _home(running, namespace, "the cluster", "check the kubeconfig and --namespace")
+    objects = [*around.listed(DEPLOYMENT, home), *around.listed(DAEMON_SET, home)]
     for kind in filter(None, (cluster.kind(*each) for each in _KINDS)):
         objects += cluster.list(kind, home)
     return Source(home, [*objects, *cluster.list(WEBHOOKS)], is_live=True)

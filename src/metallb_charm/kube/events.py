@@ -1,0 +1,28 @@
+"""Events about Services."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from .objects import SERVICE, Obj, key
+
+
+class ServiceEvent(NamedTuple):
+    """What someone has said of a Service."""
+
+    time: str
+    service: str  # as namespace/name
+    message: str
+
+
+def about_services(events: Iterable[Obj]) -> list[ServiceEvent]:
+    """Return those about a Service in their own namespace, oldest first.
+
+    Tenants can write events, and must not speak for each other's Services.
+    """
+    found = []
+    for event in events:
+        subject, namespace = event.get("involvedObject") or {}, key(event).namespace
+        if (subject.get("kind"), subject.get("namespace")) == (SERVICE.name, namespace):
+            time, message = event.get("lastTimestamp") or "", event.get("message", "")
+            found.append(ServiceEvent(time, f"{namespace}/{subject.get('name')}", message))
+    return sorted(found)

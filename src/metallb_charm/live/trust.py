@@ -1,0 +1,85 @@
+"""Which namespaces the charm may believe.
+
+Any client can write labels and choose a field manager, so in a tenant's namespace they prove
+nothing. Only the cluster's administrators can write CRDs, cluster role bindings and webhook
+configurations, and MetalLB's own say where it runs.
+"""
+
+from collections import Counter
+
+from ..kube.client import Cluster
+from ..kube.objects import (
+    CLUSTER_ROLE,
+    CLUSTER_ROLE_BINDING,
+    CRD,
+    DAEMON_SET,
+    DEPLOYMENT,
+    NAMESPACE,
+    WEBHOOKS,
+    Obj,
+    dig,
+    name,
+)
+from ..metallb import components
+from ..metallb.components import Component
+from ..metallb.kinds import PEER_CRD
+from ..ownership import APPLICATION, Owner
+from .surroundings import Surroundings
+
+
+def own_namespace(around: Surroundings, owner: Owner) -> str:
+    """Return where the application's cluster-scoped objects say that MetalLB runs, or ""."""
+    for kind in (CRD, CLUSTER_ROLE_BINDING, WEBHOOKS):  # any of these may have been deleted
+        owned = filter(owner.has_made, around.listed(kind, labels=APPLICATION))
+        # A patch may bind an account in another namespace too.
+        if named := Counter(namespace for obj in owned for namespace in named_by(obj)):
+            return named.most_common(1)[0][0]
+    return ""
+
+
+def own_or_labelled_namespaces(around: Surroundings, owner: Owner) -> list[str]:
+    """Return the application's namespace or, early in an install and late in a removal, guesses.
+
+    Some tenants may label their own namespace, so nothing in a guess may be obeyed.
+    """
+    if namespace := own_namespace(around, owner):
+        return [namespace]
+    return [
+        name(obj) for obj in around.listed(NAMESPACE, labels=APPLICATION) if owner.has_made(obj)
+    ]
+
+
+def metallb_workloads(around: Surroundings, *namespaces: str) -> list[Obj]:
+    """Return every speaker and controller, but no look-alike outside these namespaces."""
+    cluster = around.cluster
+    listed = (obj for kind in (DEPLOYMENT, DAEMON_SET) for obj in cluster.list(kind))
+    found = [workload for workload in components.among(listed) if workload.role]
+    trusted = set(namespaces)
+    if any(workload.namespace not in trusted for workload in found):
+        trusted.update(named_by(cluster.get(CRD, PEER_CRD) or {}))
+    return [w.obj for w in found if w.namespace in trusted or _may_watch_services(around, w)]
+
+
+def juju_binding(cluster: Cluster, owner: Owner) -> Obj | None:
+    """Return the binding that Juju keeps for as long as the application exists."""
+    return cluster.get(CLUSTER_ROLE_BINDING, f"{owner.model}-{owner.application}")
+
+
+def named_by(obj: Obj) -> list[str]:
+    """Return the namespace of each account that an object binds, and each Service that it calls."""
+    webhooks = [*(obj.get("webhooks") or []), dig(obj, "spec", "conversion", "webhook")]
+    services = (dig(webhook, "clientConfig", "service") for webhook in webhooks)
+    named = (dig(target, "namespace") for target in (*services, *(obj.get("subjects") or [])))
+    return list(filter(None, named))
+
+
+def _may_watch_services(around: Surroundings, workload: Component) -> bool:
+    """Return whether its account has the cluster-wide right that no MetalLB can do without."""
+    account = (workload.namespace, workload.pod.get("serviceAccountName") or "default")
+    roles = (
+        around.cluster.get(CLUSTER_ROLE, binding["roleRef"]["name"])
+        for binding in around.listed(CLUSTER_ROLE_BINDING)
+        if account in ((s.get("namespace"), s["name"]) for s in binding.get("subjects") or [])
+    )
+    rules = (rule for role in roles for rule in dig(role, "rules") or [])
+    return any({"services", "*"}.intersection(rule.get("resources") or ()) for rule in rules)
