@@ -2,20 +2,35 @@
 
 import re
 from decimal import Decimal
-
-from lightkube.utils.quantity import parse_quantity
+from fractions import Fraction
+from math import ceil
 
 from .objects import Obj, dig
 
+_POWERS = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
+_BINARY = {f"{letter}i": 1024**power for power, letter in enumerate("KMGTPE", 1)}
+# Not lightkube's parser, which lacks 1E3, 5u and 5n, and fails from 1e25 on. The lengths are
+# bounded because the work grows with them, in the API server too.
+_QUANTITY = re.compile(
+    r"([-+]?(?=\.?[0-9])[0-9]{0,100}(?:\.[0-9]{0,100})?)"
+    r"(?:[eE]([-+]?0{0,100}[0-9]{1,3})|([KMGTPE]i)|([numkMGTPE]?))"
+)
+
 
 def amount(text: object) -> Decimal | None:
-    """What a quantity comes to. None if it is not one."""
-    if not re.fullmatch(r"\+?[0-9.]{1,20}([eE][-+]?[0-9]|[A-Za-z]{0,2})", str(text)):
+    """A quantity of a resource, rounded up to thousandths as the API server stores it.
+
+    None if it is not a quantity, is negative, or has an exponent beyond 999.
+    """
+    if not (match := _QUANTITY.fullmatch(str(text))):
         return None
-    try:
-        return parse_quantity(str(text))
-    except (ValueError, ArithmeticError):
-        return None
+    number, exponent, binary, decimal = match.groups()
+    value = Fraction(number)
+    if binary:
+        value = min(value * _BINARY[binary], Fraction(2**63 - 1))  # where Kubernetes caps these
+    else:
+        value *= Fraction(10) ** (int(exponent) if exponent else _POWERS[decimal])
+    return None if value < 0 else Decimal(f"{ceil(value * 1000)}e-3")
 
 
 def of_pod(pod: Obj, part: str, resource: str) -> Decimal:
