@@ -186,6 +186,27 @@ def test_the_certificate_is_renewed_halfway_and_both_are_trusted(tmp_path):
     assert not verifies(first, second, tmp_path)
 
 
+@pytest.mark.parametrize("days", [2, 30, 3650])
+def test_a_certificate_from_a_clock_that_ran_ahead_is_replaced_once(days, tmp_path):
+    now = datetime.now(timezone.utc)
+    early = certificate.secret("lb", {}, now + timedelta(days=days))
+    assert not verifies(early, early, tmp_path)
+    replaced = certificate.secret("lb", early, now)
+    assert verifies(replaced, replaced, tmp_path)
+    assert certificate.secret("lb", replaced, now) == replaced
+
+
+@pytest.mark.parametrize("hour", [0, 12, 23])
+@pytest.mark.parametrize("hours_ahead", [0.1, 2, 24, 25, 36, 47, 49])
+def test_a_certificate_is_kept_exactly_if_it_is_valid_already(hour, hours_ahead):
+    now = NOW.replace(hour=hour, minute=59)
+    live = certificate.secret("lb", {}, now + timedelta(hours=hours_ahead))
+    start = x509.load_pem_x509_certificate(file_of(live, "tls.crt")).not_valid_before_utc
+    is_kept = certificate.secret("lb", live, now) == live
+    assert is_kept == (start <= now)
+    assert is_kept or hours_ahead > 24
+
+
 @pytest.mark.parametrize(
     "edit",
     [

@@ -12,26 +12,33 @@ NAME = "metallb-metrics-certificate"
 SERVER_NAME = "metallb-metrics"  # pods are scraped by address, and addresses change
 # Long, because FRR's exporter reads its certificate only when it starts.
 LIFETIME = timedelta(days=4 * 365)
+_BACKDATED = timedelta(days=1)  # the clock of the scraper, or of the next leader, may be behind
 
 
 def secret(namespace: str, live: Obj, now: datetime) -> Obj:
-    """The live Secret's content again, or a new one if that is missing, edited or half spent."""
+    """The live Secret's content again, or a new one if that is missing, edited or out of date."""
     data, notes = live.get("data") or {}, annotations(live)
     renew_after = notes.get(RENEW_AFTER, "")
     is_intact = notes.get(CHECKSUM) == _checksum(data, renew_after)
-    if not is_intact or now.date().isoformat() > renew_after:
+    # A later date was set by a clock that ran ahead, and its certificate is not valid yet.
+    latest = _renew_after(now + _BACKDATED)
+    if not is_intact or not now.date().isoformat() <= renew_after <= latest:
         certificate, key = _issue(now)
         # The one before stays trusted, since pods take a while to notice the new one.
         trusted = certificate + (base64.b64decode(data["tls.crt"]) if is_intact else b"")
         files = {"tls.crt": certificate, "tls.key": key, "ca.crt": trusted}
         data = {name: base64.b64encode(content).decode() for name, content in files.items()}
-        renew_after = (now + LIFETIME / 2).date().isoformat()
+        renew_after = _renew_after(now)
     made = header(SECRET, NAME, namespace)
     made["metadata"]["annotations"] = {
         RENEW_AFTER: renew_after,
         CHECKSUM: _checksum(data, renew_after),
     }
     return {**made, "type": "kubernetes.io/tls", "data": data}
+
+
+def _renew_after(issued: datetime) -> str:
+    return (issued + LIFETIME / 2).date().isoformat()
 
 
 def _checksum(data: Obj, renew_after: str) -> str:
@@ -49,13 +56,15 @@ def _issue(now: datetime) -> tuple[bytes, bytes]:
     key = ec.generate_private_key(ec.SECP256R1())
     subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, SERVER_NAME)])
     public = key.public_key()
+    # From midnight, so that the renew-after date tells exactly when it becomes valid.
+    start = (now - _BACKDATED).replace(hour=0, minute=0, second=0)
     certificate = (
         x509.CertificateBuilder()
         .subject_name(subject)
         .issuer_name(subject)
         .public_key(public)
         .serial_number(x509.random_serial_number())
-        .not_valid_before(now - timedelta(days=1))  # the scraper's clock may be behind
+        .not_valid_before(start)
         .not_valid_after(now + LIFETIME)
         .add_extension(x509.SubjectAlternativeName([x509.DNSName(SERVER_NAME)]), critical=False)
         .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
