@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 
@@ -273,3 +274,13 @@ def test_diagnose_blames_nothing_on_what_it_may_not_read(deployed, memory):
     assert found["config_source"] == "defaults"
     differing = {field for field in expected if found[field] != expected[field]}
     assert differing == {"not_checked", "config_source", "rules", "rules_count"}
+
+
+@pytest.mark.parametrize("name", ["my values.yaml", "it's $HOME;.yaml", "~/my values.yaml"])
+def test_the_suggested_helm_command_names_the_file(command, tmp_path, monkeypatch, name):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    path = tmp_path / name.removeprefix("~/")
+    path.write_text("speaker: {logLevel: debug}")
+    words = shlex.split(command("render", "--config", name, code=1).split("`")[1])
+    assert words[-3:] == ["|", "metallb-charm", "import"]
+    assert (words[-5], tmp_path / words[-4]) == ("-f", path)

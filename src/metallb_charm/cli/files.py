@@ -4,6 +4,7 @@ import base64
 import codecs
 import json
 import re
+import shlex
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -69,7 +70,8 @@ def _add_file(deployment: Deployment, path: str) -> None:
         if "apiVersion" in document and "kind" in document:
             raise Invalid("holds Kubernetes objects; give it as network-config=@file")
         if _is_helm_values(document, deployment.application or "metallb"):
-            pipeline = f"helm template metallb metallb/metallb -f {path} | metallb-charm import"
+            quoted = shlex.quote(str(Path(path).expanduser()))  # a shell expands no ~ in quotes
+            pipeline = f"helm template metallb metallb/metallb -f {quoted} | metallb-charm import"
             raise Invalid(f"is Helm values; convert it with `{pipeline}`")
         if "applications" in document:
             _add_bundle(deployment, document["applications"], Path(path).parent)
