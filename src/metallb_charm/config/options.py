@@ -14,7 +14,7 @@ from ..metallb.addresses import Range
 from ..metallb.components import CONTROLLER, SPEAKER
 from ..metallb.releases import Release
 from ..words import cut, suggestion
-from . import override, pasted, pod_options
+from . import limits, override, pasted, pod_options
 from .layers import Layer
 from .spellings import addresses, pairs, settings, shorthand
 
@@ -98,6 +98,7 @@ def parse(options: Options) -> Config:
         raise ConfigError(option, "applies to the iprange pool; set iprange, or unset this")
     if config.bgp_backend == settings.FRR_K8S:
         _check_frr_k8s(config)
+    limits.check_options(options)
     return config
 
 

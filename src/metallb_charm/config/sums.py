@@ -2,19 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import product
-from math import prod
 from typing import Any, TypeVar
 
 from ..errors import ConfigError
 from ..kube.objects import Obj, dig
 from ..kube.scheduling import PREFERRED, REQUIRED, requiring
 from ..words import cut
+from . import limits
 from .layers import MANIFEST, Layer
 
 T = TypeVar("T")
 Given = Sequence[tuple[Layer, T]]  # each layer that sets the field, with its value
 
-MAX_NODE_TERMS = 1000
 _SET_BY_KUBERNETES = ("pod-template-hash", "pod-template-generation", "controller-revision-hash")
 # The lists in an affinity that add up by appending: all but the required node terms.
 APPENDED_RULES = (
@@ -100,11 +99,8 @@ def _node_terms(layers: Sequence[Layer]) -> list[Obj]:
     """Terms are alternatives, so appending would loosen them. (a or b) and c = (a c) or (b c)."""
     if not layers:
         return []
-    choices = [layer.node_terms for layer in layers]
-    if prod(map(len, choices)) > MAX_NODE_TERMS:
-        widest = max(layers, key=lambda layer: len(layer.node_terms))
-        raise ConfigError(widest.option, f"has over {MAX_NODE_TERMS} node terms; use fewer")
-    return [_joined(terms) for terms in product(*choices)]
+    limits.check_node_terms(layers)
+    return [_joined(terms) for terms in product(*(layer.node_terms for layer in layers))]
 
 
 def _joined(terms: Sequence[Obj]) -> Obj:

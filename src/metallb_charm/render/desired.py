@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from .. import bundle
-from ..config import Config
-from ..config.layers import Layer
+from ..config import Config, limits
+from ..config.layers import MANIFEST, Layer
 from ..errors import ConfigError
 from ..kube import workloads
 from ..kube.objects import NAMESPACE, SECRET, Key, Obj, key, name, of_kind
@@ -13,7 +14,7 @@ from ..metallb import components
 from ..metallb.components import CONTROLLER, SPEAKER, Component
 from ..metallb.kinds import L2_ADVERTISEMENT, POOL, in_creation_order
 from ..ownership import Owner
-from . import frr_k8s, metrics, network, patches, placement
+from . import frr_k8s, manifest_patches, metrics, network, patches, placement
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ def render(
     constraints: Layer | None = None,
     passwords: Mapping[str, str] | None = None,
 ) -> Desired:
-    """Build every object, or raise ConfigError where options conflict."""
+    """Build every object, or raise ConfigError where options conflict or are too large."""
     source = list(config.override) or bundle.objects(config.release, config.bgp_backend)
     if not of_kind(source, NAMESPACE):
         source += of_kind(bundle.objects(config.release), NAMESPACE)
@@ -78,7 +79,38 @@ def render(
     manifest = in_creation_order(objects)
     resources = in_creation_order(network.resources(config, manifest, owner.pool_name))
     secrets = network.password_secrets(resources, passwords or {})
-    return Desired(config, owner, manifest, [*secrets, *resources], layers, patched)
+    desired = Desired(config, owner, manifest, [*secrets, *resources], layers, patched)
+    for obj in desired.manifest:
+        limits.check_object(obj, partial(_manifest_parts, desired))
+    for obj in desired.network:
+        limits.check_object(obj, partial(_network_parts, desired))
+    return desired
+
+
+def _manifest_parts(desired: Desired, obj: Obj) -> limits.Parts:
+    """What the options put into an object of the manifest."""
+    config, identity = desired.config, (obj["kind"], name(obj))
+    originals = (given for given in config.override if (given["kind"], name(given)) == identity)
+    yield "manifest-override", next(originals, {})
+    for document in manifest_patches.read(config.patches, config.namespace):
+        if document.is_for(obj):
+            yield manifest_patches.OPTION, document.body
+    if identity in desired.layers:
+        pod = {"imagePullSecrets": [{"name": secret} for secret in config.pull_secrets]}
+        yield "image-pull-secrets", {"spec": {"template": {"spec": pod}}}
+        for layer in desired.layers[identity]:
+            if layer.source != MANIFEST:
+                yield layer.source, {"spec": {"template": placement.as_template(layer)}}
+
+
+def _network_parts(desired: Desired, obj: Obj) -> limits.Parts:
+    """What the options put into a network resource."""
+    option = desired.option_behind(obj)
+    if option == "iprange" and obj["kind"] == L2_ADVERTISEMENT.name:
+        yield "l2-interfaces", {"spec": {"interfaces": obj["spec"].get("interfaces")}}
+        yield "l2-node-selector", {"spec": {"nodeSelectors": obj["spec"].get("nodeSelectors")}}
+    else:
+        yield option, obj
 
 
 def _layers(workload: Component, config: Config, inherited: Sequence[Layer]) -> Sequence[Layer]:

@@ -44,6 +44,16 @@ def apply(workload: Component, layers: Sequence[Layer]) -> None:
         rule.setdefault("labelSelector", workload.obj["spec"]["selector"])
 
 
+def as_template(layer: Layer) -> Obj:
+    """A pod template that holds this layer's fields and no others."""
+    container: Obj = {}
+    template: Obj = {"metadata": {}, "spec": {"containers": [container]}}
+    for field in FIELDS:
+        if field.name in layer.values:
+            template.get(field.place, container)[field.name] = layer.values[field.name]
+    return template
+
+
 def rules(layer: Layer) -> Iterator[str]:
     """A layer's scheduling rules in words."""
     for test in selectors.equalities(layer.node_selector):

@@ -1,0 +1,143 @@
+"""How large config may be. Each limit lies above real use, and below what would fail later."""
+
+import json
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from math import ceil, prod
+from typing import Any
+
+from ..errors import ConfigError
+from ..kube.objects import Obj, dig, key
+from ..words import cut
+from .layers import Layer
+
+KIB = 1024
+# The record is one Secret, and a Secret holds 1 MiB.
+MAX_COMPRESSED_OPTIONS = 512 * KIB
+# etcd holds 1.5 MiB of an object with its managedFields, which about double it.
+MAX_OBJECT = 512 * KIB
+# Each variable, volume or port has an entry in managedFields, and many make every write slow.
+MAX_POD_ITEMS = 2500
+# Kubernetes allows 256 KiB, and the charm, controllers and the CNI add annotations of their own.
+MAX_ANNOTATIONS = 250 * KIB
+MAX_NODE_TERMS = 1000
+# These two are quoted to Juju on a command line, where an argument ends at 128 KiB.
+MAX_SELECTOR_KEYS = 200
+MAX_IMAGE_NAME = 1000
+
+Parts = Iterable[tuple[str, Obj]]  # options, and what they put into an object, in its shape
+
+
+def check_options(options: Mapping[str, object]) -> None:
+    """Refuse options that are too large to be recorded together."""
+    texts = {option: str(value) for option, value in options.items()}
+    if len(_json(texts)) <= MAX_COMPRESSED_OPTIONS:
+        return
+    sizes = {option: len(zlib.compress(_json(text))) for option, text in texts.items()}
+    if (total := sum(sizes.values())) > MAX_COMPRESSED_OPTIONS:
+        problem = f"the config compresses to {_over(total, MAX_COMPRESSED_OPTIONS)}"
+        raise ConfigError(max(sizes, key=sizes.__getitem__), f"{problem}; shorten this option")
+
+
+def check_node_terms(layers: Sequence[Layer]) -> None:
+    """Refuse node affinities whose product is too large, before it takes any memory."""
+    number = prod(len(layer.node_terms) for layer in layers)
+    if number > MAX_NODE_TERMS:
+        widest = max(layers, key=lambda layer: len(layer.node_terms))
+        raise ConfigError(widest.option, f"has over {MAX_NODE_TERMS} node terms; use fewer")
+
+    def share(layer: Layer) -> int:
+        return len(_json(layer.node_terms)) * number // len(layer.node_terms)
+
+    if (total := sum(map(share, layers))) > MAX_OBJECT:
+        problem = f"the node terms multiply out to {_over(total, MAX_OBJECT)}"
+        raise ConfigError(max(layers, key=share).option, f"{problem}; use fewer or shorter terms")
+
+
+def check_object(obj: Obj, parts_of: Callable[[Obj], Parts]) -> None:
+    """Refuse an object that is too large, and name the option that adds most to what is."""
+
+    def refuse(measure: Callable[[Obj], int], problem: str, fix: str) -> ConfigError:
+        shares: Counter[str] = Counter()
+        for option, part in parts_of(obj):
+            shares[option] += measure(part)
+        option = max(shares, key=shares.__getitem__)
+        return ConfigError(option, f"{cut(str(key(obj)), 80)} {problem}; {fix}")
+
+    if (size := _size(obj)) <= MAX_IMAGE_NAME:  # too small for any limit, as most resources are
+        return
+    if size > MAX_OBJECT:
+        raise refuse(_size, f"would be {_over(size, MAX_OBJECT)}", "shorten this option")
+    for measure in (_annotations, _pod_annotations):
+        if (size := measure(obj)) > MAX_ANNOTATIONS:
+            problem = f"has annotations of {_over(size, MAX_ANNOTATIONS)}"
+            raise refuse(measure, problem, "shorten them")
+    if (size := _selector_keys(obj)) > MAX_SELECTOR_KEYS:
+        problem = f"has a selector of {size} keys, over {MAX_SELECTOR_KEYS}"
+        raise refuse(_selector_keys, problem, "use fewer")
+    if (size := _pod_items(obj)) > MAX_POD_ITEMS:
+        problem = f"has {size} list items, over {MAX_POD_ITEMS}"
+        raise refuse(_pod_items, problem, "use fewer")
+    if _image_name(obj) > MAX_IMAGE_NAME:
+        problem = f"has an image name of over {MAX_IMAGE_NAME} characters"
+        raise refuse(_image_name, problem, "correct it")
+
+
+def _over(size: int, most: int) -> str:
+    return f"{ceil(size / KIB)} KiB, over {most // KIB} KiB"
+
+
+def _json(value: object) -> bytes:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+
+
+def _size(obj: Obj) -> int:
+    return len(_json(obj))
+
+
+def _annotations(obj: Obj) -> int:
+    """The bytes of keys and values, as Kubernetes counts them."""
+    entries = _as(dict, dig(obj, "metadata", "annotations")).items()
+    return sum(len(f"{name}{value}".encode(errors="replace")) for name, value in entries)
+
+
+def _pod_annotations(obj: Obj) -> int:
+    return _annotations(dig(obj, "spec", "template"))
+
+
+def _selector_keys(obj: Obj) -> int:
+    """The number of keys in the longest selector of a pod's nodes, or of a MetalLB resource."""
+    sizes = [len(_as(dict, dig(obj, "spec", "template", "spec", "nodeSelector")))]
+    for fields in (dig(obj, "spec"), dig(obj, "spec", "serviceAllocation")):
+        for field, value in _as(dict, fields).items():
+            if field.endswith(("Selectors", "nodeSelector")):
+                for selector in _as(list, value) or [value]:
+                    labels = _as(dict, dig(selector, "matchLabels"))
+                    sizes.append(len(labels) + len(_as(list, dig(selector, "matchExpressions"))))
+    return max(sizes)
+
+
+def _pod_items(obj: Obj) -> int:
+    """The items in the lists of a pod and its containers. Tolerations are owned as a whole."""
+    return sum(
+        len(_as(list, value))
+        for fields in (dig(obj, "spec", "template", "spec"), *_containers(obj))
+        for field, value in _as(dict, fields).items()
+        if field != "tolerations"
+    )
+
+
+def _image_name(obj: Obj) -> int:
+    """The length of the longest."""
+    return max((len(_as(str, dig(item, "image"))) for item in _containers(obj)), default=0)
+
+
+def _containers(obj: Obj) -> list[Any]:
+    pod = dig(obj, "spec", "template", "spec")
+    return [*_as(list, dig(pod, "containers")), *_as(list, dig(pod, "initContainers"))]
+
+
+def _as(kind: type, value: object) -> Any:
+    """The value, or an empty one if it has another type, as it may in a patch or a custom kind."""
+    return value if isinstance(value, kind) else kind()
