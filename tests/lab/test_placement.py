@@ -46,6 +46,8 @@ def test_constraints_are_inherited_and_narrow_every_alternative(lab, app):
 def test_constraints_are_found_in_jujus_controller_model(lab):
     app = Application(lab, model="controller-mine")
     app.provision({"iprange": RANGE}, constraints="tags=disk=ssd")
+    binding = lab.api.get("ClusterRoleBinding", "controller-mine-metallb")
+    lab.api.create(binding | {"metadata": {"name": "controller-metallb"}})  # named for the model
     app.model = "controller"
     app.refresh()
     assert lab.nodes_with("speaker") == ["work-1"]
@@ -185,7 +187,9 @@ def test_force_goes_past_a_guard_and_the_status_stays_true(lab, app):
     forced = app.action("reconcile", force=True)
     assert (forced.failure, forced.data["applied"], forced.data["status"]) == ("", True, "blocked")
     eventually(lambda: not lab.pods("speaker"))
-    assert "5 lack egde=true" in app.status[1]
+    assert "5 lack egde=true" in forced.data["message"]
+    assert app.status[1].startswith("no speaker serves")
+    assert "has egde=true, did you mean edge=true?" in app.status[1]
 
 
 def test_speakers_that_may_not_announce_are_held(lab, app):

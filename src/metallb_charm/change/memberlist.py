@@ -5,7 +5,7 @@ and keeps a copy. A Secret that the user made stays theirs.
 """
 
 from .. import ownership
-from ..kube.objects import DEPLOYMENT, SECRET, Obj, annotations, created, dig, header, parents
+from ..kube.objects import DEPLOYMENT, SECRET, Obj, annotations, created, dig, header
 from ..metallb.components import Component
 from . import ties
 from .plan import Plan
@@ -26,7 +26,7 @@ def writes(plan: Plan) -> list[Write]:
     found = [Write("apply", _holding(plan, name, source))] if _key(source) != _key(live) else []
     # All at once, since a rolling restart would leave two elections for as long as it takes.
     found += [Write("delete", pod.obj) for pod in stale_pods(plan)]
-    if parents(live) or (live and ownership.owner_of(live) != owner):
+    if ties.other_owners(live) or (live and ownership.owner_of(live) != owner):
         metadata = {"ownerReferences": None, "labels": owner.labels}
         found.append(Write("patch", live, {"metadata": metadata}))
     if plan.differs(copy := _holding(plan, ownership.KEY_COPY_SECRET, source)):
@@ -61,7 +61,7 @@ def _source(plan: Plan) -> Obj:
 def _was_remade(plan: Plan) -> bool:
     speaker, controller = plan.running_speaker, plan.running_controller
     live = plan.secret(plan.speaker.key_secret)
-    if not parents(live) or _is_the_users(live):
+    if not ties.other_owners(live) or _is_the_users(live):
         return False
     if plan.secret(ownership.KEY_COPY_SECRET):  # which is made only once the tie is cut
         return True

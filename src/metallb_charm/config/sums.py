@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from ..errors import ConfigError
 from ..kube.objects import Obj, dig
 from ..kube.scheduling import PREFERRED, REQUIRED, requiring
+from ..redact import up_to_secret
 from ..words import cut
 from . import limits
 from .layers import MANIFEST, Layer
@@ -34,7 +35,7 @@ def all_keys(given: Given[Mapping[str, str]]) -> dict[str, str]:
             if key not in total:
                 total[key], sources[key] = value, layer.source
             elif total[key] != value:
-                ours, theirs = cut(f"{key}={value}", 100), cut(f"{key}={total[key]}", 100)
+                ours, theirs = (cut(up_to_secret(f"{key}={v}"), 100) for v in (value, total[key]))
                 problem = f"{ours} conflicts with {theirs} in {sources[key]}"
                 fix = "remove it" if sources[key] == MANIFEST else "remove one of the two"
                 raise ConfigError(layer.option, f"{problem}; {fix}")

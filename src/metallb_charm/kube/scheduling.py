@@ -140,10 +140,11 @@ def blocking_taints(workload: Workload, nodes: Iterable[Node]) -> list[Taint]:
     selector = selectors.equalities(pod.get("nodeSelector") or {})
     terms = [selectors.term(term) for term in node_terms(pod.get("affinity") or {})]
     tolerations = [*(pod.get("tolerations") or []), *_automatic_tolerations(workload)]
+    topology_keys = [] if workload.is_daemon_set else _spread_keys(pod)
     found = Counter(
         taint
         for node in nodes
-        if not _by_labels(node, selector, terms)
+        if not _by_labels(node, selector, terms) and not _by_topology(node, topology_keys)
         for taint in node.taints
         if not any(map(taint.is_tolerated_by, tolerations))
     )

@@ -18,9 +18,11 @@ def why_nowhere(desired: Desired, workload: Workload, nodes: Sequence[Node]) -> 
     layers = desired.layers_of(workload.obj)[1:]  # the first is the manifest's
     sources = [layer.source for layer in layers if layer.chooses_nodes or layer.spread]
     sources += ["manifest-patches"] if key(workload.obj) in desired.patched else []
-    fixes = [*_for_taints(workload, layers, nodes), *_for_labels(layers, nodes)]
-    fix = fixes[0] if fixes else f"check {' and '.join(sources) or 'the nodes'}"
-    return f"no node can run the {workload.name} ({scheduling.predict(workload, nodes)}); {fix}"
+    options, detail = " and ".join(sources), str(scheduling.predict(workload, nodes))
+    if fix := next(_for_taints(workload, layers, nodes), ""):
+        detail += f", under {options}" if options else ""
+    fix = fix or next(_for_labels(layers, nodes), f"check {options or 'the nodes'}")
+    return f"no node can run the {workload.name} ({detail}); {fix}"
 
 
 def _for_taints(
@@ -32,7 +34,9 @@ def _for_taints(
             meant = Taint(*(toleration.get(field) or "" for field in Taint._fields))
             is_used = any(t.is_tolerated_by(toleration) for node in nodes for t in node.taints)
             for taint in taints:
-                if _is_alike(meant.key, taint.key) and (meant.key == taint.key or not is_used):
+                # Keys with one long prefix would all look alike.
+                is_near = _is_alike(meant.key.rpartition("/")[2], taint.key.rpartition("/")[2])
+                if meant.key == taint.key or (is_near and not is_used):
                     yield f"{layer.source}: did you mean {taint}?"
     for taint in sorted(taints, key=lambda taint: taint.is_temporary):
         if taint.is_temporary:

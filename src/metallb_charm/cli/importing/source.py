@@ -48,7 +48,10 @@ class Source:
 def from_cluster(cluster: Cluster, namespace: str | None) -> Source:
     """Read a running installation. No Secret is read."""
     around = Surroundings(cluster)
-    running = trust.metallb_workloads(around, *filter(None, [namespace]))
+    if namespace:  # a token for that one will do
+        running = [*around.listed(DEPLOYMENT, namespace), *around.listed(DAEMON_SET, namespace)]
+    else:
+        running = trust.metallb_workloads(around)
     home = _home(running, namespace, "the cluster", "check the kubeconfig and --namespace")
     objects = [*around.listed(DEPLOYMENT, home), *around.listed(DAEMON_SET, home)]
     for kind in filter(None, (cluster.kind(*each) for each in _KINDS)):

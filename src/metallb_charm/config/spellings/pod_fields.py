@@ -62,7 +62,7 @@ def _check_amounts(amounts: Obj) -> Obj:
         number, unit = text.rstrip(ascii_letters), text.lstrip("+.0123456789")
         if name == "cpu" and unit in ("M", "Mi"):
             raise Invalid(f"cpu {text} is millions of cores; did you mean {number}m?")
-        if name in _IN_BYTES and unit in ("", "m") and 0 < size < 2**20:
+        if name in _IN_BYTES and unit in ("", "m", "u", "n") and 0 < size < 2**20:
             raise Invalid(f"{name} {text} is {size.normalize():f} bytes; did you mean {number}Mi?")
     return amounts
 
