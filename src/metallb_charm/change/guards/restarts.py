@@ -87,9 +87,9 @@ def _elections(plan: Plan) -> Iterator[Hold]:
         ports
         and len({pod.node for pod in plan.started_pods} | plan.prediction(plan.speaker).names) > 1
     ):
-        cause = f"speakers on memberlist port {min(ports) or 'none'} and {wanted or 'none'}"
-        fix = f"keep the port, through {option}"
-        yield Hold(f"{cause} would hold two elections; {fix}", True, "split-election", option)
+        both = f"{min(ports) or 'none'} and {wanted or 'none'}"
+        cause = f"speakers on memberlist port {both} would hold two elections"
+        yield Hold(f"{cause}; keep the port in {option}", True, "split-election", option)
     elif wanted and not _finds_its_peers(plan.speaker):
         cause = "METALLB_ML_LABELS would not match the speakers, so each would elect alone"
         yield Hold(f"{option}: {cause}; correct it", True, "split-election", option)
