@@ -9,7 +9,7 @@ import yaml
 
 from lab.api import ApiError, eventually
 from metallb_charm import bundle
-from metallb_charm.change import rehearsal
+from metallb_charm.change import rehearse
 from metallb_charm.errors import ConfigError
 from metallb_charm.metallb.components import Component
 from metallb_charm.metallb.kinds import NETWORK_KINDS
@@ -133,5 +133,5 @@ def test_the_charm_refuses_what_metallb_refuses(lab, release, backend, count):
 
     for resources in DENIED_FOR_NOW[backend]:
         denial, kind = judge.objection(resources), resources[-1]["kind"]
-        assert rehearsal._BY_METALLB.search(denial), denial
-        assert rehearsal._will_pass(kind, denial, {"IPAddressPool"}, {kind}), denial
+        assert rehearse._BY_METALLB.search(denial), denial
+        assert rehearse._will_pass(kind, denial, {"IPAddressPool"}, {kind}), denial

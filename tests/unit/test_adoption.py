@@ -8,8 +8,8 @@ import pytest
 from lab.memory.cluster import MemoryCluster
 from lab.memory.store import Failure
 from metallb_charm import bundle
-from metallb_charm.cli.importing import source
-from metallb_charm.cli.importing.carrying import carry
+from metallb_charm.adoption import source
+from metallb_charm.adoption.carry import carry
 from metallb_charm.kube.client import Cluster
 from metallb_charm.kube.objects import WEBHOOKS, key, labels
 from metallb_charm.metallb import components

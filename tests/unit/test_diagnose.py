@@ -24,7 +24,7 @@ def found(unit, **params):
 
 def test_the_troubleshooting_page_has_one_row_for_each_code():
     page = (CHECKOUT / "docs/troubleshooting.md").read_text()
-    doubts = (CHECKOUT / "src/metallb_charm/metallb/doubts.py").read_text()
+    doubts = (CHECKOUT / "src/metallb_charm/metallb/lint.py").read_text()
     codes = {*causes.WORDING, *re.findall(r'Doubt\(\s*"([a-z-]+)"', doubts)}
     assert sorted(re.findall(r"^\| `([a-z-]+)` \|", page, re.MULTILINE)) == sorted(codes)
 

@@ -8,10 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from metallb_charm import bundle
-from metallb_charm.cli.importing import source
-from metallb_charm.cli.importing.carrying import carry
+from metallb_charm.adoption import losses, source
+from metallb_charm.adoption.carry import carry
 from metallb_charm.metallb import components, flags
-from metallb_charm.reports import adoption
 
 from ..charts import like_a_chart
 from ..samples import OWNER, rendered
@@ -130,8 +129,8 @@ def test_import_carries_a_class_in_two_arguments(field):
     options = imported(objects)
     assert options["load-balancer-class"] == "blue"
     assert "lb-class" not in options.get("manifest-patches", "")
-    assert adoption.changes(objects, rendered(options)) == []
-    assert "speaker: --lb-class blue would be lost" in adoption.changes(objects, rendered({}))
+    assert losses.changes(objects, rendered(options)) == []
+    assert "speaker: --lb-class blue would be lost" in losses.changes(objects, rendered({}))
 
 
 def test_import_keeps_the_script_that_starts_a_speaker():

@@ -20,7 +20,7 @@ from metallb_charm.cli.main import NodesOnly
 from metallb_charm.config import constraints
 from metallb_charm.errors import ConfigError, Invalid
 from metallb_charm.live.inventory import Inventory
-from metallb_charm.live.surroundings import Surroundings
+from metallb_charm.live.snapshot import Surroundings
 from metallb_charm.reports import preview
 
 from ..samples import node_affinity, rendered

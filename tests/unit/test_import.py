@@ -12,14 +12,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from metallb_charm import bundle
-from metallb_charm.cli.importing import source
-from metallb_charm.cli.importing.carrying import carry
-from metallb_charm.cli.importing.patches import difference
+from metallb_charm.adoption import losses, source
+from metallb_charm.adoption.carry import carry
+from metallb_charm.adoption.patches import difference
 from metallb_charm.cli.main import main
 from metallb_charm.errors import ConfigError
 from metallb_charm.kube import scheduling, strategic_merge
 from metallb_charm.kube.workloads import Workload
-from metallb_charm.reports import adoption
 
 from ..behaviour import assert_behaves_like
 from ..charts import like_a_chart, workload
@@ -60,7 +59,7 @@ def assert_round_trip(objects, options):
     desired = rendered(options)
     assert_behaves_like(desired.speaker, workload(objects, "DaemonSet"))
     assert_behaves_like(desired.controller, workload(objects, "Deployment"))
-    assert adoption.changes(objects, desired) == []
+    assert losses.changes(objects, desired) == []
 
 
 @pytest.mark.parametrize("release", bundle.releases())
@@ -219,9 +218,9 @@ def test_a_password_in_a_pod_is_named_and_not_shown(command, sidecar):
     options, notes = command(objects)
     assert options == PLAIN
     assert "Not carried: the container a of the speaker" in notes
-    losses = "\n".join(adoption.changes(objects, rendered(options)))
-    assert "(hidden) would be lost" in losses
-    assert PASSWORD not in losses
+    lost = "\n".join(losses.changes(objects, rendered(options)))
+    assert "(hidden) would be lost" in lost
+    assert PASSWORD not in lost
 
 
 def test_a_reference_to_a_secret_is_no_password(command):
@@ -317,7 +316,7 @@ def test_an_adoption_names_what_it_would_lose_or_upgrade():
     program(objects, "Deployment")["args"][0] = "--port=7500"
     options = {"speaker-resources": "{limits: {cpu: 0.5}}"}
 
-    assert set(adoption.changes(objects, rendered(options))[:-1]) >= {
+    assert set(losses.changes(objects, rendered(options))[:-1]) >= {
         "MetalLB v0.15.3 would become v0.16.1",
         "the BGP backend frr would become native",
         "controller: --port 7500 would become 9120",
@@ -325,7 +324,7 @@ def test_an_adoption_names_what_it_would_lose_or_upgrade():
         "speaker: resources.limits.memory 100Mi would be lost",
         'speaker: tolerations.{"key": "gpu", "operator": "Exists"} would be lost',
     }
-    assert not re.search("cpu|Probe", str(adoption.changes(objects, rendered(options))))
+    assert not re.search("cpu|Probe", str(losses.changes(objects, rendered(options))))
 
 
 NAMES = st.sampled_from("abc")

@@ -8,9 +8,8 @@ import pytest
 import yaml
 
 from metallb_charm import bundle
-from metallb_charm.cli.importing import source
-from metallb_charm.cli.importing.carrying import carry
-from metallb_charm.reports import adoption
+from metallb_charm.adoption import losses, source
+from metallb_charm.adoption.carry import carry
 
 from .. import charts
 from ..behaviour import assert_behaves_like
@@ -103,8 +102,8 @@ def assert_round_trip(objects, result):
     assert desired.config.namespace == "lb"
     assert_behaves_like(desired.speaker, charts.workload(objects, "DaemonSet"))
     assert_behaves_like(desired.controller, charts.workload(objects, "Deployment"))
-    losses = adoption.changes(objects, desired)
-    assert [line for line in losses if "backend frr would become native" not in line] == []
+    lost = losses.changes(objects, desired)
+    assert [line for line in lost if "backend frr would become native" not in line] == []
 
 
 def test_a_plain_chart_needs_no_patch(helm, release):

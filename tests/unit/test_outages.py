@@ -4,7 +4,8 @@ import ops
 import pytest
 
 from lab.cluster import node
-from metallb_charm.live import complaints, speakers, surroundings
+from metallb_charm.diagnosis import speaker_reports
+from metallb_charm.live import snapshot, speakers
 
 from ..lab.helpers import EDGE_TAINT, HOME, RANGE, thing
 from ..samples import network, peer, pool, resource
@@ -27,7 +28,7 @@ def serving(memory, unit):
 @pytest.fixture
 def large(memory, monkeypatch):
     """More nodes than a sample has, with the edge nodes beyond it."""
-    for module in (surroundings, speakers):
+    for module in (snapshot, speakers):
         monkeypatch.setattr(module, "SAMPLE_NODES", 6)
     for number in range(12):
         memory.put(node(f"a-{number}"))
@@ -139,7 +140,7 @@ def test_a_priority_makes_room_only_where_it_preempts(memory, serving, admitted,
 def test_a_missing_interface_holds_a_restart_beyond_the_logs_that_diagnose_reads(
     memory, serving, monkeypatch
 ):
-    for module in (speakers, complaints):
+    for module in (speakers, speaker_reports):
         monkeypatch.setattr(module, "MOST_LOGS", 1)
     serving.config({"l2-interfaces": "eth7", "l2-node-selector": "zone=b"})
     lacking = log_of(RELOAD, LACK, ANNOUNCED)

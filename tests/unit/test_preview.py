@@ -11,7 +11,6 @@ from ops import testing
 
 from lab.cluster import node
 from metallb_charm.redact import HIDDEN, masked
-from metallb_charm.reports import announcing
 
 from ..lab.helpers import EDGE_TAINT, HOME, RANGE, thing
 from ..samples import network, override, peer, pool, resource
@@ -270,7 +269,7 @@ def test_a_held_change_shows_whom_forcing_it_would_silence(serving, change, caus
 
 
 def test_elections_beyond_the_budget_are_counted(serving, monkeypatch):
-    monkeypatch.setattr(announcing, "_HASHES", 0)
+    monkeypatch.setattr("metallb_charm.reports.announcers._HASHES", 0)
     answer = preview(serving)
     assert "one of 3 nodes" in answer.report
     assert services(answer)["local"]["after"]["layer2"] == "work-1"

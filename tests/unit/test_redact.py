@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from metallb_charm import bundle, redact
+from metallb_charm.adoption import losses
 from metallb_charm.errors import ConfigError
 from metallb_charm.metallb import components, flags
 from metallb_charm.redact import HIDDEN
-from metallb_charm.reports import adoption
 from metallb_charm.words import cut
 
 from ..charts import like_a_chart, workload
@@ -127,10 +127,10 @@ def test_an_adoption_names_what_it_loses_without_its_value():
     sidecar = {"name": "a", "image": "a:1", "args": [f"-p{PASSWORD}"]}
     pod(workload(objects, "DaemonSet"))["containers"].append(sidecar)
     workload(objects, "DaemonSet")["metadata"]["annotations"] = {"any": PASSWORD}
-    losses = "\n".join(adoption.changes(objects, rendered({})))
-    assert PASSWORD not in losses
+    lost = "\n".join(losses.changes(objects, rendered({})))
+    assert PASSWORD not in lost
     for text in (f"env.ANY {HIDDEN}", f"--any {HIDDEN}", "--ml-bindport 7947"):
-        assert text in losses
+        assert text in lost
 
 
 @pytest.mark.parametrize("variable", SECRET_VARIABLES, ids=lambda variable: variable["name"])

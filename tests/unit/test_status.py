@@ -7,7 +7,7 @@ import pytest
 from lab.cluster import node
 from lab.memory.store import Failure
 from metallb_charm.kube.client import Cluster
-from metallb_charm.live import speakers, surroundings
+from metallb_charm.live import snapshot, speakers
 
 from ..lab.helpers import EXCLUDE, HOME, RANGE, USUAL_SPEAKERS, in_home, thing
 from ..samples import network, peer, pool, resource
@@ -231,9 +231,9 @@ def test_an_idle_hook_reads_no_more_of_a_large_cluster(memory, serving, monkeypa
         assert "warning: " in serving.message
         return sum(sizes)
 
-    for module in (surroundings, speakers):
+    for module in (snapshot, speakers):
         monkeypatch.setattr(module, "SAMPLE_NODES", 10)
-    monkeypatch.setattr(surroundings, "SAMPLE_SERVICES", 10)
+    monkeypatch.setattr(snapshot, "SAMPLE_SERVICES", 10)
     memory.set_node_ready("control", False)
     assert cost(0, 12) * 1.05 > cost(12, 40)
 
@@ -259,7 +259,7 @@ def test_a_refused_first_pool_comes_before_the_lack_of_one(unit):
 
 
 def test_a_service_whose_pods_were_not_read_is_not_blamed(memory, serving, monkeypatch):
-    monkeypatch.setattr(surroundings, "_NAMES_IN_A_QUERY", 1)
+    monkeypatch.setattr(snapshot, "_NAMES_IN_A_QUERY", 1)
     memory.rest.log_of = lambda _: log_of(START)
     memory.add_service("zero", "192.0.2.2")
     assert idle(serving)[0] == "blocked"
@@ -287,11 +287,11 @@ def test_the_budget_holds_while_a_node_stalls_a_rollout(memory, unit):
 
 
 def test_a_sample_has_every_namespace_or_none(memory, monkeypatch):
-    monkeypatch.setattr(surroundings, "SAMPLE_SERVICES", 1)
-    assert list(surroundings.Surroundings(Cluster(), sample=True).namespaces()) == ["default"]
+    monkeypatch.setattr(snapshot, "SAMPLE_SERVICES", 1)
+    assert list(snapshot.Surroundings(Cluster(), sample=True).namespaces()) == ["default"]
     for name in "abcde":
         memory.add_namespace(name)
-    assert surroundings.Surroundings(Cluster(), sample=True).namespaces() == {}
+    assert snapshot.Surroundings(Cluster(), sample=True).namespaces() == {}
     assert len(memory.rest.requests) == 2
 
 

@@ -28,7 +28,7 @@ from ..kube.objects import (
 from ..kube.workloads import Workload
 from ..live.inventory import ANCHOR, Inventory, extra_places
 from ..live.record import Record
-from ..live.surroundings import Surroundings
+from ..live.snapshot import Surroundings
 from ..metallb import components, pools
 from ..metallb.components import ABSENT, SPEAKER, Component
 from ..metallb.kinds import NETWORK_KINDS, in_creation_order

@@ -30,7 +30,7 @@ from ..kube.objects import (
 from ..kube.workloads import POD_REVISION
 from ..live import inventory, trust
 from ..live.inventory import ANCHOR
-from ..live.surroundings import Surroundings
+from ..live.snapshot import Surroundings
 from ..metallb import components
 from ..metallb.kinds import POOL, in_creation_order
 from ..metallb.pools import Pools

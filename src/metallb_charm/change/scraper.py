@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from ..kube.client import Cluster
 from ..kube.objects import SECRET, SERVICE_ACCOUNT, Obj, name, of_kind
 from ..live import inventory
-from ..live.surroundings import Surroundings
+from ..live.snapshot import Surroundings
 from ..ownership import Owner
 from ..render.scraping import SCRAPER
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
+from ..diagnosis import speaker_reports
 from ..kube.client import Cluster
 from ..kube.objects import POD, Obj, dig, is_leaving
 from ..kube.workloads import Workload
-from ..live import complaints, health
+from ..live import health
 from ..live.health import Trouble
 from ..metallb import components
 from ..metallb.components import SPEAKER
@@ -37,7 +38,7 @@ def _obstacles(
     elif wait.until is Until.CONTENT:
         pods = components.among(cluster.list(POD, subject.namespace))
         speakers = [pod for pod in pods if pod.role == SPEAKER]
-        for complaint in complaints.of_speakers(cluster, speakers, network):
+        for complaint in speaker_reports.of_speakers(cluster, speakers, network):
             yield Trouble(f"{complaint.cause}; {complaint.fix}", True)
     elif not live:
         yield Trouble(f"{subject.name} was deleted, and the next hook restores it", False)

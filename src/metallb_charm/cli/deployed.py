@@ -11,7 +11,7 @@ from ..flows import Request
 from ..kube.client import Cluster, Forbidden
 from ..kube.objects import SECRET, of_kind
 from ..live import record, trust
-from ..live.surroundings import Surroundings
+from ..live.snapshot import Surroundings
 from ..metallb.kinds import PEER, secret_name
 from ..ownership import Owner
 from ..render import network, render

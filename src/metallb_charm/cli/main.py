@@ -13,19 +13,19 @@ from ..change.plan import Plan
 from ..change.stages import Order
 from ..config import constraints
 from ..config.spellings import names, nodes
+from ..documents import as_yaml
 from ..errors import Blocked, ConfigError, Invalid, Waiting
 from ..flows import Request
 from ..kube.client import Forbidden
 from ..live.inventory import Inventory
-from ..live.surroundings import Surroundings
+from ..live.snapshot import Surroundings
 from ..ownership import Owner
 from ..render import Desired, render
-from ..reports import advice, images, preview
+from ..reports import config_warnings, images, preview
 from ..reports.layout import Report
 from . import deployed, files
+from . import import_command as importing
 from .clusters import NodesOnly
-from .importing import command as importing
-from .output import as_yaml
 
 REFUSED, UNREACHABLE = 1, 3  # argparse exits with 2
 _ROWS = 50
@@ -95,7 +95,7 @@ def _offline(arguments: argparse.Namespace, request: Request) -> Desired:
 
 def _render(arguments: argparse.Namespace, request: Request) -> Report:
     desired = _offline(arguments, request)
-    for warning in advice.offline(desired, is_complete=not arguments.external_references):
+    for warning in config_warnings.offline(desired, is_complete=not arguments.external_references):
         print(f"Warning: {warning}", file=sys.stderr)
     parts = {"manifest": desired.manifest, "network": desired.network}
     objects = [obj for part in parts if arguments.only in (None, part) for obj in parts[part]]

@@ -20,12 +20,12 @@ from ..kube.objects import (
     labels,
     name,
 )
+from ..kube.times import age
 from ..kube.workloads import Workload
 from ..metallb import logs
 from ..metallb.causes import Cause, cause
 from ..metallb.components import Component
-from .surroundings import SAMPLE_NODES, Surroundings
-from .times import age
+from .snapshot import SAMPLE_NODES, Surroundings
 
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 _START_FAILURES = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError")

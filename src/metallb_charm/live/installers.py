@@ -27,7 +27,7 @@ from ..kube.objects import (
 from ..metallb import components
 from ..metallb.components import CONTROLLER, Component
 from ..metallb.releases import Release
-from .surroundings import Surroundings
+from .snapshot import Surroundings
 
 
 def came_with(around: Surroundings, running: Sequence[Obj], namespace: str) -> Iterator[Obj]:

@@ -26,7 +26,7 @@ from ..metallb.kinds import KNOWN_KINDS, NETWORK_KINDS, POOL_CRD
 from ..ownership import Owner
 from ..render import Desired
 from . import installers, trust
-from .surroundings import Surroundings
+from .snapshot import Surroundings
 
 # The first CRD to be written and the last to go. It records what else to look for.
 ANCHOR = Key(CRD.name, "", POOL_CRD)

@@ -10,7 +10,7 @@ from .. import bundle, ownership
 from ..kube.objects import SECRET, Obj, dig, header, labels, name, with_metadata
 from ..ownership import Owner
 from . import trust
-from .surroundings import Surroundings
+from .snapshot import Surroundings
 
 FORMAT = "2"
 

@@ -24,7 +24,7 @@ from ..metallb import components
 from ..metallb.components import Component
 from ..metallb.kinds import PEER_CRD
 from ..ownership import APPLICATION, Owner
-from .surroundings import Surroundings
+from .snapshot import Surroundings
 
 
 def own_namespace(around: Surroundings, owner: Owner) -> str:

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from functools import cache
 
 from .. import ownership
+from ..diagnosis import environment, installation, webhooks
+from ..diagnosis.services import Diagnosis, Finding
 from ..errors import Blocked, ConfigError, Waiting
 from ..kube import workloads
 from ..kube.client import Cluster, Forbidden
@@ -22,8 +24,8 @@ from ..kube.objects import (
     of_kind,
     spec,
 )
-from ..live import elsewhere, inventory, trust, webhooks
-from ..live.surroundings import Surroundings
+from ..live import inventory, trust
+from ..live.snapshot import Surroundings
 from ..metallb import components
 from ..metallb.causes import Cause, cause
 from ..metallb.components import CONTROLLER, SPEAKER, Component
@@ -31,8 +33,7 @@ from ..metallb.kinds import L2_ADVERTISEMENT, PEER, POOL
 from ..ownership import Owner
 from ..render import Desired, placement
 from ..words import cut, quote, some, suggestion
-from . import diagnose_text, faults
-from .diagnosis import Diagnosis, Finding
+from . import diagnose_text
 from .layout import Report
 
 _NODES_SHOWN = 5
@@ -53,7 +54,7 @@ def report(
         unknown.append(f"the placement rules: {obstacle}")
     diagnosis, live = _installation(cluster, owner, desired.config.namespace if desired else "")
     findings = [_one(diagnosis, service.strip())] if service.strip() else diagnosis.findings
-    strays = elsewhere.stray_pools(cluster, diagnosis.home)
+    strays = environment.stray_pools(cluster, diagnosis.home)
     services = _services(diagnosis, findings, strays, unknown, is_in_full=bool(service.strip()))
     found = [*_faults(diagnosis, live, unknown), *strays.values()]
     lists: dict[str, Sequence[object]] = {
@@ -74,7 +75,7 @@ def report(
     lists["unknown"] = [*unknown, *_unheard(diagnosis, findings)]
     data: Obj = {**lists, **{f"{title}_count": len(items) for title, items in lists.items()}}
     data["problems_count"] = sum(bool(each["problem"]) for each in services)
-    data["outage"] = str(faults.outage(diagnosis) or "")
+    data["outage"] = str(installation.outage(diagnosis) or "")
     data["refused"] = refused
     return Report(diagnose_text.text(data, is_of_one=bool(service.strip())), data)
 
@@ -132,7 +133,7 @@ def _services(
     events: dict[str, str] = {}
     if any(not each.service.addresses for each in findings):
         with _if_allowed(unknown, "the controller's events"):
-            events = elsewhere.failed_allocations(diagnosis.around.cluster)
+            events = environment.failed_allocations(diagnosis.around.cluster)
 
     @cache
     def shown(nodes: frozenset[str]) -> list[str]:
@@ -181,17 +182,17 @@ def _details(diagnosis: Diagnosis, finding: Finding) -> Obj:
 def _faults(diagnosis: Diagnosis, live: Sequence[Component], unknown: list[str]) -> list[Cause]:
     cluster, controller = diagnosis.around.cluster, diagnosis.controller
     others = [each for each in live if each.role != SPEAKER]
-    troubles = [*faults.of_speakers(diagnosis), *faults.of_others(diagnosis, others)]
+    troubles = [*installation.of_speakers(diagnosis), *installation.of_others(diagnosis, others)]
     found = [diagnosis.rejection, *(each.cause for each in troubles)]
-    found += [None if diagnosis.pools else cause("no-pools"), *faults.of_network(diagnosis)]
+    found += [None if diagnosis.pools else cause("no-pools"), *installation.of_network(diagnosis)]
     if of_kind(diagnosis.objects, L2_ADVERTISEMENT):
         with _if_allowed(unknown, "kube-proxy's settings"):
-            found += elsewhere.of_kube_proxy(cluster)
+            found += environment.of_kube_proxy(cluster)
     with _if_allowed(unknown, "the webhooks"):
         found += webhooks.leftovers(cluster)
         if controller and controller.counts.available:
             found.append(webhooks.probe(cluster, diagnosis.home))
-    return [*filter(None, found), *faults.of_intent(diagnosis)]
+    return [*filter(None, found), *installation.of_intent(diagnosis)]
 
 
 def _sessions(diagnosis: Diagnosis) -> list[Obj]:

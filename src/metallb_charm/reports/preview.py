@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from ..change import cautions
+from ..adoption import losses
+from ..change import risks
 from ..change.plan import Plan
 from ..change.stages import Order
 from ..change.steps import Stage
@@ -14,7 +15,7 @@ from ..kube.scheduling import NOT_PREDICTED, Prediction
 from ..kube.workloads import Workload
 from ..metallb.components import CONTROLLER
 from ..words import cut, quote, some, suggestion
-from . import adoption, advice, announcing, differences, rollout
+from . import announcers, config_warnings, differences, rollout
 from .layout import ROWS, Report, first, table
 
 _HEADER = ("NODE", "SPEAKER", "CONTROLLER", "WHY OUT")
@@ -79,7 +80,7 @@ class _Preview:
             ["Changes:", *changes] if changes else [],
             ["Stages:", *stages] if stages else [],
             [table(_HEADER, _rows(self.moves, self.speaker, self.controller), rows)],
-            [announcing.text(self.services, rows)] if self.services else [],
+            [announcers.text(self.services, rows)] if self.services else [],
             list(self._summary(rows)),
         ]
         return "\n\n".join("\n".join(part) for part in parts if part)
@@ -138,7 +139,7 @@ class _Preview:
 
     @cached_property
     def services(self) -> list[Obj]:
-        return [] if self.is_refused else announcing.of(self.order.move, self.gone)
+        return [] if self.is_refused else announcers.of(self.order.move, self.gone)
 
     @cached_property
     def silent(self) -> list[str]:
@@ -196,11 +197,13 @@ class _Preview:
                 ("the controller", self.controller.names),
             ):
                 found += [] if left else [f"{without}no node could run {role}"]
-        found += advice.of_evictions(plan)
+        found += config_warnings.of_evictions(plan)
         if not self.is_refused:
             held = {hold.code for hold in self.holds}
-            found += [*adoption.warnings(plan), *cautions.of(self.order)]
-            found += advice.in_cluster(plan, self.placed, held, is_complete=self.is_complete)
+            found += [*losses.warnings(plan), *risks.of(self.order)]
+            found += config_warnings.in_cluster(
+                plan, self.placed, held, is_complete=self.is_complete
+            )
         return found
 
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
+from ...diagnosis import speaker_reports
 from ...errors import ConfigError, Hold
 from ...kube.client import Refused
 from ...kube.objects import DAEMON_SET, POD, key
-from ...live import complaints
-from .. import rehearsal
+from .. import rehearse
 from ..plan import Plan
 from ..stages import Order
 from ..steps import Stage
@@ -14,7 +14,7 @@ from . import addresses, announcers, configuration, needs, owners, placement, po
 
 ADOPTABLE = owners.UNOWNED
 _AGAINST_CONTROLLER = {"address-in-no-pool", "addresses-dealt-again"}
-_AGAINST_SPEAKERS = {complaints.REJECTED, complaints.MISSING_INTERFACE}
+_AGAINST_SPEAKERS = {speaker_reports.REJECTED, speaker_reports.MISSING_INTERFACE}
 
 
 def holds(order: Order) -> list[Hold]:
@@ -26,7 +26,7 @@ def holds(order: Order) -> list[Hold]:
             configuration.check(plan)
             found += of_outages(order)
             found += needs.holds(plan)
-            rehearsal.everything(plan.around.cluster, plan, order.writes)
+            rehearse.everything(plan.around.cluster, plan, order.writes)
             # A pod is refused for whatever its workload is, and for what it needs.
             if all(hold.can_force for hold in found):
                 found += pods.holds(order)

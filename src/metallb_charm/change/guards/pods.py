@@ -13,7 +13,7 @@ from ...kube.scheduling import Node
 from ...kube.workloads import Workload
 from ...metallb.components import Component
 from ...words import cut, some
-from .. import fetching, rehearsal
+from .. import fetching, rehearse
 from ..stages import Order
 
 _RESOURCES = ("cpu", "memory", "ephemeral-storage")
@@ -62,7 +62,7 @@ def _dry_run(order: Order, workload: Workload) -> tuple[Obj, str]:
     try:
         return plan.around.cluster.apply({**trial, "spec": pod}, dry_run=True)["spec"], ""
     except Refused as refusal:
-        reason = rehearsal.reason_of(plan, workload.obj, refusal).rpartition("is forbidden: ")[2]
+        reason = rehearse.reason_of(plan, workload.obj, refusal).rpartition("is forbidden: ")[2]
         is_passing = "serviceaccount" in reason.lower() and "not found" in reason
         return pod, "" if is_passing or "status unknown for quota" in reason else reason
     except (

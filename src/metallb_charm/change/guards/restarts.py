@@ -4,9 +4,9 @@ import math
 import re
 from collections.abc import Iterator
 
+from ...diagnosis import speaker_reports
 from ...errors import Hold
 from ...kube.objects import dig, key, labels, name
-from ...live import complaints
 from ...metallb import releases
 from ...metallb.components import Component
 from ...metallb.kinds import LEGACY_POOL
@@ -66,14 +66,16 @@ def _hidden_faults(order: Order) -> Iterator[Hold]:
     is_mended_first = plan.changes_network and not starts_early
     network = plan.network_after if is_mended_first else plan.network_now
     faults = [
-        (complaints.REJECTED, f"MetalLB rejects {key(problem.obj)}", problem.text)
+        (speaker_reports.REJECTED, f"MetalLB rejects {key(problem.obj)}", problem.text)
         for problem in configuration.fatal(plan, network, plan.speaker, after=is_mended_first)
     ]
     # Another release or backend may well accept what the running one does not.
     is_alike = move.old.release == plan.speaker.release and not move.gains_frr
     if not faults and not is_mended_first:  # else a stage listens to the speakers
-        reported = complaints.of_speakers(plan.around.cluster, plan.started_pods, plan.network_now)
-        faults = [each for each in reported if is_alike or each.code != complaints.REJECTED]
+        reported = speaker_reports.of_speakers(
+            plan.around.cluster, plan.started_pods, plan.network_now
+        )
+        faults = [each for each in reported if is_alike or each.code != speaker_reports.REJECTED]
     for code, cause, fix in faults[:1]:
         victims = some(list(map(str, plan.addressed)), 2)
         effect = f"silence Service {victims}" if victims else "leave them silent"

@@ -12,7 +12,7 @@ from ..kube.workloads import Workload
 from ..live import health
 from ..live.health import Trouble
 from ..metallb.kinds import NETWORK_KINDS
-from . import drift, rehearsal, removal, waiting
+from . import drift, rehearse, removal, waiting
 from .plan import Plan
 from .steps import Stage, Until, Wait, Write
 
@@ -56,7 +56,7 @@ class _Executor:
         try:
             # Again, as the webhook that is up by now may be new, or may have been down before.
             writes = [*stage.writes, *stage.rehearses]
-            self._retry(partial(rehearsal.network, self._cluster, self._plan, writes))
+            self._retry(partial(rehearse.network, self._cluster, self._plan, writes))
             for write in stage.writes:
                 self._retry(partial(self._write, write))
         except WebhookDown:
@@ -80,8 +80,8 @@ class _Executor:
                 self._start_clock(live)
         except Refused as refusal:
             if of_kind([write.obj], *NETWORK_KINDS):
-                raise rehearsal.refusal_of(self._plan, write.obj, refusal) from None
-            raise type(refusal)(rehearsal.reason_of(self._plan, write.obj, refusal)) from None
+                raise rehearse.refusal_of(self._plan, write.obj, refusal) from None
+            raise type(refusal)(rehearse.reason_of(self._plan, write.obj, refusal)) from None
 
     def _apply(self, wanted: Obj) -> None:
         live = self.live.get(key(wanted), {})

@@ -5,13 +5,13 @@ import shlex
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import chain, count
 
-from ... import ownership
-from ...kube.objects import Obj, dig, key, labels, name, of_kind, spec
-from ...metallb.components import Component
-from ...metallb.kinds import NETWORK_KINDS, PEER, in_creation_order
-from ...metallb.validation import Network
-from ...redact import looks_secret
-from ...words import some
+from .. import ownership
+from ..kube.objects import Obj, dig, key, labels, name, of_kind, spec
+from ..metallb.components import Component
+from ..metallb.kinds import NETWORK_KINDS, PEER, in_creation_order
+from ..metallb.validation import Network
+from ..redact import looks_secret
+from ..words import some
 from .patches import carried_annotations
 from .source import Source
 

@@ -7,6 +7,9 @@ from typing import NamedTuple
 from ..kube import events
 from ..kube.client import Cluster
 from ..kube.objects import EVENT, Obj, key, labels, of_kind, spec
+from ..kube.times import last_edit
+from ..live.snapshot import SAMPLE_NODES, Surroundings
+from ..live.speakers import MOST_LOGS, Logs
 from ..metallb import releases
 from ..metallb.causes import Cause, cause
 from ..metallb.components import Component
@@ -16,9 +19,6 @@ from ..metallb.reach import Reach
 from ..metallb.validation import Network
 from ..redact import without_passwords
 from ..words import cut, some
-from .speakers import MOST_LOGS, Logs
-from .surroundings import SAMPLE_NODES, Surroundings
-from .times import last_edit
 
 REJECTED, MISSING_INTERFACE = "config-rejected", "interface-missing"
 _NODE_LABEL = "metallb.io/node-name"

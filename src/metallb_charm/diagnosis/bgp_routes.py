@@ -5,10 +5,10 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from ..kube.objects import Obj, name, spec
-from ..live.sessions import Session
 from ..live.speakers import SAMPLE_LOGS
 from ..metallb.causes import Cause
 from ..metallb.reach import Reach
+from .bgp_sessions import Session
 
 Names = frozenset[str]
 

@@ -3,19 +3,19 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from ... import bundle, config
-from ...config.spellings.settings import FRR_K8S, NATIVE
-from ...errors import ConfigError
-from ...kube.objects import MANIFEST_KINDS, Obj, dig, key
-from ...metallb import releases
-from ...metallb.components import CONTROLLER, FRR_DAEMON, SPEAKER, Component
-from ...metallb.kinds import NETWORK_KINDS
-from ...ownership import Owner
-from ...render import Desired, render
-from ...reports.foreign import Foreign
-from ...words import some
-from ..output import as_yaml
+from .. import bundle, config
+from ..config.spellings.settings import FRR_K8S, NATIVE
+from ..documents import as_yaml
+from ..errors import ConfigError
+from ..kube.objects import MANIFEST_KINDS, Obj, dig, key
+from ..metallb import releases
+from ..metallb.components import CONTROLLER, FRR_DAEMON, SPEAKER, Component
+from ..metallb.kinds import NETWORK_KINDS
+from ..ownership import Owner
+from ..render import Desired, render
+from ..words import some
 from . import network, options, patches
+from .foreign import Foreign
 from .source import Source
 
 _ALSO_READ = ("FRRConfiguration", *(kind.name for kind in (*MANIFEST_KINDS, *NETWORK_KINDS)))

@@ -6,7 +6,7 @@ from ipaddress import IPv4Address
 from ..change.plan import Plan
 from ..kube import scheduling, workloads
 from ..kube.objects import SECRET, dig, key, name, of_kind, spec
-from ..metallb import doubts, pools
+from ..metallb import lint, pools
 from ..metallb.components import Component
 from ..metallb.kinds import NETWORK_KINDS, PEER
 from ..render import Desired
@@ -19,7 +19,7 @@ def offline(desired: Desired, *, is_complete: bool) -> Iterator[str]:
     """Those that need no cluster. `is_complete` says that nobody else has MetalLB resources."""
     if is_complete:
         resources = of_kind(desired.network, *NETWORK_KINDS)
-        yield from (each.text for each in doubts.of_network(resources, Component(desired.speaker)))
+        yield from (each.text for each in lint.of_network(resources, Component(desired.speaker)))
     yield from _buggy_addresses(desired)
     yield from _empty_passwords(desired)
 
@@ -29,8 +29,8 @@ def in_cluster(
 ) -> Iterator[str]:
     """All of them. `held` has the codes of the holds, which need not be said twice."""
     network, nodes = plan.network_after, plan.around.nodes
-    found = list(doubts.of_network(network, plan.speaker)) if is_complete else []
-    found += doubts.of_nodes(network, plan.speaker, nodes, with_speaker)
+    found = list(lint.of_network(network, plan.speaker)) if is_complete else []
+    found += lint.of_nodes(network, plan.speaker, nodes, with_speaker)
     yield from (doubt.text for doubt in found if doubt.code not in held)
     yield from offline(plan.desired, is_complete=False)
     yield from _idle_tolerations(plan)

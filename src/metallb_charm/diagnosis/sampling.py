@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from ..kube import scheduling, selectors
 from ..kube.client import Cluster
 from ..kube.objects import Obj, of_kind, spec
+from ..live.snapshot import Surroundings
 from ..live.speakers import SAMPLE_LOGS
-from ..live.surroundings import Surroundings
 from ..metallb.components import Component
 from ..metallb.kinds import BGP_ADVERTISEMENT, L2_ADVERTISEMENT, PEER
-from .diagnosis import Diagnosis
+from .services import Diagnosis
 
 
 def diagnose(

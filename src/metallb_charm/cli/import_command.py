@@ -4,15 +4,15 @@ import argparse
 import sys
 import textwrap
 
-from ...errors import ConfigError, Invalid
-from ...flows import Request
-from ...kube.client import Cluster
-from ...reports.layout import Report
-from .. import files
-from ..output import as_yaml
-from . import source
-from .carrying import carry
-from .source import Source
+from ..adoption import source
+from ..adoption.carry import carry
+from ..adoption.source import Source
+from ..documents import as_yaml
+from ..errors import ConfigError, Invalid
+from ..flows import Request
+from ..kube.client import Cluster
+from ..reports.layout import Report
+from . import files
 
 
 def add_arguments(command: argparse.ArgumentParser) -> None:

@@ -8,12 +8,12 @@ from .. import ownership
 from ..kube.objects import dig, name, of_kind, spec
 from ..live import health
 from ..live.health import Trouble
-from ..metallb import doubts
+from ..metallb import lint
 from ..metallb.causes import Cause, cause
 from ..metallb.components import Component
 from ..metallb.kinds import L2_ADVERTISEMENT, NETWORK_KINDS
 from ..words import count, some
-from .diagnosis import Diagnosis
+from .services import Diagnosis
 
 
 class Outage(NamedTuple):
@@ -84,10 +84,10 @@ def of_network(diagnosis: Diagnosis) -> Iterator[Cause]:
 def of_intent(diagnosis: Diagnosis) -> Iterator[Cause]:
     """What MetalLB accepts, and its author is unlikely to have meant."""
     network, speakers = of_kind(diagnosis.objects, *NETWORK_KINDS), diagnosis.speakers
-    found = list(doubts.of_network(network, diagnosis.program))
+    found = list(lint.of_network(network, diagnosis.program))
     if diagnosis.around.has_all_nodes and speakers.are_all_known and not speakers.troubles:
         served = {node.name for node in speakers.serving}
-        found += doubts.of_nodes(network, diagnosis.program, diagnosis.around.nodes, served)
+        found += lint.of_nodes(network, diagnosis.program, diagnosis.around.nodes, served)
     for doubt in found:
         fault, _, fix = doubt.text.partition("; ")
         yield Cause(doubt.code, fault, fix)

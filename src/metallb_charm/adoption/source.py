@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ... import documents
-from ...config import override
-from ...errors import ConfigError, Invalid
-from ...kube.client import Cluster
-from ...kube.objects import (
+from .. import documents
+from ..config import override
+from ..errors import ConfigError, Invalid
+from ..kube.client import Cluster
+from ..kube.objects import (
     CONFIG_MAP,
     CRD,
     DAEMON_SET,
@@ -20,11 +20,11 @@ from ...kube.objects import (
     of_kind,
     spec,
 )
-from ...live import trust
-from ...live.surroundings import Surroundings
-from ...metallb import components
-from ...metallb.kinds import NETWORK_KINDS
-from ...words import cut, some
+from ..live import trust
+from ..live.snapshot import Surroundings
+from ..metallb import components
+from ..metallb.kinds import NETWORK_KINDS
+from ..words import cut, some
 
 # What is read beside the workloads: to be carried, or to be named as left behind.
 _KINDS = (

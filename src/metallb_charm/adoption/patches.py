@@ -3,16 +3,16 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ... import bundle, documents
-from ...errors import Invalid
-from ...kube.defaults import without_defaults
-from ...kube.objects import WEBHOOKS, Obj, annotations, dig, name, of_kind
-from ...kube.strategic_merge import DELETE, DIRECTIVE, LIST_KEYS
-from ...metallb import components, flags
-from ...metallb.components import FRR_DAEMON, SPEAKER, Component
-from ...redact import looks_secret
-from ...render import Desired
-from ...reports.foreign import EXCLUDED_INTERFACES_PATH, Foreign, own_entries
+from .. import bundle, documents
+from ..errors import Invalid
+from ..kube.defaults import without_defaults
+from ..kube.objects import WEBHOOKS, Obj, annotations, dig, name, of_kind
+from ..kube.strategic_merge import DELETE, DIRECTIVE, LIST_KEYS
+from ..metallb import components, flags
+from ..metallb.components import FRR_DAEMON, SPEAKER, Component
+from ..redact import looks_secret
+from ..render import Desired
+from .foreign import EXCLUDED_INTERFACES_PATH, Foreign, own_entries
 
 _EXCLUDED = "excludel2.yaml"
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from datetime import datetime, timedelta, timezone
 
-from ..kube import fields
-from ..kube.objects import Obj, created
+from . import fields
+from .objects import Obj, created
 
 
 def age(timestamp: str | None) -> timedelta:

@@ -4,11 +4,11 @@ from collections import defaultdict
 from functools import cached_property
 
 from ..kube.objects import Kind, Obj
+from ..live.snapshot import SAMPLE_SERVICES, Surroundings
+from ..live.speakers import Speakers
 from ..metallb import releases
 from ..metallb.kinds import BGP_STATUS, CONFIGURATION_STATE, L2_STATUS
 from ..metallb.services import Service
-from .speakers import Speakers
-from .surroundings import SAMPLE_SERVICES, Surroundings
 
 Names = frozenset[str]
 

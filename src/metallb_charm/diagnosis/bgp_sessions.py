@@ -8,16 +8,16 @@ from typing import Literal, NamedTuple
 
 from ..kube.addresses import maybe_address
 from ..kube.objects import DAEMON_SET, POD, Obj, name, of_kind, spec
+from ..kube.times import age, last_edit
+from ..live import health
+from ..live.snapshot import SAMPLE_NODES, SAMPLE_SERVICES, Surroundings
+from ..live.speakers import Logs, Speakers
 from ..metallb import components
 from ..metallb.causes import Cause, cause
 from ..metallb.kinds import PEER, SESSION_STATE
 from ..metallb.logs import Attempt
 from ..metallb.reach import Reach
 from ..redact import without_passwords
-from . import health
-from .speakers import Logs, Speakers
-from .surroundings import SAMPLE_NODES, SAMPLE_SERVICES, Surroundings
-from .times import age, last_edit
 
 # A speaker tries again within two minutes, and an attempt takes up to ten seconds.
 _LONGEST_PAUSE = timedelta(seconds=150)

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ... import bundle
-from ...kube.defaults import split_image, without_defaults
-from ...kube.objects import Obj, annotations, labels
-from ...metallb import components
-from ...metallb.components import SPEAKER, Component
-from ...redact import looks_secret
-from ...reports.foreign import Foreign
+from .. import bundle
+from ..kube.defaults import split_image, without_defaults
+from ..kube.objects import Obj, annotations, labels
+from ..metallb import components
+from ..metallb.components import SPEAKER, Component
+from ..redact import looks_secret
+from .foreign import Foreign
 
 Candidate = tuple[str, Any]  # an option and its value
 
