@@ -13,7 +13,7 @@ from unittest.mock import patch
 
 import metallb_charm
 from metallb_charm.kube import credentials
-from metallb_charm.kube.objects import CLUSTER_ROLE_BINDING, header, is_leaving, labels
+from metallb_charm.kube.objects import CLUSTER_ROLE_BINDING, header, is_terminating, labels
 
 from ..api import Obj
 from . import controllers, metallb
@@ -65,7 +65,7 @@ class MemoryCluster(Store):
     def pods(self, component: str) -> list[Obj]:
         """The pods of MetalLB's speaker or controller that are not on their way out."""
         found = (pod for pod in self.all("Pod") if labels(pod).get("component") == component)
-        return [pod for pod in found if not is_leaving(pod)]
+        return [pod for pod in found if not is_terminating(pod)]
 
     def nodes_with(self, component: str) -> list[str]:
         """Where those pods are bound."""

@@ -8,11 +8,11 @@ from metallb_charm.kube.objects import (
     annotations,
     condition,
     dig,
-    is_leaving,
+    is_terminating,
     key,
     labels,
     name,
-    parents,
+    owner_references,
 )
 
 from ..api import Obj
@@ -26,7 +26,7 @@ _POD_GENERATION = "pod-template-generation"
 
 def is_ready(obj: Obj) -> bool:
     """For a pod or a node."""
-    return condition(obj, "Ready").get("status") == "True" and not is_leaving(obj)
+    return condition(obj, "Ready").get("status") == "True" and not is_terminating(obj)
 
 
 def run_daemon_set(store: Store, daemon_set: Obj) -> None:
@@ -45,7 +45,7 @@ def run_daemon_set(store: Store, daemon_set: Obj) -> None:
     tolerated = {name(n) for n in nodes if fits(template, n, "NoExecute")}
     on = {pod["spec"]["nodeName"]: pod for pod in pods}
     missing = [node for node in wanted if node not in on]
-    strays = [pod for node, pod in on.items() if node not in tolerated and not is_leaving(pod)]
+    strays = [pod for node, pod in on.items() if node not in tolerated and not is_terminating(pod)]
     for node in missing:
         _report(store, daemon_set, _create(store, daemon_set, daemon_set, marks, node))
     if spec["updateStrategy"]["type"] == "RollingUpdate" and not strays:
@@ -76,7 +76,7 @@ def run_deployment(store: Store, deployment: Obj) -> None:
     digest, replica_set = _revision(store, deployment, "ReplicaSet")
     history = {each["metadata"]["uid"] for each in _children(store, "ReplicaSet", uid)}
     pods = [p for each in sorted(history) for p in _children(store, "Pod", each)]
-    pods = [pod for pod in pods if not is_leaving(pod)]
+    pods = [pod for pod in pods if not is_terminating(pod)]
     new = [pod for pod in pods if labels(pod)["pod-template-hash"] == digest]
     old = sorted((pod for pod in pods if pod not in new), key=is_ready, reverse=True)
     may_surge = dig(spec, "strategy", "rollingUpdate", "maxSurge") not in (None, 0)
@@ -140,7 +140,9 @@ def _tolerates(toleration: Obj, taint: Obj) -> bool:
 
 
 def _children(store: Store, kind: str, uid: str) -> list[Obj]:
-    return [each for each in store.all(kind) if any(p["uid"] == uid for p in parents(each))]
+    return [
+        each for each in store.all(kind) if any(p["uid"] == uid for p in owner_references(each))
+    ]
 
 
 def _child_of(parent: Obj, suffix: str, marks: Obj) -> Obj:
@@ -159,7 +161,11 @@ def _adopt(store: Store, daemon_set: Obj) -> list[Obj]:
     selector = daemon_set["spec"]["selector"]["matchLabels"]
     references = _child_of(daemon_set, "", {})["ownerReferences"]
     for pod in store.all("Pod", key(daemon_set).namespace):
-        if not parents(pod) and not is_leaving(pod) and selector.items() <= labels(pod).items():
+        if (
+            not owner_references(pod)
+            and not is_terminating(pod)
+            and selector.items() <= labels(pod).items()
+        ):
             store.amend(pod, {"metadata": {"ownerReferences": references}})
     return _children(store, "Pod", daemon_set["metadata"]["uid"])
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from metallb_charm.kube.objects import condition, dig, is_leaving, key
+from metallb_charm.kube.objects import condition, dig, is_terminating, key
 
 from ..api import Obj
 from .controllers import is_ready
@@ -37,7 +37,7 @@ class Kubelet:
             self._store.drop(pod)
         elif not is_ready(node):
             self._store.amend(pod, {"status": {"conditions": self._conditions(pod, False)}})
-        elif not is_leaving(pod):
+        elif not is_terminating(pod):
             self._run(pod)
         elif self._has_lasted(pod, "stopping", self.stop_seconds):
             self._store.drop(pod)

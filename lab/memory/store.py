@@ -105,7 +105,7 @@ class Store:
         metadata.setdefault("creationTimestamp", self.clock.timestamp())
         stored, identity = {**obj, "metadata": metadata}, objects.key(obj)
         self._objects[identity.kind][identity.namespace, identity.name] = stored
-        for parent in objects.parents(obj):
+        for parent in objects.owner_references(obj):
             self._dependents[parent["uid"]].add(identity)
         return stored
 
@@ -120,7 +120,7 @@ class Store:
         is_bound = live["kind"] == "Pod" and live["spec"].get("nodeName")
         if not is_bound and not live["metadata"].get("finalizers"):
             self.drop(live)
-        elif not objects.is_leaving(live):
+        elif not objects.is_terminating(live):
             grace = dig(live, "spec", "terminationGracePeriodSeconds") or 0
             self.amend(live, {"metadata": {"deletionTimestamp": self.clock.timestamp(grace)}})
 
@@ -141,7 +141,7 @@ class Store:
     def _dependents_of(self, obj: Obj) -> list[Obj]:
         uid = obj["metadata"]["uid"]
         found = (self.get(k.kind, k.name, k.namespace) for k in sorted(self._dependents[uid]))
-        return [each for each in found if uid in (p["uid"] for p in objects.parents(each))]
+        return [each for each in found if uid in (p["uid"] for p in objects.owner_references(each))]
 
     def _existing(self, obj: Obj) -> Obj:
         if not (live := self.current(obj)):
@@ -165,7 +165,7 @@ class Store:
         if dry_run:
             return obj
         stored = self.put(obj)
-        if objects.is_leaving(stored) and obj["kind"] != "Pod":
+        if objects.is_terminating(stored) and obj["kind"] != "Pod":
             self.collect(stored)  # its last finalizer may have gone
         return stored
 

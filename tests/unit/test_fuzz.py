@@ -20,7 +20,7 @@ from metallb_charm.cli.main import NodesOnly
 from metallb_charm.config import constraints
 from metallb_charm.errors import ConfigError, Invalid
 from metallb_charm.live.inventory import Inventory
-from metallb_charm.live.snapshot import Surroundings
+from metallb_charm.live.snapshot import Snapshot
 from metallb_charm.reports import preview
 
 from ..samples import node_affinity, rendered
@@ -65,8 +65,8 @@ def assert_value_or_refusal(options):
     except ConfigError as refusal:
         message = str(refusal)
     else:
-        around = Surroundings(NodesOnly([node("a")]))
-        order = Order(Plan(desired, Inventory({}, frozenset()), around))
+        snapshot = Snapshot(NodesOnly([node("a")]))
+        order = Order(Plan(desired, Inventory({}, frozenset()), snapshot))
         report = preview.report(order, list(guards.of_outages(order)))
         assert json.loads(report.as_results()["json"])["speaker"]["count"] in (0, 1)
         return

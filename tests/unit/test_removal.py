@@ -4,7 +4,7 @@ import pytest
 from ops import testing
 
 from lab.memory.store import Failure
-from metallb_charm.kube.objects import key, parents
+from metallb_charm.kube.objects import key, owner_references
 
 from .. import charts
 from ..lab.helpers import HOME, USUAL_SPEAKERS, in_home, thing, uids
@@ -26,11 +26,11 @@ def serving(memory, unit):
 
 def tied(memory):
     found = memory.everything()
-    return [o for o in found if any(p["kind"] == "ClusterRoleBinding" for p in parents(o))]
+    return [o for o in found if any(p["kind"] == "ClusterRoleBinding" for p in owner_references(o))]
 
 
 def ownerless_pods(memory):
-    return [pod for pod in memory.all("Pod") if not parents(pod)]
+    return [pod for pod in memory.all("Pod") if not owner_references(pod)]
 
 
 def test_removal_leaves_nothing(memory, unit):

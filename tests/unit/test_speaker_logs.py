@@ -40,7 +40,7 @@ def test_a_failed_reload_gives_its_reason_and_not_the_resources():
 
 
 @pytest.mark.parametrize(
-    ("lines", "lacks", "is_announced"),
+    ("lines", "missing", "is_announced"),
     [
         ([LACK, ANNOUNCED], True, False),
         ([ANNOUNCED, RELOAD, LACK, ANNOUNCED], True, True),
@@ -49,9 +49,9 @@ def test_a_failed_reload_gives_its_reason_and_not_the_resources():
         ([ANNOUNCED, WITHDRAWN], False, False),
     ],
 )
-def test_the_claim_that_follows_a_missing_interface_is_not_believed(lines, lacks, is_announced):
+def test_the_claim_that_follows_a_missing_interface_is_not_believed(lines, missing, is_announced):
     log = parse(log_of(*lines))
-    assert (bool(log.lacks), bool(log.announced)) == (lacks, is_announced)
+    assert (bool(log.missing), bool(log.announced)) == (missing, is_announced)
 
 
 @given(st.lists(st.sampled_from(LINES)), st.sampled_from([UP, FAILED]))

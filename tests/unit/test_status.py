@@ -288,10 +288,10 @@ def test_the_budget_holds_while_a_node_stalls_a_rollout(memory, unit):
 
 def test_a_sample_has_every_namespace_or_none(memory, monkeypatch):
     monkeypatch.setattr(snapshot, "SAMPLE_SERVICES", 1)
-    assert list(snapshot.Surroundings(Cluster(), sample=True).namespaces()) == ["default"]
+    assert list(snapshot.Snapshot(Cluster(), sample=True).namespaces()) == ["default"]
     for name in "abcde":
         memory.add_namespace(name)
-    assert snapshot.Surroundings(Cluster(), sample=True).namespaces() == {}
+    assert snapshot.Snapshot(Cluster(), sample=True).namespaces() == {}
     assert len(memory.rest.requests) == 2
 
 

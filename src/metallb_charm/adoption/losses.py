@@ -64,8 +64,8 @@ def _lost_targets(plan: Plan) -> Iterator[str]:
         return
     old = [labels(each.template) for each in plan.predecessors]
     new = [labels(each.template) for each in (plan.speaker, plan.controller)]
-    monitors = plan.around.listed(_POD_MONITOR, plan.home, if_defined=True)
-    for obj in (*plan.around.listed(SERVICE, plan.home), *monitors):
+    monitors = plan.snapshot.listed(_POD_MONITOR, plan.namespace, if_defined=True)
+    for obj in (*plan.snapshot.listed(SERVICE, plan.namespace), *monitors):
         given = spec(obj).get("selector") or {}
         selector = [given if obj in monitors else {"matchLabels": given}]
         before, after = (any(selectors.selects(selector, p) for p in pods) for pods in (old, new))

@@ -21,7 +21,7 @@ from ..kube.objects import (
     spec,
 )
 from ..live import trust
-from ..live.snapshot import Surroundings
+from ..live.snapshot import Snapshot
 from ..metallb import components
 from ..metallb.kinds import NETWORK_KINDS
 from ..words import cut, some
@@ -47,16 +47,18 @@ class Source:
 
 def from_cluster(cluster: Cluster, namespace: str | None) -> Source:
     """Read a running installation. No Secret is read."""
-    around = Surroundings(cluster)
+    snapshot = Snapshot(cluster)
     if namespace:  # a token for that one will do
-        running = [*around.listed(DEPLOYMENT, namespace), *around.listed(DAEMON_SET, namespace)]
+        running = [*snapshot.listed(DEPLOYMENT, namespace), *snapshot.listed(DAEMON_SET, namespace)]
     else:
-        running = trust.metallb_workloads(around)
-    home = _home(running, namespace, "the cluster", "check the kubeconfig and --namespace")
-    objects = [*around.listed(DEPLOYMENT, home), *around.listed(DAEMON_SET, home)]
+        running = trust.metallb_workloads(snapshot)
+    chosen = _namespace_of_metallb(
+        running, namespace, "the cluster", "check the kubeconfig and --namespace"
+    )
+    objects = [*snapshot.listed(DEPLOYMENT, chosen), *snapshot.listed(DAEMON_SET, chosen)]
     for kind in filter(None, (cluster.kind(*each) for each in _KINDS)):
-        objects += cluster.list(kind, home)
-    return Source(home, [*objects, *cluster.list(WEBHOOKS)], is_live=True)
+        objects += cluster.list(kind, chosen)
+    return Source(chosen, [*objects, *cluster.list(WEBHOOKS)], is_live=True)
 
 
 def from_text(text: str, origin: str, namespace: str | None) -> Source:
@@ -68,9 +70,9 @@ def from_text(text: str, origin: str, namespace: str | None) -> Source:
     default = namespace or _namespace_of_webhook(objects)
     for obj in objects:
         obj["metadata"]["namespace"] = key(obj).namespace or default
-    home = _home(objects, namespace, origin, "give the output of `helm template`")
-    kept = [obj for obj in objects if key(obj).namespace == home or obj["kind"] == WEBHOOKS.name]
-    return Source(home, kept, is_live=False)
+    chosen = _namespace_of_metallb(objects, namespace, origin, "give the output of `helm template`")
+    kept = [obj for obj in objects if key(obj).namespace == chosen or obj["kind"] == WEBHOOKS.name]
+    return Source(chosen, kept, is_live=False)
 
 
 def _objects(text: str) -> Iterator[Obj]:
@@ -112,13 +114,15 @@ def _namespace_of_webhook(objects: Sequence[Obj]) -> str:
     return "metallb-system"
 
 
-def _home(objects: Sequence[Obj], wanted: str | None, origin: str, fix: str) -> str:
-    homes = {each.namespace for each in components.among(objects) if each.role}
+def _namespace_of_metallb(objects: Sequence[Obj], wanted: str | None, origin: str, fix: str) -> str:
+    namespaces = {each.namespace for each in components.among(objects) if each.role}
     if wanted:
-        homes &= {wanted}
-    if not homes:
+        namespaces &= {wanted}
+    if not namespaces:
         place = f" in the namespace {wanted}" if wanted else ""
         raise ConfigError(origin, f"has no MetalLB{place}; {fix}")
-    if len(homes) > 1:
-        raise ConfigError(origin, f"has a MetalLB in {some(homes)}; choose one with --namespace")
-    return homes.pop()
+    if len(namespaces) > 1:
+        raise ConfigError(
+            origin, f"has a MetalLB in {some(namespaces)}; choose one with --namespace"
+        )
+    return namespaces.pop()

@@ -39,11 +39,11 @@ def fetcher(move: Move) -> Obj | None:
         return None
     placed = _daemon_set(plan, images)
     # Speakers that go first are replaced on the nodes that they are about to leave, too.
-    passing = move.started - move.placed if move.in_two_steps and move.goes_first else frozenset()
-    nodes = move.placed | passing
+    temporary = move.started - move.placed if move.in_two_steps and move.goes_first else frozenset()
+    nodes = move.placed | temporary
     # A quota may have no room for a pod on every node, so try only those that need it.
-    if plan.around.listed(QUOTA, plan.home):
-        nodes = (move.irreplaceable & move.started) | passing
+    if plan.snapshot.listed(QUOTA, plan.namespace):
+        nodes = (move.irreplaceable & move.started) | temporary
     if nodes == move.placed:
         return placed
     return forms.on_nodes(placed, nodes, move.old.obj, replace=True) if nodes else None
@@ -89,7 +89,7 @@ def _daemon_set(plan: Plan, images: Collection[str]) -> Obj:
     extra = {k: v for k, v in labels(speaker.template).items() if k not in speaker.pod_labels}
     all_at_once = {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": "100%"}}
     return {
-        **header(DAEMON_SET, NAME, plan.home),
+        **header(DAEMON_SET, NAME, plan.namespace),
         "spec": {
             "selector": {"matchLabels": selector},
             "updateStrategy": all_at_once,
@@ -101,7 +101,9 @@ def _daemon_set(plan: Plan, images: Collection[str]) -> Obj:
 def _container(plan: Plan, number: int, image: str) -> Obj:
     speaker = plan.speaker.container
     resources = speaker.get("resources", {})
-    if resources and not plan.around.listed(LIMIT_RANGE, plan.home):  # which may set a minimum
+    if resources and not plan.snapshot.listed(
+        LIMIT_RANGE, plan.namespace
+    ):  # which may set a minimum
         named = [*resources.get("requests", {}), *resources.get("limits", {})]
         resources = {**resources, "requests": dict.fromkeys(named, "0")}  # it fits on a full node
     # That a container was tried at all shows that its image is there, so any command will do.

@@ -91,4 +91,4 @@ def _key(secret: Obj) -> str:
 
 
 def _holding(plan: Plan, name: str, source: Obj) -> Obj:
-    return {**header(SECRET, name, plan.home), "data": {"secretkey": _key(source)}}
+    return {**header(SECRET, name, plan.namespace), "data": {"secretkey": _key(source)}}

@@ -124,10 +124,10 @@ def alters_reach(obj: Obj, live: Obj) -> bool:
 def copy_of(advertisement: Obj) -> Obj:
     """The same advertisement under a passing name."""
     digest = hashlib.sha256(json.dumps(spec(advertisement), sort_keys=True).encode()).hexdigest()
-    passing = f"{name(advertisement)[:230].rstrip('.-')}-next-{digest[:8]}"
+    temporary = f"{name(advertisement)[:230].rstrip('.-')}-next-{digest[:8]}"
     return {
         **advertisement,
-        "metadata": {"name": passing, "namespace": key(advertisement).namespace},
+        "metadata": {"name": temporary, "namespace": key(advertisement).namespace},
     }
 
 

@@ -16,19 +16,19 @@ from ..kube.objects import (
     Obj,
     annotations,
     dig,
-    is_leaving,
+    is_terminating,
     key,
     labels,
     name,
     of_kind,
-    parents,
+    owner_references,
     spec,
     with_metadata,
 )
 from ..kube.workloads import Workload
 from ..live.inventory import ANCHOR, Inventory, extra_places
 from ..live.record import Record
-from ..live.snapshot import Surroundings
+from ..live.snapshot import Snapshot
 from ..metallb import components, pools
 from ..metallb.components import ABSENT, SPEAKER, Component
 from ..metallb.kinds import NETWORK_KINDS, in_creation_order
@@ -44,7 +44,7 @@ class Plan:
 
     desired: Desired
     inventory: Inventory
-    around: Surroundings
+    snapshot: Snapshot
     record: Record | None = None  # None where nothing is to be recorded
     _predictions: dict[Key, scheduling.Prediction] = field(default_factory=dict, init=False)
 
@@ -56,11 +56,11 @@ class Plan:
 
     def node_labels(self) -> dict[str, Mapping[str, str]]:
         """Each node's labels."""
-        return {node.name: node.labels for node in self.around.nodes}
+        return {node.name: node.labels for node in self.snapshot.nodes}
 
     def secret(self, name: str) -> Obj:
         """A live Secret in MetalLB's namespace, if the inventory has it."""
-        return self.inventory.objects.get(Key(SECRET.name, self.home, name), {})
+        return self.inventory.objects.get(Key(SECRET.name, self.namespace, name), {})
 
     def stamped(self, obj: Obj) -> Obj:
         """The object as it is sent."""
@@ -82,13 +82,13 @@ class Plan:
     def is_updated(self, workload: Obj) -> bool:
         """Whether every pod of the live workload has its present template."""
         live = Workload(self.live(workload))
-        pods = self.around.pods(live.namespace) if live.has_strays else []
+        pods = self.snapshot.pods(live.namespace) if live.has_misscheduled_pods else []
         return live.is_updated and not live.outdated(pods)
 
     # What is wanted
 
     @property
-    def home(self) -> str:
+    def namespace(self) -> str:
         """MetalLB's namespace."""
         return self.desired.config.namespace
 
@@ -111,7 +111,7 @@ class Plan:
     def prediction(self, workload: Workload) -> scheduling.Prediction:
         """Where a wanted workload can run."""
         if key(workload.obj) not in self._predictions:
-            self._predictions[key(workload.obj)] = scheduling.predict(workload, self.around.nodes)
+            self._predictions[key(workload.obj)] = scheduling.predict(workload, self.snapshot.nodes)
         return self._predictions[key(workload.obj)]
 
     @property
@@ -137,7 +137,9 @@ class Plan:
         wanted = (key(self.speaker.obj), key(self.controller.obj))
         found = components.among(self.inventory.objects.values())
         return [
-            c for c in found if c.role and c.namespace == self.home and key(c.obj) not in wanted
+            c
+            for c in found
+            if c.role and c.namespace == self.namespace and key(c.obj) not in wanted
         ]
 
     @cached_property
@@ -156,9 +158,9 @@ class Plan:
         alive = {dig(obj, "metadata", "uid") for obj in self.inventory.objects.values()}
         return [
             pod
-            for pod in self.around.pods(self.home)
-            if pod.role == SPEAKER and not is_leaving(pod.obj)
-            if all(parent["uid"] in alive for parent in parents(pod.obj))
+            for pod in self.snapshot.pods(self.namespace)
+            if pod.role == SPEAKER and not is_terminating(pod.obj)
+            if all(parent["uid"] in alive for parent in owner_references(pod.obj))
         ]
 
     @cached_property
@@ -174,7 +176,7 @@ class Plan:
     @cached_property
     def addressed(self) -> list[Service]:
         """The Services that have an address from the MetalLB that runs, or is about to."""
-        found = self.around.services_of(self.running_controller or self.controller)
+        found = self.snapshot.services_of(self.running_controller or self.controller)
         return [service for service in found if service.addresses]
 
     # The difference
@@ -194,7 +196,7 @@ class Plan:
         """Our live objects that are no longer wanted, in the order to delete them."""
         kept = {key(obj) for obj in (*self.desired.manifest, *self.desired.network)}
         stored = (ownership.RECORD_SECRET, ownership.KEY_COPY_SECRET, self.speaker.key_secret)
-        kept |= {Key(SECRET.name, self.home, each) for each in stored}
+        kept |= {Key(SECRET.name, self.namespace, each) for each in stored}
         found = [self.inventory.objects[each] for each in sorted(self.inventory.ours - kept)]
         spared = self._spared(of_kind(found, *NETWORK_KINDS))
         return [
@@ -237,7 +239,9 @@ class Plan:
     def anchor(self, *more: Obj) -> Obj:
         """The CRD that records where else our objects lie, with the places of these too."""
         (crd,) = (obj for obj in self.desired.manifest if key(obj) == ANCHOR)
-        places = extra_places([*self.desired.manifest, *self.desired.network, *more], self.home)
+        places = extra_places(
+            [*self.desired.manifest, *self.desired.network, *more], self.namespace
+        )
         record = {ownership.EXTRA_KINDS: json.dumps(sorted(places))}
         return with_metadata(crd, "annotations", record) if places else crd
 

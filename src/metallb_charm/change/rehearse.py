@@ -96,8 +96,8 @@ def _of_object(cluster: Cluster, plan: Plan, obj: Obj) -> None:
     metadata = dict(wanted["metadata"])
     # Others' fields will be gone by then. Only under another name is it judged without them.
     has_foreign_fields = bool(live and drift.claim(wanted, live))
-    lacks_namespace = key(obj).namespace == plan.home and (
-        Key(NAMESPACE.name, "", plan.home) not in plan.inventory.objects
+    lacks_namespace = key(obj).namespace == plan.namespace and (
+        Key(NAMESPACE.name, "", plan.namespace) not in plan.inventory.objects
     )
     if lacks_namespace:
         metadata["namespace"] = "default"

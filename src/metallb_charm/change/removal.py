@@ -20,17 +20,17 @@ from ..kube.objects import (
     Obj,
     annotations,
     header,
-    is_leaving,
+    is_terminating,
     key,
     labels,
     name,
     of_kind,
-    parents,
+    owner_references,
 )
 from ..kube.workloads import POD_REVISION
 from ..live import inventory, trust
 from ..live.inventory import ANCHOR
-from ..live.snapshot import Surroundings
+from ..live.snapshot import Snapshot
 from ..metallb import components
 from ..metallb.kinds import POOL, in_creation_order
 from ..metallb.pools import Pools
@@ -50,7 +50,7 @@ def uninstall(cluster: Cluster, owner: Owner) -> None:
     deadline = time.monotonic() + PATIENCE_SECONDS
     while True:
         try:
-            return _uninstall(Surroundings(cluster), owner)
+            return _uninstall(Snapshot(cluster), owner)
         except Waiting:
             if time.monotonic() > deadline:
                 raise
@@ -59,15 +59,17 @@ def uninstall(cluster: Cluster, owner: Owner) -> None:
 
 def await_deletions(plan: Plan) -> None:
     """Raise Waiting while something that is wanted is on its way out."""
-    leaving = [obj for obj in (*plan.manifest, *plan.desired.network) if is_leaving(plan.live(obj))]
+    leaving = [
+        obj for obj in (*plan.manifest, *plan.desired.network) if is_terminating(plan.live(obj))
+    ]
     if not leaving:
         return
     if of_kind(leaving, NAMESPACE):
         # The controller is gone with its namespace, and a dead webhook would keep a BFDProfile,
         # and so the namespace, for ever.
         for webhook in of_kind(plan.inventory.objects.values(), WEBHOOKS):
-            if plan.desired.owner.owns(webhook) and plan.home in trust.named_by(webhook):
-                plan.around.cluster.delete(webhook)
+            if plan.desired.owner.owns(webhook) and plan.namespace in trust.named_by(webhook):
+                plan.snapshot.cluster.delete(webhook)
     raise Waiting(f"{key(leaving[0])} is Terminating; it will be made again once it is gone")
 
 
@@ -79,11 +81,11 @@ def retire(cluster: Cluster, obj: Obj, *, orphan: bool = False) -> None:
         cluster.delete(obj, orphan=orphan)
 
 
-def _uninstall(around: Surroundings, owner: Owner) -> None:
-    cluster, owned = around.cluster, inventory.owned(around, owner)
-    namespaces = trust.own_or_labelled_namespaces(around, owner)
-    orphans = [obj for namespace in namespaces for obj in _orphans(around, namespace, owned)]
-    pools = Pools(obj for name in namespaces for obj in inventory.network(around, name).values())
+def _uninstall(snapshot: Snapshot, owner: Owner) -> None:
+    cluster, owned = snapshot.cluster, inventory.owned(snapshot, owner)
+    namespaces = trust.own_or_labelled_namespaces(snapshot, owner)
+    orphans = [obj for namespace in namespaces for obj in _orphans(snapshot, namespace, owned)]
+    pools = Pools(obj for name in namespaces for obj in inventory.network(snapshot, name).values())
     if not (components.among([*owned, *orphans]) and _pools_in_use(cluster, pools)):
         _delete(cluster, [*owned, *orphans], namespaces)
     elif binding := trust.juju_binding(cluster, owner):
@@ -95,19 +97,21 @@ def _uninstall(around: Surroundings, owner: Owner) -> None:
         raise Blocked("Services have addresses, and this may be only a scale to zero")
 
 
-def _orphans(around: Surroundings, namespace: str, owned: Sequence[Obj]) -> list[Obj]:
+def _orphans(snapshot: Snapshot, namespace: str, owned: Sequence[Obj]) -> list[Obj]:
     """Return the pods that an unfinished adoption has detached, or is about to have."""
-    detaching = {obj["metadata"]["uid"] for obj in of_kind(owned, DAEMON_SET) if is_leaving(obj)}
+    detaching = {
+        obj["metadata"]["uid"] for obj in of_kind(owned, DAEMON_SET) if is_terminating(obj)
+    }
     return [
         pod.obj
-        for pod in around.pods(namespace)
-        if pod.job and POD_REVISION in labels(pod.obj) and not is_leaving(pod.obj)
+        for pod in snapshot.pods(namespace)
+        if pod.job and POD_REVISION in labels(pod.obj) and not is_terminating(pod.obj)
         if all(parent["uid"] in detaching for parent in ties.other_owners(pod.obj))
     ]
 
 
 def _pools_in_use(cluster: Cluster, pools: Pools) -> list[Obj]:
-    held = (a for service in Surroundings(cluster).services for a in service.addresses)
+    held = (a for service in Snapshot(cluster).services for a in service.addresses)
     return list({pool.name: pool.obj for pool in filter(None, map(pools.holding, held))}.values())
 
 
@@ -130,7 +134,7 @@ def _delete(cluster: Cluster, owned: Sequence[Obj], namespaces: Sequence[str]) -
         else:
             cluster.delete(crd)
     for namespace in of_kind(last, NAMESPACE):
-        if in_use or is_leaving(namespace) or name(namespace) not in namespaces:
+        if in_use or is_terminating(namespace) or name(namespace) not in namespaces:
             continue
         is_borrowed = ownership.BORROWED in annotations(namespace)
         if is_borrowed or _may_hold_more(cluster, name(namespace), set(map(key, owned))):
@@ -185,7 +189,9 @@ def _strangers_in(cluster: Cluster, namespace: str, ours: Collection[Key]) -> It
             continue
         for obj in cluster.list(kind, namespace, if_defined=_is_metallbs(kind.api_version)):
             # A dependent is not counted, because its parent is.
-            is_dependent = any(parent["kind"] in _WITH_DEPENDENTS for parent in parents(obj))
+            is_dependent = any(
+                parent["kind"] in _WITH_DEPENDENTS for parent in owner_references(obj)
+            )
             # Endpoints have no parent on record, but they copy their Service's labels.
             is_dependent |= kind.name == "Endpoints" and bool(ownership.owner_of(obj))
             is_ours = key(obj) in ours or ownership.is_made_by_metallb(obj)

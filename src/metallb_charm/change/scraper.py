@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from ..kube.client import Cluster
 from ..kube.objects import SECRET, SERVICE_ACCOUNT, Obj, name, of_kind
 from ..live import inventory
-from ..live.snapshot import Surroundings
+from ..live.snapshot import Snapshot
 from ..ownership import Owner
 from ..render.scraping import SCRAPER
 
@@ -17,5 +17,5 @@ def credentials(owned: Iterable[Obj]) -> list[Obj]:
 
 def revoke(cluster: Cluster, owner: Owner) -> None:
     """Delete the scraper's credentials."""
-    for obj in credentials(inventory.owned(Surroundings(cluster), owner)):
+    for obj in credentials(inventory.owned(Snapshot(cluster), owner)):
         cluster.delete(obj)

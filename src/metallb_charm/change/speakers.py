@@ -24,7 +24,7 @@ def widen(move: Move) -> Stage:
     # Nothing else would replace a pod that an earlier config left broken on a new node.
     live, is_new = Workload(plan.live(plan.speaker.obj)), plan.restarts(Workload(wide[-1]))
     for pod in plan.speaker_pods:
-        if pod.node in move.arriving and (is_new or not live.has_made_lately(pod)):
+        if pod.node in move.arriving and (is_new or not live.has_current_template(pod)):
             writes.append(Write("delete", pod.obj))
     return Stage(_FIRST_STEP, writes, waits)
 

@@ -165,7 +165,7 @@ class Order:
         if not (record := self.plan.record):
             return []
         spent = [record.consenting_to(frozenset())] if record.consent else []
-        return [each.as_secret(self.plan.home) for each in (record, *spent)]
+        return [each.as_secret(self.plan.namespace) for each in (record, *spent)]
 
     @cached_property
     def _workloads(self) -> list[Obj]:
@@ -174,7 +174,7 @@ class Order:
     @cached_property
     def _pools(self) -> tuple[Pools, Pools]:
         """As they are, and as they will be."""
-        plan, namespaces = self.plan, self.plan.around.namespaces
+        plan, namespaces = self.plan, self.plan.snapshot.namespaces
         return Pools(plan.network_now, namespaces), Pools(plan.network_after, namespaces)
 
     @property

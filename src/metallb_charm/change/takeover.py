@@ -4,7 +4,14 @@ from collections.abc import Iterator
 
 from .. import ownership
 from ..kube.fields import FIELD_MANAGER
-from ..kube.objects import CONTROLLER_REVISION, DAEMON_SET, Obj, is_leaving, labels, parents
+from ..kube.objects import (
+    CONTROLLER_REVISION,
+    DAEMON_SET,
+    Obj,
+    is_terminating,
+    labels,
+    owner_references,
+)
 from ..kube.workloads import POD_GENERATION
 from ..live import installers
 from ..metallb import components
@@ -38,12 +45,12 @@ def stop_controller(plan: Plan) -> Stage:
     old = [each.obj for each in _replaced(plan) if not each.is_daemon_set]
     waits = [Wait(Until.PODS_GONE, each) for each in old]
     if not plan.running_controller:  # a killed hook may have deleted it just now
-        pods = plan.around.pods(plan.home)
+        pods = plan.snapshot.pods(plan.namespace)
         waits += [Wait(Until.GONE, pod.obj) for pod in pods if pod.role == CONTROLLER]
     if waits:  # its process outlives its pod by a moment
         waits.append(Wait(Until.QUIET, plan.controller.obj))
     # A webhook under another name would not get our controller's CA, and refuse every write.
-    strays = [obj for obj in plan.obsolete if installers.is_metallbs_webhook(obj, plan.home)]
+    strays = [obj for obj in plan.obsolete if installers.is_metallbs_webhook(obj, plan.namespace)]
     writes = [Write("delete", each) for each in (*old, *strays)]
     return Stage("stopping the old controller", writes, waits)
 
@@ -75,25 +82,27 @@ def _replaced(plan: Plan) -> list[Component]:
     """The live workloads whose job one of ours takes, under another name."""
     jobs = {each.job for each in components.among(plan.manifest)} - {""}
     leaving = components.among(plan.obsolete)
-    return [each for each in leaving if each.job in jobs and each.namespace == plan.home]
+    return [each for each in leaving if each.job in jobs and each.namespace == plan.namespace]
 
 
 def _handing_over(plan: Plan, ours: Component) -> Iterator[Write]:
     old = {each.obj["metadata"]["uid"] for each in _replaced(plan)}
 
     def is_left_behind(obj: Obj) -> bool:
-        return all(parent["uid"] in old for parent in parents(obj)) and not is_leaving(obj)
+        return all(parent["uid"] in old for parent in owner_references(obj)) and not is_terminating(
+            obj
+        )
 
     # Ours would take a pod with a generation for an updated one, and never replace it.
     change = {"metadata": {"labels": {**ours.pod_labels, POD_GENERATION: None}}}
     pods = [
         pod.obj
-        for pod in plan.around.pods(plan.home)
+        for pod in plan.snapshot.pods(plan.namespace)
         if pod.job == ours.job and is_left_behind(pod.obj)
         if POD_GENERATION in labels(pod.obj)
         or not ours.pod_labels.items() <= labels(pod.obj).items()
     ]
-    for revision in plan.around.listed(CONTROLLER_REVISION, plan.home) if pods else ():
+    for revision in plan.snapshot.listed(CONTROLLER_REVISION, plan.namespace) if pods else ():
         history = Component({"kind": DAEMON_SET.name, **(revision.get("data") or {})})
         if history.job == ours.job and is_left_behind(revision):  # nothing else would delete it
             yield Write("delete", revision)

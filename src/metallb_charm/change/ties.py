@@ -8,7 +8,7 @@ import logging
 from collections.abc import Iterable
 
 from ..kube.client import Cluster, Missing, Refused, WebhookDown
-from ..kube.objects import CLUSTER_ROLE_BINDING, Obj, key, name, parents
+from ..kube.objects import CLUSTER_ROLE_BINDING, Obj, key, name, owner_references
 
 logger = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ def tie(cluster: Cluster, objects: Iterable[Obj], binding: Obj) -> None:
         "uid": binding["metadata"]["uid"],
     }
     for obj in objects:
-        if owner not in parents(obj):
+        if owner not in owner_references(obj):
             cluster.patch(obj, {"metadata": {"ownerReferences": [*other_owners(obj), owner]}})
 
 
@@ -37,9 +37,9 @@ def cut(cluster: Cluster, objects: Iterable[Obj]) -> None:
 
 def is_tied(obj: Obj) -> bool:
     """Return whether the object goes with Juju's binding."""
-    return other_owners(obj) != parents(obj)
+    return other_owners(obj) != owner_references(obj)
 
 
 def other_owners(obj: Obj) -> list[Obj]:
     """Return its owners, without the binding."""
-    return [owner for owner in parents(obj) if owner["kind"] != CLUSTER_ROLE_BINDING.name]
+    return [owner for owner in owner_references(obj) if owner["kind"] != CLUSTER_ROLE_BINDING.name]

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from ..diagnosis import speaker_reports
 from ..kube.client import Cluster
-from ..kube.objects import POD, Obj, dig, is_leaving
+from ..kube.objects import POD, Obj, dig, is_terminating
 from ..kube.workloads import Workload
 from ..live import health
 from ..live.health import Trouble
@@ -30,11 +30,11 @@ def _obstacles(
     if wait.until is Until.GONE:
         if live:
             yield Trouble(f"{subject.name} is not gone yet", False)
-            yield from health.of_leaving(live)
+            yield from health.of_terminating(live)
     elif wait.until is Until.PODS_GONE:
         for pod in health.pods_of(cluster, subject):
             yield Trouble(f"pod {pod.name} is not gone yet", False)
-            yield from health.of_leaving(pod)
+            yield from health.of_terminating(pod)
     elif wait.until is Until.CONTENT:
         pods = components.among(cluster.list(POD, subject.namespace))
         speakers = [pod for pod in pods if pod.role == SPEAKER]
@@ -48,7 +48,7 @@ def _obstacles(
         yield Trouble(health.progress(live), False)
         if (found := health.trouble(cluster, live)) and found.is_failure:
             yield found
-    elif live.has_strays and live.replaces_pods:
+    elif live.has_misscheduled_pods and live.replaces_pods:
         for pod in live.outdated(health.pods_of(cluster, live)):
             yield Trouble(f"pod {pod.name} on {pod.node} is not replaced yet", False)
             yield from filter(None, [health.trouble(cluster, live)])
@@ -61,10 +61,10 @@ def _is_rolled_out(live: Workload, until: Until) -> bool:
 
 
 def _on_nodes(cluster: Cluster, wait: Wait, live: Workload) -> Iterator[Trouble]:
-    pods = [pod for pod in health.pods_of(cluster, live) if not is_leaving(pod.obj)]
+    pods = [pod for pod in health.pods_of(cluster, live) if not is_terminating(pod.obj)]
     if wait.until is Until.FETCHED:
         # After a change of mind, a pod may still be one that tried the earlier images.
-        pods = [pod for pod in pods if live.has_made_lately(pod)]
+        pods = [pod for pod in pods if live.has_current_template(pod)]
         done = {pod.node for pod in pods if _has_its_images(pod)}
     else:
         done = {pod.node for pod in pods if pod.is_ready}

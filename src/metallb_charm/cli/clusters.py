@@ -79,7 +79,7 @@ class Reader(Cluster):
         """The same plan, without the writes that only seem needed because a read was refused."""
         if not (plan.running_speaker or plan.running_controller):
             return plan
-        record = [plan.record.as_secret(plan.home)] if plan.record else []
+        record = [plan.record.as_secret(plan.namespace)] if plan.record else []
         objects = dict(plan.inventory.objects)
         for obj in (*plan.manifest, *plan.desired.network, *record):
             if obj["kind"] in self.unread and key(obj) not in objects:

@@ -11,7 +11,7 @@ from ..flows import Request
 from ..kube.client import Cluster, Forbidden
 from ..kube.objects import SECRET, of_kind
 from ..live import record, trust
-from ..live.snapshot import Surroundings
+from ..live.snapshot import Snapshot
 from ..metallb.kinds import PEER, secret_name
 from ..ownership import Owner
 from ..render import network, render
@@ -54,8 +54,8 @@ def _start(arguments: argparse.Namespace, request: Request) -> _Start:
     """Unless told otherwise, speak for the application that is deployed, with its config."""
     try:
         cluster = Reader(arguments.kubeconfig, arguments.context)
-        around = Surroundings(cluster)
-        owners = list(filter(None, map(ownership.owner_of, trust.metallb_workloads(around))))
+        snapshot = Snapshot(cluster)
+        owners = list(filter(None, map(ownership.owner_of, trust.metallb_workloads(snapshot))))
     except (Blocked, Waiting):
         config.parse(request.options)  # bad config is the verdict, cluster or not
         raise
@@ -66,7 +66,7 @@ def _start(arguments: argparse.Namespace, request: Request) -> _Start:
     request = replace(request, owner=owner)
     if any("=" not in each for each in arguments.config):  # a file is the whole config
         return _Start(cluster, request, "defaults")
-    if stored := record.find(around, owner):
+    if stored := record.find(snapshot, owner):
         request = replace(request, options={**stored.options, **request.options})
         return _Start(cluster, request, "stored", f"Starting from the config that {owner} accepted")
     if owner not in owners:

@@ -18,7 +18,7 @@ from ..errors import Blocked, ConfigError, Invalid, Waiting
 from ..flows import Request
 from ..kube.client import Forbidden
 from ..live.inventory import Inventory
-from ..live.snapshot import Surroundings
+from ..live.snapshot import Snapshot
 from ..ownership import Owner
 from ..render import Desired, render
 from ..reports import config_warnings, images, preview
@@ -111,8 +111,8 @@ def _preview(arguments: argparse.Namespace, request: Request) -> Report:
     if not arguments.nodes:
         return deployed.preview(arguments, request, without_nodes, _ROWS)
     desired = _offline(arguments, request)
-    around = Surroundings(NodesOnly(files.nodes(arguments.nodes)))
-    order = Order(Plan(desired, Inventory({}, frozenset()), around))
+    snapshot = Snapshot(NodesOnly(files.nodes(arguments.nodes)))
+    order = Order(Plan(desired, Inventory({}, frozenset()), snapshot))
     holds, is_complete = list(guards.of_outages(order)), not arguments.external_references
     text, data = preview.report(order, holds, _ROWS, without_nodes, is_complete=is_complete)
     return Report(f"{text}\nNot checked: {_NOT_CHECKED}", data | {"not_checked": _NOT_CHECKED})

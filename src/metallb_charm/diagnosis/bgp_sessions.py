@@ -10,7 +10,7 @@ from ..kube.addresses import maybe_address
 from ..kube.objects import DAEMON_SET, POD, Obj, name, of_kind, spec
 from ..kube.times import age, last_edit
 from ..live import health
-from ..live.snapshot import SAMPLE_NODES, SAMPLE_SERVICES, Surroundings
+from ..live.snapshot import SAMPLE_NODES, SAMPLE_SERVICES, Snapshot
 from ..live.speakers import Logs, Speakers
 from ..metallb import components
 from ..metallb.causes import Cause, cause
@@ -33,7 +33,7 @@ class Session(NamedTuple):
 
 
 def read(
-    around: Surroundings, speakers: Speakers, objects: Sequence[Obj], reach: Reach
+    snapshot: Snapshot, speakers: Speakers, objects: Sequence[Obj], reach: Reach
 ) -> list[Session]:
     """The sessions whose state is reported. FRR in the speaker's own pod reports none."""
     peers = of_kind(objects, PEER)
@@ -43,27 +43,31 @@ def read(
         at[str(maybe_address(given) or given)].append(peer)
     if peers and speakers.workload.backend == "frr-k8s":
         # A daemon that has stopped leaves its last reports standing.
-        stopped = _stopped_daemons(around, speakers, objects)
+        stopped = _stopped_daemons(snapshot, speakers, objects)
         gone = speakers.down.union(stopped)
         return [
             *(Session(n, name(peer), "down", why) for n, why in stopped.items() for peer in peers),
-            *(each for each in _of_frr_k8s(around, speakers.home, at) if each.node not in gone),
+            *(
+                each
+                for each in _of_frr_k8s(snapshot, speakers.namespace, at)
+                if each.node not in gone
+            ),
         ]
     if peers and not speakers.workload.has_frr:
         peering = frozenset().union(*map(reach.nodes_with, peers))
-        return _of_logs(speakers.logs(), at, peering, is_sample=around.is_sample)
+        return _of_logs(speakers.logs(), at, peering, is_sample=snapshot.is_sample)
     return []
 
 
 def _stopped_daemons(
-    around: Surroundings, speakers: Speakers, objects: Sequence[Obj]
+    snapshot: Snapshot, speakers: Speakers, objects: Sequence[Obj]
 ) -> dict[str, Cause]:
     """By node, why its FRR-K8s pod does not run."""
     found = {}
     for daemon in components.among(of_kind(objects, DAEMON_SET)):
         lacking = daemon.counts.wanted - daemon.counts.available
         if daemon.job == components.FRR_DAEMON and lacking > len(speakers.down):
-            pods = around.read(POD, SAMPLE_NODES, daemon.namespace, labels=daemon.pod_query)
+            pods = snapshot.read(POD, SAMPLE_NODES, daemon.namespace, labels=daemon.pod_query)
             for pod in components.among(pods):
                 why = None if pod.is_ready else health.of_pod(daemon.name, pod).cause
                 if why and pod.node and why.code != "not-ready":
@@ -71,8 +75,8 @@ def _stopped_daemons(
     return found
 
 
-def _of_frr_k8s(around: Surroundings, home: str, at: dict[str, list[Obj]]) -> Iterator[Session]:
-    for report in around.read(SESSION_STATE, SAMPLE_SERVICES, home, if_defined=True):
+def _of_frr_k8s(snapshot: Snapshot, namespace: str, at: dict[str, list[Obj]]) -> Iterator[Session]:
+    for report in snapshot.read(SESSION_STATE, SAMPLE_SERVICES, namespace, if_defined=True):
         status = report.get("status") or {}
         node, state = status.get("node", ""), status.get("bgpStatus")
         for peer in at.get(status.get("peer", ""), ()):

@@ -12,13 +12,15 @@ from ..metallb.causes import Cause, cause
 from ..metallb.kinds import POOL
 
 
-def stray_pools(cluster: Cluster, home: str) -> dict[str, Cause]:
+def stray_pools(cluster: Cluster, namespace: str) -> dict[str, Cause]:
     """By name, the pools that MetalLB does not see."""
     found = map(key, cluster.list(POOL, if_defined=True))
     return {
-        each.name: cause("pool-elsewhere", pool=f"{each.namespace}/{each.name}", home=home)
+        each.name: cause(
+            "pool-elsewhere", pool=f"{each.namespace}/{each.name}", namespace=namespace
+        )
         for each in found
-        if each.namespace != home
+        if each.namespace != namespace
     }
 
 

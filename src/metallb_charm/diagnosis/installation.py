@@ -49,7 +49,7 @@ def of_speakers(diagnosis: Diagnosis) -> list[Trouble]:
         return [Trouble.of(cause("workload-missing", workload="speaker DaemonSet")), *found]
     if speaker.is_observed:
         existing = dig(speaker.obj, "status", "currentNumberScheduled") or 0
-        found += health.refusals(diagnosis.around.cluster, speaker, existing)
+        found += health.refusals(diagnosis.snapshot.cluster, speaker, existing)
     strays = dig(speaker.obj, "status", "numberMisscheduled") or 0
     lacking = speaker.counts.wanted - speaker.counts.available + strays
     if lacking > 0 and not found and not diagnosis.speakers.are_all_known:
@@ -64,7 +64,7 @@ def of_others(diagnosis: Diagnosis, workloads: Iterable[Component]) -> Iterator[
         yield Trouble.of(cause("workload-missing", workload="controller Deployment"))
     for workload in workloads:
         is_explained = workload.is_daemon_set and workload.is_updated and diagnosis.speakers.down
-        if not is_explained and (found := health.trouble(diagnosis.around.cluster, workload)):
+        if not is_explained and (found := health.trouble(diagnosis.snapshot.cluster, workload)):
             yield found
 
 
@@ -85,15 +85,17 @@ def of_intent(diagnosis: Diagnosis) -> Iterator[Cause]:
     """What MetalLB accepts, and its author is unlikely to have meant."""
     network, speakers = of_kind(diagnosis.objects, *NETWORK_KINDS), diagnosis.speakers
     found = list(lint.of_network(network, diagnosis.program))
-    if diagnosis.around.has_all_nodes and speakers.are_all_known and not speakers.troubles:
+    if diagnosis.snapshot.has_all_nodes and speakers.are_all_known and not speakers.troubles:
         served = {node.name for node in speakers.serving}
-        found += lint.of_nodes(network, diagnosis.program, diagnosis.around.nodes, served)
+        found += lint.of_nodes(network, diagnosis.program, diagnosis.snapshot.nodes, served)
     for doubt in found:
         fault, _, fix = doubt.text.partition("; ")
         yield Cause(doubt.code, fault, fix)
     speaker = diagnosis.speaker
-    is_alone = speaker.is_settled and speaker.counts.wanted == 1 and not speaker.has_strays
-    if is_alone and len(diagnosis.around.nodes) > 1:
+    is_alone = (
+        speaker.is_settled and speaker.counts.wanted == 1 and not speaker.has_misscheduled_pods
+    )
+    if is_alone and len(diagnosis.snapshot.nodes) > 1:
         yield cause("one-speaker", "".join(f"on {node.name}" for node in speakers.serving[:1]))
 
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from functools import cached_property
 
 from ..kube.objects import Kind, Obj
-from ..live.snapshot import SAMPLE_SERVICES, Surroundings
+from ..live.snapshot import SAMPLE_SERVICES, Snapshot
 from ..live.speakers import Speakers
 from ..metallb import releases
 from ..metallb.kinds import BGP_STATUS, CONFIGURATION_STATE, L2_STATUS
@@ -16,8 +16,8 @@ Names = frozenset[str]
 class Announcements:
     """None stands for unknown throughout."""
 
-    def __init__(self, around: Surroundings, speakers: Speakers) -> None:
-        self._around = around
+    def __init__(self, snapshot: Snapshot, speakers: Speakers) -> None:
+        self._around = snapshot
         self._speakers = speakers
 
     def on_layer2(self, service: Service) -> Names | None:
@@ -78,7 +78,7 @@ class Announcements:
         return self._oldest.is_from(first)
 
     def _read(self, kind: Kind) -> list[Obj]:
-        return self._around.reports(kind, self._speakers.home)
+        return self._around.reports(kind, self._speakers.namespace)
 
     def _by_service(self, reports: list[Obj]) -> dict[str, Names]:
         # A speaker that is down cannot take its reports back.

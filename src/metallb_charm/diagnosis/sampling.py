@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ..kube import scheduling, selectors
 from ..kube.client import Cluster
 from ..kube.objects import Obj, of_kind, spec
-from ..live.snapshot import Surroundings
+from ..live.snapshot import Snapshot
 from ..live.speakers import SAMPLE_LOGS
 from ..metallb.components import Component
 from ..metallb.kinds import BGP_ADVERTISEMENT, L2_ADVERTISEMENT, PEER
@@ -13,20 +13,24 @@ from .services import Diagnosis
 
 
 def diagnose(
-    cluster: Cluster, objects: Sequence[Obj], speaker: Component, controller: Component, home: str
+    cluster: Cluster,
+    objects: Sequence[Obj],
+    speaker: Component,
+    controller: Component,
+    namespace: str,
 ) -> Diagnosis:
     """Read a sample with the nodes that could announce. Read all only if it can show nothing."""
-    around = Surroundings(cluster, sample=True)
-    if not around.has_all_nodes:
+    snapshot = Snapshot(cluster, sample=True)
+    if not snapshot.has_all_nodes:
         placed = _asked_of_speakers(speaker)
-        around.focus_on(placed + _asked_of_announcers(objects))
-        if not around.focus:  # the speakers' own nodes then show why
-            around.add_matching(placed)
-        elif not around.has_all_candidates:
-            around.add_named(_hosts_of_local_services(around, controller or speaker))
-    diagnosis = Diagnosis(around, objects, speaker, controller, home)
+        snapshot.focus_on(placed + _asked_of_announcers(objects))
+        if not snapshot.focus:  # the speakers' own nodes then show why
+            snapshot.add_matching(placed)
+        elif not snapshot.has_all_candidates:
+            snapshot.add_named(_hosts_of_local_services(snapshot, controller or speaker))
+    diagnosis = Diagnosis(snapshot, objects, speaker, controller, namespace)
     if _is_inconclusive(diagnosis):
-        return Diagnosis(Surroundings(cluster), objects, speaker, controller, home)
+        return Diagnosis(Snapshot(cluster), objects, speaker, controller, namespace)
     return diagnosis
 
 
@@ -53,12 +57,12 @@ def _node_terms(resources: Sequence[Obj]) -> list[selectors.Term]:
     return [selectors.term(selector) for alternatives in given for selector in alternatives]
 
 
-def _hosts_of_local_services(around: Surroundings, program: Component) -> list[str]:
+def _hosts_of_local_services(snapshot: Snapshot, program: Component) -> list[str]:
     """Return a few of their pods' nodes, if all Services are Local and so only those announce."""
-    addressed = [service for service in around.services_of(program) if service.addresses]
+    addressed = [service for service in snapshot.services_of(program) if service.addresses]
     if not all(service.is_local for service in addressed):
         return []
-    return sorted(set().union(*around.endpoints(addressed).values()) - {""})[:SAMPLE_LOGS]
+    return sorted(set().union(*snapshot.endpoints(addressed).values()) - {""})[:SAMPLE_LOGS]
 
 
 def _is_inconclusive(diagnosis: Diagnosis) -> bool:

@@ -8,13 +8,13 @@ from ..kube import events
 from ..kube.client import Cluster
 from ..kube.objects import EVENT, Obj, key, labels, of_kind, spec
 from ..kube.times import last_edit
-from ..live.snapshot import SAMPLE_NODES, Surroundings
+from ..live.snapshot import SAMPLE_NODES, Snapshot
 from ..live.speakers import MOST_LOGS, Logs
 from ..metallb import releases
 from ..metallb.causes import Cause, cause
 from ..metallb.components import Component
 from ..metallb.kinds import CONFIGURATION_STATE, L2_ADVERTISEMENT, L2_STATUS, NETWORK_KINDS
-from ..metallb.logs import Lack
+from ..metallb.logs import MissingInterface
 from ..metallb.reach import Reach
 from ..metallb.validation import Network
 from ..redact import without_passwords
@@ -50,22 +50,22 @@ def of_speakers(
     """What these running speaker pods say of the live configuration."""
     if not pods:
         return
-    around = Surroundings(cluster)
-    logs = Logs(around, pods, whole=True)  # a hold must not lapse as the log moves on
-    rejected = rejections(around, pods[0], network, lambda: logs)
+    snapshot = Snapshot(cluster)
+    logs = Logs(snapshot, pods, whole=True)  # a hold must not lapse as the log moves on
+    rejected = rejections(snapshot, pods[0], network, lambda: logs)
     found = [cause(REJECTED, each.reason) for each in rejected if each.is_of_speaker][:1]
-    suspects = _suspects(around, pods, network) if len(pods) > MOST_LOGS else None
-    found += list(missing_interfaces(around, network, lambda: logs, suspects).values())[:1]
+    suspects = _suspects(snapshot, pods, network) if len(pods) > MOST_LOGS else None
+    found += list(missing_interfaces(snapshot, network, lambda: logs, suspects).values())[:1]
     yield from (Complaint(each.code, each.account, each.fix) for each in found)
 
 
 def rejections(
-    around: Surroundings, speaker: Component, network: Sequence[Obj], logs: Callable[[], Logs]
+    snapshot: Snapshot, speaker: Component, network: Sequence[Obj], logs: Callable[[], Logs]
 ) -> list[Rejection]:
     """From ConfigurationState, or else from a log, or else by MetalLB's rules."""
     found, has_spoken = [], False
     if speaker.release.is_from(releases.REPORTS_CONFIGURATION):
-        for state in around.reports(CONFIGURATION_STATE, speaker.namespace):
+        for state in snapshot.reports(CONFIGURATION_STATE, speaker.namespace):
             node, status = labels(state).get(_NODE_LABEL), state.get("status") or {}
             has_spoken |= bool(node and status.get("result"))
             # v0.15 leaves a speaker's report behind when the speaker goes.
@@ -90,7 +90,7 @@ def _unreported(
 
 
 def missing_interfaces(
-    around: Surroundings,
+    snapshot: Snapshot,
     network: Sequence[Obj],
     logs: Callable[[], Logs],
     suspects: Iterable[str] | None = None,
@@ -106,25 +106,27 @@ def missing_interfaces(
     # A report outlives its cause. But the speakers repeat it after each change that leaves it true.
     since = last_edit(advertisements)
     nodes = list(logs().pods if suspects is None else suspects)
-    lacks: list[tuple[str, Lack]] = []
+    missing: list[tuple[str, MissingInterface]] = []
     heard = set()
-    for node in nodes[:2] if around.is_sample else nodes:
+    for node in nodes[:2] if snapshot.is_sample else nodes:
         if log := logs().of(node):
             is_current = log.has_reloaded and not logs().hides_info(node)
             heard |= {node} if is_current else set()
-            lacks += [(node, e) for e in log.lacks.values() if is_current or e.time >= since]
-    if not lacks and not heard.issuperset(nodes):
+            missing += [(node, e) for e in log.missing.values() if is_current or e.time >= since]
+    if not missing and not heard.issuperset(nodes):
         others = logs().pods.keys() - heard
-        reports = list(_reports(around, advertisements, logs().pods.values()))
-        lacks = [
-            (r.node, Lack(r.service, "")) for r in reports if r.is_outdated and r.node in others
+        reports = list(_reports(snapshot, advertisements, logs().pods.values()))
+        missing = [
+            (r.node, MissingInterface(r.service, ""))
+            for r in reports
+            if r.is_outdated and r.node in others
         ]
-        if not lacks:
-            told = _events(around, refuted={report.service for report in reports})
-            lacks = [(node, lack) for node, lack in told if node in others and lack.time >= since]
+        if not missing:
+            told = _events(snapshot, refuted={report.service for report in reports})
+            missing = [(node, lack) for node, lack in told if node in others and lack.time >= since]
     found = {}
     absent: dict[tuple[str, ...], str] = {}
-    for node, lack in lacks:
+    for node, lack in missing:
         if lack.present not in absent:
             names = _NONE.union(*(each for each in named if each.isdisjoint(lack.present)))
             absent[lack.present] = some(names)
@@ -143,14 +145,14 @@ class _Report(NamedTuple):
 
 
 def _reports(
-    around: Surroundings, advertisements: Sequence[Obj], pods: Iterable[Component]
+    snapshot: Snapshot, advertisements: Sequence[Obj], pods: Iterable[Component]
 ) -> Iterator[_Report]:
     lists = [spec(each).get("interfaces") or [] for each in advertisements]
     named = _NONE.union(*lists)
     speaker = next(iter(pods), None)
     if not speaker or not speaker.release.is_from(releases.REPORTS_LAYER2):
         return
-    for report in around.reports(L2_STATUS, speaker.namespace):
+    for report in snapshot.reports(L2_STATUS, speaker.namespace):
         status = report.get("status") or {}
         used = {each["name"] for each in status.get("interfaces") or []}  # none stands for all
         if status.get("node"):
@@ -158,28 +160,28 @@ def _reports(
             yield _Report(status["node"], service, bool(used - named if used else all(lists)))
 
 
-def _suspects(around: Surroundings, pods: Sequence[Component], network: Sequence[Obj]) -> set[str]:
+def _suspects(snapshot: Snapshot, pods: Sequence[Component], network: Sequence[Obj]) -> set[str]:
     """Return every node that may lack an interface: it should announce, and reports no success."""
     advertisements = of_kind(network, L2_ADVERTISEMENT)
     if not any(spec(each).get("interfaces") for each in advertisements):
         return set()
-    reports = list(_reports(around, advertisements, pods))
+    reports = list(_reports(snapshot, advertisements, pods))
     reported = {report.service for report in reports}
-    silent = [s for s in around.services_of(pods[0]) if s.addresses and str(s) not in reported]
-    with_speaker, hosts = {pod.node for pod in pods}, around.endpoints(silent)
-    nodes = [node for node in around.nodes if node.name in with_speaker]
-    reach = Reach(network, pods[0], nodes, around.namespaces)
+    silent = [s for s in snapshot.services_of(pods[0]) if s.addresses and str(s) not in reported]
+    with_speaker, hosts = {pod.node for pod in pods}, snapshot.endpoints(silent)
+    nodes = [node for node in snapshot.nodes if node.name in with_speaker]
+    reach = Reach(network, pods[0], nodes, snapshot.namespaces)
     elected = {reach.of(s, s.addresses[0], hosts[str(s)]).elected(s) for s in silent}
     return {report.node for report in reports if report.is_outdated} | (elected - {""})
 
 
-def _events(around: Surroundings, refuted: Collection[str]) -> Iterator[tuple[str, Lack]]:
+def _events(snapshot: Snapshot, refuted: Collection[str]) -> Iterator[tuple[str, MissingInterface]]:
     """A tenant can write an event, so it counts only where MetalLB has no report to give."""
-    found = around.read(EVENT, SAMPLE_NODES, fields="reason=announceFailed")
+    found = snapshot.read(EVENT, SAMPLE_NODES, fields="reason=announceFailed")
     if not (failures := events.about_services(found)):
         return
-    addressed = {str(service) for service in around.services if service.addresses}
+    addressed = {str(service) for service in snapshot.services if service.addresses}
     for event in failures:
         node = re.search(r'assigned node "([^"]+)"', event.message)
         if node and event.service in addressed and event.service not in refuted:
-            yield node[1], Lack(event.service, event.time)
+            yield node[1], MissingInterface(event.service, event.time)

@@ -27,9 +27,9 @@ def leftovers(cluster: Cluster) -> list[Cause]:
     return [found for each in cluster.list(WEBHOOKS) for found in _if_leftover(cluster, each)]
 
 
-def probe(cluster: Cluster, home: str) -> Cause | None:
+def probe(cluster: Cluster, namespace: str) -> Cause | None:
     """Try the webhook by a dry run. Raises Forbidden for credentials that may only read."""
-    trial = {**header(POOL, "dry-run", home), "spec": {"addresses": ["240.0.0.1/32"]}}
+    trial = {**header(POOL, "dry-run", namespace), "spec": {"addresses": ["240.0.0.1/32"]}}
     try:
         with suppress(Refused, Missing):  # a refusal is an answer too
             cluster.apply(trial, dry_run=True)

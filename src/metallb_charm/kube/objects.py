@@ -130,12 +130,12 @@ def created(obj: Obj) -> str:
     return dig(obj, "metadata", "creationTimestamp") or ""
 
 
-def parents(obj: Obj) -> list[Obj]:
+def owner_references(obj: Obj) -> list[Obj]:
     """The objects whose deletion takes this one along."""
     return dig(obj, "metadata", "ownerReferences") or []
 
 
-def is_leaving(obj: Obj) -> bool:
+def is_terminating(obj: Obj) -> bool:
     """Whether the object's deletion has begun."""
     return bool(dig(obj, "metadata", "deletionTimestamp"))
 

@@ -165,11 +165,11 @@ def evicting(workload: Workload, nodes: Iterable[Node]) -> list[str]:
 
 def self_repulsion(workload: Workload) -> list[str]:
     """The topology keys of the required anti-affinity that the workload's own pods match."""
-    own, home = labels(workload.template), workload.namespace
+    own, namespace = labels(workload.template), workload.namespace
     return [
         term["topologyKey"]
         for term in dig(workload.pod, "affinity", "podAntiAffinity", REQUIRED) or []
-        if ("namespaceSelector" in term or home in (term.get("namespaces") or [home]))
+        if ("namespaceSelector" in term or namespace in (term.get("namespaces") or [namespace]))
         and "labelSelector" in term
         and selectors.selects([term["labelSelector"]], own)
     ]

@@ -12,7 +12,7 @@ from .objects import (
     annotations,
     condition,
     dig,
-    is_leaving,
+    is_terminating,
     labels,
     of_kind,
 )
@@ -120,18 +120,20 @@ class Workload:
         return self.is_updated and self.counts.available >= self.counts.wanted
 
     @property
-    def has_strays(self) -> bool:
+    def has_misscheduled_pods(self) -> bool:
         """For a DaemonSet, whether pods run on nodes that would get none now."""
         return bool(dig(self.obj, "status", "numberMisscheduled"))
 
     def outdated(self, pods: Sequence["Workload"]) -> list["Workload"]:
         """Its pods of an earlier template. The counts miss one that has lost its toleration."""
         own = [pod for pod in pods if self.pod_labels.items() <= labels(pod.obj).items()]
-        current = {labels(pod.obj).get(POD_REVISION) for pod in own if self.has_made_lately(pod)}
+        current = {
+            labels(pod.obj).get(POD_REVISION) for pod in own if self.has_current_template(pod)
+        }
         old = [pod for pod in own if current and labels(pod.obj).get(POD_REVISION) not in current]
-        return [pod for pod in old if not is_leaving(pod.obj)]
+        return [pod for pod in old if not is_terminating(pod.obj)]
 
-    def has_made_lately(self, pod: "Workload") -> bool:
+    def has_current_template(self, pod: "Workload") -> bool:
         """For a DaemonSet, whether the pod was made since the template last changed."""
         generation = annotations(self.obj).get("deprecated.daemonset.template.generation")
         return labels(pod.obj).get(POD_GENERATION) == generation
@@ -144,7 +146,7 @@ class Workload:
     @property
     def is_ready(self) -> bool:
         """For a pod, whether it is ready and means to stay."""
-        return condition(self.obj, "Ready").get("status") == "True" and not is_leaving(self.obj)
+        return condition(self.obj, "Ready").get("status") == "True" and not is_terminating(self.obj)
 
 
 def among(objects: Iterable[Obj]) -> list[Workload]:

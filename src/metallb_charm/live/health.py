@@ -16,7 +16,7 @@ from ..kube.objects import (
     condition,
     created,
     dig,
-    is_leaving,
+    is_terminating,
     labels,
     name,
 )
@@ -25,7 +25,7 @@ from ..kube.workloads import Workload
 from ..metallb import logs
 from ..metallb.causes import Cause, cause
 from ..metallb.components import Component
-from .snapshot import SAMPLE_NODES, Surroundings
+from .snapshot import SAMPLE_NODES, Snapshot
 
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 _START_FAILURES = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError")
@@ -76,16 +76,18 @@ def trouble(cluster: Cluster, workload: Workload) -> Trouble | None:
         existing = dig(workload.obj, "status", "currentNumberScheduled") or 0
         pods += _some_pods(cluster, workload, labels=f",{label}={revision}") if revision else []
         pods += _some_pods(cluster, workload, fields="status.phase=Pending")
-    is_anyone_leaving = any(is_leaving(pod.obj) for pod in pods)
+    is_any_terminating = any(is_terminating(pod.obj) for pod in pods)
     unready = [
-        (of_pod(workload.name, pod, is_anyone_leaving=is_anyone_leaving), pod)
+        (of_pod(workload.name, pod, is_any_terminating=is_any_terminating), pod)
         for pod in pods
-        if labels(pod.obj).get(label) == revision and not pod.is_ready and not is_leaving(pod.obj)
+        if labels(pod.obj).get(label) == revision
+        and not pod.is_ready
+        and not is_terminating(pod.obj)
     ]
     unready.sort(key=lambda each: not each[0].is_failure)
     return worst(
         [
-            *(found for pod in pods for found in of_leaving(pod)),
+            *(found for pod in pods for found in of_terminating(pod)),
             *(with_last_words(cluster, pod, found) for found, pod in unready[:1]),
             *refusals(cluster, workload, existing),
         ]
@@ -98,19 +100,19 @@ def pods_of(cluster: Cluster, workload: Workload) -> list[Workload]:
     return [Workload(pod) for pod in found]
 
 
-def of_leaving(pod: Workload) -> Iterator[Trouble]:
+def of_terminating(pod: Workload) -> Iterator[Trouble]:
     """A pod that should have gone by now."""
     if age(dig(pod.obj, "metadata", "deletionTimestamp")) > _LEAVING_GRACE:
         yield Trouble.of(cause("not-terminating", pod=pod.name, node=pod.node))
 
 
-def of_pod(workload: str, pod: Workload, *, is_anyone_leaving: bool = False) -> Trouble:
+def of_pod(workload: str, pod: Workload, *, is_any_terminating: bool = False) -> Trouble:
     """Why a pod is not ready."""
     scheduled = condition(pod.obj, "PodScheduled")
     if scheduled.get("status") == "False":
         has_waited = age(scheduled.get("lastTransitionTime")) > _SCHEDULING_GRACE
         why = _unscheduled(workload, pod, scheduled.get("message", ""))
-        return Trouble.of(why, is_failure=has_waited and not is_anyone_leaving)
+        return Trouble.of(why, is_failure=has_waited and not is_any_terminating)
     for container in container_statuses(pod):
         if failure := _of_container(workload, pod, container):
             return Trouble.of(failure)
@@ -145,16 +147,16 @@ def refusals(cluster: Cluster, workload: Workload, existing: int) -> Iterator[Tr
         refusal = _last_refusal(cluster, workload)
     if refusal:
         # Pods are created before their service account is known to admission, now and then.
-        is_passing = "serviceaccount" in refusal and "not found" in refusal
+        is_temporary = "serviceaccount" in refusal and "not found" in refusal
         why = cause("pods-refused", refusal.rpartition("is forbidden: ")[2], workload=workload.name)
-        yield Trouble.of(why, is_failure=not is_passing)
+        yield Trouble.of(why, is_failure=not is_temporary)
 
 
 def _some_pods(
     cluster: Cluster, workload: Workload, labels: str = "", fields: str = ""
 ) -> list[Workload]:
-    around, query = Surroundings(cluster, sample=True), workload.pod_query + labels
-    found = around.read(POD, SAMPLE_NODES, workload.namespace, fields, labels=query)
+    snapshot, query = Snapshot(cluster, sample=True), workload.pod_query + labels
+    found = snapshot.read(POD, SAMPLE_NODES, workload.namespace, fields, labels=query)
     return [Workload(pod) for pod in found]
 
 
@@ -207,8 +209,8 @@ def _revision(cluster: Cluster, workload: Workload) -> tuple[str, str | None]:
 def _last_refusal(cluster: Cluster, daemon_set: Workload) -> str:
     """A DaemonSet has no conditions. Only its events say why a pod was not created."""
     query = f"involvedObject.uid={daemon_set.obj['metadata']['uid']}"
-    around = Surroundings(cluster, sample=True)
-    events = around.read(EVENT, SAMPLE_NODES, daemon_set.namespace, query)
+    snapshot = Snapshot(cluster, sample=True)
+    events = snapshot.read(EVENT, SAMPLE_NODES, daemon_set.namespace, query)
     creations = [e for e in events if e.get("reason") in ("FailedCreate", "SuccessfulCreate")]
     last = max(creations, key=lambda e: (e.get("lastTimestamp") or "", name(e)), default={})
     return str(last["message"]) if last.get("reason") == "FailedCreate" else ""

@@ -27,23 +27,23 @@ from ..kube.objects import (
 from ..metallb import components
 from ..metallb.components import CONTROLLER, Component
 from ..metallb.releases import Release
-from .snapshot import Surroundings
+from .snapshot import Snapshot
 
 
-def came_with(around: Surroundings, running: Sequence[Obj], namespace: str) -> Iterator[Obj]:
+def came_with(snapshot: Snapshot, running: Sequence[Obj], namespace: str) -> Iterator[Obj]:
     """The objects that belong to these speakers and controllers, which someone else installed."""
     here = [each for each in components.among(running) if each.namespace == namespace]
     if not here:
         return
     controller = next((each for each in here if each.role == CONTROLLER), here[0])
-    frr_k8s = _frr_k8s_of(around, here, namespace)
+    frr_k8s = _frr_k8s_of(snapshot, here, namespace)
     official = _official_objects(controller.release, namespace, has_frr_k8s=bool(frr_k8s))
-    namesakes = filter(None, map(around.cluster.refresh, official))
+    namesakes = filter(None, map(snapshot.cluster.refresh, official))
     yield from (obj for obj in namesakes if not is_a_neighbours(obj, running))
     yield from (each.obj for each in frr_k8s)
-    yield from _access_of(around, [*here, *frr_k8s], namespace)
-    yield from _frr_startup_files(around, [*here, *frr_k8s], namespace)
-    yield from (obj for obj in around.listed(WEBHOOKS) if is_metallbs_webhook(obj, namespace))
+    yield from _access_of(snapshot, [*here, *frr_k8s], namespace)
+    yield from _frr_startup_files(snapshot, [*here, *frr_k8s], namespace)
+    yield from (obj for obj in snapshot.listed(WEBHOOKS) if is_metallbs_webhook(obj, namespace))
 
 
 def is_a_neighbours(obj: Obj, running: Iterable[Obj]) -> bool:
@@ -81,7 +81,7 @@ def helm_records(cluster: Cluster, objects: Iterable[Obj]) -> list[Obj]:
 
 
 def _frr_k8s_of(
-    around: Surroundings, running: Sequence[Component], namespace: str
+    snapshot: Snapshot, running: Sequence[Component], namespace: str
 ) -> list[Component]:
     """FRR-K8s's workloads, unless they were installed by themselves and may serve others too."""
     if not any(each.backend == FRR_K8S for each in running):
@@ -89,18 +89,18 @@ def _frr_k8s_of(
     if any(each.flag("frrk8s-namespace") for each in running):
         return []
     release = ownership.helm_release(running[0].obj)
-    listed = [*around.listed(DAEMON_SET, namespace), *around.listed(DEPLOYMENT, namespace)]
+    listed = [*snapshot.listed(DAEMON_SET, namespace), *snapshot.listed(DEPLOYMENT, namespace)]
     found = (each for each in components.among(listed) if each.job and not each.role)
     return [each for each in found if ownership.helm_release(each.obj) == release]
 
 
 def _frr_startup_files(
-    around: Surroundings, running: Sequence[Component], namespace: str
+    snapshot: Snapshot, running: Sequence[Component], namespace: str
 ) -> Iterator[Obj]:
     """Their ConfigMap has the name of the Helm release in its own."""
     volumes = (volume for each in running for volume in each.pod.get("volumes") or [])
     names = (dig(each, "configMap", "name") for each in volumes if each["name"] == "frr-startup")
-    found = (around.cluster.get(CONFIG_MAP, each, namespace) for each in names if each)
+    found = (snapshot.cluster.get(CONFIG_MAP, each, namespace) for each in names if each)
     return filter(None, found)
 
 
@@ -118,7 +118,7 @@ def _official_objects(release: Release, namespace: str, *, has_frr_k8s: bool) ->
     return [o for o in objects if o["kind"] != NAMESPACE.name and not components.among([o])]
 
 
-def _access_of(around: Surroundings, running: Sequence[Component], namespace: str) -> Iterator[Obj]:
+def _access_of(snapshot: Snapshot, running: Sequence[Component], namespace: str) -> Iterator[Obj]:
     """Their accounts and the roles of those, where these carry the workloads' own labels."""
     accounts = {each.pod.get("serviceAccountName") for each in running}
     marks = {
@@ -134,12 +134,12 @@ def _access_of(around: Surroundings, running: Sequence[Component], namespace: st
     def is_their_account(subject: Obj) -> bool:
         return subject["name"] in accounts and subject.get("namespace", namespace) == namespace
 
-    found = filter(is_theirs, around.listed(SERVICE_ACCOUNT, namespace))
+    found = filter(is_theirs, snapshot.listed(SERVICE_ACCOUNT, namespace))
     yield from (account for account in found if name(account) in accounts)
     for bindings, roles in ((ROLE_BINDING, ROLE), (CLUSTER_ROLE_BINDING, CLUSTER_ROLE)):
-        for binding in filter(is_theirs, around.listed(bindings, namespace)):
+        for binding in filter(is_theirs, snapshot.listed(bindings, namespace)):
             if binding.get("subjects") and all(map(is_their_account, binding["subjects"])):
                 yield binding
-                role = around.cluster.get(roles, binding["roleRef"]["name"], namespace)
+                role = snapshot.cluster.get(roles, binding["roleRef"]["name"], namespace)
                 if role and is_theirs(role):
                     yield role

@@ -26,7 +26,7 @@ from ..metallb.kinds import KNOWN_KINDS, NETWORK_KINDS, POOL_CRD
 from ..ownership import Owner
 from ..render import Desired
 from . import installers, trust
-from .snapshot import Surroundings
+from .snapshot import Snapshot
 
 # The first CRD to be written and the last to go. It records what else to look for.
 ANCHOR = Key(CRD.name, "", POOL_CRD)
@@ -56,32 +56,34 @@ def extra_places(objects: Iterable[Obj], namespace: str) -> set[Place]:
     return {p for p in places if p[:2] not in KNOWN_KINDS or p.namespace not in ("", namespace)}
 
 
-def labelled(around: Surroundings, namespace: str, extra: Iterable[Place] = ()) -> dict[Key, Obj]:
+def labelled(snapshot: Snapshot, namespace: str, extra: Iterable[Place] = ()) -> dict[Key, Obj]:
     """The manifest objects that any application of this charm has made."""
     found = {
         key(obj): obj
         for kind in MANIFEST_KINDS
-        for obj in around.listed(kind, namespace, ownership.APPLICATION)
+        for obj in snapshot.listed(kind, namespace, ownership.APPLICATION)
     }
     for place in {*extra, *_recorded_places(found.get(ANCHOR) or {})}:
-        if kind := around.cluster.kind(place.api_version, place.kind):
-            listed = around.listed(kind, place.namespace, ownership.APPLICATION)
+        if kind := snapshot.cluster.kind(place.api_version, place.kind):
+            listed = snapshot.listed(kind, place.namespace, ownership.APPLICATION)
             found |= {key(obj): obj for obj in listed}
     return {each: obj for each, obj in found.items() if ownership.is_written_by_charm(obj)}
 
 
-def network(around: Surroundings, namespace: str) -> dict[Key, Obj]:
+def network(snapshot: Snapshot, namespace: str) -> dict[Key, Obj]:
     """MetalLB's configuration, whoever made it."""
-    listed = (around.listed(kind, namespace, if_defined=True) for kind in NETWORK_KINDS)
+    listed = (snapshot.listed(kind, namespace, if_defined=True) for kind in NETWORK_KINDS)
     return {key(obj): obj for objects in listed for obj in objects}
 
 
-def owned(around: Surroundings, owner: Owner) -> list[Obj]:
+def owned(snapshot: Snapshot, owner: Owner) -> list[Obj]:
     """Return all that the application has made, without asking its config where."""
     kinds = (kind for kind in MANIFEST_KINDS if not kind.namespaced)  # these outlast the namespace
-    found = {key(o): o for kind in kinds for o in around.listed(kind, labels=ownership.APPLICATION)}
-    for namespace in trust.own_or_labelled_namespaces(around, owner):
-        found |= labelled(around, namespace) | network(around, namespace)
+    found = {
+        key(o): o for kind in kinds for o in snapshot.listed(kind, labels=ownership.APPLICATION)
+    }
+    for namespace in trust.own_or_labelled_namespaces(snapshot, owner):
+        found |= labelled(snapshot, namespace) | network(snapshot, namespace)
     return list(filter(owner.has_made, found.values()))
 
 
@@ -94,21 +96,21 @@ def stateful_set(cluster: Cluster, owner: Owner) -> Obj | None:
     return cluster.get(STATEFUL_SET, owner.application, namespace) if namespace else None
 
 
-def take(around: Surroundings, desired: Desired) -> Inventory:
+def take(snapshot: Snapshot, desired: Desired) -> Inventory:
     """Read the installation. Once it is ours and whole, that is one request for each kind."""
-    cluster, namespace = around.cluster, desired.config.namespace
+    cluster, namespace = snapshot.cluster, desired.config.namespace
     wanted = {key(obj): obj for obj in (*desired.manifest, *desired.network)}
-    found = labelled(around, namespace, extra_places(wanted.values(), namespace))
-    own_namespace = trust.own_namespace(around, desired.owner)
+    found = labelled(snapshot, namespace, extra_places(wanted.values(), namespace))
+    own_namespace = trust.own_namespace(snapshot, desired.owner)
     if own_namespace or ANCHOR not in found:  # no other is ours then, whatever its labels say
         known = {Key(NAMESPACE.name, "", name) for name in (namespace, own_namespace)}
         found = {k: obj for k, obj in found.items() if k.kind != NAMESPACE.name or k in known}
-    resources = network(around, namespace)
+    resources = network(snapshot, namespace)
     if not all(key(obj) in found for obj in (desired.speaker, desired.controller)):
-        running = trust.metallb_workloads(around, namespace, own_namespace)
+        running = trust.metallb_workloads(snapshot, namespace, own_namespace)
         found |= {key(obj): obj for obj in running}
         foreign = [obj for obj in running if not desired.owner.owns(obj)]
-        found |= {key(obj): obj for obj in installers.came_with(around, foreign, namespace)}
+        found |= {key(obj): obj for obj in installers.came_with(snapshot, foreign, namespace)}
     for missing in wanted.keys() - found.keys():
         is_listed = of_kind([wanted[missing]], *NETWORK_KINDS)
         if live := resources.get(missing) if is_listed else cluster.refresh(wanted[missing]):

@@ -10,7 +10,7 @@ from .. import bundle, ownership
 from ..kube.objects import SECRET, Obj, dig, header, labels, name, with_metadata
 from ..ownership import Owner
 from . import trust
-from .snapshot import Surroundings
+from .snapshot import Snapshot
 
 FORMAT = "2"
 
@@ -53,8 +53,8 @@ def read(secret: Obj, owner: Owner) -> Record | None:
         return None
 
 
-def find(around: Surroundings, owner: Owner) -> Record | None:
+def find(snapshot: Snapshot, owner: Owner) -> Record | None:
     """Return the record, without asking the config where: that may be what is wrong."""
-    namespace = trust.own_namespace(around, owner)
-    secrets = around.listed(SECRET, namespace, ownership.APPLICATION) if namespace else []
+    namespace = trust.own_namespace(snapshot, owner)
+    secrets = snapshot.listed(SECRET, namespace, ownership.APPLICATION) if namespace else []
     return read(next((s for s in secrets if name(s) == ownership.RECORD_SECRET), {}), owner)

@@ -16,7 +16,7 @@ from ..kube.objects import (
     SERVICE,
     Obj,
     dig,
-    is_leaving,
+    is_terminating,
     name,
     of_kind,
 )
@@ -82,7 +82,7 @@ def _of_daemon_set(cluster: Cluster, daemon_set: Component) -> Iterator[Target]:
     for obj in cluster.list(POD, daemon_set.namespace, labels=daemon_set.pod_query):
         # By the pod's own spec, since a rollout may stall between two ports and schemes.
         pod, host = Component(obj), dig(obj, "status", "podIP")
-        if host and endpoints(pod) and not is_leaving(obj):
+        if host and endpoints(pod) and not is_terminating(obj):
             covered.add(pod.node)
             yield from _targets(endpoints(pod), pod.node, host)
     if len(covered) < daemon_set.counts.wanted and daemon_set.pod.get("hostNetwork"):

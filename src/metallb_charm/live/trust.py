@@ -24,40 +24,40 @@ from ..metallb import components
 from ..metallb.components import Component
 from ..metallb.kinds import PEER_CRD
 from ..ownership import APPLICATION, Owner
-from .snapshot import Surroundings
+from .snapshot import Snapshot
 
 
-def own_namespace(around: Surroundings, owner: Owner) -> str:
+def own_namespace(snapshot: Snapshot, owner: Owner) -> str:
     """Return where the application's cluster-scoped objects say that MetalLB runs, or ""."""
     for kind in (CRD, CLUSTER_ROLE_BINDING, WEBHOOKS):  # any of these may have been deleted
-        owned = filter(owner.has_made, around.listed(kind, labels=APPLICATION))
+        owned = filter(owner.has_made, snapshot.listed(kind, labels=APPLICATION))
         # A patch may bind an account in another namespace too.
         if named := Counter(namespace for obj in owned for namespace in named_by(obj)):
             return named.most_common(1)[0][0]
     return ""
 
 
-def own_or_labelled_namespaces(around: Surroundings, owner: Owner) -> list[str]:
+def own_or_labelled_namespaces(snapshot: Snapshot, owner: Owner) -> list[str]:
     """Return the application's namespace or, early in an install and late in a removal, guesses.
 
     Some tenants may label their own namespace, so nothing in a guess may be obeyed.
     """
-    if namespace := own_namespace(around, owner):
+    if namespace := own_namespace(snapshot, owner):
         return [namespace]
     return [
-        name(obj) for obj in around.listed(NAMESPACE, labels=APPLICATION) if owner.has_made(obj)
+        name(obj) for obj in snapshot.listed(NAMESPACE, labels=APPLICATION) if owner.has_made(obj)
     ]
 
 
-def metallb_workloads(around: Surroundings, *namespaces: str) -> list[Obj]:
+def metallb_workloads(snapshot: Snapshot, *namespaces: str) -> list[Obj]:
     """Return every speaker and controller, but no look-alike outside these namespaces."""
-    cluster = around.cluster
+    cluster = snapshot.cluster
     listed = (obj for kind in (DEPLOYMENT, DAEMON_SET) for obj in cluster.list(kind))
     found = [workload for workload in components.among(listed) if workload.role]
     trusted = set(namespaces)
     if any(workload.namespace not in trusted for workload in found):
         trusted.update(named_by(cluster.get(CRD, PEER_CRD) or {}))
-    return [w.obj for w in found if w.namespace in trusted or _may_watch_services(around, w)]
+    return [w.obj for w in found if w.namespace in trusted or _may_watch_services(snapshot, w)]
 
 
 def juju_binding(cluster: Cluster, owner: Owner) -> Obj | None:
@@ -73,12 +73,12 @@ def named_by(obj: Obj) -> list[str]:
     return list(filter(None, named))
 
 
-def _may_watch_services(around: Surroundings, workload: Component) -> bool:
+def _may_watch_services(snapshot: Snapshot, workload: Component) -> bool:
     """Return whether its account has the cluster-wide right that no MetalLB can do without."""
     account = (workload.namespace, workload.pod.get("serviceAccountName") or "default")
     roles = (
-        around.cluster.get(CLUSTER_ROLE, binding["roleRef"]["name"])
-        for binding in around.listed(CLUSTER_ROLE_BINDING)
+        snapshot.cluster.get(CLUSTER_ROLE, binding["roleRef"]["name"])
+        for binding in snapshot.listed(CLUSTER_ROLE_BINDING)
         if account in ((s.get("namespace"), s["name"]) for s in binding.get("subjects") or [])
     )
     rules = (rule for role in roles for rule in dig(role, "rules") or [])

@@ -42,22 +42,22 @@ class Allocation:
 
     def obstacle(self, service: Service) -> Cause | None:
         """What keeps it from an address. None if the rules give it one."""
-        wish = service.wish
-        if wish.mistake:
-            return cause("address-twice" if wish.mistake == "both" else "address-malformed")
-        named = self._pools.named.get(wish.pool)
-        if wish.pool and not named:
+        request = service.request
+        if request.mistake:
+            return cause("address-twice" if request.mistake == "both" else "address-malformed")
+        named = self._pools.named.get(request.pool)
+        if request.pool and not named:
             is_few = 0 < len(self._pools) <= _MOST_TO_SUGGEST_FROM
-            hint = suggestion(wish.pool, self._pools.named) if is_few else ""
-            return cause("pool-unknown", hint, pool=wish.pool)
-        if wish.addresses:
-            return next(filter(None, (self._to_take(service, a) for a in wish.addresses)), None)
+            hint = suggestion(request.pool, self._pools.named) if is_few else ""
+            return cause("pool-unknown", hint, pool=request.pool)
+        if request.addresses:
+            return next(filter(None, (self._to_take(service, a) for a in request.addresses)), None)
         if named and not self._pools.admits(named, service):
             return cause("pool-reserved", pool=named.name)
         return self._to_draw([named], service.families) if named else self._to_any_pool(service)
 
     def _to_take(self, service: Service, address: Address) -> Cause | None:
-        asked, named = {each.version for each in service.wish.addresses}, service.wish.pool
+        asked, named = {each.version for each in service.request.addresses}, service.request.pool
         if asked != set(service.families) and not service.prefers_both_families:
             return cause("address-family", address=address)
         if not (pool := self._pools.holding(address)):
@@ -70,8 +70,8 @@ class Allocation:
 
     def _to_share(self, service: Service, address: Address) -> Cause | None:
         holders = self.holders[address]
-        first, sharing_key = holders[0], service.wish.sharing_key
-        if not sharing_key or sharing_key != first.wish.sharing_key:
+        first, sharing_key = holders[0], service.request.sharing_key
+        if not sharing_key or sharing_key != first.request.sharing_key:
             return cause("sharing-key", address=address, holder=first)
         if service.local_pods != first.local_pods:
             return cause("sharing-pods", address=address, holder=first)

@@ -135,7 +135,7 @@ WORDING = {
     "config-rejected": ("speakers reject their configuration", "mend or delete that resource"),
     "controller-rejects": ("the controller rejects its pools", "mend or delete that resource"),
     "no-pools": ("no address pool", "set iprange or network-config"),
-    "pool-elsewhere": ("MetalLB ignores pool {pool}", "move it to namespace {home}"),
+    "pool-elsewhere": ("MetalLB ignores pool {pool}", "move it to namespace {namespace}"),
     "selector-undone": (
         "l2-node-selector is undone by L2Advertisement {advertisement}",
         "limit its ipAddressPools",

@@ -10,7 +10,7 @@ from ..words import some
 from .components import Component
 from .kinds import BGP_ADVERTISEMENT, L2_ADVERTISEMENT, PEER
 from .pools import Pools
-from .reach import Reach, willing
+from .reach import Reach, available_nodes
 from .validation import Network
 
 
@@ -48,7 +48,7 @@ def of_nodes(
     with_speaker: Collection[str],
 ) -> Iterator[Doubt]:
     """What they show beside all the nodes, of which the named ones have a speaker."""
-    able = willing(speaker, (node for node in nodes if node.name in with_speaker))
+    able = available_nodes(speaker, (node for node in nodes if node.name in with_speaker))
     reach = Reach(resources, speaker, able, everywhere=nodes)
     # With no speaker that announces, every selector would be blamed for it.
     if able:

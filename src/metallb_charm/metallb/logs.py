@@ -20,7 +20,7 @@ class Attempt(NamedTuple):
     error: str = ""
 
 
-class Lack(NamedTuple):
+class MissingInterface(NamedTuple):
     """A speaker had none of the interfaces that a Service is advertised on."""
 
     service: str
@@ -36,7 +36,7 @@ class Log:
     rejection: str | None = None  # "" if it accepted its configuration, None if it does not say
     has_reloaded: bool = False  # so `lacks` and `announced` cover every Service
     sessions: dict[str, Attempt] = field(default_factory=dict)  # by the peer's address
-    lacks: dict[str, Lack] = field(default_factory=dict)  # by the Service's address
+    missing: dict[str, MissingInterface] = field(default_factory=dict)  # by the Service's address
     announced: set[str] = field(default_factory=set)  # addresses, on layer 2
     taken_port: str = ""
 
@@ -80,7 +80,7 @@ def _of_configuration(log: Log, line: Obj, previous: Obj) -> None:
         log.rejection = str(line.get("error"))
     elif event == "force service reload":
         log.has_reloaded = True
-        log.lacks.clear()
+        log.missing.clear()
 
 
 def _of_session(log: Log, line: Obj) -> None:
@@ -96,8 +96,10 @@ def _of_session(log: Log, line: Obj) -> None:
 def _of_service(log: Log, line: Obj, previous: Obj) -> None:
     addresses = _texts(line.get("ips"))
     if "localIfs" in line:
-        lack = Lack(str(line.get("service")), str(line.get("ts")), _texts(line["localIfs"]))
-        log.lacks |= dict.fromkeys(addresses, lack)
+        lack = MissingInterface(
+            str(line.get("service")), str(line.get("ts")), _texts(line["localIfs"])
+        )
+        log.missing |= dict.fromkeys(addresses, lack)
     elif line.get("event") == "serviceWithdrawn":
         log.announced.difference_update(_texts(line.get("ip")))
     # A speaker claims to announce even what it has just found no interface for.
@@ -106,7 +108,7 @@ def _of_service(log: Log, line: Obj, previous: Obj) -> None:
             return
         log.announced.update(addresses)
         for address in addresses:
-            log.lacks.pop(address, None)
+            log.missing.pop(address, None)
 
 
 def _texts(value: object) -> tuple[str, ...]:

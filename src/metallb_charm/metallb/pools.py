@@ -107,26 +107,28 @@ class Pools:
         pool = self.holding(service.addresses[0]) if service.addresses else None
         if not pool or any(self.holding(other) is not pool for other in service.addresses[1:]):
             return None
-        wish = service.wish
-        is_wanted = wish.pool in ("", pool.name) and set(wish.addresses) <= set(service.addresses)
+        request = service.request
+        is_wanted = request.pool in ("", pool.name) and set(request.addresses) <= set(
+            service.addresses
+        )
         return pool if is_wanted and self.admits(pool, service) else None
 
     def fitting(self, service: Service) -> list[Pool]:
         """The pools that a Service without an address could get one from, were one free."""
-        wish = service.wish
-        if wish.mistake:
+        request = service.request
+        if request.mistake:
             return []
-        if wish.addresses:
-            asked_for = [self.holding(wish.addresses[0])]
-        elif wish.pool:
-            asked_for = [self.named.get(wish.pool)]
+        if request.addresses:
+            asked_for = [self.holding(request.addresses[0])]
+        elif request.pool:
+            asked_for = [self.named.get(request.pool)]
         else:
             asked_for = [pool for pool in self if spec(pool.obj).get("autoAssign", True)]
         return [
             pool
             for pool in filter(None, asked_for)
-            if wish.pool in ("", pool.name)
-            and all(map(pool.holds, wish.addresses))
+            if request.pool in ("", pool.name)
+            and all(map(pool.holds, request.addresses))
             and all(map(pool.size, service.families))
             and self.admits(pool, service)
         ]

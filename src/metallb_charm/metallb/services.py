@@ -14,7 +14,7 @@ from .releases import Release
 _OLD_PREFIX, _NEW_PREFIX = "metallb.universe.tf/", "metallb.io/"
 
 
-class Wish(NamedTuple):
+class AddressRequest(NamedTuple):
     """What a Service asks of MetalLB."""
 
     pool: str = ""
@@ -35,8 +35,8 @@ class Service:
     load_balancer_class: str
     families: tuple[int, ...]  # that it cannot do without
     prefers_both_families: bool
-    wish: Wish
-    wish_by_old_prefix: Wish
+    request: AddressRequest
+    request_by_old_prefix: AddressRequest
     ports: tuple[str, ...] = ()  # such as "TCP/80"
     local_pods: Mapping[str, str] | None = None  # with the Local policy, its selector
     address_writer: str = ""  # the field manager that wrote its address
@@ -58,8 +58,8 @@ class Service:
             load_balancer_class=given.get("loadBalancerClass", ""),
             families=families if policy == "RequireDualStack" else families[:1],
             prefers_both_families=policy == "PreferDualStack",
-            wish=_wish(obj, _NEW_PREFIX),
-            wish_by_old_prefix=_wish(obj, _OLD_PREFIX),
+            request=_request(obj, _NEW_PREFIX),
+            request_by_old_prefix=_request(obj, _OLD_PREFIX),
             ports=tuple(f"{p.get('protocol', 'TCP')}/{p['port']}" for p in given.get("ports", [])),
             local_pods=(given.get("selector") or None) if is_local else None,
             address_writer=_address_writer(obj),
@@ -69,7 +69,7 @@ class Service:
         """Older releases do not see `metallb.io/` annotations."""
         if release.is_from(releases.READS_NEW_ANNOTATIONS):
             return self
-        return replace(self, wish=self.wish_by_old_prefix)
+        return replace(self, request=self.request_by_old_prefix)
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
@@ -91,18 +91,20 @@ def _address_writer(obj: Obj) -> str:
     return ""
 
 
-def _wish(obj: Obj, prefix: str) -> Wish:
+def _request(obj: Obj, prefix: str) -> AddressRequest:
     found = annotations(obj)
 
     def annotation(name: str) -> str:
         return found.get(prefix + name, found.get(_OLD_PREFIX + name, ""))
 
-    wish = Wish(pool=annotation("address-pool"), sharing_key=annotation("allow-shared-ip"))
+    request = AddressRequest(
+        pool=annotation("address-pool"), sharing_key=annotation("allow-shared-ip")
+    )
     listed, single = annotation("loadBalancerIPs"), spec(obj).get("loadBalancerIP", "")
     if listed and single:
-        return wish._replace(mistake="both")
+        return request._replace(mistake="both")
     texts = (listed or single).split(",") if listed or single else []
     addresses = tuple(filter(None, (maybe_address(text.strip()) for text in texts)))
     if len({address.version for address in addresses}) < len(texts):
-        return wish._replace(mistake="malformed")
-    return wish._replace(addresses=addresses)
+        return request._replace(mistake="malformed")
+    return request._replace(addresses=addresses)

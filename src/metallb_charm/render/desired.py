@@ -73,9 +73,9 @@ def render(
         for workload in workloads.among(source)
     }
     _check_juju_label(config, owner)
-    home = components.find(source, CONTROLLER).namespace or "metallb-system"
-    source += metrics.additions(source, home)
-    objects, patched = patches.apply(source, patches.Inputs(config, home, layers))
+    written_for = components.find(source, CONTROLLER).namespace or "metallb-system"
+    source += metrics.additions(source, written_for)
+    objects, patched = patches.apply(source, patches.Inputs(config, written_for, layers))
     manifest = in_creation_order(objects)
     resources = in_creation_order(network.resources(config, manifest, owner.pool_name))
     secrets = network.password_secrets(resources, passwords or {})

@@ -28,7 +28,7 @@ class Inputs:
     """What the patches read."""
 
     config: Config
-    home: str  # the namespace that the manifest was written for
+    written_for: str  # the namespace that the manifest was written for
     layers: Mapping[tuple[str, str], Sequence[Layer]]  # by each workload's kind and name
 
 
@@ -73,14 +73,14 @@ class Relocate(ObjectPatch):
         if kind is NAMESPACE:
             obj["metadata"]["name"] = self.config.namespace
         if kind and kind.namespaced:
-            obj["metadata"].setdefault("namespace", self.inputs.home)
+            obj["metadata"].setdefault("namespace", self.inputs.written_for)
         elif kind:
             obj["metadata"].pop("namespace", None)
-        if self.inputs.home != self.config.namespace:
+        if self.inputs.written_for != self.config.namespace:
             obj.update(self._moved(dict(obj), ""))
 
     def _moved(self, value: Any, field: str) -> Any:
-        old, new = self.inputs.home, self.config.namespace
+        old, new = self.inputs.written_for, self.config.namespace
         if isinstance(value, dict):
             return {key: self._moved(item, key) for key, item in value.items()}
         if isinstance(value, list):

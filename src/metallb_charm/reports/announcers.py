@@ -32,13 +32,13 @@ _WHY_NOBODY = {
 def of(move: Move, gone: Collection[str]) -> list[Obj]:
     """An entry for each address of each Service. Those that fall silent or move come first."""
     plan = move.plan
-    served = {str(each): each for each in plan.around.services_of(plan.controller)}
+    served = {str(each): each for each in plan.snapshot.services_of(plan.controller)}
     services = [
         each for each in ({str(s): s for s in plan.addressed} | served).values() if each.addresses
     ]
     if not services:
         return []
-    endpoints = plan.around.endpoints(services)
+    endpoints = plan.snapshot.endpoints(services)
     is_running = bool(plan.started_pods)
     before = move.reach(plan.network_now, move.started, old=is_running)
     after = move.reach(plan.network_after, move.target.difference(gone))

@@ -28,7 +28,7 @@ def in_cluster(
     plan: Plan, with_speaker: Collection[str], held: Collection[str], *, is_complete: bool
 ) -> Iterator[str]:
     """All of them. `held` has the codes of the holds, which need not be said twice."""
-    network, nodes = plan.network_after, plan.around.nodes
+    network, nodes = plan.network_after, plan.snapshot.nodes
     found = list(lint.of_network(network, plan.speaker)) if is_complete else []
     found += lint.of_nodes(network, plan.speaker, nodes, with_speaker)
     yield from (doubt.text for doubt in found if doubt.code not in held)
@@ -72,7 +72,7 @@ def _empty_passwords(desired: Desired) -> Iterator[str]:
 
 
 def _idle_tolerations(plan: Plan) -> Iterator[str]:
-    taints = {taint for node in plan.around.nodes for taint in node.taints}
+    taints = {taint for node in plan.snapshot.nodes for taint in node.taints}
     layers = {
         layer.source: layer.values.get("tolerations") or []
         for workload in (plan.speaker, plan.controller)
@@ -98,5 +98,5 @@ def _missing_pull_secrets(plan: Plan) -> Iterator[str]:
     }
     provided = {(key(obj).namespace, name(obj)) for obj in of_kind(plan.manifest, SECRET)}
     for namespace, secret in sorted(needed - provided):
-        if not plan.around.cluster.get(SECRET, secret, namespace):
+        if not plan.snapshot.cluster.get(SECRET, secret, namespace):
             yield f"the pull secret {secret} does not exist in {namespace}; create it there"

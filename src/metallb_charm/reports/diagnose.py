@@ -25,7 +25,7 @@ from ..kube.objects import (
     spec,
 )
 from ..live import inventory, trust
-from ..live.snapshot import Surroundings
+from ..live.snapshot import Snapshot
 from ..metallb import components
 from ..metallb.causes import Cause, cause
 from ..metallb.components import CONTROLLER, SPEAKER, Component
@@ -54,7 +54,7 @@ def report(
         unknown.append(f"the placement rules: {obstacle}")
     diagnosis, live = _installation(cluster, owner, desired.config.namespace if desired else "")
     findings = [_one(diagnosis, service.strip())] if service.strip() else diagnosis.findings
-    strays = environment.stray_pools(cluster, diagnosis.home)
+    strays = environment.stray_pools(cluster, diagnosis.namespace)
     services = _services(diagnosis, findings, strays, unknown, is_in_full=bool(service.strip()))
     found = [*_faults(diagnosis, live, unknown), *strays.values()]
     lists: dict[str, Sequence[object]] = {
@@ -84,29 +84,36 @@ def _installation(
     cluster: Cluster, owner: Owner, configured: str
 ) -> tuple[Diagnosis, list[Component]]:
     """MetalLB wherever it is, even if only its pools are left."""
-    around = Surroundings(cluster)
-    ours = [*filter(None, [trust.own_namespace(around, owner), configured])]
-    running = trust.metallb_workloads(around, *ours)
-    homes = [key(each).namespace for each in running] or [
+    snapshot = Snapshot(cluster)
+    ours = [*filter(None, [trust.own_namespace(snapshot, owner), configured])]
+    running = trust.metallb_workloads(snapshot, *ours)
+    namespaces = [key(each).namespace for each in running] or [
         namespace
-        for namespace in (*ours, *trust.own_or_labelled_namespaces(around, owner))
-        if around.listed(POOL, namespace, if_defined=True)
+        for namespace in (*ours, *trust.own_or_labelled_namespaces(snapshot, owner))
+        if snapshot.listed(POOL, namespace, if_defined=True)
     ]
-    if not homes:
+    if not namespaces:
         raise Blocked("MetalLB is not installed; `juju status` says why")
-    home = next((namespace for namespace in ours if namespace in homes), homes[0])
-    live = {key(each): each for each in running if key(each).namespace == home}
+    namespace = next((name for name in ours if name in namespaces), namespaces[0])
+    live = {key(each): each for each in running if key(each).namespace == namespace}
     for kind in (DEPLOYMENT, DAEMON_SET):
-        live |= {key(each): each for each in around.listed(kind, home, ownership.APPLICATION)}
-    objects = [*inventory.network(around, home).values(), *around.listed(CONFIG_MAP, home)]
+        live |= {
+            key(each): each for each in snapshot.listed(kind, namespace, ownership.APPLICATION)
+        }
+    objects = [
+        *inventory.network(snapshot, namespace).values(),
+        *snapshot.listed(CONFIG_MAP, namespace),
+    ]
     objects += live.values()
     speaker, controller = (components.find(live.values(), role) for role in (SPEAKER, CONTROLLER))
-    return Diagnosis(around, objects, speaker, controller, home), components.among(live.values())
+    return Diagnosis(snapshot, objects, speaker, controller, namespace), components.among(
+        live.values()
+    )
 
 
 def _one(diagnosis: Diagnosis, wanted: str) -> Finding:
     """By `namespace/name`, or by a name that only one Service has."""
-    everyone = diagnosis.around.services
+    everyone = diagnosis.snapshot.services
     found = [each for each in everyone if wanted in (str(each), each.name)]
     if len(found) > 1:
         raise Blocked(f"service: several are called {wanted}; use {some(list(map(str, found)))}")
@@ -133,7 +140,7 @@ def _services(
     events: dict[str, str] = {}
     if any(not each.service.addresses for each in findings):
         with _if_allowed(unknown, "the controller's events"):
-            events = environment.failed_allocations(diagnosis.around.cluster)
+            events = environment.failed_allocations(diagnosis.snapshot.cluster)
 
     @cache
     def shown(nodes: frozenset[str]) -> list[str]:
@@ -146,8 +153,8 @@ def _services(
         if why and why.code == "not-allocated":
             why = cause(why.code, reported or "it has no event that says why; they expire")
         elif why and why.code in ("pool-unknown", "no-pools"):
-            anywhere = None if service.wish.pool else next(iter(strays.values()), None)
-            why = strays.get(service.wish.pool) or anywhere or why
+            anywhere = None if service.request.pool else next(iter(strays.values()), None)
+            why = strays.get(service.request.pool) or anywhere or why
         row = {
             "name": str(service),
             "addresses": list(map(str, service.addresses)),
@@ -167,12 +174,12 @@ def _services(
 def _details(diagnosis: Diagnosis, finding: Finding) -> Obj:
     service, pool = finding.service, diagnosis.pools.named.get(finding.pool)
     advertisements = diagnosis.reach.advertisements(service, pool) if pool else []
-    hosts = diagnosis.around.endpoints([service])[str(service)]
+    hosts = diagnosis.snapshot.endpoints([service])[str(service)]
     holders = [each for a in service.addresses for each in diagnosis.allocation.holders.get(a, ())]
     return {
         "policy": "Local" if service.is_local else "Cluster",
         "class": service.load_balancer_class,
-        "asks_for": [*filter(None, [service.wish.pool]), *map(str, service.wish.addresses)],
+        "asks_for": [*filter(None, [service.request.pool]), *map(str, service.request.addresses)],
         "advertisements": [str(key(each)) for each in advertisements],
         "endpoint_nodes": sorted(host or "(no node)" for host in hosts),
         "shares_with": sorted(set(map(str, holders)) - {str(service)}),
@@ -180,7 +187,7 @@ def _details(diagnosis: Diagnosis, finding: Finding) -> Obj:
 
 
 def _faults(diagnosis: Diagnosis, live: Sequence[Component], unknown: list[str]) -> list[Cause]:
-    cluster, controller = diagnosis.around.cluster, diagnosis.controller
+    cluster, controller = diagnosis.snapshot.cluster, diagnosis.controller
     others = [each for each in live if each.role != SPEAKER]
     troubles = [*installation.of_speakers(diagnosis), *installation.of_others(diagnosis, others)]
     found = [diagnosis.rejection, *(each.cause for each in troubles)]
@@ -191,7 +198,7 @@ def _faults(diagnosis: Diagnosis, live: Sequence[Component], unknown: list[str])
     with _if_allowed(unknown, "the webhooks"):
         found += webhooks.leftovers(cluster)
         if controller and controller.counts.available:
-            found.append(webhooks.probe(cluster, diagnosis.home))
+            found.append(webhooks.probe(cluster, diagnosis.namespace))
     return [*filter(None, found), *installation.of_intent(diagnosis)]
 
 

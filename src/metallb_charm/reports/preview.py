@@ -33,7 +33,7 @@ def report(
 ) -> Report:
     """The plan. `is_complete` is false where MetalLB resources may exist that it has not seen."""
     if without_nodes:
-        known = {node.name for node in order.plan.around.nodes}
+        known = {node.name for node in order.plan.snapshot.nodes}
         for name in without_nodes:
             if name not in known:
                 problem = f"no node is named {quote(name)}; {suggestion(name, known)}"
@@ -151,7 +151,7 @@ class _Preview:
         return Prediction(left, {**found.excluded, **dict.fromkeys(self.gone, "is gone")})
 
     def _without(self) -> str:
-        pods = self.plan.around.pods(self.plan.home)
+        pods = self.plan.snapshot.pods(self.plan.namespace)
         moves = any(pod.role == CONTROLLER and pod.node in self.gone for pod in pods)
         places = some(self.controller.names) or "no node"
         return f"the controller {'would have to move, and ' if moves else ''}could run on {places}"

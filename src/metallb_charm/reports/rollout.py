@@ -8,7 +8,7 @@ from ..change.plan import Plan
 from ..change.stages import Order
 from ..change.steps import Stage
 from ..kube import workloads
-from ..kube.objects import POD, Obj, dig, is_leaving, key, labels, of_kind
+from ..kube.objects import POD, Obj, dig, is_terminating, key, labels, of_kind
 from ..kube.workloads import Workload
 from ..metallb.components import CONTROLLER, Component
 from ..words import count, some
@@ -62,8 +62,8 @@ def restarts(order: Order, deleted: Sequence[Obj]) -> list[Obj]:
     doomed = set(map(key, of_kind(deleted, POD)))
     pods = [
         pod
-        for pod in plan.around.pods(plan.home)
-        if dig(pod.obj, "status", "phase") in ("Pending", "Running") and not is_leaving(pod.obj)
+        for pod in plan.snapshot.pods(plan.namespace)
+        if dig(pod.obj, "status", "phase") in ("Pending", "Running") and not is_terminating(pod.obj)
     ]
     found = []
     for workload in map(Component, (each.obj for each in workloads.among(plan.manifest))):
@@ -76,7 +76,7 @@ def restarts(order: Order, deleted: Sequence[Obj]) -> list[Obj]:
         for pod in pods:
             is_its = pod.role == role if role else _has_labels_of(pod, workload)
             stays = pod.node in eligible or not workload.is_daemon_set
-            is_old = is_new or (is_midway and not live.has_made_lately(pod))
+            is_old = is_new or (is_midway and not live.has_current_template(pod))
             if is_its and stays and (is_old or key(pod.obj) in doomed):
                 found.append({"workload": workload.name, "pod": pod.name, "node": pod.node})
     return sorted(found, key=lambda each: (each["workload"], each["node"]))

@@ -26,7 +26,7 @@ def holds(order: Order) -> list[Hold]:
             configuration.check(plan)
             found += of_outages(order)
             found += needs.holds(plan)
-            rehearse.everything(plan.around.cluster, plan, order.writes)
+            rehearse.everything(plan.snapshot.cluster, plan, order.writes)
             # A pod is refused for whatever its workload is, and for what it needs.
             if all(hold.can_force for hold in found):
                 found += pods.holds(order)

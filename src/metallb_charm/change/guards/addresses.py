@@ -22,16 +22,16 @@ def holds(order: Order) -> Iterator[Hold]:
     changed_pools = of_kind([*plan.changed_network, *plan.obsolete], POOL)
     if not changed_pools and not order.starts_controller:
         return
-    before = Pools(plan.network_now, plan.around.namespaces)
-    after = Pools(plan.network_after, plan.around.namespaces)
+    before = Pools(plan.network_now, plan.snapshot.namespaces)
+    after = Pools(plan.network_after, plan.snapshot.namespaces)
     if changed_pools:
         yield from _unusable_ranges(plan, before)
     yield from _class_change(plan)
     yield from _taken_away(order, before, after)
     if order.starts_controller:
-        services = plan.around.services_of(plan.controller)
+        services = plan.snapshot.services_of(plan.controller)
         yield from _shared_no_more(plan, services)
-        yield from _dealt_again(plan, services, after if order.pauses_controller else before)
+        yield from _reallocated(plan, services, after if order.pauses_controller else before)
 
 
 def covered_nodes(plan: Plan) -> list[tuple[pools.Pool, str]]:
@@ -39,7 +39,7 @@ def covered_nodes(plan: Plan) -> list[tuple[pools.Pool, str]]:
     before, ours = Pools(plan.network_now), Pools(plan.changed_network)
     return [
         (pool, f"{node.name} ({address})")
-        for node in (plan.around.nodes if ours else ())
+        for node in (plan.snapshot.nodes if ours else ())
         for address in node.addresses
         if (pool := ours.holding(address)) and not before.holding(address)
     ]
@@ -48,7 +48,7 @@ def covered_nodes(plan: Plan) -> list[tuple[pools.Pool, str]]:
 def _unusable_ranges(plan: Plan, before: Pools) -> Iterator[Hold]:
     covered = covered_nodes(plan)
     # On a single node, its own address is the one that others can reach anyway.
-    if covered and len(plan.around.nodes) > 1:
+    if covered and len(plan.snapshot.nodes) > 1:
         pool = covered[0][0]
         option, nodes = plan.desired.option_behind(pool.obj), some([each for _, each in covered])
         cause = f"pool {pool.name} covers the address of node {nodes}"
@@ -63,9 +63,9 @@ def _unusable_ranges(plan: Plan, before: Pools) -> Iterator[Hold]:
 
 
 def _reserved_ranges(plan: Plan) -> Iterator[tuple[str, Range]]:
-    cluster = plan.around.cluster
+    cluster = plan.snapshot.cluster
     found = [("the multicast range", text) for text in _MULTICAST]
-    found += [("the pod range", text) for node in plan.around.nodes for text in node.pod_ranges]
+    found += [("the pod range", text) for node in plan.snapshot.nodes for text in node.pod_ranges]
     if kind := cluster.kind("networking.k8s.io/v1", "ServiceCIDR"):
         texts = [text for each in cluster.list(kind) for text in spec(each)["cidrs"]]
     else:  # before Kubernetes 1.33, all that shows is its first address
@@ -88,7 +88,7 @@ def _taken_away(order: Order, before: Pools, after: Pools) -> Iterator[Hold]:
     plan, old = order.plan, order.plan.running_controller
     as_before = {str(service): service for service in plan.addressed}
     by_pools, by_annotations, in_no_pool = [], [], []
-    for service in plan.around.services_of(plan.controller):
+    for service in plan.snapshot.services_of(plan.controller):
         if not service.addresses or after.serving(service):
             continue
         earlier = as_before.get(str(service))
@@ -114,11 +114,11 @@ def _taken_away(order: Order, before: Pools, after: Pools) -> Iterator[Hold]:
 
 def _shared_no_more(plan: Plan, services: Sequence[Service]) -> Iterator[Hold]:
     """A sharing key under the new prefix outranks the one that held Services together."""
-    old_keys = {str(service): service.wish.sharing_key for service in plan.addressed}
+    old_keys = {str(service): service.request.sharing_key for service in plan.addressed}
     for holders in by_address(services).values():
-        keys = {each.wish.sharing_key for each in holders}
+        keys = {each.request.sharing_key for each in holders}
         is_read_anew = any(
-            old_keys.get(str(s), s.wish.sharing_key) != s.wish.sharing_key for s in holders
+            old_keys.get(str(s), s.request.sharing_key) != s.request.sharing_key for s in holders
         )
         if len(holders) > 1 and is_read_anew and (len(keys) > 1 or "" in keys):
             cause = f"{plan.controller.release} would part Service {_listed(holders)}"
@@ -127,7 +127,7 @@ def _shared_no_more(plan: Plan, services: Sequence[Service]) -> Iterator[Hold]:
             return
 
 
-def _dealt_again(plan: Plan, services: Sequence[Service], known: Pools) -> Iterator[Hold]:
+def _reallocated(plan: Plan, services: Sequence[Service], known: Pools) -> Iterator[Hold]:
     """A starting controller knows of an address in use only once it comes to its Service."""
     release = plan.controller.release
     # Services with both families are dealt with first, from v0.14.
@@ -137,7 +137,7 @@ def _dealt_again(plan: Plan, services: Sequence[Service], known: Pools) -> Itera
     takers = []
     for service in services if in_use else ():
         if not service.addresses and not is_orderly:
-            asked = service.wish.addresses
+            asked = service.request.addresses
             families = (4, 6) if service.prefers_both_families else service.families
             hopes = [(pool.name, each) for pool in known.fitting(service) for each in families]
             if in_use.intersection(hopes) and (not asked or exposed.keys() & asked):

@@ -96,7 +96,7 @@ def _on_the_way(order: Order, before: Reach) -> list[Hold]:
     for state in _narrowest_states(order):
         if lost := move.silenced(before, move.reach(state, nodes)):
             return _silent(lost, "keep another way to it during the change", " for a moment")
-    for meanwhile in _passing_elections(order):
+    for meanwhile in _temporary_elections(order):
         if parted := _split(move, before, meanwhile, " for a moment"):
             return parted
     return []
@@ -128,7 +128,7 @@ def _narrowest_states(order: Order) -> Iterator[list[Obj]]:
             yield list(state)
 
 
-def _passing_elections(order: Order) -> Iterator[Reach]:
+def _temporary_elections(order: Order) -> Iterator[Reach]:
     """Only `serviceSelectors` can part the Services of one address for a part of a change."""
     plan, move = order.plan, order.move
     advertisements = of_kind([*plan.network_now, *plan.network_after], L2_ADVERTISEMENT)
@@ -185,6 +185,6 @@ def _doubt(plan: Plan, peer: Obj) -> tuple[str, str, str] | None:
     source = maybe_address(spec(peer).get("sourceAddress") or "")
     known = {spec(each).get("sourceAddress") for each in of_kind(plan.network_now, PEER)}
     is_new = source and spec(peer)["sourceAddress"] not in known
-    if is_new and not any(source in node.addresses for node in plan.around.nodes):
+    if is_new and not any(source in node.addresses for node in plan.snapshot.nodes):
         return "network-config", f"sourceAddress {source}, which no node lists,", "correct it"
     return None

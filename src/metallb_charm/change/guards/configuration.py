@@ -63,7 +63,7 @@ def _password_check(plan: Plan, *, after: bool) -> Callable[[str], str]:
             and key(secret) not in plan.inventory.ours
             and secret.get("type") == "kubernetes.io/basic-auth"
             and dig(secret, "data", "password") is not None
-            for secret in plan.around.listed(SECRET, plan.home)
+            for secret in plan.snapshot.listed(SECRET, plan.namespace)
         ):
             return ""
         return f"no password {wanted}; {_how_to_give(plan, wanted)}"
@@ -72,7 +72,7 @@ def _password_check(plan: Plan, *, after: bool) -> Callable[[str], str]:
 
 
 def _how_to_give(plan: Plan, wanted: str) -> str:
-    by_hand = f"create a basic-auth Secret of that name in {plan.home} and run reconcile"
+    by_hand = f"create a basic-auth Secret of that name in {plan.namespace} and run reconcile"
     if not _JUJU_SECRET_KEY.fullmatch(wanted):
         return f"Juju allows no such key, so use a name like rack-a, or {by_hand}"
     if uri := plan.desired.config.passwords_secret:

@@ -30,15 +30,17 @@ from ..plan import Plan
 
 def holds(plan: Plan) -> Iterator[Hold]:
     """Kinds and namespaces for the objects that change, and what their pods need to start."""
-    cluster, option = plan.around.cluster, "manifest-override"
+    cluster, option = plan.snapshot.cluster, "manifest-override"
     defined = {dig(crd, "spec", "names", "kind") for crd in of_kind(plan.manifest, CRD)}
-    for place in sorted(extra_places(plan.changed, plan.home)):
+    for place in sorted(extra_places(plan.changed, plan.namespace)):
         if place.kind not in defined and not cluster.kind(place.api_version, place.kind):
             cause = f"the cluster lacks the kind {cut(f'{place.kind} ({place.api_version})', 120)}"
             yield Hold(
                 f"{option}: {cause}; install its CRD, then reconcile", False, "needs", option
             )
-        elif place.namespace not in ("", plan.home) and not cluster.get(NAMESPACE, place.namespace):
+        elif place.namespace not in ("", plan.namespace) and not cluster.get(
+            NAMESPACE, place.namespace
+        ):
             cause = f"needs the namespace {quote(place.namespace)}"
             yield Hold(f"{option}: {cause}; create it, then reconcile", False, "needs", option)
     if not plan.changed and not plan.obsolete:
@@ -54,10 +56,10 @@ def holds(plan: Plan) -> Iterator[Hold]:
             if needed in provided or not (plan.restarts(workload) or needed in leaving):
                 continue
             if needed in leaving or not cluster.get(kind, needed.name, needed.namespace):
-                yield _lack(plan, Component(workload.obj), kind, needed)
+                yield _missing(plan, Component(workload.obj), kind, needed)
 
 
-def _lack(plan: Plan, workload: Component, kind: Kind, needed: Key) -> Hold:
+def _missing(plan: Plan, workload: Component, kind: Kind, needed: Key) -> Hold:
     options = plan.options_behind(workload.obj)
     own = f"{workload.placed_as}-priority-class"
     by_hand = [each for each in options if each.startswith("manifest-")]

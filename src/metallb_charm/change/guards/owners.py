@@ -14,7 +14,7 @@ from ...kube.objects import (
     NETWORK_POLICY,
     STATEFUL_SET,
     Obj,
-    is_leaving,
+    is_terminating,
     key,
     labels,
     name,
@@ -45,7 +45,7 @@ def holds(plan: Plan) -> list[Hold]:
     ]
     return [
         *_other_applications(plan, others),
-        *_other_homes(found, plan.home),
+        *_other_namespaces(found, plan.namespace),
         *_unfit_installations(plan),
         *_needs_of_frr_k8s(plan),
         *_network_policies(plan),
@@ -55,7 +55,7 @@ def holds(plan: Plan) -> list[Hold]:
 
 
 def _other_applications(plan: Plan, others: Sequence[Obj]) -> Iterator[Hold]:
-    owner, cluster = plan.desired.owner, plan.around.cluster
+    owner, cluster = plan.desired.owner, plan.snapshot.cluster
     claimants = set(map(ownership.owner_of, others))
     # The old charm recorded no model, except in the name of its pool.
     has_our_pool = owner.pool_name in map(name, plan.network_now)
@@ -96,19 +96,19 @@ def _names_taken(plan: Plan) -> Iterator[Hold]:
     for obj in plan.inventory.neighbours:
         if key(obj) in wanted:
             cause = f"{key(obj)} is not MetalLB's, which needs that name"
-            yield Hold(f"{cause}; rename it, or move it out of {plan.home}", code="name-taken")
+            yield Hold(f"{cause}; rename it, or move it out of {plan.namespace}", code="name-taken")
             return
 
 
-def _other_homes(found: Sequence[Obj], namespace: str) -> Iterator[Hold]:
-    homes = {each.namespace for each in components.among(found) if each.role}
-    runs_here = namespace in homes
-    homes |= {name(obj) for obj in of_kind(found, NAMESPACE) if not is_leaving(obj)}
-    for home in sorted(homes - {namespace}):
+def _other_namespaces(found: Sequence[Obj], namespace: str) -> Iterator[Hold]:
+    namespaces = {each.namespace for each in components.among(found) if each.role}
+    runs_here = namespace in namespaces
+    namespaces |= {name(obj) for obj in of_kind(found, NAMESPACE) if not is_terminating(obj)}
+    for other in sorted(namespaces - {namespace}):
         if runs_here:  # the old charm left one behind at each change of namespace
-            problem = f"a second MetalLB is installed in {home}; delete that one"
+            problem = f"a second MetalLB is installed in {other}; delete that one"
         else:
-            problem = f"MetalLB is installed in {home} and cannot move; set namespace={home}"
+            problem = f"MetalLB is installed in {other} and cannot move; set namespace={other}"
         yield Hold(f"namespace: {problem}", False, "other-namespace", "namespace")
 
 
@@ -126,7 +126,7 @@ def _needs_of_frr_k8s(plan: Plan) -> Iterator[Hold]:
     if FRR_DAEMON not in leaving - {each.job for each in components.among(plan.manifest)}:
         return
     deleted = set(map(key, plan.obsolete))
-    found = plan.around.listed(FRR_CONFIGURATION, plan.home, if_defined=True)
+    found = plan.snapshot.listed(FRR_CONFIGURATION, plan.namespace, if_defined=True)
     kept = [o for o in found if not ownership.is_made_by_metallb(o) and key(o) not in deleted]
     if kept:
         cause = f"FRRConfiguration {some(list(map(name, kept)))} needs FRR-K8s"
@@ -144,7 +144,7 @@ def _network_policies(plan: Plan) -> Iterator[Hold]:
     def selecting(workload: Component) -> set[str]:
         return {
             name(policy)
-            for policy in plan.around.listed(NETWORK_POLICY, plan.home)
+            for policy in plan.snapshot.listed(NETWORK_POLICY, plan.namespace)
             if selectors.selects([spec(policy).get("podSelector") or {}], labels(workload.template))
         }
 

@@ -49,7 +49,7 @@ def _fixed_selector(plan: Plan, workload: Workload) -> Iterator[Hold]:
 def _nowhere_to_run(plan: Plan, workload: Workload) -> Iterator[Hold]:
     prediction = plan.prediction(workload)
     if not prediction.eligible:
-        yield Hold(why_nowhere(plan.desired, workload, plan.around.nodes), code="no-node")
+        yield Hold(why_nowhere(plan.desired, workload, plan.snapshot.nodes), code="no-node")
     if not workload.is_daemon_set:
         return
     # A DaemonSet starts a pod on every node. Those that repel each other stall all updates.
@@ -63,16 +63,18 @@ def _nowhere_to_run(plan: Plan, workload: Workload) -> Iterator[Hold]:
 
 def _nobody_to_announce(plan: Plan) -> Iterator[Hold]:
     nodes = plan.prediction(plan.speaker).eligible
-    willing = reach.willing(plan.speaker, nodes)
+    available_nodes = reach.available_nodes(plan.speaker, nodes)
     wanted = selectors.equalities(plan.desired.config.l2_node_selector)
-    if nodes and not willing and plan.restarts(plan.speaker):
+    if nodes and not available_nodes and plan.restarts(plan.speaker):
         names = some([node.name for node in nodes])
         if any(EXCLUDE_LABEL in node.labels for node in nodes):
             why = f"the label {EXCLUDE_LABEL} excludes {names}; set ignore-exclude-lb=true"
         else:
             why = f"the network is unavailable on {names}; repair it, or choose other nodes"
         yield Hold(f"no speaker's node could announce: {why}", code="nodes-excluded")
-    elif willing and all(selectors.first_unmet(wanted, node.labels) for node in willing):
+    elif available_nodes and all(
+        selectors.first_unmet(wanted, node.labels) for node in available_nodes
+    ):
         cause = f"none of the speakers' nodes has {' and '.join(map(str, wanted))}"
         option, fix = "l2-node-selector", "label one, or place speakers on such a node"
         yield Hold(f"{option}: {cause}; {fix}", True, "no-node-selected", option)

@@ -23,7 +23,7 @@ _FEW_NODES = 20  # up to this many, a request for each node's pods is less than 
 def holds(order: Order) -> Iterator[Hold]:
     """For each workload whose pods are started anew."""
     plan = order.plan
-    if Key(NAMESPACE.name, "", plan.home) not in plan.inventory.objects:
+    if Key(NAMESPACE.name, "", plan.namespace) not in plan.inventory.objects:
         return  # it has no limits yet, and no pod to lose
     for workload in reversed(workloads.among(plan.changed)):
         if not plan.restarts(workload):
@@ -36,7 +36,7 @@ def holds(order: Order) -> Iterator[Hold]:
             cause = f"{workload.name} pods would be refused: {cut(refusal, 300)}"
             yield Hold(f"{cause}; check {options or 'that policy'}", False, "pod-refused", options)
             continue
-        for quota in plan.around.listed(QUOTA, plan.home):
+        for quota in plan.snapshot.listed(QUOTA, plan.namespace):
             is_scoped = spec(quota).keys() & {"scopes", "scopeSelector"}
             if not is_scoped or f"exceeded quota: {name(quota)}," in refusal:
                 yield from _quota(order, workload, admitted, quota)
@@ -60,11 +60,11 @@ def _dry_run(order: Order, workload: Workload) -> tuple[Obj, str]:
     trial = header(POD, f"{workload.name}-dry-run", workload.namespace)
     trial["metadata"] = {**workload.template.get("metadata", {}), **trial["metadata"]}
     try:
-        return plan.around.cluster.apply({**trial, "spec": pod}, dry_run=True)["spec"], ""
+        return plan.snapshot.cluster.apply({**trial, "spec": pod}, dry_run=True)["spec"], ""
     except Refused as refusal:
         reason = rehearse.reason_of(plan, workload.obj, refusal).rpartition("is forbidden: ")[2]
-        is_passing = "serviceaccount" in reason.lower() and "not found" in reason
-        return pod, "" if is_passing or "status unknown for quota" in reason else reason
+        is_temporary = "serviceaccount" in reason.lower() and "not found" in reason
+        return pod, "" if is_temporary or "status unknown for quota" in reason else reason
     except (
         Missing,
         WebhookDown,
@@ -148,7 +148,7 @@ def _taken(
     queries = [f"spec.nodeName={node},{running}" for node in replaced]
     taken: dict[str, Decimal] = defaultdict(Decimal)
     for query in queries if len(queries) <= _FEW_NODES else [running]:
-        for pod in map(Workload, order.plan.around.cluster.list(POD, fields=query)):
+        for pod in map(Workload, order.plan.snapshot.cluster.list(POD, fields=query)):
             stays = pod.node in replaced and key(pod.obj) != key(replaced[pod.node].obj)
             if stays and pod.pod.get("priority", 0) >= priority:
                 taken[pod.node] += quantities.of_pod(pod.pod, "requests", resource)
@@ -159,6 +159,6 @@ def _pods_of(order: Order, workload: Workload) -> list[Component]:
     role = Component(workload.obj).role
     return [
         pod
-        for pod in order.plan.around.pods(workload.namespace)
+        for pod in order.plan.snapshot.pods(workload.namespace)
         if (pod.role == role if role else workload.pod_labels.items() <= labels(pod.obj).items())
     ]

@@ -43,7 +43,7 @@ def of_releases(plan: Plan) -> Iterator[Hold]:
         yield Hold(f"{option}: {cause}; use {oldest} or later", True, "downgrade", option)
     threshold = releases.IGNORES_LEGACY_POOLS
     if old and not old.release.is_from(threshold) and new.is_from(threshold):
-        legacy = plan.around.listed(LEGACY_POOL, plan.home, if_defined=True)
+        legacy = plan.snapshot.listed(LEGACY_POOL, plan.namespace, if_defined=True)
         if legacy:
             cause = f"{new} would ignore the legacy AddressPool {some(list(map(name, legacy)))}"
             yield Hold(f"{option}: {cause}; make it an IPAddressPool", True, "legacy-pool", option)
@@ -73,7 +73,7 @@ def _hidden_faults(order: Order) -> Iterator[Hold]:
     is_alike = move.old.release == plan.speaker.release and not move.gains_frr
     if not faults and not is_mended_first:  # else a stage listens to the speakers
         reported = speaker_reports.of_speakers(
-            plan.around.cluster, plan.started_pods, plan.network_now
+            plan.snapshot.cluster, plan.started_pods, plan.network_now
         )
         faults = [each for each in reported if is_alike or each.code != speaker_reports.REJECTED]
     for code, cause, fix in faults[:1]:
