@@ -3,24 +3,40 @@
 from typing import NamedTuple
 
 
-class Invalid(Exception):
-    """A value is wrong. The caller knows which option it came from."""
+class Obstacle(Exception):
+    """What is wrong, and the way forward. They stay apart, so that a status can fit them."""
+
+    def __init__(self, fault: str, fix: str = "") -> None:
+        super().__init__(f"{fault}; {fix}" if fix else fault)
+        self.fault, self.fix = fault, fix
 
 
-class Blocked(Exception):
+class Blocked(Obstacle):
     """The operator has to act."""
+
+
+class Waiting(Obstacle):
+    """The obstacle will go away by itself."""
 
 
 class ConfigError(Blocked):
     """An option was refused."""
 
-    def __init__(self, option: str, problem: object) -> None:
-        super().__init__(f"{option}: {problem}")
+    def __init__(self, option: str, fault: object, fix: str = "") -> None:
+        super().__init__(f"{option}: {fault}", fix)
         self.option = option
 
 
-class Waiting(Exception):
-    """The obstacle will go away by itself."""
+class Invalid(Obstacle):
+    """A value is wrong. The caller knows which option it came from."""
+
+    def at(self, place: str) -> "Invalid":
+        """Return the same refusal, of a part of a larger value."""
+        return Invalid(f"{place}: {self.fault}", self.fix)
+
+    def of_option(self, option: str) -> ConfigError:
+        """Return the same refusal, of a whole option."""
+        return ConfigError(option, self.fault, self.fix)
 
 
 class Hold(NamedTuple):
