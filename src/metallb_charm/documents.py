@@ -60,9 +60,9 @@ def clean(text: str, limit: int | None = MAX_BYTES) -> str:
     try:
         size = len(text.encode())
     except UnicodeError:
-        raise Invalid("is not valid Unicode; save it as UTF-8") from None
+        raise Invalid("is not valid Unicode", "save it as UTF-8") from None
     if limit and size > limit:
-        raise Invalid(f"is {size} bytes long; shorten it to 1 MiB")
+        raise Invalid(f"is {size} bytes long", "shorten it to 1 MiB")
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     text = textwrap.dedent(text)
     fenced = re.fullmatch(r"```\w*\n(.*\n)```", text.strip(), re.DOTALL)
@@ -92,11 +92,11 @@ def load_all(
         problem = f"line {line} is not valid YAML"
         for character, name in _LOOKALIKES:
             if character in nearby:
-                raise Invalid(f"{problem}; replace the {name} with spaces") from None
+                raise Invalid(problem, f"replace the {name} with spaces") from None
         cause = str(error.problem).removesuffix(" in this context")
-        raise Invalid(f"{problem} ({cause}); check indents and quotes") from None
+        raise Invalid(f"{problem} ({cause})", "check indents and quotes") from None
     except (yaml.YAMLError, UnicodeError):
-        raise Invalid("holds a control character; save it as plain UTF-8 text") from None
+        raise Invalid("holds a control character", "save it as plain UTF-8 text") from None
     return [document for document in found if not is_null(document)]
 
 
@@ -104,7 +104,7 @@ def load(text: str) -> Any:
     """Read one document. None if it is empty."""
     found = load_all(text)
     if len(found) > 1:
-        raise Invalid("holds several YAML documents; join them into one")
+        raise Invalid("holds several YAML documents", "join them into one")
     return found[0] if found else None
 
 
@@ -113,7 +113,7 @@ def flatten(documents: Sequence[Any]) -> Iterator[Any]:
     for document in documents:
         if isinstance(document, dict) and str(document.get("kind")).endswith("List"):
             if "items" not in document:
-                raise Invalid("holds a List without `items`; check its spelling")
+                raise Invalid("holds a List without `items`", "check its spelling")
             document = document["items"]
         if isinstance(document, list):
             yield from flatten(document)
@@ -168,9 +168,11 @@ class _Builder:
         if isinstance(event, yaml.AliasEvent):
             return self._expand(event, path)
         if event.tag and not event.tag.endswith((":str", ":map", ":seq")):
-            raise Invalid(f"{where(path)} starts with a YAML tag (!); remove it or add quotes")
+            raise Invalid(f"{where(path)} starts with a YAML tag (!)", "remove it or add quotes")
         if event.anchor and _is_empty(event) and path[-1:] == (PASSWORD,):
-            raise Invalid(f"{where(path)} starts with &, which YAML takes for an anchor; quote it")
+            raise Invalid(
+                f"{where(path)} starts with &, which YAML takes for an anchor", "quote it"
+            )
         value: Any
         if isinstance(event, yaml.ScalarEvent):
             value = event.value if event.style or event.tag else self._scalar(event.value)
@@ -190,18 +192,20 @@ class _Builder:
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
             line = event.start_mark.line + 1
             if not isinstance(event, yaml.ScalarEvent):
-                raise Invalid(f"{where(path)} has a key that is not text (line {line}); quote it")
+                raise Invalid(f"{where(path)} has a key that is not text (line {line})", "quote it")
             name = event.value
             if name.startswith("\u00a0") and not event.style:
-                raise Invalid(f"line {line} is indented with no-break spaces; use plain spaces")
+                raise Invalid(f"line {line} is indented with no-break spaces", "use plain spaces")
             if name in own and not self._last_wins:
                 if not path and own.keys() & {"apiVersion", "kind"}:
-                    raise Invalid(f"line {line} repeats {cut(name, 20)}; {_SEPARATE}")
-                raise Invalid(f"{where((*path, name))} is given twice (line {line}); keep one")
+                    raise Invalid(f"line {line} repeats {cut(name, 20)}", _SEPARATE)
+                raise Invalid(f"{where((*path, name))} is given twice (line {line})", "keep one")
             value = next(self._events)
             # In `{password: a,b}` the comma ends the password, and b is a key without a value.
             if previous == PASSWORD and is_flow and _is_empty(value):
-                raise Invalid(f"line {line} has a comma in a password; put the password in quotes")
+                raise Invalid(
+                    f"line {line} has a comma in a password", "put the password in quotes"
+                )
             own[name] = self.build(value, (*path, name))
             previous = name
         merged = own.pop("<<", [])
@@ -213,7 +217,7 @@ class _Builder:
 
     def _expand(self, event: Any, path: Path) -> Any:
         if event.anchor not in self._anchors:
-            raise Invalid(f"{where(path)} starts with * but names no YAML anchor; add quotes")
+            raise Invalid(f"{where(path)} starts with * but names no YAML anchor", "add quotes")
         self._charge(self._anchors[event.anchor], len(path))
         return copy.deepcopy(self._anchors[event.anchor])
 
@@ -221,7 +225,7 @@ class _Builder:
         _check_depth(depth)
         self._alias_cost += _NODE_COST + (len(value) if isinstance(value, str) else 0)
         if self._alias_cost > MAX_ALIAS_COST:
-            raise Invalid("has YAML aliases that expand to more than 1 MiB; use fewer")
+            raise Invalid("has YAML aliases that expand to more than 1 MiB", "use fewer")
         if isinstance(value, dict):
             value = [*value, *value.values()]
         for child in value if isinstance(value, list) else ():
@@ -234,7 +238,7 @@ def _is_empty(event: Any) -> bool:
 
 def _check_depth(depth: int) -> None:
     if depth > MAX_DEPTH:
-        raise Invalid(f"is nested more than {MAX_DEPTH} levels deep; flatten it")
+        raise Invalid(f"is nested more than {MAX_DEPTH} levels deep", "flatten it")
 
 
 def as_yaml(documents: Sequence[Any]) -> str:

@@ -33,12 +33,12 @@ def from_text(text: str) -> Layer:
     for word in text.split():
         name, equals, value = word.partition("=")
         if not equals or name not in _KNOWN:
-            raise Invalid(f"{quote(word)} is not a Juju constraint; write tags=key=value")
+            raise Invalid(f"{quote(word)} is not a Juju constraint", "write tags=key=value")
         given[name] = value
     tags: dict[str, str] = {}
     for tag in filter(None, given.get("tags", "").split(",")):
         if tag.count("=") != 1:
-            raise Invalid(f"the tag {quote(tag)} needs exactly one =; write tags=key=value")
+            raise Invalid(f"the tag {quote(tag)} needs exactly one =", "write tags=key=value")
         key, _, value = tag.partition("=")
         if not re.match(r"\^?(anti-)?pod\.", key):
             tags[key.removeprefix("node.")] = value

@@ -37,7 +37,7 @@ def check_options(options: Mapping[str, object]) -> None:
     sizes = {option: len(zlib.compress(_json(text))) for option, text in texts.items()}
     if (total := sum(sizes.values())) > MAX_COMPRESSED_OPTIONS:
         problem = f"the config compresses to {_over(total, MAX_COMPRESSED_OPTIONS)}"
-        raise ConfigError(max(sizes, key=sizes.__getitem__), f"{problem}; shorten this option")
+        raise ConfigError(max(sizes, key=sizes.__getitem__), problem, "shorten this option")
 
 
 def check_node_terms(layers: Sequence[Layer]) -> None:
@@ -45,14 +45,14 @@ def check_node_terms(layers: Sequence[Layer]) -> None:
     number = prod(len(layer.node_terms) for layer in layers)
     if number > MAX_NODE_TERMS:
         widest = max(layers, key=lambda layer: len(layer.node_terms))
-        raise ConfigError(widest.option, f"has over {MAX_NODE_TERMS} node terms; use fewer")
+        raise ConfigError(widest.option, f"has over {MAX_NODE_TERMS} node terms", "use fewer")
 
     def share(layer: Layer) -> int:
         return len(_json(layer.node_terms)) * number // len(layer.node_terms)
 
     if (total := sum(map(share, layers))) > MAX_OBJECT:
         problem = f"the node terms multiply out to {_over(total, MAX_OBJECT)}"
-        raise ConfigError(max(layers, key=share).option, f"{problem}; use fewer or shorter terms")
+        raise ConfigError(max(layers, key=share).option, problem, "use fewer or shorter terms")
 
 
 def check_object(obj: Obj, parts_of: Callable[[Obj], Parts]) -> None:
@@ -63,7 +63,7 @@ def check_object(obj: Obj, parts_of: Callable[[Obj], Parts]) -> None:
         for option, part in parts_of(obj):
             shares[option] += measure(part)
         option = max(shares, key=shares.__getitem__)
-        return ConfigError(option, f"{cut(str(key(obj)), 80)} {problem}; {fix}")
+        return ConfigError(option, f"{cut(str(key(obj)), 80)} {problem}", fix)
 
     if (size := _size(obj)) <= MAX_IMAGE_NAME:  # too small for any limit, as most resources are
         return

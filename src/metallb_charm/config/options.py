@@ -56,13 +56,13 @@ def parse(options: Options) -> Config:
     for option in options:
         if option not in bundle.defaults():
             hint = suggestion(option, bundle.defaults())
-            raise ConfigError(cut(option, 60), f"is not an option; {hint}")
+            raise ConfigError(cut(option, 60), "is not an option", hint)
 
     def read(option: str, parser: Callable[[str], T]) -> T:
         try:
             return parser(_text(option, options.get(option)))
         except Invalid as problem:
-            raise ConfigError(option, problem) from None
+            raise problem.of_option(option) from None
 
     def layers(role: str) -> tuple[Layer, ...]:
         found = []
@@ -95,7 +95,7 @@ def parse(options: Options) -> Config:
     )
     if not config.iprange and (config.l2_interfaces or config.l2_node_selector):
         option = "l2-interfaces" if config.l2_interfaces else "l2-node-selector"
-        raise ConfigError(option, "applies to the iprange pool; set iprange, or unset this")
+        raise ConfigError(option, "applies to the iprange pool", "set iprange, or unset this")
     if config.bgp_backend == settings.FRR_K8S:
         _check_frr_k8s(config)
     limits.check_options(options)
@@ -118,10 +118,10 @@ def _check_frr_k8s(config: Config) -> None:
     if config.override:
         if components.find(config.override, SPEAKER).backend != settings.FRR_K8S:
             problem = "frr-k8s cannot be added to a manifest-override"
-            raise ConfigError("bgp-backend", f"{problem}; unset one of the two")
+            raise ConfigError("bgp-backend", problem, "unset one of the two")
     elif not Release(config.release).is_from(_BUNDLES_FRR_K8S):
         problem = f"frr-k8s is not bundled for {config.release}"
-        raise ConfigError("bgp-backend", f"{problem}; set metallb-release=v0.16.1 first")
+        raise ConfigError("bgp-backend", problem, "set metallb-release=v0.16.1 first")
 
 
 def _resources(text: str) -> tuple[Any, ...]:
@@ -136,7 +136,7 @@ def trial(text: str) -> dict[str, str]:
             return _from_words(text)
         return from_map(documents.load(text) or {})
     except Invalid as problem:
-        raise ConfigError("config", problem) from None
+        raise problem.of_option("config") from None
 
 
 def _from_words(text: str) -> dict[str, str]:
@@ -145,18 +145,18 @@ def _from_words(text: str) -> dict[str, str]:
             word.lstrip("\n") for word in shlex.split(text) if word != "\n"
         ]  # from \ line ends
     except ValueError:
-        raise Invalid("has a quote that is not closed; close it") from None
+        raise Invalid("has a quote that is not closed", "close it") from None
     options: dict[str, str] = {}
     # No word is repeated in a refusal, since it may be a piece of a password.
     for number, word in enumerate(words, 1):
         option, equals, value = word.partition("=")
         if not equals or (number > 1 and option not in bundle.defaults()):
-            raise Invalid(f"word {number} is not option=value; quote a value that has spaces")
+            raise Invalid(f"word {number} is not option=value", "quote a value that has spaces")
         if option in options:
-            raise Invalid(f"{option} is given twice; keep one")
+            raise Invalid(f"{option} is given twice", "keep one")
         if value.startswith("@"):
             raise Invalid(
-                "an action cannot read @file; give its text, or use metallb-charm preview"
+                "an action cannot read @file", "give its text, or use metallb-charm preview"
             )
         options[option] = value
     return options

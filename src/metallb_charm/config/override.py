@@ -25,11 +25,11 @@ def parse(text: str) -> tuple[Obj, ...]:
         identity = [dig(obj, "apiVersion"), dig(obj, "kind"), dig(obj, "metadata", "name")]
         if not all(part and isinstance(part, str) for part in identity):
             fix = "give a file as manifest-override=@file"
-            raise Invalid(f"document {number} is not a Kubernetes object; {fix}")
+            raise Invalid(f"document {number} is not a Kubernetes object", fix)
         if fault := fault_of(obj):
-            raise Invalid(f"document {number} ({cut(str(key(obj)), 80)}) {fault}; {_FIX}")
+            raise Invalid(f"document {number} ({cut(str(key(obj)), 80)}) {fault}", _FIX)
         if key(obj) in seen:
-            raise Invalid(f"document {number} repeats {cut(str(key(obj)), 80)}; keep one")
+            raise Invalid(f"document {number} repeats {cut(str(key(obj)), 80)}", "keep one")
         seen.add(key(obj))
     if found:
         _check_contents(found)
@@ -76,13 +76,13 @@ def _text_maps(obj: Obj) -> list[Obj]:
 def _check_contents(objects: list[Obj]) -> None:
     for role in (components.SPEAKER, components.CONTROLLER):
         if not components.find(objects, role):
-            raise Invalid(f"is not a MetalLB manifest, as it has no {role}; {_FIX}")
+            raise Invalid(f"is not a MetalLB manifest, as it has no {role}", _FIX)
     if POOL_CRD not in map(name, of_kind(objects, CRD)):
-        raise Invalid(f"is not a MetalLB manifest, as it lacks the CRD {POOL_CRD}; {_FIX}")
+        raise Invalid(f"is not a MetalLB manifest, as it lacks the CRD {POOL_CRD}", _FIX)
     if configuration := of_kind(objects, *NETWORK_KINDS):
-        raise Invalid(f"holds {cut(str(key(configuration[0])), 80)}; move it to network-config")
+        raise Invalid(f"holds {cut(str(key(configuration[0])), 80)}", "move it to network-config")
     if len(of_kind(objects, NAMESPACE)) > 1:
-        raise Invalid("holds several namespaces; keep only MetalLB's")
+        raise Invalid("holds several namespaces", "keep only MetalLB's")
 
 
 def _without_nulls(value: Any) -> Any:

@@ -46,7 +46,7 @@ def bare(option: str, text: str) -> str:
         above.append(key)
         value = inner
     if isinstance(value, dict) and _is_helm_values(value, above):
-        raise Invalid(_advice(option, value, above))
+        raise _helm_refusal(option, value, above)
     if not above:
         return text
     is_quoted_null = value and not documents.is_null(value) and value in NOTHING
@@ -83,13 +83,13 @@ def _is_helm_values(value: dict[str, Any], above: list[str]) -> bool:
     return len(keys) == len(value) > 1 and not all(key.islower() for key in keys)
 
 
-def _advice(option: str, value: dict[str, Any], above: list[str]) -> str:
+def _helm_refusal(option: str, value: dict[str, Any], above: list[str]) -> Invalid:
     role = next((each for each in _ROLES if each in above or option.startswith(each)), "")
     options = list(dict.fromkeys(_options_for(value, role))) or ["the other options"]
     if option in options:
-        return f"is a block of Helm values; split it into {', '.join(options)}"
+        return Invalid("is a block of Helm values", f"split it into {', '.join(options)}")
     own = next((key for key in _parents().get(option, ()) if key not in _ROLES), option)
-    return f"is Helm values, with no {own} of its own; use {', '.join(options)}"
+    return Invalid(f"is Helm values, with no {own} of its own", f"use {', '.join(options)}")
 
 
 def _options_for(values: dict[str, Any], role: str) -> list[str]:

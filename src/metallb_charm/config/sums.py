@@ -38,7 +38,7 @@ def all_keys(given: Given[Mapping[str, str]]) -> dict[str, str]:
                 ours, theirs = (cut(up_to_secret(f"{key}={v}"), 100) for v in (value, total[key]))
                 problem = f"{ours} conflicts with {theirs} in {sources[key]}"
                 fix = "remove it" if sources[key] == MANIFEST else "remove one of the two"
-                raise ConfigError(layer.option, f"{problem}; {fix}")
+                raise ConfigError(layer.option, problem, fix)
     return total
 
 
@@ -46,7 +46,7 @@ def labels(given: Given[Mapping[str, str]]) -> dict[str, str]:
     """Every pod label."""
     for layer, entries in given:
         if reserved := [key for key in entries if key in _SET_BY_KUBERNETES]:
-            raise ConfigError(layer.option, f"{reserved[0]} is set by Kubernetes; remove it")
+            raise ConfigError(layer.option, f"{reserved[0]} is set by Kubernetes", "remove it")
     return all_keys(given)
 
 
@@ -81,7 +81,7 @@ def tolerations(given: Given[list[Obj]]) -> list[Obj]:
             elif total[taint].get("tolerationSeconds") != item.get("tolerationSeconds"):
                 problem = f"tolerationSeconds for {item.get('key', 'every key')} differs"
                 raise ConfigError(
-                    layer.option, f"{problem} from that in {sources[taint]}; keep one"
+                    layer.option, f"{problem} from that in {sources[taint]}", "keep one"
                 )
     return list(total.values())
 

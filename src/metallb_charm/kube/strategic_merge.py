@@ -75,7 +75,7 @@ def _merge_list(old: list[Any], patch: list[Any], path: Path, list_keys: _ListKe
         return _merge_by_key(old, items, keys, path, list_keys)
     new = [_merge(None, item, (*path, index), list_keys) for index, item in items.items()]
     if None in new or {DIRECTIVE: MERGE} in patch:
-        raise Invalid(f"{where(path)} is replaced whole; list every item that it should have")
+        raise Invalid(f"{where(path)} is replaced whole", "list every item that it should have")
     return new
 
 
@@ -90,9 +90,9 @@ def _merge_by_key(
     for index, item in items.items():
         here, which = (*path, index), identity(item)
         if None in which:
-            raise Invalid(f"{where((*here, keys[which.index(None)]))} is missing; add it")
+            raise Invalid(f"{where((*here, keys[which.index(None)]))} is missing", "add it")
         if which in patched:
-            raise Invalid(f"{where(here)} repeats the {keys[0]} of an earlier item; join the two")
+            raise Invalid(f"{where(here)} repeats the {keys[0]} of an earlier item", "join the two")
         patched[which] = _merge_map(before.get(which, {}), item, here, list_keys)
     # As in kustomize, the patch's items come first. Where a second key is in use, only new ones do.
     if len(keys) > 1 and any(keys[1] in item for item in (*old, *items.values())):

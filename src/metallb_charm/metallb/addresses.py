@@ -56,9 +56,9 @@ def one_range(text: str, *, mask_host_bits: bool = False) -> Range:
     if dash:
         first, last = _address_in(start.strip(), text), _address_in(end.strip(), text)
         if first.version != last.version:
-            raise Invalid(f"{quote(text)} mixes IPv4 and IPv6; give each family its own range")
+            raise Invalid(f"{quote(text)} mixes IPv4 and IPv6", "give each family its own range")
         if int(first) > int(last):
-            raise Invalid(f"{quote(text)} is reversed; write {last}-{first}")
+            raise Invalid(f"{quote(text)} is reversed", f"write {last}-{first}")
         return Range(first.version, int(first), int(last), f"{first}-{last}")
     start, slash, length = text.partition("/")
     first = _address_in(start, text)
@@ -66,11 +66,11 @@ def one_range(text: str, *, mask_host_bits: bool = False) -> Range:
         raise Invalid(f"{quote(text)} needs a prefix length from 0 to {first.max_prefixlen}")
     network = ipaddress.ip_network(f"{first}/{length or first.max_prefixlen}", strict=False)
     if network[0] != first and not mask_host_bits:
-        raise Invalid(f"{quote(text)} has host bits set; did you mean {network}?")
+        raise Invalid(f"{quote(text)} has host bits set", f"did you mean {network}?")
     return Range(network.version, int(network[0]), int(network[-1]), str(network))
 
 
 def _address_in(text: str, within: str) -> Address:
     if found := maybe_address(text):
         return found
-    raise Invalid(f"{quote(within)} is not an address; {_FORMS}")
+    raise Invalid(f"{quote(within)} is not an address", _FORMS)

@@ -126,4 +126,4 @@ def _check_juju_label(config: Config, owner: Owner) -> None:
         is_unit = layer.values.get("labels", {}).get("app.kubernetes.io/name") == owner.application
         if is_unit and config.namespace == owner.model:
             problem = "app.kubernetes.io/name would make Juju take these pods for its units"
-            raise ConfigError(layer.source, f"{problem}; use another label")
+            raise ConfigError(layer.source, problem, "use another label")

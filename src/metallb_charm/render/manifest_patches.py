@@ -41,12 +41,12 @@ def read(documents: Sequence[Any], namespace: str) -> list[Document]:
     found = []
     for number, body in enumerate(documents, 1):
         if dig(body, "op") and dig(body, "path"):
-            raise ConfigError(OPTION, "is a JSON patch; write a strategic merge patch instead")
+            raise ConfigError(OPTION, "is a JSON patch", "write a strategic merge patch instead")
         metadata = dig(body, "metadata")
         parts = (dig(body, "kind"), dig(metadata, "namespace") or namespace, dig(metadata, "name"))
         if not all(part and isinstance(part, str) for part in parts):
             fix = "add them, or give a file as manifest-patches=@file"
-            raise ConfigError(OPTION, f"document {number} needs kind and metadata.name; {fix}")
+            raise ConfigError(OPTION, f"document {number} needs kind and metadata.name", fix)
         kind, place, name = map(str, parts)
         kind = _KINDS.get(kind.lower(), kind)
         found.append(Document(Key(kind, place, name), {**body, "kind": kind}))
@@ -59,7 +59,7 @@ def apply(obj: Obj, documents: Sequence[Document]) -> Obj | None:
         patched: Obj | None = obj
         for document in documents:
             if patched is None:
-                raise Invalid("is deleted by an earlier patch; remove one of the two")
+                raise Invalid("is deleted by an earlier patch", "remove one of the two")
             patched = strategic_merge.apply(patched, _typed(document.body, obj))
         if patched is None:
             _check_deletion(obj)
@@ -75,15 +75,16 @@ def check_targets(documents: Sequence[Document], objects: Sequence[Key]) -> None
         if target in known or target._replace(namespace="") in known:
             continue
         same_kind = [each.name for each in objects if each.kind == target.kind]
+        fault = "is not in the manifest"
         if target.name in same_kind:
-            problem = f"is not in the namespace {quote(target.namespace)}; remove that line"
+            fault, fix = f"is not in the namespace {quote(target.namespace)}", "remove that line"
         elif same_kind:
-            problem = f"is not in the manifest; {suggestion(target.name, same_kind)}"
+            fix = suggestion(target.name, same_kind)
         elif target.kind in (kind.name for kind in NETWORK_KINDS):
-            problem = "is not in the manifest; write it in network-config"
+            fix = "write it in network-config"
         else:
-            problem = "is not in the manifest; check its kind, as a patch cannot add an object"
-        raise ConfigError(OPTION, f"{cut(redact.up_to_secret(str(target)), 80)} {problem}")
+            fix = "check its kind, as a patch cannot add an object"
+        raise ConfigError(OPTION, f"{_title(target)} {fault}", fix)
 
 
 def harmless_values(config: Config) -> set[str]:
@@ -100,8 +101,12 @@ def _about(target: Key) -> Iterator[None]:
         yield
     except Invalid as problem:
         # Most paths start like this, and a status has room for 120 characters.
-        short = str(problem).removeprefix("spec.template.spec.")
-        raise ConfigError(OPTION, f"{cut(redact.up_to_secret(str(target)), 80)}: {short}") from None
+        fault = problem.fault.removeprefix("spec.template.spec.")
+        raise ConfigError(OPTION, f"{_title(target)}: {fault}", problem.fix) from None
+
+
+def _title(target: Key) -> str:
+    return cut(redact.up_to_secret(str(target)), 80)
 
 
 def _typed(body: Obj, obj: Obj) -> Obj:
@@ -111,12 +116,12 @@ def _typed(body: Obj, obj: Obj) -> Obj:
     patch = patch_spelling.typed(body, obj["apiVersion"], obj["kind"])
     for field, value in patch["metadata"].items():
         if field not in _METADATA and not is_null(value):
-            raise Invalid(f"metadata.{cut(field, 40)} cannot be patched; remove it")
+            raise Invalid(f"metadata.{cut(field, 40)} cannot be patched", "remove it")
     # The server stores neither as it is given, so each hook would see a difference.
     if patch.get("status"):
-        raise Invalid("status cannot be patched; remove it")
+        raise Invalid("status cannot be patched", "remove it")
     if patch.get("stringData"):
-        raise Invalid("stringData cannot be patched; put it in data, as base64")
+        raise Invalid("stringData cannot be patched", "put it in data, as base64")
     metadata = patch["metadata"]
     if "namespace" in obj["metadata"]:
         metadata.setdefault("namespace", obj["metadata"]["namespace"])
@@ -129,19 +134,19 @@ def _check_deletion(obj: Obj) -> None:
     is_pool_crd = obj["kind"] == CRD.name and key(obj).name == POOL_CRD
     is_program = any(each.role for each in components.among([obj]))
     if is_program or is_pool_crd or obj["kind"] == NAMESPACE.name:
-        raise Invalid("MetalLB cannot run without it; do not delete it")
+        raise Invalid("MetalLB cannot run without it", "do not delete it")
 
 
 def _check_change(before: Obj, after: Obj) -> None:
     for path in (("metadata", "name"), ("metadata", "namespace"), ("spec", "selector")):
         if dig(after, *path) != dig(before, *path):
-            raise Invalid(f"{'.'.join(path)} cannot change; take that out of the patch")
+            raise Invalid(f"{'.'.join(path)} cannot change", "take that out of the patch")
     for read_map in (labels, annotations):
         for entry in filter(is_bookkeeping, read_map(after)):
             if entry not in read_map(before):
-                raise Invalid(f"{quote(entry)} is set by the charm or Juju; remove it")
+                raise Invalid(f"{quote(entry)} is set by the charm or Juju", "remove it")
     if fault := override.fault_of(after):
-        raise Invalid(f"the result {fault}; mend the patch")
+        raise Invalid(f"the result {fault}", "mend the patch")
     if components.among([after]):
         _check_workload(Component(before), Component(after))
 
@@ -150,15 +155,15 @@ def _check_workload(before: Component, after: Component) -> None:
     for container in after.containers:
         if not container.get("image"):
             known = suggestion(container["name"], [each["name"] for each in before.containers])
-            raise Invalid(f"container {quote(container['name'])} has no image; {known}")
+            raise Invalid(f"container {quote(container['name'])} has no image", known)
     if after.role != before.role:
         change = f"no longer be the {before.role}" if before.role else f"be a second {after.role}"
-        raise Invalid(f"it would {change}; keep its container and METALLB_ variables")
+        raise Invalid(f"it would {change}", "keep its container and METALLB_ variables")
     if before.role == CONTROLLER and after.obj["spec"].get("replicas", 1) != 1:
-        raise Invalid("replicas must stay 1, or addresses clash; remove it")
+        raise Invalid("replicas must stay 1, or addresses clash", "remove it")
     for label, value in after.pod_labels.items():
         if labels(after.template).get(label) != value:
-            raise Invalid(f"the selector needs the pod label {label}={value}; keep it")
+            raise Invalid(f"the selector needs the pod label {label}={value}", "keep it")
     # The charm computes with these two, so they must pass the checks of their options.
     if after.pod.get("affinity") != before.pod.get("affinity"):
         pod_fields.affinity(json.dumps(after.pod.get("affinity")))

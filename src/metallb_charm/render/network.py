@@ -8,7 +8,7 @@ from ..config import Config
 from ..config.spellings import names, pod_fields
 from ..config.spellings.schema import TEXT, TEXT_MAP, conform, keyword, list_of, record
 from ..documents import PASSWORD
-from ..errors import ConfigError, Invalid
+from ..errors import Invalid
 from ..kube.objects import CRD, SECRET, Key, Kind, Obj, dig, header, key, of_kind
 from ..metallb.addresses import one_range
 from ..metallb.kinds import (
@@ -26,9 +26,9 @@ from ..words import cut, quote, suggestion
 OPTION = "network-config"
 _KINDS = {kind.name: kind for kind in (*NETWORK_KINDS, FRR_CONFIGURATION)}
 _OTHER_KINDS = {
-    "MetalLB": "is metallb-operator's; remove it, and use the charm's options",
-    "AddressPool": "is obsolete; write an IPAddressPool and an advertisement",
-    "Secret": "is not MetalLB's; put passwords in bgp-passwords",
+    "MetalLB": ("is metallb-operator's", "remove it, and use the charm's options"),
+    "AddressPool": ("is obsolete", "write an IPAddressPool and an advertisement"),
+    "Secret": ("is not MetalLB's", "put passwords in bgp-passwords"),
 }
 _SET_BY_THE_SERVER = (
     *("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink"),
@@ -52,13 +52,13 @@ def resources(config: Config, manifest: Sequence[Obj], pool_name: str) -> list[O
         try:
             obj = _resource(document, config.namespace, manifest)
             if key(obj) in seen:
-                raise Invalid(f"metadata.name is already used by {seen[key(obj)]}; rename one")
+                raise Invalid(f"metadata.name is already used by {seen[key(obj)]}", "rename one")
             seen[key(obj)] = place
         except Invalid as problem:
             identity = (dig(document, "kind"), dig(document, "metadata", "name"))
             if title := " ".join(part for part in identity if isinstance(part, str)):
                 place += f" ({cut(up_to_secret(title), 80)})"
-            raise ConfigError(OPTION, f"{place}: {problem}") from None
+            raise problem.at(place).of_option(OPTION) from None
         found.append(obj)
     return found
 
@@ -110,7 +110,7 @@ def _resource(document: Any, namespace: str, manifest: Sequence[Obj]) -> Obj:
     needed = ["metadata", *(["spec"] if kind in (POOL, PEER) else [])]
     typed = conform(_as_written(document), {**record(required=needed), "properties": fields})
     if (given := typed["metadata"].get("namespace") or namespace) != namespace:
-        raise Invalid(f"metadata.namespace is {quote(given)}, not MetalLB's; remove that line")
+        raise Invalid(f"metadata.namespace is {quote(given)}, not MetalLB's", "remove that line")
     spec = typed.get("spec", {})
     _check_selectors(spec, ("spec",))
     if kind is not FRR_CONFIGURATION:
@@ -128,15 +128,15 @@ def _resource(document: Any, namespace: str, manifest: Sequence[Obj]) -> Obj:
 
 def _kind(document: Any) -> Kind:
     if _is_from_before_crds(document):
-        raise Invalid("is the format before v0.13; convert it with MetalLB's configmaptocrs")
+        raise Invalid("is the format before v0.13", "convert it with MetalLB's configmaptocrs")
     if not isinstance(dig(document, "kind"), str):
-        raise Invalid("has no kind; give MetalLB resources, and a file as network-config=@file")
-    if problem := _OTHER_KINDS.get(document["kind"]):
-        raise Invalid(problem)
+        raise Invalid("has no kind", "give MetalLB resources, and a file as network-config=@file")
+    if document["kind"] in _OTHER_KINDS:
+        raise Invalid(*_OTHER_KINDS[document["kind"]])
     try:
         return _KINDS[keyword(document["kind"], list(_KINDS))]
     except Invalid:
-        raise Invalid(f"kind must be MetalLB's; {suggestion(document['kind'], _KINDS)}") from None
+        raise Invalid("kind must be MetalLB's", suggestion(document["kind"], _KINDS)) from None
 
 
 def _is_from_before_crds(document: Any) -> bool:
@@ -157,9 +157,9 @@ def _schema(kind: Kind, api_version: object, manifest: Sequence[Obj]) -> Any:
     group = kind.api_version.partition("/")[0]
     crds = [crd for crd in of_kind(manifest, CRD) if dig(crd, "spec", "names", "kind") == kind.name]
     if not crds and kind is FRR_CONFIGURATION:
-        raise Invalid("needs FRR-K8s; set bgp-backend=frr-k8s")
+        raise Invalid("needs FRR-K8s", "set bgp-backend=frr-k8s")
     if not crds:
-        raise Invalid("has no CRD in the manifest; check manifest-override and manifest-patches")
+        raise Invalid("has no CRD in the manifest", "check manifest-override and manifest-patches")
     for version in crds[0]["spec"]["versions"]:
         if api_version == f"{group}/{version['name']}":
             return dig(version, "schema", "openAPIV3Schema")
@@ -181,7 +181,7 @@ def _check_no_folded_password(spec: Obj) -> None:
     """YAML joins an indented `password=x` to the value above it, which later messages name."""
     for field, value in spec.items():
         if field != PASSWORD and "=" in str(value) and looks_secret(value):
-            raise Invalid(f"spec.{field} seems to hold a password; write that as `password: ...`")
+            raise Invalid(f"spec.{field} seems to hold a password", "write that as `password: ...`")
 
 
 def _pool_entry(text: str) -> str:

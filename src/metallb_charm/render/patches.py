@@ -147,7 +147,7 @@ class Flags(WorkloadPatch):
         if self.config.ignore_exclude_lb and workload.is_daemon_set:
             if not workload.release.is_from(releases.HAS_IGNORE_EXCLUDE_FLAG):
                 problem = f"MetalLB {workload.release} has no such flag"
-                raise ConfigError("ignore-exclude-lb", f"{problem}; unset it, or upgrade")
+                raise ConfigError("ignore-exclude-lb", problem, "unset it, or upgrade")
             wanted["ignore-exclude-lb"] = "true"
         for flag, value in wanted.items():
             if value:

@@ -99,7 +99,7 @@ def _check_some_node_could_match(layers: Sequence[Layer]) -> None:
                 against = " and ".join(layer.source for layer in others) or "itself"
                 need = cut(" and ".join(map(str, tests[:4])), 200)
                 problem = f"conflicts with {against}, as no node can have {need}"
-                raise ConfigError(last.option, f"{problem}; change one of them")
+                raise ConfigError(last.option, problem, "change one of them")
 
 
 def _contradiction(layers: Sequence[Layer]) -> list[selectors.Requirement]:

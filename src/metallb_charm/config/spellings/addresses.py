@@ -17,7 +17,7 @@ def parse(text: str) -> tuple[Range, ...]:
     tight = (re.sub(" ?[-\u2013] ?", "-", " ".join(line.split())) for line in lines)
     ranges = tuple(one_range(word) for word in shorthand.words("\n".join(tight)))
     if clash := first_overlap(ranges):
-        raise Invalid(f"{clash[0].text} overlaps {clash[1].text}; list each address once")
+        raise Invalid(f"{clash[0].text} overlaps {clash[1].text}", "list each address once")
     return ranges
 
 

@@ -19,14 +19,14 @@ def _is_dns_name(text: str) -> bool:
 def object_name(text: str) -> str:
     """The name of a Secret, a PriorityClass or a custom resource."""
     if not _is_dns_name(text):
-        raise Invalid(f"{quote(text)} is not a name; use lower-case a-z 0-9 - .")
+        raise Invalid(f"{quote(text)} is not a name", "use lower-case a-z 0-9 - .")
     return text
 
 
 def namespace(text: str) -> str:
     """The name of a namespace."""
     if len(text) > 63 or not re.fullmatch(_DNS_LABEL, text):
-        raise Invalid(f"{quote(text)} is not a namespace name; use up to 63 lower-case a-z 0-9 -")
+        raise Invalid(f"{quote(text)} is not a namespace name", "use up to 63 lower-case a-z 0-9 -")
     return text
 
 
@@ -34,14 +34,14 @@ def label_key(text: str) -> str:
     """The key of a label, an annotation or a taint."""
     prefix, slash, last = text.rpartition("/")
     if not _LABEL_PART.fullmatch(last):
-        raise Invalid(f"{quote(text)} is not a valid key; use {_LABEL_RULE}")
+        raise Invalid(f"{quote(text)} is not a valid key", f"use {_LABEL_RULE}")
     if slash and not _is_dns_name(prefix):
-        raise Invalid(f"{quote(text)} is not a valid key; before / put a lower-case domain")
+        raise Invalid(f"{quote(text)} is not a valid key", "before / put a lower-case domain")
     return text
 
 
 def label_value(text: str, key: str = "") -> str:
     """The value of a label or a taint. Its key may tell that it is not to be quoted."""
     if text and not _LABEL_PART.fullmatch(text):
-        raise Invalid(f"{quote(masked(text, (key,)))} is not a valid value; use {_LABEL_RULE}")
+        raise Invalid(f"{quote(masked(text, (key,)))} is not a valid value", f"use {_LABEL_RULE}")
     return text

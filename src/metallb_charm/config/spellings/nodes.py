@@ -3,7 +3,7 @@
 import re
 
 from ... import documents
-from ...errors import ConfigError, Invalid
+from ...errors import Invalid
 from . import names, shorthand
 
 
@@ -13,4 +13,4 @@ def parse(text: str) -> list[str]:
         found = shorthand.words(shorthand.items(documents.clean(text)))
         return [names.object_name(re.sub("^(nodes?|no)/", "", word.lower())) for word in found]
     except Invalid as problem:
-        raise ConfigError("without-nodes", problem) from None
+        raise problem.of_option("without-nodes") from None

@@ -34,7 +34,7 @@ def annotations(text: str) -> dict[str, str]:
     """Read annotations, whose values may be any text."""
     found = _read(text, "write key=value, or a YAML map for values with spaces or commas")
     if sum(len(f"{key}{value}".encode()) for key, value in found.items()) > MAX_ANNOTATION_BYTES:
-        raise Invalid("is over Kubernetes' limit of 256 KiB for annotations; shorten it")
+        raise Invalid("is over Kubernetes' limit of 256 KiB for annotations", "shorten it")
     return {names.label_key(key): value for key, value in found.items()}
 
 
@@ -49,7 +49,7 @@ def _read(text: str, fix: str) -> dict[str, str]:
         return dict(conform(value, TEXT_MAP))
     if isinstance(value, list):
         if not all(isinstance(item, str) for item in value):
-            raise Invalid(f"is a list of maps or lists; {fix}")
+            raise Invalid("is a list of maps or lists", fix)
         value = "\n".join(value)
     found: dict[str, str] = {}
     for line in shorthand.lines(value):
@@ -57,7 +57,7 @@ def _read(text: str, fix: str) -> dict[str, str]:
             if found.setdefault(key, item) != item:
                 both = f", as {quote(found[key])} and {quote(item)}"
                 shown = "" if looks_secret({key: [found[key], item]}) else both
-                raise Invalid(f"{quote(key)} is given twice{shown}; keep one")
+                raise Invalid(f"{quote(key)} is given twice{shown}", "keep one")
     return found
 
 
@@ -71,6 +71,6 @@ def _scan(line: str, fix: str) -> Iterator[tuple[str, str]]:
         else:
             pair = _PAIR.match(line, position)
         if not pair or pair[1].endswith(("!", "<", ">")):
-            raise Invalid(f"{quote(line[position:])} is not a pair; {fix}")
+            raise Invalid(f"{quote(line[position:])} is not a pair", fix)
         yield shorthand.unquote(pair[1]), shorthand.unquote(pair[2])
         position = (whole or pair).end()

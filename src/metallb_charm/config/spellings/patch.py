@@ -67,7 +67,7 @@ def _typed_list(value: Any, model: Any, path: Path) -> list[Any]:
     result = []
     for index, item in enumerate(value):
         if is_null(item):
-            raise Invalid(f"{where((*path, index))} is empty; remove it")
+            raise Invalid(f"{where((*path, index))} is empty", "remove it")
         is_directive = isinstance(item, dict) and list(item) == [DIRECTIVE]
         result.append(_typed(item, dict if is_directive else model, (*path, index)))
     return result

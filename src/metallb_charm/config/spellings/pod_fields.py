@@ -31,9 +31,9 @@ def resources(text: str) -> Obj:
 def _check_requirement(requirement: Obj) -> Obj:
     operator, values = requirement["operator"], requirement.get("values", [])
     if operator in ("In", "NotIn") and not values:
-        raise Invalid(f"{operator} needs values; add some")
+        raise Invalid(f"{operator} needs values", "add some")
     if operator in ("Exists", "DoesNotExist") and values:
-        raise Invalid(f"{operator} takes no values; remove them, or use In")
+        raise Invalid(f"{operator} takes no values", "remove them, or use In")
     is_number = len(values) == 1 and re.fullmatch(r"[0-9]{1,18}", values[0])
     if operator in ("Gt", "Lt") and not is_number:
         raise Invalid(f"{operator} needs exactly one whole number in values")
@@ -42,28 +42,30 @@ def _check_requirement(requirement: Obj) -> Obj:
 
 def _check_field(requirement: Obj) -> Obj:
     if len(requirement["values"]) != 1:
-        raise Invalid("matchFields takes exactly one value; use a term for each node")
+        raise Invalid("matchFields takes exactly one value", "use a term for each node")
     return requirement
 
 
 def _check_term(term: Obj) -> Obj:
     if not any(term.values()):
-        raise Invalid("an empty term matches no node; fill it in or remove it")
+        raise Invalid("an empty term matches no node", "fill it in or remove it")
     return term
 
 
 def _check_amounts(amounts: Obj) -> Obj:
     for name, text in amounts.items():
         if name not in _RESOURCE_NAMES and "/" not in name and not name.startswith("hugepages-"):
-            raise Invalid(f"{quote(name)} is not a resource; {suggestion(name, _RESOURCE_NAMES)}")
+            raise Invalid(f"{quote(name)} is not a resource", suggestion(name, _RESOURCE_NAMES))
         if (size := amount(text)) is None:
             problem = f"{name[:64]} {quote(text)} is not a quantity"
-            raise Invalid(f"{problem}; write it like 100m or 64Mi")
+            raise Invalid(problem, "write it like 100m or 64Mi")
         number, unit = text.rstrip(ascii_letters), text.lstrip("+.0123456789")
         if name == "cpu" and unit in ("M", "Mi"):
-            raise Invalid(f"cpu {text} is millions of cores; did you mean {number}m?")
+            raise Invalid(f"cpu {text} is millions of cores", f"did you mean {number}m?")
         if name in _IN_BYTES and unit in ("", "m", "u", "n") and 0 < size < 2**20:
-            raise Invalid(f"{name} {text} is {size.normalize():f} bytes; did you mean {number}Mi?")
+            raise Invalid(
+                f"{name} {text} is {size.normalize():f} bytes", f"did you mean {number}Mi?"
+            )
     return amounts
 
 
@@ -71,7 +73,7 @@ def _check_resources(given: Obj) -> Obj:
     for name, limit in given.get("limits", {}).items():
         request = given.get("requests", {}).get(name, "0")
         if (amount(request) or 0) > (amount(limit) or 0):
-            raise Invalid(f"requests.{name[:64]} {request} is above its limit {limit}; lower it")
+            raise Invalid(f"requests.{name[:64]} {request} is above its limit {limit}", "lower it")
     return {name: amounts for name, amounts in given.items() if amounts}
 
 

@@ -46,7 +46,7 @@ def keyword(text: str, known: Sequence[str]) -> str:
     for word in known:
         if str(word).lower() == text.lower():
             return word
-    raise Invalid(f"{quote(text)} is not known; {suggestion(text, filter(None, map(str, known)))}")
+    raise Invalid(f"{quote(text)} is not known", suggestion(text, filter(None, map(str, known))))
 
 
 def is_well_formed(schema: Any) -> bool:
@@ -77,7 +77,7 @@ def conform(value: Any, schema: Obj, path: Path = ()) -> Any:
             value = _conform_scalar(value, schema)
         return schema["check"](value) if callable(schema.get("check")) else value
     except Invalid as problem:
-        raise Invalid(f"{where(path)}: {problem}" if path else str(problem)) from None
+        raise (problem.at(where(path)) if path else problem) from None
 
 
 def unknown_field(name: str, known: Iterable[str], path: Path) -> Invalid:
@@ -85,7 +85,7 @@ def unknown_field(name: str, known: Iterable[str], path: Path) -> Invalid:
     # `password:secret`, with no space, reads as one key. Show only its first word.
     word = re.split(r"[:=\s]", name)[0]
     hint = suggestion(word, known) if word == name else f"write `{word[:64]}: value`"
-    return Invalid(f"{where((*path, word))} is not a known field; {hint}")
+    return Invalid(f"{where((*path, word))} is not a known field", hint)
 
 
 def _conform_map(value: Obj, schema: Obj, path: Path) -> Obj:
@@ -101,20 +101,20 @@ def _conform_map(value: Obj, schema: Obj, path: Path) -> Obj:
             typed[name] = conform(item, others, (*path, name))
         elif previous == PASSWORD:  # so it may be the part of a password that follows a comma
             problem = f"the field after {where((*path, PASSWORD))} is not known"
-            raise Invalid(f"{problem}; mend it, or quote the password")
+            raise Invalid(problem, "mend it, or quote the password")
         else:
             raise unknown_field(name, fields, path)
         previous = name
     for name in schema.get("required") or ():
         if name not in typed:
-            raise Invalid(f"{where((*path, name))} is missing; add it")
+            raise Invalid(f"{where((*path, name))} is missing", "add it")
     return typed
 
 
 def _conform_scalar(value: Any, schema: Obj) -> Any:
     kind = schema.get("type")
     if not isinstance(value, str):
-        raise Invalid("must be a single value, not a list or map; quote it if it is text")
+        raise Invalid("must be a single value, not a list or map", "quote it if it is text")
     if kind == "boolean":
         if not isinstance(value, Plain) or value.lower() not in BOOLEANS:
             raise Invalid(f"{quote(value)} must be true or false, without quotes")

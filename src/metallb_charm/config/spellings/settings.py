@@ -32,7 +32,7 @@ def release(text: str) -> str:
     wanted = "v" + shorthand.word(text).lower().removeprefix("v")
     if wanted not in bundled:
         fix = f"use one of {', '.join(bundled)}, or set manifest-override"
-        raise Invalid(f"{quote(text.strip())} is not bundled; {fix}")
+        raise Invalid(f"{quote(text.strip())} is not bundled", fix)
     return wanted
 
 
@@ -46,7 +46,7 @@ def bgp_backend(text: str) -> str:
     """Read the name of a bundled BGP backend. The Helm chart spells one of them `frrk8s`."""
     word = shorthand.word(text).lower()
     if word == "frr":
-        raise Invalid("frr is not bundled; use frr-k8s, or manifest-override=@metallb-frr.yaml")
+        raise Invalid("frr is not bundled", "use frr-k8s, or manifest-override=@metallb-frr.yaml")
     return keyword(FRR_K8S if word in ("frrk8s", "frr_k8s") else word, (NATIVE, FRR_K8S))
 
 
@@ -60,7 +60,7 @@ def object_names(text: str) -> tuple[str, ...]:
     """Read the names of several Secrets."""
     found = shorthand.words(shorthand.items(text))
     if re.search("[:@=$]", "".join(found)):  # not echoed, since it may be user:password
-        raise Invalid("takes names of Secrets, not a login; see `kubectl create secret`")
+        raise Invalid("takes names of Secrets, not a login", "see `kubectl create secret`")
     return tuple(dict.fromkeys(map(names.object_name, found)))
 
 
@@ -76,19 +76,19 @@ def interfaces(text: str) -> tuple[str, ...]:
     for name in found:
         if not re.fullmatch(r"[\w.@+-]{1,15}", name, re.ASCII):
             fix = "give exact names of up to 15 characters, such as eth0"
-            raise Invalid(f"{quote(name)} is not an interface name; {fix}")
+            raise Invalid(f"{quote(name)} is not an interface name", fix)
     return tuple(dict.fromkeys(found))
 
 
 def registry(text: str) -> str:
     """Read `host[:port][/path]`, or nothing."""
     if "@" in text or _LOGIN.search(text):  # not echoed, since it may hold a password
-        raise Invalid("must not hold credentials or a digest; use image-pull-secrets to log in")
+        raise Invalid("must not hold credentials or a digest", "use image-pull-secrets to log in")
     word = re.sub(r"(?i)^https?://", "", shorthand.word(text)).rstrip("/")
     host, slash, path = word.partition("/")
     word = host.lower() + slash + path
     if word and (len(word) > 200 or not re.fullmatch(_HOST + _PATH, word)):
-        raise Invalid(f"{quote(word)} is not a registry; write host, host:port or host:port/path")
+        raise Invalid(f"{quote(word)} is not a registry", "write host, host:port or host:port/path")
     return word
 
 

@@ -39,7 +39,7 @@ def word(text: str) -> str:
     """The one word that the text holds, or ""."""
     found = words(text)
     if len(found) > 1:
-        raise Invalid(f"{quote(' '.join(found))} is several values; give one")
+        raise Invalid(f"{quote(' '.join(found))} is several values", "give one")
     return found[0] if found else ""
 
 
@@ -68,4 +68,4 @@ def items(text: str) -> str:
         value = [v["name"] if isinstance(v, dict) and list(v) == ["name"] else v for v in value]
         if all(isinstance(item, str) for item in value):
             return "\n".join(value)
-    raise Invalid("must be a list; separate its items with commas")
+    raise Invalid("must be a list", "separate its items with commas")

@@ -30,7 +30,7 @@ def parse(text: str) -> list[Obj]:
     value = shorthand.or_yaml(text)
     found = list(islice(_read(value if isinstance(value, list) else [value]), MOST + 1))
     if len(found) > MOST:
-        raise Invalid(f"has over {MOST} tolerations; a key without a value covers all its values")
+        raise Invalid(f"has over {MOST} tolerations", "a key without a value covers all its values")
     return found
 
 
@@ -48,12 +48,12 @@ def _complete(given: Obj) -> Obj:
     if "key" in fields:
         names.label_key(fields["key"])
     elif fields.get("operator") != "Exists":
-        raise Invalid("has no key; add one, or say `operator: Exists` to tolerate every taint")
+        raise Invalid("has no key", "add one, or say `operator: Exists` to tolerate every taint")
     if operator == "Exists" and "value" in fields:
-        raise Invalid(f"Exists cannot have the value {quote(fields['value'])}; use Equal")
+        raise Invalid(f"Exists cannot have the value {quote(fields['value'])}", "use Equal")
     names.label_value(fields.get("value", ""), fields.get("key", ""))
     if "tolerationSeconds" in fields and fields.get("effect") != "NoExecute":
-        raise Invalid("tolerationSeconds needs `effect: NoExecute`; add it")
+        raise Invalid("tolerationSeconds needs `effect: NoExecute`", "add it")
     return {**fields, "operator": operator}
 
 
@@ -71,7 +71,7 @@ def _from_shorthand(text: str) -> Iterator[Obj]:
     lines = [_words(line) for line in shorthand.lines(text)]
     words = [word for line in lines for word in line]
     if len(words) > 1 and words[0] in ("kubectl", "microk8s", "juju"):
-        raise Invalid("is a whole command; give only the taints, as key=value:Effect")
+        raise Invalid("is a whole command", "give only the taints, as key=value:Effect")
     if _names_fields(words):
         yield from _from_fields(words)
         return
@@ -80,7 +80,8 @@ def _from_shorthand(text: str) -> Iterator[Obj]:
             try:
                 yield _complete(_from_taint(taint, details))
             except Invalid as problem:
-                raise Invalid(f"in {quote(','.join([taint, *details]))}, {problem}") from None
+                typed = quote(",".join([taint, *details]))
+                raise Invalid(f"in {typed}, {problem.fault}", problem.fix) from None
 
 
 def _words(line: str) -> list[str]:
@@ -102,13 +103,13 @@ def _from_fields(words: Sequence[str]) -> list[Obj]:
     for word in words:
         if not (match := _FIELD.fullmatch(word)):
             raise Invalid(
-                f"{quote(word)} is not a field; {suggestion(word.partition('=')[0], _FIELDS)}"
+                f"{quote(word)} is not a field", suggestion(word.partition("=")[0], _FIELDS)
             )
         field = keyword(match[1], _FIELDS)
         if not found or field == next(iter(found[0])):
             found.append({})
         elif field in found[-1]:
-            raise Invalid(f"{field} is given twice; start each toleration with the same field")
+            raise Invalid(f"{field} is given twice", "start each toleration with the same field")
         found[-1][field] = Plain(shorthand.unquote(match[2]))
     return [conform(fields, _SCHEMA) for fields in found]
 
@@ -124,7 +125,7 @@ def _by_taint(words: Sequence[str]) -> list[list[str]]:
         elif word == "op=Exists":
             groups.append(["", word])  # how kubectl describes a toleration of every taint
         else:
-            raise Invalid(f"{quote(word)} has no taint key before it; {_FORMS}")
+            raise Invalid(f"{quote(word)} has no taint key before it", _FORMS)
     return groups
 
 
@@ -147,7 +148,7 @@ def _from_taint(word: str, details: Sequence[str]) -> Obj:
             fields["tolerationSeconds"] = int(described["seconds"])
         return fields
     if colon or len(details) > 2 or details[0].lower().startswith(("no", "prefer")):
-        raise Invalid(f"the parts are out of order; {_FORMS}")
+        raise Invalid("the parts are out of order", _FORMS)
     fields["operator"] = keyword(details[0], OPERATORS)
     if len(details) == 2:
         fields["effect"] = keyword(details[1], EFFECTS)
