@@ -16,7 +16,7 @@ from ..metallb.releases import Release
 from ..words import cut, suggestion
 from . import limits, override, pasted, pod_options
 from .layers import Layer
-from .spellings import addresses, pairs, settings, shorthand
+from .spellings import pod_fields, settings, shorthand
 
 T = TypeVar("T")
 Options = Mapping[str, object]
@@ -87,9 +87,9 @@ def parse(options: Options) -> Config:
         load_balancer_class=read("load-balancer-class", settings.load_balancer_class),
         override=read("manifest-override", override.parse),
         patches=read("manifest-patches", _resources),
-        iprange=read("iprange", addresses.parse),
+        iprange=read("iprange", settings.address_ranges),
         l2_interfaces=read("l2-interfaces", settings.interfaces),
-        l2_node_selector=read("l2-node-selector", pairs.selector),
+        l2_node_selector=read("l2-node-selector", pod_fields.selector),
         network_documents=read("network-config", _resources),
         passwords_secret=read("bgp-passwords", settings.secret_uri),
     )

@@ -1,18 +1,36 @@
-"""The options that set a field of MetalLB's pods: one row for each field.
+"""The options that set a field of MetalLB's pods, and how several values for one field add up.
 
-config.yaml decides which of a row's options exist: the bare one for both workloads, `speaker-`
-and `controller-`.
+`FIELDS`, at the end, has one row for each field. config.yaml decides which of a row's options
+exist: the bare one for both workloads, `speaker-` and `controller-`. No layer overrides another.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any, Generic, Literal, TypeVar
 
 from .. import bundle
-from . import sums
-from .spellings import pairs, pod_fields, settings, tolerations
+from ..errors import ConfigError
+from ..kube.objects import Obj, dig
+from ..kube.scheduling import PREFERRED, REQUIRED, requiring
+from ..redact import up_to_secret
+from ..words import cut
+from . import limits
+from .layers import MANIFEST, Layer
+from .spellings import pod_fields, settings, tolerations
 
 T = TypeVar("T")
+Given = Sequence[tuple[Layer, T]]  # each layer that sets the field, with its value
+
+_SET_BY_KUBERNETES = ("pod-template-hash", "pod-template-generation", "controller-revision-hash")
+# The lists in an affinity that add up by appending: all but the required node terms.
+APPENDED_RULES = (
+    ("nodeAffinity", PREFERRED),
+    ("podAffinity", REQUIRED),
+    ("podAffinity", PREFERRED),
+    ("podAntiAffinity", REQUIRED),
+    ("podAntiAffinity", PREFERRED),
+)
 
 
 @dataclass(frozen=True)
@@ -21,7 +39,7 @@ class PodField(Generic[T]):
 
     option: str
     parse: Callable[[str], T]
-    add: Callable[[sums.Given[T]], T]
+    add: Callable[[Given[T]], T]
     place: Literal["spec", "metadata", "container"]  # of the pod; the container is MetalLB's own
     name: str  # Kubernetes' name for it, which is also a parent key that it may be pasted with
     other_parents: tuple[str, ...] = ()
@@ -33,19 +51,105 @@ class PodField(Generic[T]):
         ]
 
 
+def all_keys(given: Given[Mapping[str, str]]) -> dict[str, str]:
+    """Every key, if the layers agree on its value."""
+    total: dict[str, str] = {}
+    sources: dict[str, str] = {}
+    for layer, entries in given:
+        for key, value in entries.items():
+            if key not in total:
+                total[key], sources[key] = value, layer.source
+            elif total[key] != value:
+                ours, theirs = (cut(up_to_secret(f"{key}={v}"), 100) for v in (value, total[key]))
+                problem = f"{ours} conflicts with {theirs} in {sources[key]}"
+                fix = "remove it" if sources[key] == MANIFEST else "remove one of the two"
+                raise ConfigError(layer.option, problem, fix)
+    return total
+
+
+def all_labels(given: Given[Mapping[str, str]]) -> dict[str, str]:
+    """Every pod label."""
+    for layer, entries in given:
+        if reserved := [key for key in entries if key in _SET_BY_KUBERNETES]:
+            raise ConfigError(layer.option, f"{reserved[0]} is set by Kubernetes", "remove it")
+    return all_keys(given)
+
+
+def all_items(given: Given[list[Obj]]) -> list[Obj]:
+    """The lists, one after another."""
+    return [item for _, items in given for item in items]
+
+
+def one_name(given: Given[str]) -> str:
+    """The name that the layers agree on."""
+    return all_keys([(layer, {"name": name}) for layer, name in given]).get("name", "")
+
+
+def all_resources(given: Given[Obj]) -> Obj:
+    """Every request and limit."""
+    total = {}
+    for part in ("requests", "limits"):
+        if amounts := all_keys([(layer, value.get(part, {})) for layer, value in given]):
+            total[part] = amounts
+    return total
+
+
+def all_tolerations(given: Given[list[Obj]]) -> list[Obj]:
+    """Every toleration, once."""
+    total: dict[tuple[Any, ...], Obj] = {}
+    sources: dict[tuple[Any, ...], str] = {}
+    for layer, items in given:
+        for item in items:
+            taint = tuple(item.get(part) for part in ("key", "operator", "value", "effect"))
+            if taint not in total:
+                total[taint], sources[taint] = item, layer.source
+            elif total[taint].get("tolerationSeconds") != item.get("tolerationSeconds"):
+                problem = f"tolerationSeconds for {item.get('key', 'every key')} differs"
+                raise ConfigError(
+                    layer.option, f"{problem} from that in {sources[taint]}", "keep one"
+                )
+    return list(total.values())
+
+
+def all_affinities(given: Given[Obj]) -> Obj:
+    """The affinity that holds when every layer's does."""
+    total = requiring(_node_terms([layer for layer, _ in given if layer.node_terms]))
+    for _, value in given:
+        for kind, rule in APPENDED_RULES:
+            if terms := dig(value, kind, rule):
+                total.setdefault(kind, {}).setdefault(rule, []).extend(terms)
+    return total
+
+
+def _node_terms(layers: Sequence[Layer]) -> list[Obj]:
+    """Terms are alternatives, so appending would loosen them. (a or b) and c = (a c) or (b c)."""
+    if not layers:
+        return []
+    limits.check_node_terms(layers)
+    return [_joined(terms) for terms in product(*(layer.node_terms for layer in layers))]
+
+
+def _joined(terms: Sequence[Obj]) -> Obj:
+    joined: Obj = {}
+    for part in ("matchExpressions", "matchFields"):
+        if tests := [test for term in terms for test in term.get(part) or []]:
+            joined[part] = tests
+    return joined
+
+
 # fmt: off
 FIELDS: tuple[PodField[Any], ...] = (
-    PodField("node-selector", pairs.selector, sums.all_keys,
+    PodField("node-selector", pod_fields.selector, all_keys,
              "spec", "nodeSelector", ("matchLabels", "Node-Selectors")),
-    PodField("tolerations", tolerations.parse, sums.tolerations,
+    PodField("tolerations", tolerations.parse, all_tolerations,
              "spec", "tolerations", ("taints",)),
-    PodField("affinity", pod_fields.affinity, sums.affinity, "spec", "affinity"),
-    PodField("topology-spread", pod_fields.topology_spread, sums.all_items,
+    PodField("affinity", pod_fields.affinity, all_affinities, "spec", "affinity"),
+    PodField("topology-spread", pod_fields.topology_spread, all_items,
              "spec", "topologySpreadConstraints"),
-    PodField("pod-labels", pairs.labels, sums.labels, "metadata", "labels", ("podLabels",)),
-    PodField("pod-annotations", pairs.annotations, sums.all_keys,
+    PodField("pod-labels", pod_fields.labels, all_labels, "metadata", "labels", ("podLabels",)),
+    PodField("pod-annotations", pod_fields.annotations, all_keys,
              "metadata", "annotations", ("podAnnotations",)),
-    PodField("priority-class", settings.object_name, sums.one_name, "spec", "priorityClassName"),
-    PodField("resources", pod_fields.resources, sums.resources, "container", "resources"),
+    PodField("priority-class", settings.object_name, one_name, "spec", "priorityClassName"),
+    PodField("resources", pod_fields.resources, all_resources, "container", "resources"),
 )
 # fmt: on

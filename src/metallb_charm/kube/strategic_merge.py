@@ -69,7 +69,7 @@ def _merge_list(old: list[Any], patch: list[Any], path: Path, list_keys: _ListKe
         return None
     if {DIRECTIVE: REPLACE} in patch:
         old = []
-    items = {index: item for index, item in enumerate(patch) if not _is_directive(item)}
+    items = {index: item for index, item in enumerate(patch) if not is_directive(item)}
     fields = tuple(step for step in path if isinstance(step, str))
     if keys := list_keys.get(fields[-2:]):
         return _merge_by_key(old, items, keys, path, list_keys)
@@ -104,5 +104,6 @@ def _merge_by_key(
     return [item for item in first + rest if item is not None]
 
 
-def _is_directive(item: Any) -> bool:
+def is_directive(item: Any) -> bool:
+    """Return whether an item of a list holds only `$patch`, and so acts on the whole list."""
     return isinstance(item, dict) and list(item) == [DIRECTIVE]

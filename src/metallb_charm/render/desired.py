@@ -14,7 +14,7 @@ from ..metallb import components
 from ..metallb.components import CONTROLLER, SPEAKER, Component
 from ..metallb.kinds import L2_ADVERTISEMENT, POOL, in_creation_order
 from ..ownership import Owner
-from . import frr_k8s, manifest_patches, metrics, network, patches, placement
+from . import manifest_patches, metrics, network, patches, placement
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,9 @@ def render(
         source += of_kind(bundle.objects(config.release), NAMESPACE)
     inherited = [constraints] if constraints and config.inherit_constraints else []
     layers = {
-        (workload.obj["kind"], workload.name): _layers(Component(workload.obj), config, inherited)
+        (workload.obj["kind"], workload.name): placement.layers_of(
+            Component(workload.obj), config, inherited
+        )
         for workload in workloads.among(source)
     }
     _check_juju_label(config, owner)
@@ -111,14 +113,6 @@ def _network_parts(desired: Desired, obj: Obj) -> limits.Parts:
         yield "l2-node-selector", {"spec": {"nodeSelectors": obj["spec"].get("nodeSelectors")}}
     else:
         yield option, obj
-
-
-def _layers(workload: Component, config: Config, inherited: Sequence[Layer]) -> Sequence[Layer]:
-    role = workload.placed_as
-    on_control_plane = config.speaker_on_control_plane or role != SPEAKER
-    own = placement.of_workload(workload, on_control_plane=on_control_plane)
-    asked = [*inherited, *config.layers[role]]
-    return (own, *(frr_k8s.following(asked) if frr_k8s.is_bundled(workload, config) else asked))
 
 
 def _check_juju_label(config: Config, owner: Owner) -> None:

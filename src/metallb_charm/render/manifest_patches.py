@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 from .. import bundle, redact
 from ..config import Config, override
-from ..config.spellings import patch as patch_spelling
-from ..config.spellings import pod_fields
+from ..config.spellings import pod_fields, schema
 from ..documents import is_null
 from ..errors import ConfigError, Invalid
 from ..kube import strategic_merge
@@ -113,7 +112,7 @@ def _typed(body: Obj, obj: Obj) -> Obj:
     """The patch with its values typed, and the object's identity, which `replace` must keep."""
     if body.get("apiVersion", obj["apiVersion"]) != obj["apiVersion"]:
         raise Invalid(f"apiVersion must be {obj['apiVersion']}")
-    patch = patch_spelling.typed(body, obj["apiVersion"], obj["kind"])
+    patch = schema.conform_patch(body, obj["apiVersion"], obj["kind"])
     for field, value in patch["metadata"].items():
         if field not in _METADATA and not is_null(value):
             raise Invalid(f"metadata.{cut(field, 40)} cannot be patched", "remove it")

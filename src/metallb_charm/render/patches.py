@@ -18,7 +18,7 @@ from ..kube.objects import CRD, DAEMON_SET, DEPLOYMENT, NAMESPACE, Key, Obj, dig
 from ..metallb import components, flags, releases
 from ..metallb.components import Component
 from ..metallb.kinds import KNOWN_KINDS
-from . import frr_k8s, manifest_patches, placement
+from . import manifest_patches, placement
 
 NO_SURGE = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}
 
@@ -139,8 +139,8 @@ class Flags(WorkloadPatch):
     """`log-level`, `load-balancer-class` and `ignore-exclude-lb`."""
 
     def patch(self, workload: Component) -> None:
-        if frr_k8s.is_bundled(workload, self.config):
-            frr_k8s.set_log_level(workload, self.config.log_level)
+        if placement.is_bundled_frr_k8s(workload, self.config):
+            _set_frr_k8s_log_level(workload, self.config.log_level)
         if not (container := workload.container):
             return
         wanted = {"log-level": self.config.log_level, "lb-class": self.config.load_balancer_class}
@@ -152,6 +152,13 @@ class Flags(WorkloadPatch):
         for flag, value in wanted.items():
             if value:
                 flags.put(container, flag, value)
+
+
+def _set_frr_k8s_log_level(workload: Component, level: str) -> None:
+    """Change the flag in each container that has it. The daemon passes the level on to FRR."""
+    for container in workload.containers:
+        if "log-level" in flags.read(container):
+            flags.put(container, "log-level", level)
 
 
 class Rollout(WorkloadPatch):

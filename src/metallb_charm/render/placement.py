@@ -6,26 +6,31 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations, product
 from typing import Any
 
+from ..config import Config
 from ..config.layers import MANIFEST, Layer
-from ..config.pod_options import FIELDS, PodField
-from ..config.sums import APPENDED_RULES
+from ..config.pod_options import APPENDED_RULES, FIELDS, PodField
 from ..errors import ConfigError
 from ..kube import selectors
 from ..kube.objects import Obj, dig
 from ..kube.scheduling import REQUIRED
-from ..metallb.components import Component
+from ..metallb.components import SPEAKER, Component
 from ..words import cut
 
 _CONTROL_PLANE = ("node-role.kubernetes.io/master", "node-role.kubernetes.io/control-plane")
+_FOR_FRR_K8S = ("nodeSelector", "tolerations", "priorityClassName")
 
 
-def of_workload(workload: Component, *, on_control_plane: bool = True) -> Layer:
-    """The layer that a workload comes with."""
-    values = {field.name: _place(workload, field).get(field.name) for field in FIELDS}
-    if not on_control_plane:
-        tolerations = values["tolerations"] or []
-        values["tolerations"] = [t for t in tolerations if t.get("key") not in _CONTROL_PLANE]
-    return Layer(MANIFEST, {name: value for name, value in values.items() if value})
+def layers_of(workload: Component, config: Config, inherited: Sequence[Layer]) -> Sequence[Layer]:
+    """Return the workload's own layer, and then those of the constraints and the options."""
+    role = workload.placed_as
+    own = _own_layer(workload, on_control_plane=config.speaker_on_control_plane or role != SPEAKER)
+    asked = [*inherited, *config.layers[role]]
+    return (own, *(_for_frr_k8s(asked) if is_bundled_frr_k8s(workload, config) else asked))
+
+
+def is_bundled_frr_k8s(workload: Component, config: Config) -> bool:
+    """Whether the workload is FRR-K8s's, and comes from `bgp-backend` and not from an override."""
+    return not workload.role and not config.override
 
 
 def apply(workload: Component, layers: Sequence[Layer]) -> None:
@@ -72,6 +77,29 @@ def rules(layer: Layer) -> Iterator[str]:
         yield f"spread over {constraint.get('topologyKey')}"
     if priority_class := layer.values.get("priorityClassName"):
         yield f"priority class {priority_class}"
+
+
+def _own_layer(workload: Component, *, on_control_plane: bool) -> Layer:
+    values = {field.name: _place(workload, field).get(field.name) for field in FIELDS}
+    if not on_control_plane:
+        tolerations = values["tolerations"] or []
+        values["tolerations"] = [t for t in tolerations if t.get("key") not in _CONTROL_PLANE]
+    return Layer(MANIFEST, {name: value for name, value in values.items() if value})
+
+
+def _for_frr_k8s(layers: Sequence[Layer]) -> list[Layer]:
+    """The part of MetalLB's layers that takes FRR-K8s to the same nodes, and keeps it there.
+
+    A rule that parts the speakers would keep FRR from its speaker, and so would a label that such
+    a rule selects. The priority counts, since a speaker whose FRR is evicted sends no route.
+    """
+    followed = []
+    for layer in layers:
+        values = {name: value for name, value in layer.values.items() if name in _FOR_FRR_K8S}
+        if node_affinity := dig(layer.values, "affinity", "nodeAffinity"):
+            values["affinity"] = {"nodeAffinity": node_affinity}
+        followed.append(Layer(layer.source, values))
+    return followed
 
 
 def _place(workload: Component, field: PodField[Any]) -> Obj:

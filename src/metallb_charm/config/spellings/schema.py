@@ -1,4 +1,4 @@
-"""Types a loaded document by an OpenAPI schema, as found in a CRD.
+"""Types loaded YAML: a document by an OpenAPI schema, as in a CRD, and a patch by its model.
 
 One addition for the project's own schemas: "check" is a function that gets the typed value,
 and returns it, perhaps tidied, or raises Invalid.
@@ -6,15 +6,21 @@ and returns it, perhaps tidied, or raises Invalid.
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any
+from types import NoneType
+from typing import Any, get_args, get_origin
 
-from ...documents import BOOLEANS, PASSWORD, Path, Plain, is_null, where
+import msgspec
+from lightkube import LoadResourceError, codecs
+
+from ...documents import BOOLEANS, PASSWORD, Path, Plain, as_kubernetes_reads, is_null, where
 from ...errors import Invalid
 from ...kube.objects import Obj
+from ...kube.strategic_merge import DELETE, DIRECTIVE, MERGE, REPLACE, is_directive
 from ...words import quote, suggestion
 
 TEXT: Obj = {"type": "string"}
 TEXT_MAP: Obj = {"type": "object", "additionalProperties": TEXT}
+_SCALARS = {bool: "true or false, without quotes", int: "a whole number, without quotes"}
 _KEYWORD_TYPES: Obj = {
     "properties": dict,
     "required": list,
@@ -80,7 +86,7 @@ def conform(value: Any, schema: Obj, path: Path = ()) -> Any:
         raise (problem.at(where(path)) if path else problem) from None
 
 
-def unknown_field(name: str, known: Iterable[str], path: Path) -> Invalid:
+def _unknown_field(name: str, known: Iterable[str], path: Path) -> Invalid:
     """The refusal of a key that the map at this path cannot have."""
     # `password:secret`, with no space, reads as one key. Show only its first word.
     word = re.split(r"[:=\s]", name)[0]
@@ -103,7 +109,7 @@ def _conform_map(value: Obj, schema: Obj, path: Path) -> Obj:
             problem = f"the field after {where((*path, PASSWORD))} is not known"
             raise Invalid(problem, "mend it, or quote the password")
         else:
-            raise unknown_field(name, fields, path)
+            raise _unknown_field(name, fields, path)
         previous = name
     for name in schema.get("required") or ():
         if name not in typed:
@@ -134,3 +140,78 @@ def _conform_integer(value: str, schema: Obj) -> int:
     if schema.get("maximum") is not None and number > schema["maximum"]:
         raise Invalid(f"{number} must be at most {int(schema['maximum'])}")
     return number
+
+
+def conform_patch(patch: Obj, api_version: str, kind: str) -> Obj:
+    """Type a patch by lightkube's model of its object, so that a misspelt field is refused.
+
+    `conform` will not do: a patch leaves out required fields, and its nulls mean something.
+    """
+    try:
+        model: Any = codecs.resource_registry.load(api_version, kind)
+    except (LoadResourceError, ValueError, AttributeError):
+        model = Any  # a custom kind, which the cluster will judge
+    return _typed_map(patch, model, ())
+
+
+def _typed(value: Any, model: Any, path: Path) -> Any:
+    if is_null(value):
+        return None
+    if NoneType in get_args(model):
+        model = _without_none(model)
+    if getattr(model, "__name__", "") == "JSONSchemaProps":
+        model = Any  # its maps hold further schemas, where every other model's hold text
+    if model is Any and isinstance(value, str):
+        return as_kubernetes_reads(str(value)) if isinstance(value, Plain) else value
+    if get_origin(model) is list or (model is Any and isinstance(value, list)):
+        return _typed_list(value, Any if model is Any else get_args(model)[0], path)
+    if model in (Any, dict) or _is_struct(model):
+        return _typed_map(value, model, path)
+    return _typed_scalar(value, model, path)
+
+
+def _typed_map(value: Any, model: Any, path: Path) -> Obj:
+    if not isinstance(value, dict):
+        raise Invalid(f"{where(path)} must be a map")
+    is_struct = _is_struct(model)
+    fields = {f.encode_name: f.type for f in msgspec.structs.fields(model)} if is_struct else {}
+    result = {}
+    for name, item in value.items():
+        if name == DIRECTIVE:
+            result[name] = conform(item, one_of(DELETE, REPLACE, MERGE), (*path, name))
+        elif not is_struct:
+            result[name] = _typed(item, Any if model is Any else str, (*path, name))
+        elif name in fields:
+            result[name] = _typed(item, fields[name], (*path, name))
+        else:
+            raise _unknown_field(name, fields, path)
+    return result
+
+
+def _typed_list(value: Any, model: Any, path: Path) -> list[Any]:
+    if not isinstance(value, list):
+        raise Invalid(f"{where(path)} must be a list")
+    result = []
+    for index, item in enumerate(value):
+        if is_null(item):
+            raise Invalid(f"{where((*path, index))} is empty", "remove it")
+        result.append(_typed(item, dict if is_directive(item) else model, (*path, index)))
+    return result
+
+
+def _typed_scalar(value: Any, model: Any, path: Path) -> Any:
+    text = conform(value, TEXT, path)
+    read = as_kubernetes_reads(text) if isinstance(value, Plain) else text
+    if model in _SCALARS and type(read) is not model:
+        raise Invalid(f"{where(path)} must be {_SCALARS[model]}")
+    # Where Kubernetes wants text, `7947` and `true` stay the text that was typed.
+    return read if type(read) in (model, *get_args(model)) else text
+
+
+def _without_none(optional: Any) -> Any:
+    choices = [each for each in get_args(optional) if each is not NoneType]
+    return choices[0] if len(choices) == 1 else int | str  # the models' one other union
+
+
+def _is_struct(model: Any) -> bool:
+    return isinstance(model, type) and issubclass(model, msgspec.Struct)

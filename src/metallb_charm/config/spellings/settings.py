@@ -1,10 +1,12 @@
-"""The short values: names, keywords and the image registry."""
+"""The short values: names, keywords, address ranges and the image registry."""
 
 import re
+from itertools import pairwise
 
 from ... import bundle
 from ...documents import BOOLEANS
 from ...errors import Invalid
+from ...metallb.addresses import Range, one_range
 from ...words import quote
 from . import names, shorthand
 from .schema import keyword
@@ -98,3 +100,16 @@ def secret_uri(text: str) -> str:
         # Not echoed, since it may be the password itself.
         raise Invalid("must be the secret: URI that `juju add-secret` prints")
     return text.strip()
+
+
+def address_ranges(text: str) -> tuple[Range, ...]:
+    """Read a list of ranges that do not overlap."""
+    # A line that ends in `::` is an IPv6 address, not a YAML key.
+    is_yaml = not re.match(r"\s*[0-9A-Fa-f:]*::(\s|$)", "\n".join(shorthand.lines(text)))
+    lines = shorthand.lines(shorthand.items(text) if is_yaml else text)
+    tight = (re.sub(" ?[-\u2013] ?", "-", " ".join(line.split())) for line in lines)
+    ranges = tuple(one_range(word) for word in shorthand.words("\n".join(tight)))
+    for lower, upper in pairwise(sorted(ranges)):
+        if lower.overlaps(upper):
+            raise Invalid(f"{lower.text} overlaps {upper.text}", "list each address once")
+    return ranges
