@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
-from .kube.fields import FIELD_MANAGER
-from .kube.objects import Obj, annotations, dig, labels
+from .kube.fields import FIELD_MANAGER, entries
+from .kube.objects import Obj, annotations, labels
 from .metallb.components import RELEASE_ANNOTATION
 
 # Stored in clusters, so these never change. The keys are private because Juju rewrites
@@ -107,7 +107,7 @@ def gitops_source(obj: Obj) -> str | None:
 
 def managers(obj: Obj) -> set[str]:
     """Who has written to the object."""
-    return {entry.get("manager") for entry in dig(obj, "metadata", "managedFields") or []}
+    return {entry.get("manager", "") for entry in entries(obj)}
 
 
 def is_written_by_charm(obj: Obj) -> bool:

@@ -12,7 +12,6 @@ from ..kube.objects import Obj
 from ..metallb import components
 from ..metallb.addresses import Range
 from ..metallb.components import CONTROLLER, SPEAKER
-from ..metallb.releases import Release
 from ..words import cut, suggestion
 from . import limits, override, pasted, pod_options
 from .layers import Layer
@@ -20,7 +19,6 @@ from .spellings import pod_fields, settings, shorthand
 
 T = TypeVar("T")
 Options = Mapping[str, object]
-_BUNDLES_FRR_K8S = (0, 16, 1)
 
 _FILES = ("manifest-override", "manifest-patches", "network-config")
 
@@ -119,7 +117,7 @@ def _check_frr_k8s(config: Config) -> None:
         if components.find(config.override, SPEAKER).backend != settings.FRR_K8S:
             problem = "frr-k8s cannot be added to a manifest-override"
             raise ConfigError("bgp-backend", problem, "unset one of the two")
-    elif not Release(config.release).is_from(_BUNDLES_FRR_K8S):
+    elif settings.FRR_K8S not in bundle.backends(config.release):
         problem = f"frr-k8s is not bundled for {config.release}"
         raise ConfigError("bgp-backend", problem, "set metallb-release=v0.16.1 first")
 

@@ -84,8 +84,9 @@ def _of_list(
             yield Change(path, live or None, wanted or None, owned is not None)
             return
         old, new = dict(enumerate(live)), dict(enumerate(wanted))
+    owned_items = _OwnedItems(owned)
     for each in {**new, **old}:
-        below, here = _of_item(owned, old.get(each) or new[each]), (*path, f"[{each}]")
+        below, here = owned_items.fields_of(old.get(each) or new[each]), (*path, f"[{each}]")
         if each in old and each in new:
             yield from changes(old[each], new[each], below, here)
         elif each in new or below is not None:
@@ -95,14 +96,26 @@ def _of_list(
         yield Change(path, before, after, owned is not None)
 
 
-def _of_item(owned: Fields | None, item: Obj) -> Fields | None:
-    if not owned:
-        return owned
-    for step, below in owned.items():
-        identity = json.loads(step[2:]) if step.startswith("k:") else None
-        if identity and all(item.get(k, _DEFAULTS.get(k)) == v for k, v in identity.items()):
-            return dict(below)
-    return None
+class _OwnedItems:
+    """The owned items of a list, indexed by their keys, since a list may have thousands."""
+
+    def __init__(self, owned: Fields | None) -> None:
+        self._owned = owned
+        self._by_keys: dict[tuple[str, ...], dict[str, Fields]] = {}
+        for step, below in (owned or {}).items():
+            if step.startswith("k:") and (identity := json.loads(step[2:])):
+                items = self._by_keys.setdefault(tuple(identity), {})
+                items.setdefault(json.dumps(list(identity.values())), below)
+
+    def fields_of(self, item: Obj) -> Fields | None:
+        """Return the item's owned fields, or None if the item is someone else's."""
+        if not self._owned:
+            return self._owned
+        for keys, items in self._by_keys.items():
+            values = json.dumps([item.get(key, _DEFAULTS.get(key)) for key in keys])
+            if values in items:
+                return items[values]
+        return None
 
 
 def _are_all(kind: type, *values: object) -> bool:

@@ -116,18 +116,41 @@ def requiring(terms: Sequence[Obj]) -> Obj:
     return {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": list(terms)}}} if terms else {}
 
 
+class _Rules(NamedTuple):
+    """What a workload's pods ask of a node."""
+
+    selector: selectors.Term
+    terms: list[selectors.Term]
+    tolerations: list[Obj]
+    topology_keys: list[str]
+
+    @classmethod
+    def of(cls, workload: Workload) -> "_Rules":
+        pod = workload.pod
+        return cls(
+            selector=selectors.equalities(pod.get("nodeSelector") or {}),
+            terms=[selectors.term(term) for term in node_terms(pod.get("affinity") or {})],
+            tolerations=[*(pod.get("tolerations") or []), *_automatic_tolerations(workload)],
+            # A DaemonSet makes a pod even for a node that lacks the key.
+            topology_keys=[] if workload.is_daemon_set else _spread_keys(pod),
+        )
+
+    def untolerated(self, node: Node) -> list[Taint]:
+        return [
+            taint for taint in node.taints if not any(map(taint.is_tolerated_by, self.tolerations))
+        ]
+
+
 def predict(workload: Workload, nodes: Iterable[Node]) -> Prediction:
     """Judge each node by the workload's node selector, required node affinity and tolerations."""
-    pod = workload.pod
-    selector = selectors.equalities(pod.get("nodeSelector") or {})
-    terms = [selectors.term(term) for term in node_terms(pod.get("affinity") or {})]
-    tolerations = [*(pod.get("tolerations") or []), *_automatic_tolerations(workload)]
-    # A DaemonSet makes a pod for such a node all the same.
-    topology_keys = [] if workload.is_daemon_set else _spread_keys(pod)
+    rules = _Rules.of(workload)
     eligible, excluded = [], {}
     for node in nodes:
-        reason = _by_labels(node, selector, terms) or _by_taints(node, tolerations)
-        if reason := reason or _by_topology(node, topology_keys):
+        if (
+            reason := _by_labels(node, rules)
+            or _by_taints(node, rules)
+            or _by_topology(node, rules)
+        ):
             excluded[node.name] = cut(reason, 160)
         else:
             eligible.append(node)
@@ -136,19 +159,12 @@ def predict(workload: Workload, nodes: Iterable[Node]) -> Prediction:
 
 def blocking_taints(workload: Workload, nodes: Iterable[Node]) -> list[Taint]:
     """Return the taints that alone keep the workload off some node, the most common first."""
-    pod = workload.pod
-    selector = selectors.equalities(pod.get("nodeSelector") or {})
-    terms = [selectors.term(term) for term in node_terms(pod.get("affinity") or {})]
-    tolerations = [*(pod.get("tolerations") or []), *_automatic_tolerations(workload)]
-    topology_keys = [] if workload.is_daemon_set else _spread_keys(pod)
-    found = Counter(
-        taint
-        for node in nodes
-        if not _by_labels(node, selector, terms) and not _by_topology(node, topology_keys)
-        for taint in node.taints
-        if not any(map(taint.is_tolerated_by, tolerations))
+    rules = _Rules.of(workload)
+    matching = (
+        node for node in nodes if not (_by_labels(node, rules) or _by_topology(node, rules))
     )
-    return [taint for taint, _ in found.most_common()]
+    taints = Counter(taint for node in matching for taint in rules.untolerated(node))
+    return [taint for taint, _ in taints.most_common()]
 
 
 def evicting(workload: Workload, nodes: Iterable[Node]) -> list[str]:
@@ -186,27 +202,27 @@ def _spread_keys(pod: Obj) -> list[str]:
     return [rule["topologyKey"] for rule in rules if rule["whenUnsatisfiable"] == "DoNotSchedule"]
 
 
-def _by_topology(node: Node, keys: list[str]) -> str:
-    return next((f"lacks the spread key {each}" for each in keys if each not in node.labels), "")
+def _by_topology(node: Node, rules: _Rules) -> str:
+    missing = [key for key in rules.topology_keys if key not in node.labels]
+    return f"lacks the spread key {missing[0]}" if missing else ""
 
 
-def _by_labels(node: Node, selector: selectors.Term, terms: list[selectors.Term]) -> str:
-    if unmet := selectors.first_unmet(selector, node.labels):
+def _by_labels(node: Node, rules: _Rules) -> str:
+    if unmet := selectors.first_unmet(rules.selector, node.labels):
         return f"lacks {unmet}"
     failures = []
-    for term in filter(None, terms):  # an empty term matches nothing
+    for term in filter(None, rules.terms):  # an empty term matches nothing
         if not (unmet := selectors.first_unmet(term, node.labels)):
             return ""
         failures.append(unmet)
     spelled = " or ".join(map(str, list(dict.fromkeys(failures))[:3]))
-    return f"fails affinity {spelled or 'with an empty term'}" if terms else ""
+    return f"fails affinity {spelled or 'with an empty term'}" if rules.terms else ""
 
 
-def _by_taints(node: Node, tolerations: list[Obj]) -> str:
-    for taint in node.taints:
-        if not any(map(taint.is_tolerated_by, tolerations)):
-            return "is cordoned" if taint == _CORDON else f"has taint {taint}"
-    return ""
+def _by_taints(node: Node, rules: _Rules) -> str:
+    if not (taints := rules.untolerated(node)):
+        return ""
+    return "is cordoned" if taints[0] == _CORDON else f"has taint {taints[0]}"
 
 
 def _automatic_tolerations(workload: Workload) -> list[Obj]:

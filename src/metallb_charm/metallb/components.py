@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+from ..kube.defaults import split_image
 from ..kube.objects import DAEMON_SET, DEPLOYMENT, POD, Obj, annotations, dig, of_kind
 from ..kube.workloads import Workload
 from . import flags, releases
@@ -86,8 +87,7 @@ class Component(Workload):
     @property
     def release(self) -> Release:
         """The tag of MetalLB's image."""
-        image: str = self.container.get("image") or ""
-        tag = image.partition("@")[0].rpartition("/")[2].partition(":")[2]
+        _, tag, _ = split_image(self.container.get("image") or "")
         return Release(tag or annotations(self.obj).get(RELEASE_ANNOTATION, ""))
 
     @property

@@ -15,7 +15,7 @@ from ..config.layers import Layer
 from ..errors import ConfigError
 from ..kube import scheduling
 from ..kube.objects import CRD, DAEMON_SET, DEPLOYMENT, NAMESPACE, Key, Obj, dig, key, of_kind
-from ..metallb import components, flags, releases
+from ..metallb import flags, releases
 from ..metallb.components import Component
 from ..metallb.kinds import KNOWN_KINDS
 from . import manifest_patches, placement
@@ -57,8 +57,8 @@ class WorkloadPatch(ObjectPatch):
     """A change to every DaemonSet and Deployment."""
 
     def __call__(self, obj: Obj) -> None:
-        for workload in components.among(of_kind([obj], DEPLOYMENT, DAEMON_SET)):
-            self.patch(workload)
+        if of_kind([obj], DEPLOYMENT, DAEMON_SET):
+            self.patch(Component(obj))
 
     def patch(self, workload: Component) -> None:
         """Change the workload in place."""
