@@ -104,29 +104,27 @@ class Api:
 
     def watch(self, kind: str, react: Callable[[Obj], None], stop: threading.Event) -> None:
         """Call `react` in the background with every object of a kind, now and at each change."""
+        arguments = (self.path(kind), react, stop)
+        threading.Thread(target=self._follow, args=arguments, daemon=True).start()
 
-        def follow() -> None:
-            while not stop.is_set():
-                try:
-                    with self.http.stream(
-                        "GET", path, params={"watch": "1"}, timeout=None
-                    ) as stream:
-                        for event in map(json.loads, stream.iter_lines()):
-                            if event.get("type") in ("ADDED", "MODIFIED"):
-                                tolerantly(event["object"])
-                except httpx2.HTTPError:
-                    stop.wait(0.2)
-
-        def tolerantly(obj: Obj) -> None:
+    def _follow(self, path: str, react: Callable[[Obj], None], stop: threading.Event) -> None:
+        while not stop.is_set():
             try:
-                react(obj)
-            except ApiError as error:
-                # It went or changed meanwhile, in which case another event follows.
-                if error.code not in (403, 404, 409, 422):
-                    raise httpx2.HTTPError(str(error)) from error
+                with self.http.stream("GET", path, params={"watch": "1"}, timeout=None) as stream:
+                    for event in map(json.loads, stream.iter_lines()):
+                        if event.get("type") in ("ADDED", "MODIFIED"):
+                            self._react_tolerantly(react, event["object"])
+            except httpx2.HTTPError:
+                stop.wait(0.2)
 
-        path = self.path(kind)
-        threading.Thread(target=follow, daemon=True).start()
+    @staticmethod
+    def _react_tolerantly(react: Callable[[Obj], None], obj: Obj) -> None:
+        try:
+            react(obj)
+        except ApiError as error:
+            # It went or changed meanwhile, in which case another event follows.
+            if error.code not in (403, 404, 409, 422):
+                raise httpx2.HTTPError(str(error)) from error
 
     def _at(self, obj: Obj) -> str:
         metadata = obj["metadata"]

@@ -92,7 +92,7 @@ class Application:
         path = self.lab.api.path(account["kind"], self.name, self.model) + "/token"
         token = self.lab.api.call("POST", path, request)["status"]["token"]
         self._credentials.issue(token, self.model)
-        self.set_trust(trust)
+        self.set_trust(trust=trust)
         self.set_constraints(constraints)
         self.units, self.leader = {0: self._new_unit(0)}, 0
 
@@ -100,7 +100,7 @@ class Application:
         """Send the charm's requests to a proxy, or with "" straight to the API server."""
         self._credentials.proxy_url = url
 
-    def set_trust(self, trust: bool) -> None:
+    def set_trust(self, *, trust: bool) -> None:
         """Change the charm's permissions. No hook fires."""
         name = f"{self.model}-{self.name}"
         rules = [_EVERYTHING if trust else _UNTRUSTED]

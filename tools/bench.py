@@ -136,7 +136,7 @@ def _node_down(lab: Lab, app: Application) -> Iterator[None]:
     name = min(set(lab.nodes_with("speaker")) - set(lab.nodes_with("controller")))
     node = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}}
 
-    def report(state: str, is_warned: bool) -> None:
+    def report(state: str, *, is_warned: bool) -> None:
         conditions = [{"type": "Ready", "status": state}]
         lab.api.patch(node, {"status": {"conditions": conditions}}, "status")
 

@@ -61,12 +61,8 @@ def _meaning(value: Any, path: str) -> Any:
         return "int64"  # deliberate: Kubernetes 1.36 refuses every peer under int32
     if path == ".rules":
         return _permissions(value)
-    if path.startswith(".data.") and path.endswith(".yaml"):
-        return yaml.safe_load(value)
-    if path == ".data.daemons":
-        return _frr_daemons(value)
-    if path in (".data.frr.conf", ".data.vtysh.conf"):
-        return [line.split() for line in value.splitlines() if re.match(r"\s*\w", line)]
+    if path.startswith(".data.") and isinstance(value, str):
+        return _file_meaning(path.removeprefix(".data."), value)
     if isinstance(value, dict):
         kept = {k: _meaning(v, f"{path}.{k}") for k, v in value.items()}
         return {k: v for k, v in kept.items() if _matters(f"{path}.{k}", v)}
@@ -76,6 +72,17 @@ def _meaning(value: Any, path: str) -> Any:
             return {item["name"]: item for item in items}
         return sorted(items) if path.endswith(".required") else items
     return value
+
+
+def _file_meaning(name: str, text: str) -> Any:
+    """Return what a file in a ConfigMap says, without its comments and layout."""
+    if name.endswith(".yaml"):
+        return yaml.safe_load(text)
+    if name == "daemons":
+        return _frr_daemons(text)
+    if name in ("frr.conf", "vtysh.conf"):
+        return [line.split() for line in text.splitlines() if re.match(r"\s*\w", line)]
+    return text
 
 
 def _matters(path: str, value: Any) -> bool:

@@ -22,7 +22,7 @@ class Neighbours:
         }
         for kind, each in self._sockets.items():
             each.bind((BRIDGE, kind))
-            each.setblocking(False)
+            each.settimeout(0)  # never block
 
     def ask(self, address: str) -> None:
         """Send one request."""

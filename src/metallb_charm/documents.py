@@ -76,7 +76,7 @@ def load_all(
     if re.match(r'\s*[\[{]\s*["{]', text):  # JSON may escape an emoji in a way that YAML cannot
         text = _SURROGATES.sub(lambda match: dump(json.loads(f'"{match[0]}"'))[1:-1], text)
     events = yaml.parse(str(text), Loader=_LOADER)
-    builder = _Builder(events, scalar, last_wins)
+    builder = _Builder(events, scalar, last_wins=last_wins)
     try:
         found = [
             builder.build(next(events), ())
@@ -155,7 +155,7 @@ def where(path: Sequence[str | int]) -> str:
 
 class _Builder:
     def __init__(
-        self, events: Iterator[Any], scalar: Callable[[str], object], last_wins: bool
+        self, events: Iterator[Any], scalar: Callable[[str], object], *, last_wins: bool
     ) -> None:
         self._events = events
         self._scalar = scalar
@@ -190,16 +190,7 @@ class _Builder:
         own: dict[str, Any] = {}
         previous = ""
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
-            line = event.start_mark.line + 1
-            if not isinstance(event, yaml.ScalarEvent):
-                raise Invalid(f"{where(path)} has a key that is not text (line {line})", "quote it")
-            name = event.value
-            if name.startswith("\u00a0") and not event.style:
-                raise Invalid(f"line {line} is indented with no-break spaces", "use plain spaces")
-            if name in own and not self._last_wins:
-                if not path and own.keys() & {"apiVersion", "kind"}:
-                    raise Invalid(f"line {line} repeats {cut(name, 20)}", _SEPARATE)
-                raise Invalid(f"{where((*path, name))} is given twice (line {line})", "keep one")
+            name, line = self._key(event, own, path), event.start_mark.line + 1
             value = next(self._events)
             # In `{password: a,b}` the comma ends the password, and b is a key without a value.
             if previous == PASSWORD and is_flow and _is_empty(value):
@@ -214,6 +205,19 @@ class _Builder:
                 raise Invalid(f"{where((*path, '<<'))} must refer to a map")
             own.update({name: value for name, value in defaults.items() if name not in own})
         return own
+
+    def _key(self, event: Any, earlier: dict[str, Any], path: Path) -> str:
+        line = event.start_mark.line + 1
+        if not isinstance(event, yaml.ScalarEvent):
+            raise Invalid(f"{where(path)} has a key that is not text (line {line})", "quote it")
+        name: str = event.value
+        if name.startswith("\u00a0") and not event.style:
+            raise Invalid(f"line {line} is indented with no-break spaces", "use plain spaces")
+        if name not in earlier or self._last_wins:
+            return name
+        if not path and earlier.keys() & {"apiVersion", "kind"}:
+            raise Invalid(f"line {line} repeats {cut(name, 20)}", _SEPARATE)
+        raise Invalid(f"{where((*path, name))} is given twice (line {line})", "keep one")
 
     def _expand(self, event: Any, path: Path) -> Any:
         if event.anchor not in self._anchors:

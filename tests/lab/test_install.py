@@ -125,16 +125,16 @@ def test_trust_missing_then_late_then_taken_away(lab, app):
     assert_held(app, install(app, trust=False), command)
 
     # Juju may fire config-changed before the permissions arrive.
-    grant = threading.Timer(1.5, app.set_trust, [True])
+    grant = threading.Timer(1.5, app.set_trust, kwargs={"trust": True})
     grant.start()
     app.hook("config-changed")
     grant.join()
     assert_active(app)
 
-    app.set_trust(False)
+    app.set_trust(trust=False)
     assert_held(app, app.hook(), command)
     assert command in app.action("preview").failure
-    app.set_trust(True)
+    app.set_trust(trust=True)
     app.hook()
     assert_active(app)
 

@@ -5,7 +5,7 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from math import ceil, prod
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..errors import ConfigError
 from ..kube.objects import Obj, dig, key
@@ -56,32 +56,40 @@ def check_node_terms(layers: Sequence[Layer]) -> None:
 
 
 def check_object(obj: Obj, parts_of: Callable[[Obj], Parts]) -> None:
-    """Refuse an object that is too large, and name the option that adds most to what is."""
-
-    def refuse(measure: Callable[[Obj], int], problem: str, fix: str) -> ConfigError:
-        shares: Counter[str] = Counter()
-        for option, part in parts_of(obj):
-            shares[option] += measure(part)
-        option = max(shares, key=shares.__getitem__)
-        return ConfigError(option, f"{cut(str(key(obj)), 80)} {problem}", fix)
-
-    if (size := _size(obj)) <= MAX_IMAGE_NAME:  # too small for any limit, as most resources are
+    """Refuse an object that is too large, and name the option that adds most to the excess."""
+    if not (excess := _first_excess(obj)):
         return
+    shares: Counter[str] = Counter()
+    for option, part in parts_of(obj):
+        shares[option] += excess.measure(part)
+    option = max(shares, key=shares.__getitem__)
+    raise ConfigError(option, f"{cut(str(key(obj)), 80)} {excess.fault}", excess.fix)
+
+
+class _Excess(NamedTuple):
+    measure: Callable[[Obj], int]
+    fault: str
+    fix: str
+
+
+def _first_excess(obj: Obj) -> _Excess | None:
+    if (size := _size(obj)) <= MAX_IMAGE_NAME:  # too small for any limit, as most resources are
+        return None
     if size > MAX_OBJECT:
-        raise refuse(_size, f"would be {_over(size, MAX_OBJECT)}", "shorten this option")
+        return _Excess(_size, f"would be {_over(size, MAX_OBJECT)}", "shorten this option")
     for measure in (_annotations, _pod_annotations):
         if (size := measure(obj)) > MAX_ANNOTATIONS:
-            problem = f"has annotations of {_over(size, MAX_ANNOTATIONS)}"
-            raise refuse(measure, problem, "shorten them")
+            fault = f"has annotations of {_over(size, MAX_ANNOTATIONS)}"
+            return _Excess(measure, fault, "shorten them")
     if (size := _selector_keys(obj)) > MAX_SELECTOR_KEYS:
-        problem = f"has a selector of {size} keys, over {MAX_SELECTOR_KEYS}"
-        raise refuse(_selector_keys, problem, "use fewer")
+        fault = f"has a selector of {size} keys, over {MAX_SELECTOR_KEYS}"
+        return _Excess(_selector_keys, fault, "use fewer")
     if (size := _pod_items(obj)) > MAX_POD_ITEMS:
-        problem = f"has {size} list items, over {MAX_POD_ITEMS}"
-        raise refuse(_pod_items, problem, "use fewer")
+        return _Excess(_pod_items, f"has {size} list items, over {MAX_POD_ITEMS}", "use fewer")
     if _image_name(obj) > MAX_IMAGE_NAME:
-        problem = f"has an image name of over {MAX_IMAGE_NAME} characters"
-        raise refuse(_image_name, problem, "correct it")
+        fault = f"has an image name of over {MAX_IMAGE_NAME} characters"
+        return _Excess(_image_name, fault, "correct it")
+    return None
 
 
 def _over(size: int, most: int) -> str:

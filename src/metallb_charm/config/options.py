@@ -56,40 +56,26 @@ def parse(options: Options) -> Config:
             hint = suggestion(option, bundle.defaults())
             raise ConfigError(cut(option, 60), "is not an option", hint)
 
-    def read(option: str, parser: Callable[[str], T]) -> T:
-        try:
-            return parser(_text(option, options.get(option)))
-        except Invalid as problem:
-            raise problem.of_option(option) from None
-
-    def layers(role: str) -> tuple[Layer, ...]:
-        found = []
-        for field in pod_options.FIELDS:
-            for option in field.options(role):
-                if value := read(option, field.parse):
-                    found.append(Layer(option, {field.name: value}))
-        return tuple(found)
-
-    read("keep-on-removal", settings.boolean)  # used by removal alone, which needs no Config
+    _read(options, "keep-on-removal", settings.boolean)  # only checked: removal needs no Config
     config = Config(
-        layers={SPEAKER: layers(SPEAKER), CONTROLLER: layers(CONTROLLER)},
-        speaker_on_control_plane=read("speaker-on-control-plane", settings.boolean),
-        ignore_exclude_lb=read("ignore-exclude-lb", settings.boolean),
-        inherit_constraints=read("inherit-constraints", settings.boolean),
-        namespace=read("namespace", settings.namespace),
-        release=read("metallb-release", settings.release),
-        bgp_backend=read("bgp-backend", settings.bgp_backend),
-        registry=read("image-registry", settings.registry),
-        pull_secrets=read("image-pull-secrets", settings.object_names),
-        log_level=read("log-level", settings.log_level),
-        load_balancer_class=read("load-balancer-class", settings.load_balancer_class),
-        override=read("manifest-override", override.parse),
-        patches=read("manifest-patches", _resources),
-        iprange=read("iprange", settings.address_ranges),
-        l2_interfaces=read("l2-interfaces", settings.interfaces),
-        l2_node_selector=read("l2-node-selector", pod_fields.selector),
-        network_documents=read("network-config", _resources),
-        passwords_secret=read("bgp-passwords", settings.secret_uri),
+        layers={SPEAKER: _layers(options, SPEAKER), CONTROLLER: _layers(options, CONTROLLER)},
+        speaker_on_control_plane=_read(options, "speaker-on-control-plane", settings.boolean),
+        ignore_exclude_lb=_read(options, "ignore-exclude-lb", settings.boolean),
+        inherit_constraints=_read(options, "inherit-constraints", settings.boolean),
+        namespace=_read(options, "namespace", settings.namespace),
+        release=_read(options, "metallb-release", settings.release),
+        bgp_backend=_read(options, "bgp-backend", settings.bgp_backend),
+        registry=_read(options, "image-registry", settings.registry),
+        pull_secrets=_read(options, "image-pull-secrets", settings.object_names),
+        log_level=_read(options, "log-level", settings.log_level),
+        load_balancer_class=_read(options, "load-balancer-class", settings.load_balancer_class),
+        override=_read(options, "manifest-override", override.parse),
+        patches=_read(options, "manifest-patches", _resources),
+        iprange=_read(options, "iprange", settings.address_ranges),
+        l2_interfaces=_read(options, "l2-interfaces", settings.interfaces),
+        l2_node_selector=_read(options, "l2-node-selector", pod_fields.selector),
+        network_documents=_read(options, "network-config", _resources),
+        passwords_secret=_read(options, "bgp-passwords", settings.secret_uri),
     )
     if not config.iprange and (config.l2_interfaces or config.l2_node_selector):
         option = "l2-interfaces" if config.l2_interfaces else "l2-node-selector"
@@ -98,6 +84,22 @@ def parse(options: Options) -> Config:
         _check_frr_k8s(config)
     limits.check_options(options)
     return config
+
+
+def _read(options: Options, option: str, parser: Callable[[str], T]) -> T:
+    try:
+        return parser(_text(option, options.get(option)))
+    except Invalid as problem:
+        raise problem.of_option(option) from None
+
+
+def _layers(options: Options, role: str) -> tuple[Layer, ...]:
+    return tuple(
+        Layer(option, {field.name: value})
+        for field in pod_options.FIELDS
+        for option in field.options(role)
+        if (value := _read(options, option, field.parse))
+    )
 
 
 def _text(option: str, given: object) -> str:
@@ -139,9 +141,8 @@ def trial(text: str) -> dict[str, str]:
 
 def _from_words(text: str) -> dict[str, str]:
     try:
-        words = [
-            word.lstrip("\n") for word in shlex.split(text) if word != "\n"
-        ]  # from \ line ends
+        # A backslash at the end of a line leaves its newline behind.
+        words = [word.lstrip("\n") for word in shlex.split(text) if word != "\n"]
     except ValueError:
         raise Invalid("has a quote that is not closed", "close it") from None
     options: dict[str, str] = {}

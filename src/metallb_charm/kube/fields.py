@@ -63,7 +63,7 @@ def changes(live: Any, wanted: Any, owned: Fields | None, path: Path = ()) -> It
         yield from _of_map(live or {}, wanted or {}, owned, path)
     elif _are_all(list, live, wanted) and _are_all(dict, *live or [], *wanted or []):
         yield from _of_list(live or [], wanted or [], owned, path)
-    elif not _means_the_same(live, wanted, owned is not None, path):
+    elif not _means_the_same(live, wanted, path, is_owned=owned is not None):
         yield Change(path, live, wanted, owned is not None)
 
 
@@ -127,7 +127,7 @@ def _is_default(parent: Obj, name: str) -> bool:
     return bool(parent[name] == (parent.get(source) if source else _DEFAULTS.get(name)))
 
 
-def _means_the_same(live: Any, wanted: Any, is_owned: bool, path: Path) -> bool:
+def _means_the_same(live: Any, wanted: Any, path: Path, *, is_owned: bool) -> bool:
     if path[-2:-1] in (("requests",), ("limits",)):
         return amount(live) == amount(wanted)
     # The server omits most empty values. A `false` that someone removed has lost its owner.

@@ -20,15 +20,18 @@ class Kind(NamedTuple):
 
 
 _RBAC = "rbac.authorization.k8s.io/v1"
-NAMESPACE = Kind("v1", "Namespace", "namespaces", False)
+NAMESPACE = Kind("v1", "Namespace", "namespaces", namespaced=False)
 CRD = Kind(
-    "apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", False
+    "apiextensions.k8s.io/v1",
+    "CustomResourceDefinition",
+    "customresourcedefinitions",
+    namespaced=False,
 )
 SERVICE_ACCOUNT = Kind("v1", "ServiceAccount", "serviceaccounts")
 ROLE = Kind(_RBAC, "Role", "roles")
-CLUSTER_ROLE = Kind(_RBAC, "ClusterRole", "clusterroles", False)
+CLUSTER_ROLE = Kind(_RBAC, "ClusterRole", "clusterroles", namespaced=False)
 ROLE_BINDING = Kind(_RBAC, "RoleBinding", "rolebindings")
-CLUSTER_ROLE_BINDING = Kind(_RBAC, "ClusterRoleBinding", "clusterrolebindings", False)
+CLUSTER_ROLE_BINDING = Kind(_RBAC, "ClusterRoleBinding", "clusterrolebindings", namespaced=False)
 CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps")
 SECRET = Kind("v1", "Secret", "secrets")
 SERVICE = Kind("v1", "Service", "services")
@@ -38,7 +41,7 @@ WEBHOOKS = Kind(
     "admissionregistration.k8s.io/v1",
     "ValidatingWebhookConfiguration",
     "validatingwebhookconfigurations",
-    False,
+    namespaced=False,
 )
 # What a manifest holds, in the order to create it.
 MANIFEST_KINDS = (
@@ -62,9 +65,9 @@ ENDPOINT_SLICE = Kind("discovery.k8s.io/v1", "EndpointSlice", "endpointslices")
 EVENT = Kind("v1", "Event", "events")
 NETWORK_POLICY = Kind("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies")
 LIMIT_RANGE = Kind("v1", "LimitRange", "limitranges")
-NODE = Kind("v1", "Node", "nodes", False)
+NODE = Kind("v1", "Node", "nodes", namespaced=False)
 POD = Kind("v1", "Pod", "pods")
-PRIORITY_CLASS = Kind("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", False)
+PRIORITY_CLASS = Kind("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", namespaced=False)
 QUOTA = Kind("v1", "ResourceQuota", "resourcequotas")
 REPLICA_SET = Kind("apps/v1", "ReplicaSet", "replicasets")
 STATEFUL_SET = Kind("apps/v1", "StatefulSet", "statefulsets")

@@ -86,9 +86,9 @@ def _of_configuration(log: Log, line: Obj, previous: Obj) -> None:
 def _of_session(log: Log, line: Obj) -> None:
     peer, event, time = str(line["peer"]), line.get("event"), str(line.get("ts"))
     if event in ("sessionUp", "sessionDown"):
-        log.sessions[peer] = Attempt(event == "sessionUp", time)
+        log.sessions[peer] = Attempt(is_up=event == "sessionUp", time=time)
     elif line.get("op") == "connect":
-        log.sessions[peer] = Attempt(False, time, str(line.get("error")))
+        log.sessions[peer] = Attempt(is_up=False, time=time, error=str(line.get("error")))
     elif event == "peerRemoved":
         log.sessions.pop(peer, None)
 

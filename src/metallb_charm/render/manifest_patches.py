@@ -148,6 +148,7 @@ def _check_change(before: Obj, after: Obj) -> None:
         raise Invalid(f"the result {fault}", "mend the patch")
     if components.among([after]):
         _check_workload(Component(before), Component(after))
+        _check_as_options(Component(before), Component(after))
 
 
 def _check_workload(before: Component, after: Component) -> None:
@@ -163,7 +164,10 @@ def _check_workload(before: Component, after: Component) -> None:
     for label, value in after.pod_labels.items():
         if labels(after.template).get(label) != value:
             raise Invalid(f"the selector needs the pod label {label}={value}", "keep it")
-    # The charm computes with these two, so they must pass the checks of their options.
+
+
+def _check_as_options(before: Component, after: Component) -> None:
+    """Check a changed affinity or resources as their options are, since the charm reads both."""
     if after.pod.get("affinity") != before.pod.get("affinity"):
         pod_fields.affinity(json.dumps(after.pod.get("affinity")))
     unchanged = [container.get("resources") for container in before.containers]
