@@ -15,10 +15,10 @@ from .schema import TEXT, TEXT_MAP, conform, list_of, one_of, record
 
 MAX_ANNOTATION_BYTES = 256 * 1024
 _SEPARATORS = re.compile(r"[\s,;]*")
-_KEY = rf"(?:{shorthand.QUOTED}|[^\s,;=]+)"
+_PAIR_KEY = rf"(?:{shorthand.QUOTED}|[^\s,;=]+)"
 # After a space, `a= b=c` starts a new pair, while `a= b` gives a value.
 _PAIR = re.compile(
-    rf"({_KEY})\s*==?(?:\s+(?!\s|{_KEY}\s*=))?({shorthand.QUOTED}|[^\s,;]*)(?=[\s,;]|$)"
+    rf"({_PAIR_KEY})\s*==?(?:\s+(?!\s|{_PAIR_KEY}\s*=))?({shorthand.QUOTED}|[^\s,;]*)(?=[\s,;]|$)"
 )
 _WHOLE_PAIR = re.compile(rf"({shorthand.QUOTED})(?=\s*(?:[,;]|$)|\s+[^\s=])")
 
