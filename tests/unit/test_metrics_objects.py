@@ -14,9 +14,9 @@ from metallb_charm.kube.objects import key
 from metallb_charm.metallb import components
 from metallb_charm.metallb.components import Component
 from metallb_charm.metallb.metrics import endpoints
-from metallb_charm.render import certificate, scraping
+from metallb_charm.render import certificate, render, scraping
 
-from ..samples import rendered
+from ..samples import OWNER, rendered
 
 NOW = datetime(2026, 1, 1, tzinfo=timezone.utc)
 FRR_K8S = {"bgp-backend": "frr-k8s"}
@@ -35,8 +35,8 @@ def ports(desired):
     }
 
 
-def as_live(desired):
-    return {key(obj): obj for obj in desired.manifest}
+def scraped(desired, live=(), *, is_related):
+    return render(desired.config, OWNER, scraping=scraping.state(live, is_related=is_related))
 
 
 def overridden(objects):
@@ -110,12 +110,12 @@ def test_a_port_that_cannot_be_told_gets_no_service(port):
 )
 def test_nothing_is_added_without_a_relation_or_without_https(options, is_related):
     desired = rendered(options)
-    assert scraping.prepared(desired, as_live(desired), is_related) == desired
+    assert scraped(desired, desired.manifest, is_related=is_related) == desired
 
 
 def test_a_relation_gives_every_secure_endpoint_the_certificate():
     desired = rendered(FRR_K8S)
-    related = scraping.prepared(desired, {}, True)
+    related = scraped(desired, is_related=True)
     found = [
         each for workload in components.among(related.manifest) for each in endpoints(workload)
     ]
@@ -134,20 +134,28 @@ def test_an_operators_own_certificate_is_left_in_place():
     objects = bundle.objects("v0.16.1")
     components.find(objects, "speaker").container["args"].append("--metrics-cert-dir=/mine")
     desired = overridden(objects)
-    related = scraping.prepared(desired, {}, True)
+    related = scraped(desired, is_related=True)
     assert related.speaker == desired.speaker
     assert related.controller != desired.controller
 
 
 def test_the_last_relation_takes_the_token_and_leaves_the_pods():
     desired = rendered({})
-    related = scraping.prepared(desired, {}, True)
-    live = as_live(related)
-    assert scraping.prepared(desired, live, True) == related
-    assert scraping.prepared(desired, live, None) == related
-    after = scraping.prepared(desired, live, False)
+    related = scraped(desired, is_related=True)
+    live = related.manifest
+    assert scraped(desired, live, is_related=True) == related
+    assert scraped(desired, live, is_related=None) == related
+    after = scraped(desired, live, is_related=False)
     assert after.manifest == [obj for obj in related.manifest if key(obj).name != "metallb-scraper"]
-    assert scraping.prepared(desired, as_live(after), None) == after
+    assert scraped(desired, after.manifest, is_related=None) == after
+
+
+def test_the_mount_comes_after_a_patch_that_replaces_the_arguments():
+    pod = {"containers": [{"name": "speaker", "args": ["--port=9120"]}]}
+    patch = {"kind": "DaemonSet", "metadata": {"name": "speaker"}}
+    patch["spec"] = {"template": {"spec": pod}}
+    related = scraped(rendered({"manifest-patches": yaml.dump(patch)}), is_related=True)
+    assert Component(related.speaker).flag("metrics-cert-dir") == "/etc/metallb-metrics"
 
 
 def file_of(secret, name):

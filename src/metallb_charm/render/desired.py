@@ -15,6 +15,7 @@ from ..metallb.components import CONTROLLER, SPEAKER, Component
 from ..metallb.kinds import L2_ADVERTISEMENT, POOL, in_creation_order
 from ..ownership import Owner
 from . import manifest_patches, metrics, network, patches, placement
+from .scraping import Scraping
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,7 @@ def render(
     owner: Owner,
     constraints: Layer | None = None,
     passwords: Mapping[str, str] | None = None,
+    scraping: Scraping | None = None,
 ) -> Desired:
     """Build every object, or raise ConfigError where options conflict or are too large."""
     source = list(config.override) or bundle.objects(config.release, config.bgp_backend)
@@ -77,7 +79,9 @@ def render(
     _check_juju_label(config, owner)
     written_for = components.find(source, CONTROLLER).namespace or "metallb-system"
     source += metrics.additions(source, written_for)
-    objects, patched = patches.apply(source, patches.Inputs(config, written_for, layers))
+    scraping = scraping or Scraping()
+    objects, patched = patches.apply(source, patches.Inputs(config, written_for, layers, scraping))
+    objects += scraping.additions(objects, config.namespace)
     manifest = in_creation_order(objects)
     resources = in_creation_order(network.resources(config, manifest, owner.pool_name))
     secrets = network.password_secrets(resources, passwords or {})

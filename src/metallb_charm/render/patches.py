@@ -18,7 +18,9 @@ from ..kube.objects import CRD, DAEMON_SET, DEPLOYMENT, NAMESPACE, Key, Obj, dig
 from ..metallb import flags, releases
 from ..metallb.components import Component
 from ..metallb.kinds import KNOWN_KINDS
-from . import manifest_patches, placement
+from ..metallb.metrics import endpoints
+from . import certificate, manifest_patches, placement
+from .scraping import CERTIFICATE_FOLDER, Scraping
 
 NO_SURGE = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}
 
@@ -30,6 +32,7 @@ class Inputs:
     config: Config
     written_for: str  # the namespace that the manifest was written for
     layers: Mapping[tuple[str, str], Sequence[Layer]]  # by each workload's kind and name
+    scraping: Scraping
 
 
 class Source(Addition):
@@ -195,17 +198,35 @@ class ManifestPatches(ObjectPatch):
             self.deleted.add(key(obj))
 
 
+class MetricsMount(WorkloadPatch):
+    """Gives the charm's certificate to each HTTPS metrics endpoint that names none of its own."""
+
+    def patch(self, workload: Component) -> None:
+        if not self.inputs.scraping.needs_certificate:
+            return
+        secure = [endpoint for endpoint in endpoints(workload) if endpoint.is_secure]
+        lacking = [endpoint for endpoint in secure if not endpoint.certificate]
+        for endpoint in lacking:
+            mount = {"name": certificate.NAME, "mountPath": CERTIFICATE_FOLDER, "readOnly": True}
+            endpoint.container.setdefault("volumeMounts", []).append(mount)
+            for flag, path in endpoint.certificate_flags.items():
+                flags.put(endpoint.container, flag, CERTIFICATE_FOLDER + path)
+        if lacking:
+            volume = {"name": certificate.NAME, "secret": {"secretName": certificate.NAME}}
+            workload.pod.setdefault("volumes", []).append(volume)
+
+
 # Relocate is first so that it never rewrites a user's text. Rollout reads the finished placement.
-IN_ORDER = (Relocate, Tidy, PodFields, Flags, Images, Rollout)
+# MetricsMount follows ManifestPatches, which may name a certificate or replace a container's args.
+IN_ORDER = (Relocate, Tidy, PodFields, Flags, Images, Rollout, ManifestPatches, MetricsMount)
 
 
 class MetalLBManifests(Manifests):
     """Renders only. The library's client, apply and delete are never used."""
 
     def __init__(self, objects: Sequence[Obj], inputs: Inputs) -> None:
-        self.manifest_patches = ManifestPatches(self, inputs)
         patches = [patch(self, inputs) for patch in IN_ORDER]
-        steps: list[Manipulation] = [Source(self, objects), *patches, self.manifest_patches]
+        steps: list[Manipulation] = [Source(self, objects), *patches]
         # The model is only for the library's client and labels.
         super().__init__("metallb", cast(Any, None), bundle.ROOT / "upstream", steps)
         self._release = inputs.config.release
@@ -220,10 +241,10 @@ def apply(objects: Sequence[Obj], inputs: Inputs) -> tuple[list[Obj], frozenset[
     """The finished objects, and the keys of those that `manifest-patches` touched."""
     manifests = MetalLBManifests(objects, inputs)
     finished = [dict(each.resource) for each in manifests.resources]
-    last = manifests.manifest_patches
-    manifest_patches.check_targets(last.documents, [key(obj) for obj in finished])
-    kept = [obj for obj in finished if key(obj) not in last.deleted]
-    return kept, frozenset(last.touched)
+    (users,) = (step for step in manifests.manipulations if isinstance(step, ManifestPatches))
+    manifest_patches.check_targets(users.documents, [key(obj) for obj in finished])
+    kept = [obj for obj in finished if key(obj) not in users.deleted]
+    return kept, frozenset(users.touched)
 
 
 def _drop_repeated_rules(schema: object) -> None:

@@ -1,38 +1,64 @@
 """What a related Prometheus needs where metrics are served by HTTPS: a token and a certificate."""
 
-import copy
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime, timezone
 
-from ..kube.objects import CLUSTER_ROLE, SECRET, SERVICE_ACCOUNT, Key, Obj, header
-from ..metallb import components, flags
+from ..kube.objects import (
+    CLUSTER_ROLE,
+    SECRET,
+    SERVICE_ACCOUNT,
+    Obj,
+    created,
+    header,
+    name,
+    of_kind,
+)
+from ..metallb import components
 from ..metallb.components import Component
-from ..metallb.kinds import in_creation_order
 from ..metallb.metrics import endpoints
 from . import certificate
-from .desired import Desired
 from .metrics import binding
 
 SCRAPER = "metallb-scraper"  # names the account, its role and binding, and its token's Secret
 CERTIFICATE_FOLDER = "/etc/metallb-metrics"
 
 
-def prepared(desired: Desired, live: Mapping[Key, Obj], is_related: bool | None) -> Desired:
-    """Add to `desired` what scraping takes. With None, keep to what the cluster has."""
-    namespace = desired.config.namespace
-    workloads = components.among(desired.manifest)
-    if not any(endpoint.is_secure for each in workloads for endpoint in endpoints(each)):
-        return desired
+@dataclass(frozen=True)
+class Scraping:
+    """What rendering has to know of the relation, and of what an earlier one left."""
+
+    is_related: bool = False
+    is_mounted: bool = False  # whether live pods mount the certificate
+    certificate: Obj = field(default_factory=dict)  # the live Secret
+
+    @property
+    def needs_certificate(self) -> bool:
+        """Whether pods mount it. It outlasts the relation, since its removal would restart them."""
+        return self.is_related or self.is_mounted
+
+    def additions(self, manifest: Sequence[Obj], namespace: str) -> list[Obj]:
+        """Return the scraper's account and the certificate's Secret, where they are needed."""
+        served = (
+            endpoint for workload in components.among(manifest) for endpoint in endpoints(workload)
+        )
+        if not self.needs_certificate or not any(endpoint.is_secure for endpoint in served):
+            return []
+        secret = certificate.secret(namespace, self.certificate, datetime.now(timezone.utc))
+        return [*_scraper(namespace), secret] if self.is_related else [secret]
+
+
+def state(owned: Iterable[Obj], *, is_related: bool | None) -> Scraping:
+    """Read it from the application's live objects. With None, they also tell of the relation."""
+    objects = list(owned)
     if is_related is None:
-        is_related = Key(SERVICE_ACCOUNT.name, namespace, SCRAPER) in live
-    manifest = [*desired.manifest, *(_scraper(namespace) if is_related else [])]
-    # The mount outlasts the relation, since taking it away would restart the pods again.
-    if is_related or any(map(_has_mount, components.among(live.values()))):
-        present = live.get(Key(SECRET.name, namespace, certificate.NAME), {})
-        manifest = [_with_mount(obj) if components.among([obj]) else obj for obj in manifest]
-        manifest.append(certificate.secret(namespace, present, datetime.now(timezone.utc)))
-    return replace(desired, manifest=in_creation_order(manifest))
+        is_related = SCRAPER in map(name, of_kind(objects, SERVICE_ACCOUNT))
+    secrets = [secret for secret in of_kind(objects, SECRET) if name(secret) == certificate.NAME]
+    return Scraping(
+        is_related=is_related,
+        is_mounted=any(map(_has_mount, components.among(objects))),
+        certificate=max(secrets, key=created, default={}),  # during a move, each namespace has one
+    )
 
 
 def _scraper(namespace: str) -> list[Obj]:
@@ -48,17 +74,3 @@ def _scraper(namespace: str) -> list[Obj]:
 
 def _has_mount(workload: Component) -> bool:
     return any(each.get("name") == certificate.NAME for each in workload.pod.get("volumes") or [])
-
-
-def _with_mount(obj: Obj) -> Obj:
-    workload = Component(copy.deepcopy(obj))
-    lacking = [each for each in endpoints(workload) if each.is_secure and not each.certificate]
-    for endpoint in lacking:
-        mount = {"name": certificate.NAME, "mountPath": CERTIFICATE_FOLDER, "readOnly": True}
-        endpoint.container.setdefault("volumeMounts", []).append(mount)
-        for flag, path in endpoint.certificate_flags.items():
-            flags.put(endpoint.container, flag, CERTIFICATE_FOLDER + path)
-    if lacking:
-        volume = {"name": certificate.NAME, "secret": {"secretName": certificate.NAME}}
-        workload.pod.setdefault("volumes", []).append(volume)
-    return workload.obj
