@@ -78,7 +78,7 @@ def load_all(
     events = yaml.parse(str(text), Loader=_LOADER)
     builder = _Builder(events, scalar, last_wins=last_wins)
     try:
-        found = [
+        documents = [
             builder.build(next(events), ())
             for event in events
             if isinstance(event, yaml.DocumentStartEvent)
@@ -89,23 +89,23 @@ def load_all(
         # Not str(error): that quotes the line, and the line may hold a password.
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         nearby = "".join(text.split("\n")[max(line - 2, 0) : line])
-        problem = f"line {line} is not valid YAML"
+        fault = f"line {line} is not valid YAML"
         for character, name in _LOOKALIKES:
             if character in nearby:
-                raise Invalid(problem, f"replace the {name} with spaces") from None
+                raise Invalid(fault, f"replace the {name} with spaces") from None
         cause = str(error.problem).removesuffix(" in this context")
-        raise Invalid(f"{problem} ({cause})", "check indents and quotes") from None
+        raise Invalid(f"{fault} ({cause})", "check indents and quotes") from None
     except (yaml.YAMLError, UnicodeError):
         raise Invalid("holds a control character", "save it as plain UTF-8 text") from None
-    return [document for document in found if not is_null(document)]
+    return [document for document in documents if not is_null(document)]
 
 
 def load(text: str) -> Any:
     """Read one document. None if it is empty."""
-    found = load_all(text)
-    if len(found) > 1:
+    documents = load_all(text)
+    if len(documents) > 1:
         raise Invalid("holds several YAML documents", "join them into one")
-    return found[0] if found else None
+    return documents[0] if documents else None
 
 
 def flatten(documents: Sequence[Any]) -> Iterator[Any]:

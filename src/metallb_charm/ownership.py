@@ -77,8 +77,8 @@ class Owner:
 
 def owner_of(obj: Obj) -> Owner | None:
     """The application of this charm that an object is labelled with."""
-    found = labels(obj)
-    return Owner(found.get(MODEL, ""), found[APPLICATION]) if APPLICATION in found else None
+    marks = labels(obj)
+    return Owner(marks.get(MODEL, ""), marks[APPLICATION]) if APPLICATION in marks else None
 
 
 def old_charm_application(obj: Obj) -> str | None:

@@ -161,14 +161,14 @@ def _secret_start(text: str) -> int | None:
 
 
 def _texts(value: Any, path: Path) -> list[_Text]:
-    found: list[_Text] = []
+    texts: list[_Text] = []
 
     def note(text: _Text) -> str:
-        found.append(text)
+        texts.append(text)
         return text.value
 
     _mapped(value, path, note)
-    return found
+    return texts
 
 
 def _mapped(value: Any, path: Path, change: Callable[[_Text], str]) -> Any:

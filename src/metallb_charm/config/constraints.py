@@ -29,22 +29,22 @@ def from_stateful_set(stateful_set: Obj) -> Layer:
 
 def from_text(text: str) -> Layer:
     """Translate constraints as Juju does, for an application that is not deployed yet."""
-    given = {}
+    constraints = {}
     for word in text.split():
         name, equals, value = word.partition("=")
         if not equals or name not in _KNOWN:
             raise Invalid(f"{quote(word)} is not a Juju constraint", "write tags=key=value")
-        given[name] = value
+        constraints[name] = value
     tags: dict[str, str] = {}
-    for tag in filter(None, given.get("tags", "").split(",")):
+    for tag in filter(None, constraints.get("tags", "").split(",")):
         if tag.count("=") != 1:
             raise Invalid(f"the tag {quote(tag)} needs exactly one =", "write tags=key=value")
         key, _, value = tag.partition("=")
         if not re.match(r"\^?(anti-)?pod\.", key):
             tags[key.removeprefix("node.")] = value
     tests = [_test(key, tags[key].split("|")) for key in sorted(tags)]
-    if given.get("zones"):
-        tests.append(_test(_ZONE, given["zones"].split(",")))
+    if constraints.get("zones"):
+        tests.append(_test(_ZONE, constraints["zones"].split(",")))
     terms = [{"matchExpressions": tests}] if tests else []
     return Layer(SOURCE, {"affinity": scheduling.requiring(terms)})
 

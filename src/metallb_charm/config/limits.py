@@ -36,8 +36,8 @@ def check_options(options: Mapping[str, object]) -> None:
         return
     sizes = {option: len(zlib.compress(_json(text))) for option, text in texts.items()}
     if (total := sum(sizes.values())) > MAX_COMPRESSED_OPTIONS:
-        problem = f"the config compresses to {_over(total, MAX_COMPRESSED_OPTIONS)}"
-        raise ConfigError(max(sizes, key=sizes.__getitem__), problem, "shorten this option")
+        fault = f"the config compresses to {_over(total, MAX_COMPRESSED_OPTIONS)}"
+        raise ConfigError(max(sizes, key=sizes.__getitem__), fault, "shorten this option")
 
 
 def check_node_terms(layers: Sequence[Layer]) -> None:
@@ -51,8 +51,8 @@ def check_node_terms(layers: Sequence[Layer]) -> None:
         return len(_json(layer.node_terms)) * number // len(layer.node_terms)
 
     if (total := sum(map(share, layers))) > MAX_OBJECT:
-        problem = f"the node terms multiply out to {_over(total, MAX_OBJECT)}"
-        raise ConfigError(max(layers, key=share).option, problem, "use fewer or shorter terms")
+        fault = f"the node terms multiply out to {_over(total, MAX_OBJECT)}"
+        raise ConfigError(max(layers, key=share).option, fault, "use fewer or shorter terms")
 
 
 def check_object(obj: Obj, parts_of: Callable[[Obj], Parts]) -> None:

@@ -89,8 +89,8 @@ def parse(options: Options) -> Config:
 def _read(options: Options, option: str, parser: Callable[[str], T]) -> T:
     try:
         return parser(_text(option, options.get(option)))
-    except Invalid as problem:
-        raise problem.of_option(option) from None
+    except Invalid as invalid:
+        raise invalid.of_option(option) from None
 
 
 def _layers(options: Options, role: str) -> tuple[Layer, ...]:
@@ -102,9 +102,9 @@ def _layers(options: Options, role: str) -> tuple[Layer, ...]:
     )
 
 
-def _text(option: str, given: object) -> str:
+def _text(option: str, value: object) -> str:
     """What is left of a value for its parser to read, or else the option's default."""
-    text = documents.clean("" if given is None else str(given))
+    text = documents.clean("" if value is None else str(value))
     if option in _FILES:
         return text
     text = pasted.bare(option, text)
@@ -117,11 +117,11 @@ def _text(option: str, given: object) -> str:
 def _check_frr_k8s(config: Config) -> None:
     if config.override:
         if components.find(config.override, SPEAKER).backend != settings.FRR_K8S:
-            problem = "frr-k8s cannot be added to a manifest-override"
-            raise ConfigError("bgp-backend", problem, "unset one of the two")
+            fault = "frr-k8s cannot be added to a manifest-override"
+            raise ConfigError("bgp-backend", fault, "unset one of the two")
     elif settings.FRR_K8S not in bundle.backends(config.release):
-        problem = f"frr-k8s is not bundled for {config.release}"
-        raise ConfigError("bgp-backend", problem, "set metallb-release=v0.16.1 first")
+        fault = f"frr-k8s is not bundled for {config.release}"
+        raise ConfigError("bgp-backend", fault, "set metallb-release=v0.16.1 first")
 
 
 def _resources(text: str) -> tuple[Any, ...]:
@@ -135,8 +135,8 @@ def trial(text: str) -> dict[str, str]:
         if re.match(r"""\s*["']?[\w-]+=""", text):
             return _from_words(text)
         return from_map(documents.load(text) or {})
-    except Invalid as problem:
-        raise problem.of_option("config") from None
+    except Invalid as invalid:
+        raise invalid.of_option("config") from None
 
 
 def _from_words(text: str) -> dict[str, str]:

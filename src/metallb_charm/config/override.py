@@ -19,9 +19,9 @@ _FIX = "use a file from MetalLB's config/manifests"
 
 def parse(text: str) -> tuple[Obj, ...]:
     """Read a manifest. Nothing, if the text is empty."""
-    found = list(documents.flatten(documents.load_all(text, documents.as_kubernetes_reads)))
+    objects = list(documents.flatten(documents.load_all(text, documents.as_kubernetes_reads)))
     seen: set[Key] = set()
-    for number, obj in enumerate(found, 1):
+    for number, obj in enumerate(objects, 1):
         identity = [dig(obj, "apiVersion"), dig(obj, "kind"), dig(obj, "metadata", "name")]
         if not all(part and isinstance(part, str) for part in identity):
             fix = "give a file as manifest-override=@file"
@@ -31,9 +31,9 @@ def parse(text: str) -> tuple[Obj, ...]:
         if key(obj) in seen:
             raise Invalid(f"document {number} repeats {cut(str(key(obj)), 80)}", "keep one")
         seen.add(key(obj))
-    if found:
-        _check_contents(found)
-    return tuple(map(_without_nulls, found))
+    if objects:
+        _check_contents(objects)
+    return tuple(map(_without_nulls, objects))
 
 
 def fault_of(obj: Obj) -> str:
@@ -49,12 +49,12 @@ def fault_of(obj: Obj) -> str:
         return f"is malformed ({cut(str(error), 200)})"
     except (LoadResourceError, ValueError, AttributeError):
         pass  # a custom kind, which the cluster will judge
-    if not all(isinstance(value, str) for each in _text_maps(obj) for value in each.values()):
+    if not all(isinstance(value, str) for entries in _text_maps(obj) for value in entries.values()):
         return "has a label, annotation or selector that is not text"
     if components.among([obj]) and not Workload(obj).containers:
         return "has no containers"
     if obj["kind"] == CRD.name:
-        schemas = [dig(each, "schema", "openAPIV3Schema") for each in obj["spec"]["versions"]]
+        schemas = [dig(version, "schema", "openAPIV3Schema") for version in obj["spec"]["versions"]]
         if not all(map(schema.is_well_formed, schemas)):
             return "has a malformed schema"
     return ""
@@ -70,7 +70,7 @@ def _text_maps(obj: Obj) -> list[Obj]:
         dig(template, "metadata", "annotations"),
         dig(template, "spec", "nodeSelector"),
     ]
-    return [each for each in maps if isinstance(each, dict)]
+    return [entries for entries in maps if isinstance(entries, dict)]
 
 
 def _check_contents(objects: list[Obj]) -> None:

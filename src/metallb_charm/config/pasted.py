@@ -70,7 +70,7 @@ def _is_parent(option: str, key: str, inner: Any) -> bool:
         return isinstance(inner, dict)
     if key in _ALSO_LABELS and isinstance(inner, str) and "=" not in inner:
         return False
-    return key.lower() in (each.lower() for each in (option, *_parents().get(option, ())))
+    return key.lower() in (parent.lower() for parent in (option, *_parents().get(option, ())))
 
 
 def _is_helm_values(value: dict[str, Any], above: list[str]) -> bool:
@@ -84,7 +84,7 @@ def _is_helm_values(value: dict[str, Any], above: list[str]) -> bool:
 
 
 def _helm_refusal(option: str, value: dict[str, Any], above: list[str]) -> Invalid:
-    role = next((each for each in _ROLES if each in above or option.startswith(each)), "")
+    role = next((role for role in _ROLES if role in above or option.startswith(role)), "")
     options = list(dict.fromkeys(_options_for(value, role))) or ["the other options"]
     if option in options:
         return Invalid("is a block of Helm values", f"split it into {', '.join(options)}")
@@ -94,12 +94,12 @@ def _helm_refusal(option: str, value: dict[str, Any], above: list[str]) -> Inval
 
 def _options_for(values: dict[str, Any], role: str) -> list[str]:
     """The option that each of these Helm values belongs in."""
-    found = []
+    options = []
     for key, inner in values.items():
         if key in _ROLES and isinstance(inner, dict) and inner:
-            found += _options_for(inner, key)
+            options += _options_for(inner, key)
         elif key != "enabled":
             fitting = [option for option, keys in _parents().items() if key in keys]
             for_role = [option for option in fitting if role in _parents()[option]]
-            found.append(min(for_role or fitting, key=len, default="manifest-patches"))
-    return found
+            options.append(min(for_role or fitting, key=len, default="manifest-patches"))
+    return options

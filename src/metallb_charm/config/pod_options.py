@@ -20,7 +20,7 @@ from .layers import MANIFEST, Layer
 from .spellings import pod_fields, settings, tolerations
 
 T = TypeVar("T")
-Given = Sequence[tuple[Layer, T]]  # each layer that sets the field, with its value
+LayerValues = Sequence[tuple[Layer, T]]  # each layer that sets the field, with its value
 
 _SET_BY_KUBERNETES = ("pod-template-hash", "pod-template-generation", "controller-revision-hash")
 # The lists in an affinity that add up by appending: all but the required node terms.
@@ -39,7 +39,7 @@ class PodField(Generic[T]):
 
     option: str
     parse: Callable[[str], T]
-    add: Callable[[Given[T]], T]
+    add: Callable[[LayerValues[T]], T]
     place: Literal["spec", "metadata", "container"]  # of the pod; the container is MetalLB's own
     name: str  # Kubernetes' name for it, which is also a parent key that it may be pasted with
     other_parents: tuple[str, ...] = ()
@@ -47,74 +47,78 @@ class PodField(Generic[T]):
     def options(self, role: str) -> list[str]:
         """The options that set it for the speaker, or for the controller."""
         return [
-            each for each in (self.option, f"{role}-{self.option}") if each in bundle.defaults()
+            option
+            for option in (self.option, f"{role}-{self.option}")
+            if option in bundle.defaults()
         ]
 
 
-def all_keys(given: Given[Mapping[str, str]]) -> dict[str, str]:
+def all_keys(values: LayerValues[Mapping[str, str]]) -> dict[str, str]:
     """Every key, if the layers agree on its value."""
     total: dict[str, str] = {}
     sources: dict[str, str] = {}
-    for layer, entries in given:
+    for layer, entries in values:
         for key, value in entries.items():
             if key not in total:
                 total[key], sources[key] = value, layer.source
             elif total[key] != value:
-                ours, theirs = (cut(up_to_secret(f"{key}={v}"), 100) for v in (value, total[key]))
-                problem = f"{ours} conflicts with {theirs} in {sources[key]}"
+                ours, theirs = (
+                    cut(up_to_secret(f"{key}={text}"), 100) for text in (value, total[key])
+                )
+                fault = f"{ours} conflicts with {theirs} in {sources[key]}"
                 fix = "remove it" if sources[key] == MANIFEST else "remove one of the two"
-                raise ConfigError(layer.option, problem, fix)
+                raise ConfigError(layer.option, fault, fix)
     return total
 
 
-def all_labels(given: Given[Mapping[str, str]]) -> dict[str, str]:
+def all_labels(values: LayerValues[Mapping[str, str]]) -> dict[str, str]:
     """Every pod label."""
-    for layer, entries in given:
+    for layer, entries in values:
         if reserved := [key for key in entries if key in _SET_BY_KUBERNETES]:
             raise ConfigError(layer.option, f"{reserved[0]} is set by Kubernetes", "remove it")
-    return all_keys(given)
+    return all_keys(values)
 
 
-def all_items(given: Given[list[Obj]]) -> list[Obj]:
+def all_items(values: LayerValues[list[Obj]]) -> list[Obj]:
     """The lists, one after another."""
-    return [item for _, items in given for item in items]
+    return [item for _, items in values for item in items]
 
 
-def one_name(given: Given[str]) -> str:
+def one_name(values: LayerValues[str]) -> str:
     """The name that the layers agree on."""
-    return all_keys([(layer, {"name": name}) for layer, name in given]).get("name", "")
+    return all_keys([(layer, {"name": name}) for layer, name in values]).get("name", "")
 
 
-def all_resources(given: Given[Obj]) -> Obj:
+def all_resources(values: LayerValues[Obj]) -> Obj:
     """Every request and limit."""
     total = {}
     for part in ("requests", "limits"):
-        if amounts := all_keys([(layer, value.get(part, {})) for layer, value in given]):
+        if amounts := all_keys([(layer, value.get(part, {})) for layer, value in values]):
             total[part] = amounts
     return total
 
 
-def all_tolerations(given: Given[list[Obj]]) -> list[Obj]:
+def all_tolerations(values: LayerValues[list[Obj]]) -> list[Obj]:
     """Every toleration, once."""
     total: dict[tuple[Any, ...], Obj] = {}
     sources: dict[tuple[Any, ...], str] = {}
-    for layer, items in given:
+    for layer, items in values:
         for item in items:
             taint = tuple(item.get(part) for part in ("key", "operator", "value", "effect"))
             if taint not in total:
                 total[taint], sources[taint] = item, layer.source
             elif total[taint].get("tolerationSeconds") != item.get("tolerationSeconds"):
-                problem = f"tolerationSeconds for {item.get('key', 'every key')} differs"
+                fault = f"tolerationSeconds for {item.get('key', 'every key')} differs"
                 raise ConfigError(
-                    layer.option, f"{problem} from that in {sources[taint]}", "keep one"
+                    layer.option, f"{fault} from that in {sources[taint]}", "keep one"
                 )
     return list(total.values())
 
 
-def all_affinities(given: Given[Obj]) -> Obj:
+def all_affinities(values: LayerValues[Obj]) -> Obj:
     """The affinity that holds when every layer's does."""
-    total = requiring(_node_terms([layer for layer, _ in given if layer.node_terms]))
-    for _, value in given:
+    total = requiring(_node_terms([layer for layer, _ in values if layer.node_terms]))
+    for _, value in values:
         for kind, rule in APPENDED_RULES:
             if terms := dig(value, kind, rule):
                 total.setdefault(kind, {}).setdefault(rule, []).extend(terms)

@@ -87,4 +87,4 @@ def _simplify_container(container: Obj, *, is_on_host: bool) -> None:
     for port in container.get("ports", []) if is_on_host else []:
         port.pop("hostPort", None)  # it can only repeat containerPort
     for names in (dig(container, "securityContext", "capabilities") or {}).values():
-        names[:] = sorted(each.upper() for each in names)
+        names[:] = sorted(capability.upper() for capability in names)

@@ -19,10 +19,10 @@ def about_services(events: Iterable[Obj]) -> list[ServiceEvent]:
 
     Tenants can write events, and must not speak for each other's Services.
     """
-    found = []
+    service_events = []
     for event in events:
         subject, namespace = event.get("involvedObject") or {}, key(event).namespace
         if (subject.get("kind"), subject.get("namespace")) == (SERVICE.name, namespace):
             time, message = event.get("lastTimestamp") or "", event.get("message", "")
-            found.append(ServiceEvent(time, f"{namespace}/{subject.get('name')}", message))
-    return sorted(found)
+            service_events.append(ServiceEvent(time, f"{namespace}/{subject.get('name')}", message))
+    return sorted(service_events)

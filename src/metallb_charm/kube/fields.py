@@ -78,20 +78,20 @@ def _of_list(
     live: list[Obj], wanted: list[Obj], owned: Fields | None, path: Path
 ) -> Iterator[Change]:
     field = _ITEM_KEYS.get(path[-1], "")
-    old, new = ({item.get(field): item for item in each} for each in (live, wanted))
+    old, new = ({item.get(field): item for item in items} for items in (live, wanted))
     if None in old or None in new:
         if len(live) != len(wanted):
             yield Change(path, live or None, wanted or None, owned is not None)
             return
         old, new = dict(enumerate(live)), dict(enumerate(wanted))
     owned_items = _OwnedItems(owned)
-    for each in {**new, **old}:
-        below, here = owned_items.fields_of(old.get(each) or new[each]), (*path, f"[{each}]")
-        if each in old and each in new:
-            yield from changes(old[each], new[each], below, here)
-        elif each in new or below is not None:
-            yield Change(here, old.get(each), new.get(each), below is not None)
-    before, after = [each for each in old if each in new], [each for each in new if each in old]
+    for key in {**new, **old}:
+        below, here = owned_items.fields_of(old.get(key) or new[key]), (*path, f"[{key}]")
+        if key in old and key in new:
+            yield from changes(old[key], new[key], below, here)
+        elif key in new or below is not None:
+            yield Change(here, old.get(key), new.get(key), below is not None)
+    before, after = [key for key in old if key in new], [key for key in new if key in old]
     if before != after:  # the order alone makes a new template
         yield Change(path, before, after, owned is not None)
 

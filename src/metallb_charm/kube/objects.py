@@ -145,8 +145,8 @@ def is_terminating(obj: Obj) -> bool:
 
 def condition(obj: Obj, wanted: str) -> Obj:
     """One of the object's status conditions, or an empty map."""
-    found: list[Obj] = dig(obj, "status", "conditions") or []
-    return next((each for each in found if each.get("type") == wanted), {})
+    conditions: list[Obj] = dig(obj, "status", "conditions") or []
+    return next((entry for entry in conditions if entry.get("type") == wanted), {})
 
 
 def of_kind(objects: Iterable[Obj], *kinds: Kind) -> list[Obj]:

@@ -37,9 +37,9 @@ def of_pod(pod: Obj, part: str, resource: str) -> Decimal:
     """A pod's `requests` or `limits` of one resource, as the scheduler and quotas add them up."""
 
     def of_container(container: Obj) -> Decimal:
-        given = container.get("resources") or {}
-        limit = dig(given, "limits", resource)  # which is also the default request
-        return amount(dig(given, part, resource) or limit) or Decimal(0)
+        resources = container.get("resources") or {}
+        limit = dig(resources, "limits", resource)  # which is also the default request
+        return amount(dig(resources, part, resource) or limit) or Decimal(0)
 
     together = sum(map(of_container, pod.get("containers") or []), Decimal(0))
     return max([together, *map(of_container, pod.get("initContainers") or [])])

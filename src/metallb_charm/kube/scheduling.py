@@ -71,12 +71,14 @@ class Node:
         taints = [Taint(t["key"], t.get("value") or "", t["effect"]) for t in listed]
         if spec(obj).get("unschedulable"):  # the taint follows a cordon only after a while
             taints.insert(0, _CORDON)
-        found = (maybe_address(each["address"]) for each in dig(obj, "status", "addresses") or [])
+        addresses = (
+            maybe_address(entry["address"]) for entry in dig(obj, "status", "addresses") or []
+        )
         return cls(
             name=name(obj),
             labels={**labels(obj), selectors.NODE_NAME: name(obj)},
             taints=tuple(taint for taint in taints if taint.effect != "PreferNoSchedule"),
-            addresses=tuple(filter(None, found)),
+            addresses=tuple(filter(None, addresses)),
             has_network=condition(obj, "NetworkUnavailable").get("status") != "True",
             is_ready=condition(obj, "Ready").get("status", "True") == "True",
             pod_ranges=tuple(spec(obj).get("podCIDRs") or ()),

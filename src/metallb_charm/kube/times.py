@@ -20,6 +20,6 @@ def last_edit(objects: Iterable[Obj]) -> str:
     """When the spec of any of these was last written, in a form that compares."""
     times = [""]
     for obj in objects:
-        edits = [each for each in fields.entries(obj) if "f:spec" in each.get("fieldsV1", {})]
-        times += [created(obj), *(each.get("time", "") for each in edits)]
+        edits = [entry for entry in fields.entries(obj) if "f:spec" in entry.get("fieldsV1", {})]
+        times += [created(obj), *(edit.get("time", "") for edit in edits)]
     return max(times)

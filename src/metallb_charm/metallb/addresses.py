@@ -71,6 +71,6 @@ def one_range(text: str, *, mask_host_bits: bool = False) -> Range:
 
 
 def _address_in(text: str, within: str) -> Address:
-    if found := maybe_address(text):
-        return found
+    if address := maybe_address(text):
+        return address
     raise Invalid(f"{quote(within)} is not an address", _FORMS)

@@ -25,18 +25,22 @@ class Component(Workload):
         Its name and position vary, and helpers may share its image, so its env counts first.
         """
         running: list[Obj] = self.pod.get("containers") or []
-        found = [each for each in running if _is_speaker(each)]
+        candidates = [container for container in running if _is_speaker(container)]
         if not self.is_daemon_set:
-            found += [each for each in running if _variable(each, "METALLB_DEPLOYMENT")]
-            found += [each for each in running if _has_image(each, CONTROLLER)]
-            found += [each for each in running if self._serves_webhook(each)]
-        return found[0] if found else {}
+            candidates += [
+                container for container in running if _variable(container, "METALLB_DEPLOYMENT")
+            ]
+            candidates += [container for container in running if _has_image(container, CONTROLLER)]
+            candidates += [container for container in running if self._serves_webhook(container)]
+        return candidates[0] if candidates else {}
 
     def _serves_webhook(self, container: Obj) -> bool:
         """All that tells the controller, if its image is renamed and it keeps no speakers' key."""
         volumes = self.pod.get("volumes") or []
-        secrets = {each["name"]: (each.get("secret") or {}).get("secretName") for each in volumes}
-        mounted = [secrets.get(each["name"]) for each in container.get("volumeMounts") or []]
+        secrets = {
+            volume["name"]: (volume.get("secret") or {}).get("secretName") for volume in volumes
+        }
+        mounted = [secrets.get(mount["name"]) for mount in container.get("volumeMounts") or []]
         service = flags.read(container).get("cert-service-name")
         return "metallb-webhook-cert" in mounted or service == "metallb-webhook-service"
 
@@ -50,10 +54,10 @@ class Component(Workload):
     @property
     def job(self) -> str:
         """The name of the bundled workload that does the same: its role, or one of FRR-K8s's."""
-        commands = [(each.get("command") or [])[:1] for each in self.containers]
+        commands = [(container.get("command") or [])[:1] for container in self.containers]
         if self.role or (["/frr-k8s"] not in commands and ["/statuscleaner"] not in commands):
             return self.role
-        drives_frr = any(_variable(each, "FRR_CONFIG_FILE") for each in self.containers)
+        drives_frr = any(_variable(container, "FRR_CONFIG_FILE") for container in self.containers)
         return FRR_DAEMON if drives_frr else FRR_CLEANER
 
     @property
@@ -101,7 +105,7 @@ class Component(Workload):
         """The Secret with the key that the speakers share, or ""."""
         path = self.variable("METALLB_ML_SECRET_KEY_PATH").get("value")
         mounts = self.container.get("volumeMounts") or []
-        mounted = {each["name"] for each in mounts if each.get("mountPath") == path}
+        mounted = {mount["name"] for mount in mounts if mount.get("mountPath") == path}
         for volume in self.pod.get("volumes") or []:
             if volume["name"] in mounted:
                 return dig(volume, "secret", "secretName") or ""
@@ -115,8 +119,8 @@ class Component(Workload):
         has_address = self.flag("ml-bindaddr") or self.variable("METALLB_ML_BIND_ADDR")
         if not (has_labels and has_address):
             return ""
-        given = self.flag("ml-bindport") or self.variable("METALLB_ML_BIND_PORT").get("value")
-        return given or "7946"
+        port = self.flag("ml-bindport") or self.variable("METALLB_ML_BIND_PORT").get("value")
+        return port or "7946"
 
     @property
     def is_paused(self) -> bool:
@@ -134,7 +138,7 @@ def among(objects: Iterable[Obj]) -> list[Component]:
 
 def find(objects: Iterable[Obj], role: str) -> Component:
     """MetalLB's own speaker or controller among these objects, or ABSENT."""
-    return next((each for each in among(objects) if each.role == role), ABSENT)
+    return next((workload for workload in among(objects) if workload.role == role), ABSENT)
 
 
 def _is_speaker(container: Obj) -> bool:
@@ -150,4 +154,6 @@ def _has_image(container: Obj, role: str) -> bool:
 
 
 def _variable(container: Obj, name: str) -> Obj:
-    return next((each for each in container.get("env") or [] if each.get("name") == name), {})
+    return next(
+        (variable for variable in container.get("env") or [] if variable.get("name") == name), {}
+    )

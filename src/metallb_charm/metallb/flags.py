@@ -41,8 +41,8 @@ def read(container: Obj) -> dict[str, str]:
 
 def put(container: Obj, name: str, value: str) -> None:
     """Set a flag where it first stands, or else after the others. Its other spellings go."""
-    found, end = _parse(container)
-    places = [flag.place for flag in found if flag.name == name]
+    flags, end = _parse(container)
+    places = [flag.place for flag in flags if flag.name == name]
     words = [[word] for word in _words(container)] + [[]]
     for place in places:
         words[place.start : place.stop] = [[] for _ in place]
@@ -77,17 +77,17 @@ def _start(container: Obj) -> int:
 def _parse(container: Obj) -> tuple[list[_Flag], int]:
     """The flags in their order, and the index at which one more would still be read."""
     words, index = _words(container), _start(container)
-    found: list[_Flag] = []
+    flags: list[_Flag] = []
     while index < len(words) and (match := _FLAG.fullmatch(words[index])):
         (name, value), end = match.groups(), index + 1
         if value is None and name not in BOOLEAN:
             if name in WITH_VALUE and end == len(words):  # it would swallow a flag put after it
-                return [*found, _Flag(name, "", range(index, end))], index
+                return [*flags, _Flag(name, "", range(index, end))], index
             # An unknown flag may be a later release's boolean, and must not hide the next flag.
             if name in WITH_VALUE or (end < len(words) and not words[end].startswith("-")):
                 value, end = words[end], end + 1
         value = "true" if value is None else value
         value = _TRUTH.get(value, value) if name in BOOLEAN else value
-        found.append(_Flag(name, value, range(index, end)))
+        flags.append(_Flag(name, value, range(index, end)))
         index = end
-    return found, index
+    return flags, index

@@ -63,11 +63,11 @@ def parse(text: str) -> Log:
 def _lines(text: str) -> Iterator[Obj]:
     for line in filter(_OF_INTEREST.search, text.split("\n")):
         try:
-            found = json.loads(line)
+            entry = json.loads(line)
         except ValueError:  # a few lines are not JSON
             continue
-        if isinstance(found, dict):
-            yield found
+        if isinstance(entry, dict):
+            yield entry
 
 
 def _of_configuration(log: Log, line: Obj, previous: Obj) -> None:
@@ -96,10 +96,10 @@ def _of_session(log: Log, line: Obj) -> None:
 def _of_service(log: Log, line: Obj, previous: Obj) -> None:
     addresses = _texts(line.get("ips"))
     if "localIfs" in line:
-        lack = MissingInterface(
+        missing = MissingInterface(
             str(line.get("service")), str(line.get("ts")), _texts(line["localIfs"])
         )
-        log.missing |= dict.fromkeys(addresses, lack)
+        log.missing |= dict.fromkeys(addresses, missing)
     elif line.get("event") == "serviceWithdrawn":
         log.announced.difference_update(_texts(line.get("ip")))
     # A speaker claims to announce even what it has just found no interface for.

@@ -49,25 +49,25 @@ def endpoints(workload: Component) -> list[Endpoint]:
 def _of_metallb(workload: Component) -> list[Endpoint]:
     is_secure = workload.release.is_from(releases.HAS_SECURE_METRICS)
     port = workload.flag("port") or ("9120" if is_secure else "7472")
-    found = _at(port, workload.role, workload.container, _BY_FOLDER if is_secure else {})
+    served = _at(port, workload.role, workload.container, _BY_FOLDER if is_secure else {})
     for container in workload.containers:
         exporter_port = flags.read(container).get("metrics-port")
-        found += _at(exporter_port, FRR, container, _BY_FILES if is_secure else {})
-    return found
+        served += _at(exporter_port, FRR, container, _BY_FILES if is_secure else {})
+    return served
 
 
 def _of_frr_k8s(workload: Component) -> list[Endpoint]:
     proxied, direct = [], []
     for container in workload.containers:
-        given = flags.read(container)
+        values = flags.read(container)
         # Before v0.0.25, both programs listen on loopback, each behind a kube-rbac-proxy.
-        if address := given.get("secure-listen-address"):
+        if address := values.get("secure-listen-address"):
             component = FRR if address.endswith(_FRR_EXPORTER_PORT) else FRR_K8S
             proxied += _at(address, component, container, _BY_FILES)
-        elif port := given.get("metrics-port"):
+        elif port := values.get("metrics-port"):
             direct += _at(port, FRR, container, _BY_FILES)
-        elif given.get("node-name"):
-            direct += _at(given.get("metrics-bind-address"), FRR_K8S, container, _BY_FOLDER)
+        elif values.get("node-name"):
+            direct += _at(values.get("metrics-bind-address"), FRR_K8S, container, _BY_FOLDER)
     return proxied or direct
 
 

@@ -37,7 +37,7 @@ class Pool:
 
     def holds(self, address: Address) -> bool:
         """Whether the pool may hand out this address."""
-        return not self.avoids(address) and any(address in each for each in self.ranges)
+        return not self.avoids(address) and any(address in span for span in self.ranges)
 
     def avoids(self, address: Address) -> bool:
         """Whether `avoidBuggyIPs` rules the address out."""
@@ -46,11 +46,11 @@ class Pool:
 
     def size(self, version: int) -> int:
         """How many addresses of one family the pool may hand out."""
-        ranges = [each for each in self.ranges if each.version == version]
+        ranges = [span for span in self.ranges if span.version == version]
         skipped = _BUGGY_ENDINGS if version == 4 and spec(self.obj).get("avoidBuggyIPs") else ()
-        return sum(each.last - each.first + 1 for each in ranges) - sum(
-            (each.last - ending) // 256 - (each.first - 1 - ending) // 256
-            for each in ranges
+        return sum(span.last - span.first + 1 for span in ranges) - sum(
+            (span.last - ending) // 256 - (span.first - 1 - ending) // 256
+            for span in ranges
             for ending in skipped
         )
 
@@ -62,8 +62,8 @@ class Pools:
         self.named = {pool.name: pool for pool in among(objects)}
         self._namespaces = namespaces
         self._reserved_for: dict[str, frozenset[str]] = {}
-        self._ranges = sorted((each, pool.name) for pool in self for each in pool.ranges)
-        self._starts = [(each.version, each.first) for each, _ in self._ranges]
+        self._ranges = sorted((span, pool.name) for pool in self for span in pool.ranges)
+        self._starts = [(span.version, span.first) for span, _ in self._ranges]
 
     def __iter__(self) -> Iterator[Pool]:
         return iter(self.named.values())
@@ -73,17 +73,17 @@ class Pools:
 
     def holding(self, address: Address) -> Pool | None:
         """The pool that may hand out this address."""
-        found = self.overlapping(Range(address.version, int(address), int(address), ""))
-        return found[0] if found and not found[0].avoids(address) else None
+        pools = self.overlapping(Range(address.version, int(address), int(address), ""))
+        return pools[0] if pools and not pools[0].avoids(address) else None
 
     def overlapping(self, wanted: Range) -> list[Pool]:
         """The pools that share an address with the range. Pools never overlap each other."""
-        found = []
+        pools = []
         index = bisect_right(self._starts, (wanted.version, wanted.last)) - 1
         while index >= 0 and self._ranges[index][0].overlaps(wanted):
-            found.append(self.named[self._ranges[index][1]])
+            pools.append(self.named[self._ranges[index][1]])
             index -= 1
-        return found
+        return pools
 
     def namespaces_of(self, pool: Pool) -> frozenset[str]:
         """The namespaces that the pool is reserved for."""
@@ -139,7 +139,7 @@ class Pools:
         by_label = spec(advertisement).get("ipAddressPoolSelectors")
         if by_label or not names:
             names |= self._pool_index.select(by_label)
-        return [self.named[each] for each in sorted(names) if each in self.named]
+        return [self.named[pool_name] for pool_name in sorted(names) if pool_name in self.named]
 
     @cached_property
     def _namespace_index(self) -> selectors.Index:

@@ -44,24 +44,30 @@ class Service:
     @classmethod
     def of(cls, obj: Obj) -> "Service":
         """Reduce a Service object, as the newest release reads it."""
-        given = spec(obj)
-        held = [each.get("ip", "") for each in dig(obj, "status", "loadBalancer", "ingress") or []]
-        families = tuple(6 if each == "IPv6" else 4 for each in given.get("ipFamilies", ["IPv4"]))
-        policy = given.get("ipFamilyPolicy")
-        is_local = given.get("externalTrafficPolicy") == "Local"
+        service_spec = spec(obj)
+        held = [
+            ingress.get("ip", "") for ingress in dig(obj, "status", "loadBalancer", "ingress") or []
+        ]
+        families = tuple(
+            6 if family == "IPv6" else 4 for family in service_spec.get("ipFamilies", ["IPv4"])
+        )
+        policy = service_spec.get("ipFamilyPolicy")
+        is_local = service_spec.get("externalTrafficPolicy") == "Local"
         return cls(
             namespace=key(obj).namespace,
             name=key(obj).name,
             labels=labels(obj),
             addresses=tuple(filter(None, map(maybe_address, held))),
             is_local=is_local,
-            load_balancer_class=given.get("loadBalancerClass", ""),
+            load_balancer_class=service_spec.get("loadBalancerClass", ""),
             families=families if policy == "RequireDualStack" else families[:1],
             prefers_both_families=policy == "PreferDualStack",
             request=_request(obj, _NEW_PREFIX),
             request_by_old_prefix=_request(obj, _OLD_PREFIX),
-            ports=tuple(f"{p.get('protocol', 'TCP')}/{p['port']}" for p in given.get("ports", [])),
-            local_pods=(given.get("selector") or None) if is_local else None,
+            ports=tuple(
+                f"{p.get('protocol', 'TCP')}/{p['port']}" for p in service_spec.get("ports", [])
+            ),
+            local_pods=(service_spec.get("selector") or None) if is_local else None,
             address_writer=_address_writer(obj),
         )
 
@@ -77,11 +83,11 @@ class Service:
 
 def by_address(services: Iterable[Service]) -> dict[Address, list[Service]]:
     """Who holds each address. Several Services may share one."""
-    found = defaultdict(list)
+    holders = defaultdict(list)
     for service in services:
         for address in service.addresses:
-            found[address].append(service)
-    return dict(found)
+            holders[address].append(service)
+    return dict(holders)
 
 
 def _address_writer(obj: Obj) -> str:
@@ -92,10 +98,10 @@ def _address_writer(obj: Obj) -> str:
 
 
 def _request(obj: Obj, prefix: str) -> AddressRequest:
-    found = annotations(obj)
+    entries = annotations(obj)
 
     def annotation(name: str) -> str:
-        return found.get(prefix + name, found.get(_OLD_PREFIX + name, ""))
+        return entries.get(prefix + name, entries.get(_OLD_PREFIX + name, ""))
 
     request = AddressRequest(
         pool=annotation("address-pool"), sharing_key=annotation("allow-shared-ip")

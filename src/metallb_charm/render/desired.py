@@ -42,7 +42,9 @@ class Desired:
     @property
     def images(self) -> list[str]:
         """Every image that the manifest pulls."""
-        return sorted({i for each in workloads.among(self.manifest) for i in each.images})
+        return sorted(
+            {image for workload in workloads.among(self.manifest) for image in workload.images}
+        )
 
     def layers_of(self, workload: Obj) -> Sequence[Layer]:
         """Where a workload's placement comes from."""
@@ -96,7 +98,9 @@ def render(
 def _manifest_parts(desired: Desired, obj: Obj) -> limits.Parts:
     """What the options put into an object of the manifest."""
     config, identity = desired.config, (obj["kind"], name(obj))
-    originals = (given for given in config.override if (given["kind"], name(given)) == identity)
+    originals = (
+        original for original in config.override if (original["kind"], name(original)) == identity
+    )
     yield "manifest-override", next(originals, {})
     for document in manifest_patches.read(config.patches, config.namespace):
         if document.is_for(obj):
@@ -123,5 +127,5 @@ def _check_juju_label(config: Config, owner: Owner) -> None:
     for layer in (*config.layers[SPEAKER], *config.layers[CONTROLLER]):
         is_unit = layer.values.get("labels", {}).get("app.kubernetes.io/name") == owner.application
         if is_unit and config.namespace == owner.model:
-            problem = "app.kubernetes.io/name would make Juju take these pods for its units"
-            raise ConfigError(layer.source, problem, "use another label")
+            fault = "app.kubernetes.io/name would make Juju take these pods for its units"
+            raise ConfigError(layer.source, fault, "use another label")

@@ -31,13 +31,15 @@ class Document(NamedTuple):
 
     def is_for(self, obj: Obj) -> bool:
         """Whether it names this object. A cluster-wide one is in every namespace."""
-        found = key(obj)
-        return found._replace(namespace=found.namespace or self.target.namespace) == self.target
+        identity = key(obj)
+        return (
+            identity._replace(namespace=identity.namespace or self.target.namespace) == self.target
+        )
 
 
 def read(documents: Sequence[Any], namespace: str) -> list[Document]:
     """Find out what each document is for. One without a namespace means MetalLB's."""
-    found = []
+    patches = []
     for number, body in enumerate(documents, 1):
         if dig(body, "op") and dig(body, "path"):
             raise ConfigError(OPTION, "is a JSON patch", "write a strategic merge patch instead")
@@ -48,8 +50,8 @@ def read(documents: Sequence[Any], namespace: str) -> list[Document]:
             raise ConfigError(OPTION, f"document {number} needs kind and metadata.name", fix)
         kind, place, name = map(str, parts)
         kind = _KINDS.get(kind.lower(), kind)
-        found.append(Document(Key(kind, place, name), {**body, "kind": kind}))
-    return found
+        patches.append(Document(Key(kind, place, name), {**body, "kind": kind}))
+    return patches
 
 
 def apply(obj: Obj, documents: Sequence[Document]) -> Obj | None:
@@ -73,7 +75,7 @@ def check_targets(documents: Sequence[Document], objects: Sequence[Key]) -> None
     for target, _ in documents:
         if target in known or target._replace(namespace="") in known:
             continue
-        same_kind = [each.name for each in objects if each.kind == target.kind]
+        same_kind = [other.name for other in objects if other.kind == target.kind]
         fault = "is not in the manifest"
         if target.name in same_kind:
             fault, fix = f"is not in the namespace {quote(target.namespace)}", "remove that line"
@@ -98,10 +100,10 @@ def harmless_values(config: Config) -> set[str]:
 def _about(target: Key) -> Iterator[None]:
     try:
         yield
-    except Invalid as problem:
+    except Invalid as invalid:
         # Most paths start like this, and a status has room for 120 characters.
-        fault = problem.fault.removeprefix("spec.template.spec.")
-        raise ConfigError(OPTION, f"{_title(target)}: {fault}", problem.fix) from None
+        fault = invalid.fault.removeprefix("spec.template.spec.")
+        raise ConfigError(OPTION, f"{_title(target)}: {fault}", invalid.fix) from None
 
 
 def _title(target: Key) -> str:
@@ -131,7 +133,7 @@ def _typed(body: Obj, obj: Obj) -> Obj:
 
 def _check_deletion(obj: Obj) -> None:
     is_pool_crd = obj["kind"] == CRD.name and key(obj).name == POOL_CRD
-    is_program = any(each.role for each in components.among([obj]))
+    is_program = any(workload.role for workload in components.among([obj]))
     if is_program or is_pool_crd or obj["kind"] == NAMESPACE.name:
         raise Invalid("MetalLB cannot run without it", "do not delete it")
 
@@ -154,7 +156,9 @@ def _check_change(before: Obj, after: Obj) -> None:
 def _check_workload(before: Component, after: Component) -> None:
     for container in after.containers:
         if not container.get("image"):
-            known = suggestion(container["name"], [each["name"] for each in before.containers])
+            known = suggestion(
+                container["name"], [original["name"] for original in before.containers]
+            )
             raise Invalid(f"container {quote(container['name'])} has no image", known)
     if after.role != before.role:
         change = f"no longer be the {before.role}" if before.role else f"be a second {after.role}"

@@ -17,12 +17,16 @@ def service_name(role: str) -> str:
 
 def additions(manifest: Sequence[Obj], namespace: str) -> list[Obj]:
     """The Services and the permission. An object of the manifest's own keeps its name."""
-    serving = [each for each in components.among(manifest) if endpoints(each)]
-    wanted = [_service(each, each.namespace or namespace) for each in serving if each.pod_labels]
+    serving = [workload for workload in components.among(manifest) if endpoints(workload)]
+    wanted = [
+        _service(workload, workload.namespace or namespace)
+        for workload in serving
+        if workload.pod_labels
+    ]
     accounts = {
-        (each.pod.get("serviceAccountName") or "default", each.namespace or namespace)
-        for each in serving
-        if any(endpoint.is_secure for endpoint in endpoints(each))
+        (workload.pod.get("serviceAccountName") or "default", workload.namespace or namespace)
+        for workload in serving
+        if any(endpoint.is_secure for endpoint in endpoints(workload))
     }
     if accounts:
         # A pod has to ask the API server about each scraper's token, or it answers 500.
@@ -58,7 +62,9 @@ def _service(workload: Component, namespace: str) -> Obj:
     service["metadata"]["labels"] = {SERVICE_LABEL: role}
     service["spec"] = {
         "selector": workload.pod_labels,
-        "ports": [{"name": each.component, "port": each.port} for each in endpoints(workload)],
+        "ports": [
+            {"name": endpoint.component, "port": endpoint.port} for endpoint in endpoints(workload)
+        ],
     }
     if role != CONTROLLER:
         # Each pod is scraped by itself, and one that is not ready should show as down.

@@ -45,8 +45,8 @@ _METADATA = record(
 
 def resources(config: Config, manifest: Sequence[Obj], pool_name: str) -> list[Obj]:
     """The `iprange` pool and its advertisement, and each document of `network-config`."""
-    found = _layer2(config, pool_name)
-    seen: dict[Key, str] = {key(obj): "iprange" for obj in found}
+    objects = _layer2(config, pool_name)
+    seen: dict[Key, str] = {key(obj): "iprange" for obj in objects}
     for number, document in enumerate(config.network_documents, 1):
         place = f"document {number}"
         try:
@@ -54,13 +54,13 @@ def resources(config: Config, manifest: Sequence[Obj], pool_name: str) -> list[O
             if key(obj) in seen:
                 raise Invalid(f"metadata.name is already used by {seen[key(obj)]}", "rename one")
             seen[key(obj)] = place
-        except Invalid as problem:
+        except Invalid as invalid:
             identity = (dig(document, "kind"), dig(document, "metadata", "name"))
             if title := " ".join(part for part in identity if isinstance(part, str)):
                 place += f" ({cut(up_to_secret(title), 80)})"
-            raise problem.at(place).of_option(OPTION) from None
-        found.append(obj)
-    return found
+            raise invalid.at(place).of_option(OPTION) from None
+        objects.append(obj)
+    return objects
 
 
 def password_secrets(network: Sequence[Obj], passwords: Mapping[str, str]) -> list[Obj]:
@@ -90,7 +90,7 @@ def password_in(secret: Obj) -> str:
 def _layer2(config: Config, name: str) -> list[Obj]:
     if not config.iprange:
         return []
-    pool = {"addresses": [each.text for each in config.iprange]}
+    pool = {"addresses": [address_range.text for address_range in config.iprange]}
     advertisement: Obj = {"ipAddressPools": [name]}
     if config.l2_interfaces:
         advertisement["interfaces"] = list(config.l2_interfaces)
@@ -109,8 +109,8 @@ def _resource(document: Any, namespace: str, manifest: Sequence[Obj]) -> Obj:
     fields["spec"] = dig(schema, "properties", "spec") or record()
     needed = ["metadata", *(["spec"] if kind in (POOL, PEER) else [])]
     typed = conform(_as_written(document), {**record(required=needed), "properties": fields})
-    if (given := typed["metadata"].get("namespace") or namespace) != namespace:
-        raise Invalid(f"metadata.namespace is {quote(given)}, not MetalLB's", "remove that line")
+    if (written := typed["metadata"].get("namespace") or namespace) != namespace:
+        raise Invalid(f"metadata.namespace is {quote(written)}, not MetalLB's", "remove that line")
     spec = typed.get("spec", {})
     _check_selectors(spec, ("spec",))
     if kind is not FRR_CONFIGURATION:

@@ -129,7 +129,7 @@ class Images(WorkloadPatch):
         secrets = [secret.get("name") for secret in workload.pod.pop("imagePullSecrets", [])]
         secrets += self.config.pull_secrets
         if secrets:
-            workload.pod["imagePullSecrets"] = [{"name": each} for each in dict.fromkeys(secrets)]
+            workload.pod["imagePullSecrets"] = [{"name": name} for name in dict.fromkeys(secrets)]
 
 
 def _without_host(image: str) -> str:
@@ -149,8 +149,8 @@ class Flags(WorkloadPatch):
         wanted = {"log-level": self.config.log_level, "lb-class": self.config.load_balancer_class}
         if self.config.ignore_exclude_lb and workload.is_daemon_set:
             if not workload.release.is_from(releases.HAS_IGNORE_EXCLUDE_FLAG):
-                problem = f"MetalLB {workload.release} has no such flag"
-                raise ConfigError("ignore-exclude-lb", problem, "unset it, or upgrade")
+                fault = f"MetalLB {workload.release} has no such flag"
+                raise ConfigError("ignore-exclude-lb", fault, "unset it, or upgrade")
             wanted["ignore-exclude-lb"] = "true"
         for flag, value in wanted.items():
             if value:
@@ -187,7 +187,7 @@ class ManifestPatches(ObjectPatch):
         self.deleted: set[Key] = set()
 
     def __call__(self, obj: Obj) -> None:
-        documents = [each for each in self.documents if each.is_for(obj)]
+        documents = [document for document in self.documents if document.is_for(obj)]
         if not documents:
             return
         self.touched.add(key(obj))
@@ -240,11 +240,11 @@ class MetalLBManifests(Manifests):
 def apply(objects: Sequence[Obj], inputs: Inputs) -> tuple[list[Obj], frozenset[Key]]:
     """The finished objects, and the keys of those that `manifest-patches` touched."""
     manifests = MetalLBManifests(objects, inputs)
-    finished = [dict(each.resource) for each in manifests.resources]
-    (users,) = (step for step in manifests.manipulations if isinstance(step, ManifestPatches))
-    manifest_patches.check_targets(users.documents, [key(obj) for obj in finished])
-    kept = [obj for obj in finished if key(obj) not in users.deleted]
-    return kept, frozenset(users.touched)
+    finished = [dict(rendered.resource) for rendered in manifests.resources]
+    (patcher,) = (step for step in manifests.manipulations if isinstance(step, ManifestPatches))
+    manifest_patches.check_targets(patcher.documents, [key(obj) for obj in finished])
+    kept = [obj for obj in finished if key(obj) not in patcher.deleted]
+    return kept, frozenset(patcher.touched)
 
 
 def _drop_repeated_rules(schema: object) -> None:

@@ -37,9 +37,11 @@ def apply(workload: Component, layers: Sequence[Layer]) -> None:
     """Set each field to the sum of the layers, or raise ConfigError where they conflict."""
     workload.template.setdefault("metadata", {})
     for field in FIELDS:
-        given = [(each, each.values[field.name]) for each in layers if field.name in each.values]
+        values = [
+            (layer, layer.values[field.name]) for layer in layers if field.name in layer.values
+        ]
         place = _place(workload, field)
-        if total := field.add(given):
+        if total := field.add(values):
             place[field.name] = copy.deepcopy(total)  # workloads share their layers
         else:
             place.pop(field.name, None)
@@ -66,10 +68,10 @@ def rules(layer: Layer) -> Iterator[str]:
     if layer.node_terms:
         spelled = (" and ".join(map(str, selectors.term(term))) for term in layer.node_terms)
         yield "node has " + ", or ".join(spelled)
-    for each in layer.values.get("tolerations", []):
-        value = f"={each['value']}" if each.get("value") else ""
-        effect = f":{each['effect']}" if each.get("effect") else ""
-        yield f"tolerates {each.get('key') or 'every taint'}{value}{effect}"
+    for toleration in layer.values.get("tolerations", []):
+        value = f"={toleration['value']}" if toleration.get("value") else ""
+        effect = f":{toleration['effect']}" if toleration.get("effect") else ""
+        yield f"tolerates {toleration.get('key') or 'every taint'}{value}{effect}"
     for kind, rule in APPENDED_RULES:
         for term in dig(layer.values, "affinity", kind, rule) or []:
             yield f"{'required' if rule == REQUIRED else 'preferred'} {kind} {json.dumps(term)}"
@@ -126,8 +128,8 @@ def _check_some_node_could_match(layers: Sequence[Layer]) -> None:
             if tests := _contradiction([*others, last]):
                 against = " and ".join(layer.source for layer in others) or "itself"
                 need = cut(" and ".join(map(str, tests[:4])), 200)
-                problem = f"conflicts with {against}, as no node can have {need}"
-                raise ConfigError(last.option, problem, "change one of them")
+                fault = f"conflicts with {against}, as no node can have {need}"
+                raise ConfigError(last.option, fault, "change one of them")
 
 
 def _contradiction(layers: Sequence[Layer]) -> list[selectors.Requirement]:
@@ -136,7 +138,7 @@ def _contradiction(layers: Sequence[Layer]) -> list[selectors.Requirement]:
     if tests := selectors.contradiction(fixed):
         return tests
     by_key = {test.key: test for test in fixed}
-    choices = [list(map(selectors.term, each.node_terms)) for each in layers if each.node_terms]
+    choices = [list(map(selectors.term, layer.node_terms)) for layer in layers if layer.node_terms]
     for terms in product(*choices):
         chosen = [test for term in terms for test in term]
         related = [by_key[test.key] for test in chosen if test.key in by_key]

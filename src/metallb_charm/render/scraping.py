@@ -73,4 +73,6 @@ def _scraper(namespace: str) -> list[Obj]:
 
 
 def _has_mount(workload: Component) -> bool:
-    return any(each.get("name") == certificate.NAME for each in workload.pod.get("volumes") or [])
+    return any(
+        volume.get("name") == certificate.NAME for volume in workload.pod.get("volumes") or []
+    )

@@ -10,7 +10,7 @@ from . import names, shorthand
 def parse(text: str) -> list[str]:
     """Read any number of names."""
     try:
-        found = shorthand.words(shorthand.items(documents.clean(text)))
-        return [names.object_name(re.sub("^(nodes?|no)/", "", word.lower())) for word in found]
-    except Invalid as problem:
-        raise problem.of_option("without-nodes") from None
+        words = shorthand.words(shorthand.items(documents.clean(text)))
+        return [names.object_name(re.sub("^(nodes?|no)/", "", word.lower())) for word in words]
+    except Invalid as invalid:
+        raise invalid.of_option("without-nodes") from None

@@ -36,10 +36,10 @@ def selector(text: str) -> dict[str, str]:
 
 def annotations(text: str) -> dict[str, str]:
     """Read annotations, whose values may be any text."""
-    found = _read_pairs(text, "write key=value, or a YAML map for values with spaces or commas")
-    if sum(len(f"{key}{value}".encode()) for key, value in found.items()) > MAX_ANNOTATION_BYTES:
+    pairs = _read_pairs(text, "write key=value, or a YAML map for values with spaces or commas")
+    if sum(len(f"{key}{value}".encode()) for key, value in pairs.items()) > MAX_ANNOTATION_BYTES:
         raise Invalid("is over Kubernetes' limit of 256 KiB for annotations", "shorten it")
-    return {names.label_key(key): value for key, value in found.items()}
+    return {names.label_key(key): value for key, value in pairs.items()}
 
 
 def affinity(text: str) -> Obj:
@@ -66,14 +66,14 @@ def _read_pairs(text: str, fix: str) -> dict[str, str]:
         if not all(isinstance(item, str) for item in value):
             raise Invalid("is a list of maps or lists", fix)
         value = "\n".join(value)
-    found: dict[str, str] = {}
+    pairs: dict[str, str] = {}
     for line in shorthand.lines(value):
         for key, item in _scan_pairs(line, fix):
-            if found.setdefault(key, item) != item:
-                both = f", as {quote(found[key])} and {quote(item)}"
-                shown = "" if looks_secret({key: [found[key], item]}) else both
+            if pairs.setdefault(key, item) != item:
+                both = f", as {quote(pairs[key])} and {quote(item)}"
+                shown = "" if looks_secret({key: [pairs[key], item]}) else both
                 raise Invalid(f"{quote(key)} is given twice{shown}", "keep one")
-    return found
+    return pairs
 
 
 def _scan_pairs(line: str, fix: str) -> Iterator[tuple[str, str]]:
@@ -91,8 +91,8 @@ def _scan_pairs(line: str, fix: str) -> Iterator[tuple[str, str]]:
         position = (whole or pair).end()
 
 
-def _check_labels(found: dict[str, str]) -> dict[str, str]:
-    return {names.label_key(key): names.label_value(value, key) for key, value in found.items()}
+def _check_labels(pairs: dict[str, str]) -> dict[str, str]:
+    return {names.label_key(key): names.label_value(value, key) for key, value in pairs.items()}
 
 
 def _check_requirement(requirement: Obj) -> Obj:
@@ -124,8 +124,8 @@ def _check_amounts(amounts: Obj) -> Obj:
         if name not in _RESOURCE_NAMES and "/" not in name and not name.startswith("hugepages-"):
             raise Invalid(f"{quote(name)} is not a resource", suggestion(name, _RESOURCE_NAMES))
         if (size := amount(text)) is None:
-            problem = f"{name[:64]} {quote(text)} is not a quantity"
-            raise Invalid(problem, "write it like 100m or 64Mi")
+            fault = f"{name[:64]} {quote(text)} is not a quantity"
+            raise Invalid(fault, "write it like 100m or 64Mi")
         number, unit = text.rstrip(ascii_letters), text.lstrip("+.0123456789")
         if name == "cpu" and unit in ("M", "Mi"):
             raise Invalid(f"cpu {text} is millions of cores", f"did you mean {number}m?")
@@ -136,12 +136,12 @@ def _check_amounts(amounts: Obj) -> Obj:
     return amounts
 
 
-def _check_resources(given: Obj) -> Obj:
-    for name, limit in given.get("limits", {}).items():
-        request = given.get("requests", {}).get(name, "0")
+def _check_resources(parts: Obj) -> Obj:
+    for name, limit in parts.get("limits", {}).items():
+        request = parts.get("requests", {}).get(name, "0")
         if (amount(request) or 0) > (amount(limit) or 0):
             raise Invalid(f"requests.{name[:64]} {request} is above its limit {limit}", "lower it")
-    return {name: amounts for name, amounts in given.items() if amounts}
+    return {name: amounts for name, amounts in parts.items() if amounts}
 
 
 def _requirements(*operators: str) -> Obj:

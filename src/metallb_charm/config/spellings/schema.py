@@ -82,8 +82,8 @@ def conform(value: Any, schema: Obj, path: Path = ()) -> Any:
         if kind not in ("object", "array"):
             value = _conform_scalar(value, schema)
         return schema["check"](value) if callable(schema.get("check")) else value
-    except Invalid as problem:
-        raise (problem.at(where(path)) if path else problem) from None
+    except Invalid as invalid:
+        raise (invalid.at(where(path)) if path else invalid) from None
 
 
 def _unknown_field(name: str, known: Iterable[str], path: Path) -> Invalid:
@@ -106,8 +106,8 @@ def _conform_map(value: Obj, schema: Obj, path: Path) -> Obj:
         elif isinstance(others, dict):
             typed[name] = conform(item, others, (*path, name))
         elif previous == PASSWORD:  # so it may be the part of a password that follows a comma
-            problem = f"the field after {where((*path, PASSWORD))} is not known"
-            raise Invalid(problem, "mend it, or quote the password")
+            fault = f"the field after {where((*path, PASSWORD))} is not known"
+            raise Invalid(fault, "mend it, or quote the password")
         else:
             raise _unknown_field(name, fields, path)
         previous = name
@@ -209,7 +209,7 @@ def _typed_scalar(value: Any, model: Any, path: Path) -> Any:
 
 
 def _without_none(optional: Any) -> Any:
-    choices = [each for each in get_args(optional) if each is not NoneType]
+    choices = [choice for choice in get_args(optional) if choice is not NoneType]
     return choices[0] if len(choices) == 1 else int | str  # the models' one other union
 
 

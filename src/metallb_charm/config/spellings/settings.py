@@ -60,10 +60,10 @@ def object_name(text: str) -> str:
 
 def object_names(text: str) -> tuple[str, ...]:
     """Read the names of several Secrets."""
-    found = shorthand.words(shorthand.items(text))
-    if re.search("[:@=$]", "".join(found)):  # not echoed, since it may be user:password
+    words = shorthand.words(shorthand.items(text))
+    if re.search("[:@=$]", "".join(words)):  # not echoed, since it may be user:password
         raise Invalid("takes names of Secrets, not a login", "see `kubectl create secret`")
-    return tuple(dict.fromkeys(map(names.object_name, found)))
+    return tuple(dict.fromkeys(map(names.object_name, words)))
 
 
 def load_balancer_class(text: str) -> str:
@@ -74,12 +74,12 @@ def load_balancer_class(text: str) -> str:
 
 def interfaces(text: str) -> tuple[str, ...]:
     """Read the names of network interfaces."""
-    found = shorthand.words(shorthand.items(text))
-    for name in found:
+    words = shorthand.words(shorthand.items(text))
+    for name in words:
         if not re.fullmatch(r"[\w.@+-]{1,15}", name, re.ASCII):
             fix = "give exact names of up to 15 characters, such as eth0"
             raise Invalid(f"{quote(name)} is not an interface name", fix)
-    return tuple(dict.fromkeys(found))
+    return tuple(dict.fromkeys(words))
 
 
 def registry(text: str) -> str:

@@ -37,10 +37,10 @@ def words(text: str) -> list[str]:
 
 def word(text: str) -> str:
     """The one word that the text holds, or ""."""
-    found = words(text)
-    if len(found) > 1:
-        raise Invalid(f"{quote(' '.join(found))} is several values", "give one")
-    return found[0] if found else ""
+    parts = words(text)
+    if len(parts) > 1:
+        raise Invalid(f"{quote(' '.join(parts))} is several values", "give one")
+    return parts[0] if parts else ""
 
 
 def or_yaml(text: str) -> Any:

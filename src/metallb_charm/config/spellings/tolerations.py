@@ -28,10 +28,10 @@ _DESCRIBING_WORD = re.compile(r"(?i)op=exists|op=equal|for|[0-9]+s")
 def parse(text: str) -> list[Obj]:
     """Read tolerations into Kubernetes' form, each with an explicit operator."""
     value = shorthand.or_yaml(text)
-    found = list(islice(_read(value if isinstance(value, list) else [value]), MOST + 1))
-    if len(found) > MOST:
+    tolerations = list(islice(_read(value if isinstance(value, list) else [value]), MOST + 1))
+    if len(tolerations) > MOST:
         raise Invalid(f"has over {MOST} tolerations", "a key without a value covers all its values")
-    return found
+    return tolerations
 
 
 def _read(items: list[object]) -> Iterator[Obj]:
@@ -42,8 +42,8 @@ def _read(items: list[object]) -> Iterator[Obj]:
             yield conform(item, _SCHEMA, (index,))
 
 
-def _complete(given: Obj) -> Obj:
-    fields = {name: value for name, value in given.items() if value != ""}
+def _complete(toleration: Obj) -> Obj:
+    fields = {name: value for name, value in toleration.items() if value != ""}
     operator = fields.get("operator") or ("Equal" if "value" in fields else "Exists")
     if "key" in fields:
         names.label_key(fields["key"])
@@ -79,9 +79,9 @@ def _from_shorthand(text: str) -> Iterator[Obj]:
         for taint, *details in _by_taint(line):
             try:
                 yield _complete(_from_taint(taint, details))
-            except Invalid as problem:
+            except Invalid as invalid:
                 typed = quote(",".join([taint, *details]))
-                raise Invalid(f"in {typed}, {problem.fault}", problem.fix) from None
+                raise Invalid(f"in {typed}, {invalid.fault}", invalid.fix) from None
 
 
 def _words(line: str) -> list[str]:
@@ -99,19 +99,19 @@ def _names_fields(words: Sequence[str]) -> bool:
 
 def _from_fields(words: Sequence[str]) -> list[Obj]:
     """Read `key=a,value=b`. The field that came first starts each further toleration."""
-    found: list[Obj] = []
+    tolerations: list[Obj] = []
     for word in words:
         if not (match := _FIELD.fullmatch(word)):
             raise Invalid(
                 f"{quote(word)} is not a field", suggestion(word.partition("=")[0], _FIELDS)
             )
         field = keyword(match[1], _FIELDS)
-        if not found or field == next(iter(found[0])):
-            found.append({})
-        elif field in found[-1]:
+        if not tolerations or field == next(iter(tolerations[0])):
+            tolerations.append({})
+        elif field in tolerations[-1]:
             raise Invalid(f"{field} is given twice", "start each toleration with the same field")
-        found[-1][field] = Plain(shorthand.unquote(match[2]))
-    return [conform(fields, _SCHEMA) for fields in found]
+        tolerations[-1][field] = Plain(shorthand.unquote(match[2]))
+    return [conform(fields, _SCHEMA) for fields in tolerations]
 
 
 def _by_taint(words: Sequence[str]) -> list[list[str]]:
@@ -141,7 +141,7 @@ def _from_taint(word: str, details: Sequence[str]) -> Obj:
     fields: Obj = {"key": shorthand.unquote(key), "value": shorthand.unquote(value)}
     if colon:
         fields["effect"] = keyword(effect, EFFECTS)
-    if described := _DESCRIPTION.fullmatch("".join(f" {each}" for each in details)):
+    if described := _DESCRIPTION.fullmatch("".join(f" {detail}" for detail in details)):
         if described["operator"]:
             fields["operator"] = keyword(described["operator"], OPERATORS)
         if described["seconds"]:
