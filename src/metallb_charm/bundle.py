@@ -24,25 +24,25 @@ def _load(text: str) -> list[Any]:
 
 @cache
 def defaults() -> dict[str, str | bool]:
-    """Every option, with its default."""
+    """Return every option, with its default."""
     (config,) = _load((ROOT / "config.yaml").read_text("utf-8"))
     return {name: option.get("default", "") for name, option in config["options"].items()}
 
 
 @cache
 def releases() -> dict[str, Obj]:
-    """What differs between the bundled releases, oldest first."""
+    """Return what differs between the bundled releases, oldest first."""
     (table,) = _load(_TABLE.read_text("utf-8"))
     return dict(table)
 
 
 def backends(release: str) -> list[str]:
-    """The BGP backends that are bundled for a release."""
+    """Return the BGP backends that are bundled for a release."""
     return ["native", "frr-k8s"] if releases()[release]["frr_k8s"] else ["native"]
 
 
 def objects(release: str, backend: str = "native") -> list[Obj]:
-    """A release's manifest, for one of its BGP backends.
+    """Return a release's manifest, for one of its BGP backends.
 
     Compiling the templates would take a quarter of every hook, so the result is kept as Python
     keeps bytecode: named for its sources, and safe to lose.
@@ -60,7 +60,7 @@ def objects(release: str, backend: str = "native") -> list[Obj]:
 
 
 def _render(release: str, backend: str) -> list[Obj]:
-    """The templates see the table alone, never a user's text."""
+    """Render the templates from the table of releases alone, never from a user's text."""
     import jinja2  # here, because most hooks never need it
 
     environment = jinja2.Environment(

@@ -38,7 +38,7 @@ class Plain(str):
 
 
 def is_null(value: object) -> bool:
-    """Whether YAML would read this as no value."""
+    """Return whether YAML would read this as no value."""
     return value is None or (isinstance(value, Plain) and value in _NULLS)
 
 
@@ -109,7 +109,7 @@ def load(text: str) -> Any:
 
 
 def flatten(documents: Sequence[Any]) -> Iterator[Any]:
-    """Open YAML lists, and the `List` that kubectl wraps its output in."""
+    """Yield the documents, with the items of a YAML list or of kubectl's `List` in its place."""
     for document in documents:
         if isinstance(document, dict) and str(document.get("kind")).endswith("List"):
             if "items" not in document:
@@ -122,7 +122,7 @@ def flatten(documents: Sequence[Any]) -> Iterator[Any]:
 
 
 def as_text(value: Any) -> str:
-    """A loaded value as the text of an option: text stays as it is, and the rest becomes YAML."""
+    """Return a loaded value as an option's text: text stays, and the rest becomes YAML."""
     if is_null(value):
         return ""
     return str(value) if isinstance(value, str) else dump(value)
@@ -142,7 +142,7 @@ def dump(value: Any) -> str:
 
 
 def where(path: Sequence[str | int]) -> str:
-    """Spell a path as `spec.addresses[0]`. Keys below a password would be pieces of it."""
+    """Spell a path as `spec.addresses[0]`. It ends at a password, whose pieces could follow."""
     if PASSWORD in path:
         path = path[: path.index(PASSWORD) + 1]
     steps = (

@@ -66,29 +66,29 @@ class Owner:
         return {APPLICATION: self.application, MODEL: self.model, JUJU_OPT_OUT: "true"}
 
     def owns(self, obj: Obj) -> bool:
-        """Whether this application made the object, even if its labels were removed since."""
+        """Return whether this application made the object, even if its labels are gone."""
         labelled = owner_of(obj)
         return labelled == self if labelled else is_written_by_charm(obj)
 
     def has_made(self, obj: Obj) -> bool:
-        """Whether the object is this application's own, and not a copy with the same labels."""
+        """Return whether this application made the object, and it is no copy with our labels."""
         return self.owns(obj) and is_written_by_charm(obj)
 
 
 def owner_of(obj: Obj) -> Owner | None:
-    """The application of this charm that an object is labelled with."""
+    """Return the application of this charm that an object is labelled with."""
     marks = labels(obj)
     return Owner(marks.get(MODEL, ""), marks[APPLICATION]) if APPLICATION in marks else None
 
 
 def old_charm_application(obj: Obj) -> str | None:
-    """The application that made this object with the old charm, which recorded no model."""
+    """Return the application that made this object with the old charm, which recorded no model."""
     is_old = labels(obj).get("juju.io/manifest") == "metallb"
     return labels(obj).get(OLD_CHARM_APPLICATION) if is_old else None
 
 
 def helm_release(obj: Obj) -> str | None:
-    """The Helm release that an object belongs to."""
+    """Return the Helm release that an object belongs to."""
     if release := annotations(obj).get(HELM_NAME):
         return release
     is_helms = labels(obj).get(MANAGED_BY) == "Helm"
@@ -96,7 +96,7 @@ def helm_release(obj: Obj) -> str | None:
 
 
 def gitops_source(obj: Obj) -> str | None:
-    """What would put the object back as it was, such as "Flux HelmRelease metallb"."""
+    """Return the GitOps source that would restore it, such as "Flux HelmRelease metallb"."""
     marks = labels(obj) | annotations(obj)
     for mark, kind in GITOPS_MARKS.items():
         if mark in marks:
@@ -106,21 +106,21 @@ def gitops_source(obj: Obj) -> str | None:
 
 
 def managers(obj: Obj) -> set[str]:
-    """Who has written to the object."""
+    """Return the field managers that have written to the object."""
     return {entry.get("manager", "") for entry in entries(obj)}
 
 
 def is_written_by_charm(obj: Obj) -> bool:
-    """False for someone's copy of one of our objects, which has our labels all the same."""
+    """Return whether the charm is a field manager of it. Someone's copy has only the labels."""
     return FIELD_MANAGER in managers(obj)
 
 
 def is_made_by_metallb(obj: Obj) -> bool:
-    """Whether a custom resource is a running MetalLB's output rather than a person's work."""
+    """Return whether a custom resource is a running MetalLB's output, not a person's work."""
     is_report = re.search(r"(State|Status)$", obj["kind"]) and "metallb.io/" in obj["apiVersion"]
     return bool(is_report) or managers(obj) == {"speaker"}
 
 
 def is_bookkeeping(key: str) -> bool:
-    """Whether a label or annotation belongs to an installer, not to the object's author."""
+    """Return whether a label or annotation belongs to an installer, not to the object's author."""
     return key.startswith(PREFIX) or key in (JUJU_OPT_OUT, LAST_APPLIED, *JUJU_LABELS)

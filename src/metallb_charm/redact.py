@@ -69,28 +69,28 @@ class _Text(NamedTuple):
 
 
 def looks_secret(value: Any, path: Path = ()) -> bool:
-    """Whether the value at this path of an object seems to hold a password, a key or a token."""
+    """Return whether the value at this path seems to hold a password, a key or a token."""
     return any(text.looks_secret for text in _texts(value, path))
 
 
 def masked(value: Any, path: Path = (), harmless: Collection[str] = ()) -> Any:
-    """A copy of the value at this path of an object, with all that may be secret hidden."""
+    """Return a copy of the value at this path of an object, with all that may be secret hidden."""
     return _mapped(value, path, lambda text: HIDDEN if text.is_hidden(harmless) else text.value)
 
 
 def free_form_values(value: Any) -> set[str]:
-    """The value of every variable, argument and annotation, for use as `harmless`."""
+    """Return the value of every variable, argument and annotation, for use as `harmless`."""
     return {text.value for text in _texts(value, ()) if text.is_free_form}
 
 
 def up_to_secret(text: str) -> str:
-    """The text, hidden from its first secret on, since nothing tells where a secret ends."""
+    """Return the text, hidden from its first secret on, since nothing tells where a secret ends."""
     start = _secret_start(text)
     return text if start is None else text[:start] + HIDDEN
 
 
 def without_values(message: str, objects: Iterable[Any], harmless: Collection[str] = ()) -> str:
-    """Someone else's message, without what `masked` hides in these objects or a Secret holds."""
+    """Return a message without what `masked` hides in these objects, or a Secret holds."""
     values = {value for obj in objects for value in _hidden_values(obj, harmless)}
     values |= {value[start:] for value in values if (start := _secret_start(value))}
     values |= {line.strip() for value in values for line in value.split("\n")}
@@ -113,7 +113,7 @@ def without_values(message: str, objects: Iterable[Any], harmless: Collection[st
 
 
 def without_passwords(text: str, network: Iterable[Any]) -> str:
-    """MetalLB's words without the password of a peer that they quote, known or not."""
+    """Return MetalLB's words without the password of a peer that they quote, known or not."""
     specs = (obj.get("spec") or {} for obj in network)
     text = without_values(text, ({"password": s["password"]} for s in specs if "password" in s))
     return re.sub(r"""(?is)(password[\\"']*\s*[:=]).*""", rf"\1 {HIDDEN}", text)
@@ -129,7 +129,7 @@ def _hidden_values(obj: Any, harmless: Collection[str]) -> Iterator[str]:
 
 
 def _is_secret_pair(name: str, value: str) -> bool:
-    """Whether the name announces a secret, and the value is more than a reference to one."""
+    """Return whether the name announces a secret, and the value is more than a reference to one."""
     if name in ("key", "topologyKey") or _HARMLESS_NAME.fullmatch(name):  # a label's key
         return False
     spaced = re.sub("(?<=[a-z])(?=[A-Z])", " ", name.rpartition("/")[2])
@@ -143,7 +143,7 @@ def _is_secret_pair(name: str, value: str) -> bool:
 
 
 def _secret_start(text: str) -> int | None:
-    """Where the first secret in a text starts."""
+    """Return where the first secret in a text starts."""
     starts = [match.end()] if (match := _BEFORE_A_SECRET.search(text)) else []
     for match in _ASSIGNMENT.finditer(text):
         name, separator, value = match.groups()
@@ -172,7 +172,7 @@ def _texts(value: Any, path: Path) -> list[_Text]:
 
 
 def _mapped(value: Any, path: Path, change: Callable[[_Text], str]) -> Any:
-    """A copy of the value, with each string passed through `change`."""
+    """Return a copy of the value, with each string passed through `change`."""
     if isinstance(value, dict):
         return {name: _mapped(item, (*path, str(name)), change) for name, item in value.items()}
     *_, above, parent, field = "", "", "", *path
@@ -190,7 +190,7 @@ def _mapped(value: Any, path: Path, change: Callable[[_Text], str]) -> Any:
 
 
 def _mapped_words(words: list[str], field: str, change: Callable[[_Text], str]) -> Iterator[str]:
-    """A command line of any program. The program and the names of its flags stay."""
+    """Yield a command line with its values changed. The names of flags stay."""
     flag = ""  # the word before, if this one may be its value
     for index, word in enumerate(words):
         name, equals, value = word.partition("=")

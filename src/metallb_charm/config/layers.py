@@ -19,7 +19,7 @@ class Layer:
 
     @property
     def option(self) -> str:
-        """What to name when this layer is wrong. A bundled manifest never is."""
+        """The option to blame when this layer is wrong. A bundled manifest never is."""
         return "manifest-override" if self.source == MANIFEST else self.source
 
     @property

@@ -105,7 +105,7 @@ def _size(obj: Obj) -> int:
 
 
 def _annotations(obj: Obj) -> int:
-    """The bytes of keys and values, as Kubernetes counts them."""
+    """Return the bytes of keys and values, as Kubernetes counts them."""
     entries = _as(dict, dig(obj, "metadata", "annotations")).items()
     return sum(len(f"{name}{value}".encode(errors="replace")) for name, value in entries)
 
@@ -115,7 +115,7 @@ def _pod_annotations(obj: Obj) -> int:
 
 
 def _selector_keys(obj: Obj) -> int:
-    """The number of keys in the longest selector of a pod's nodes, or of a MetalLB resource."""
+    """Return the number of keys in the longest selector of a pod's nodes or of a resource."""
     sizes = [len(_as(dict, dig(obj, "spec", "template", "spec", "nodeSelector")))]
     for fields in (dig(obj, "spec"), dig(obj, "spec", "serviceAllocation")):
         for field, value in _as(dict, fields).items():
@@ -127,7 +127,7 @@ def _selector_keys(obj: Obj) -> int:
 
 
 def _pod_items(obj: Obj) -> int:
-    """The items in the lists of a pod and its containers. Tolerations are owned as a whole."""
+    """Count the list items of a pod and its containers. Tolerations are owned as a whole."""
     return sum(
         len(_as(list, value))
         for fields in (dig(obj, "spec", "template", "spec"), *_containers(obj))
@@ -137,7 +137,7 @@ def _pod_items(obj: Obj) -> int:
 
 
 def _image_name(obj: Obj) -> int:
-    """The length of the longest."""
+    """Return the length of the longest image name."""
     return max((len(_as(str, dig(item, "image"))) for item in _containers(obj)), default=0)
 
 
@@ -147,5 +147,5 @@ def _containers(obj: Obj) -> list[Any]:
 
 
 def _as(kind: type, value: object) -> Any:
-    """The value, or an empty one if it has another type, as it may in a patch or a custom kind."""
+    """Return the value, or an empty one if it has another type, as it may in a patch."""
     return value if isinstance(value, kind) else kind()

@@ -103,7 +103,7 @@ def _layers(options: Options, role: str) -> tuple[Layer, ...]:
 
 
 def _text(option: str, value: object) -> str:
-    """What is left of a value for its parser to read, or else the option's default."""
+    """Return a value's text without its parent keys, or the option's default if it is empty."""
     text = documents.clean("" if value is None else str(value))
     if option in _FILES:
         return text
@@ -129,7 +129,7 @@ def _resources(text: str) -> tuple[Any, ...]:
 
 
 def trial(text: str) -> dict[str, str]:
-    """The options that `preview` is asked to try: a YAML map, or words as for `juju config`."""
+    """Read the options that `preview` is to try: a YAML map, or words as for `juju config`."""
     try:
         text = documents.clean(text)
         if re.match(r"""\s*["']?[\w-]+=""", text):
@@ -162,7 +162,7 @@ def _from_words(text: str) -> dict[str, str]:
 
 
 def from_map(value: Any) -> dict[str, str]:
-    """Options from a loaded YAML map. A value may be nested YAML in place of a string."""
+    """Return the options in a loaded YAML map. A value may be nested YAML, not only a string."""
     if not isinstance(value, dict):
         raise Invalid("must be a YAML map of options, such as {node-selector: edge=true}")
     return {option: documents.as_text(item) for option, item in value.items()}

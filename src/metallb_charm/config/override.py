@@ -37,7 +37,7 @@ def parse(text: str) -> tuple[Obj, ...]:
 
 
 def fault_of(obj: Obj) -> str:
-    """What is wrong with an object's shape, or "". Later code relies on what is checked here."""
+    """Return what is wrong with an object's shape, or "". Later code relies on these checks."""
     versions = {kind.name: kind.api_version for kind in MANIFEST_KINDS}
     if obj["apiVersion"] != versions.get(obj["kind"], obj["apiVersion"]):
         return f"must be {versions[obj['kind']]}"
@@ -61,7 +61,7 @@ def fault_of(obj: Obj) -> str:
 
 
 def _text_maps(obj: Obj) -> list[Obj]:
-    """The models leave the values of maps unchecked."""
+    """Return the maps whose values must be text, which lightkube's models do not check."""
     template = dig(obj, "spec", "template")
     maps = [
         dig(obj, "metadata", "labels"),

@@ -33,7 +33,7 @@ _HELM_KEYS = frozenset(
 
 
 def bare(option: str, text: str) -> str:
-    """The text without its parent keys. Helm values that belong elsewhere are refused."""
+    """Return the text without its parent keys. Helm values that belong elsewhere are refused."""
     try:
         value = shorthand.or_yaml(text)
     except Invalid:
@@ -55,7 +55,7 @@ def bare(option: str, text: str) -> str:
 
 @cache
 def _parents() -> dict[str, tuple[str, ...]]:
-    """Each option's parent keys."""
+    """Return each option's parent keys."""
     parents = dict(_OTHER_PARENTS)
     for field in pod_options.FIELDS:
         keys = (field.name, field.option, *field.other_parents)
@@ -74,7 +74,7 @@ def _is_parent(option: str, key: str, inner: Any) -> bool:
 
 
 def _is_helm_values(value: dict[str, Any], above: list[str]) -> bool:
-    """Labels may be called `enabled` or `image` too, so one such key alone proves nothing."""
+    """Return whether a map is Helm values. One key such as `image` may only be a label."""
     keys = _HELM_KEYS & value.keys()
     if any(not isinstance(value[key], str) for key in keys):
         return True
@@ -84,7 +84,7 @@ def _is_helm_values(value: dict[str, Any], above: list[str]) -> bool:
 
 
 def _helm_refusal(option: str, value: dict[str, Any], above: list[str]) -> Invalid:
-    role = next((role for role in _ROLES if role in above or option.startswith(role)), "")
+    role = next((name for name in _ROLES if name in above or option.startswith(name)), "")
     options = list(dict.fromkeys(_options_for(value, role))) or ["the other options"]
     if option in options:
         return Invalid("is a block of Helm values", f"split it into {', '.join(options)}")
@@ -93,7 +93,7 @@ def _helm_refusal(option: str, value: dict[str, Any], above: list[str]) -> Inval
 
 
 def _options_for(values: dict[str, Any], role: str) -> list[str]:
-    """The option that each of these Helm values belongs in."""
+    """Return the option that each of these Helm values belongs in."""
     options = []
     for key, inner in values.items():
         if key in _ROLES and isinstance(inner, dict) and inner:

@@ -45,7 +45,7 @@ class PodField(Generic[T]):
     other_parents: tuple[str, ...] = ()
 
     def options(self, role: str) -> list[str]:
-        """The options that set it for the speaker, or for the controller."""
+        """Return the options that set it for the speaker, or for the controller."""
         return [
             option
             for option in (self.option, f"{role}-{self.option}")
@@ -54,7 +54,7 @@ class PodField(Generic[T]):
 
 
 def all_keys(values: LayerValues[Mapping[str, str]]) -> dict[str, str]:
-    """Every key, if the layers agree on its value."""
+    """Return the union of the maps, or raise ConfigError if two differ in a key's value."""
     total: dict[str, str] = {}
     sources: dict[str, str] = {}
     for layer, entries in values:
@@ -72,7 +72,7 @@ def all_keys(values: LayerValues[Mapping[str, str]]) -> dict[str, str]:
 
 
 def all_labels(values: LayerValues[Mapping[str, str]]) -> dict[str, str]:
-    """Every pod label."""
+    """Return the union of the pod labels. Those that Kubernetes sets are refused."""
     for layer, entries in values:
         if reserved := [key for key in entries if key in _SET_BY_KUBERNETES]:
             raise ConfigError(layer.option, f"{reserved[0]} is set by Kubernetes", "remove it")
@@ -80,17 +80,17 @@ def all_labels(values: LayerValues[Mapping[str, str]]) -> dict[str, str]:
 
 
 def all_items(values: LayerValues[list[Obj]]) -> list[Obj]:
-    """The lists, one after another."""
+    """Return the lists, one after another."""
     return [item for _, items in values for item in items]
 
 
 def one_name(values: LayerValues[str]) -> str:
-    """The name that the layers agree on."""
+    """Return the name that the layers agree on."""
     return all_keys([(layer, {"name": name}) for layer, name in values]).get("name", "")
 
 
 def all_resources(values: LayerValues[Obj]) -> Obj:
-    """Every request and limit."""
+    """Return every request and limit."""
     total = {}
     for part in ("requests", "limits"):
         if amounts := all_keys([(layer, value.get(part, {})) for layer, value in values]):
@@ -99,7 +99,7 @@ def all_resources(values: LayerValues[Obj]) -> Obj:
 
 
 def all_tolerations(values: LayerValues[list[Obj]]) -> list[Obj]:
-    """Every toleration, once."""
+    """Return every toleration, once."""
     total: dict[tuple[Any, ...], Obj] = {}
     sources: dict[tuple[Any, ...], str] = {}
     for layer, items in values:
@@ -116,7 +116,7 @@ def all_tolerations(values: LayerValues[list[Obj]]) -> list[Obj]:
 
 
 def all_affinities(values: LayerValues[Obj]) -> Obj:
-    """The affinity that holds when every layer's does."""
+    """Return the affinity that holds when every layer's does."""
     total = requiring(_node_terms([layer for layer, _ in values if layer.node_terms]))
     for _, value in values:
         for kind, rule in APPENDED_RULES:
@@ -126,7 +126,7 @@ def all_affinities(values: LayerValues[Obj]) -> Obj:
 
 
 def _node_terms(layers: Sequence[Layer]) -> list[Obj]:
-    """Terms are alternatives, so appending would loosen them. (a or b) and c = (a c) or (b c)."""
+    """Return the terms that meet every layer: (a or b) and c is (a and c) or (b and c)."""
     if not layers:
         return []
     limits.check_node_terms(layers)

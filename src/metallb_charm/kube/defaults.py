@@ -34,7 +34,7 @@ _TEXT_MAPS = ("labels", "annotations", "nodeSelector", "matchLabels", "requests"
 
 
 def without_defaults(workload: Workload) -> Obj:
-    """A copy of its metadata and spec, less all that the API server would fill in or leave out."""
+    """Return its metadata and spec, less all that the API server would fill in or leave out."""
     metadata = {part: dig(workload.obj, "metadata", part) for part in ("labels", "annotations")}
     plain = _plain({"kind": workload.obj["kind"], "metadata": metadata})
     spec = plain["spec"] = _plain(workload.obj["spec"])
@@ -55,7 +55,7 @@ def without_defaults(workload: Workload) -> Obj:
 
 
 def split_image(image: str) -> tuple[str, str, str]:
-    """The repository, the tag and the digest."""
+    """Return the repository, the tag and the digest."""
     named, _, digest = image.partition("@")
     folder, slash, last = named.rpartition("/")
     stem, _, tag = last.partition(":")

@@ -40,12 +40,12 @@ class Change(NamedTuple):
 
 
 def entries(obj: Obj) -> list[Obj]:
-    """The object's `managedFields`."""
+    """Return the object's `managedFields`."""
     return dig(obj, "metadata", "managedFields") or []
 
 
 def union(one: Fields, other: Fields) -> Fields:
-    """The fields that either tree has."""
+    """Return the fields that either tree has."""
     merged = dict(one)
     for step, below in other.items():
         if step in merged and bool(merged[step]) != bool(below):  # a leaf, and a parent too
@@ -56,7 +56,7 @@ def union(one: Fields, other: Fields) -> Fields:
 
 
 def changes(live: Any, wanted: Any, owned: Fields | None, path: Path = ()) -> Iterator[Change]:
-    """What applying `wanted` would change, for a manager that owns these fields, or none."""
+    """Yield what applying `wanted` would change, for a manager that owns these fields."""
     if live == wanted:
         return
     if _are_all(dict, live, wanted):

@@ -85,71 +85,71 @@ class Key(NamedTuple):
 
 
 def dig(value: Any, *path: str) -> Any:
-    """Follow keys into nested maps. None where the path ends early."""
+    """Return the value at a path of keys in nested maps, or None if the path ends early."""
     for step in path:
         value = value.get(step) if isinstance(value, Mapping) else None
     return value
 
 
 def key(obj: Obj) -> Key:
-    """An object's identity."""
+    """Return an object's identity."""
     return Key(obj["kind"], obj["metadata"].get("namespace") or "", name(obj))
 
 
 def name(obj: Obj) -> str:
-    """An object's name."""
+    """Return an object's name."""
     return str(obj["metadata"]["name"])
 
 
 def labels(obj: Obj) -> dict[str, str]:
-    """An object's labels."""
+    """Return an object's labels."""
     return dig(obj, "metadata", "labels") or {}
 
 
 def annotations(obj: Obj) -> dict[str, str]:
-    """An object's annotations."""
+    """Return an object's annotations."""
     return dig(obj, "metadata", "annotations") or {}
 
 
 def spec(obj: Obj) -> Obj:
-    """An object's spec. Several MetalLB kinds may have none."""
+    """Return an object's spec. Several MetalLB kinds may have none."""
     return obj.get("spec") or {}
 
 
 def header(kind: Kind, name: str, namespace: str = "") -> Obj:
-    """A new object that has only its identity."""
+    """Return a new object that has only its identity."""
     metadata = {"name": name, "namespace": namespace} if kind.namespaced else {"name": name}
     return {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata}
 
 
 def with_metadata(obj: Obj, field: str, entries: Mapping[str, str]) -> Obj:
-    """A copy with more labels or annotations."""
+    """Return a copy with more labels or annotations."""
     merged = {**(obj["metadata"].get(field) or {}), **entries}
     return {**obj, "metadata": {**obj["metadata"], field: merged}}
 
 
 def created(obj: Obj) -> str:
-    """When the API server made the object, in a form that compares."""
+    """Return the object's creation time, as text that sorts by time."""
     return dig(obj, "metadata", "creationTimestamp") or ""
 
 
 def owner_references(obj: Obj) -> list[Obj]:
-    """The objects whose deletion takes this one along."""
+    """Return the objects whose deletion takes this one along."""
     return dig(obj, "metadata", "ownerReferences") or []
 
 
 def is_terminating(obj: Obj) -> bool:
-    """Whether the object's deletion has begun."""
+    """Return whether the object's deletion has begun."""
     return bool(dig(obj, "metadata", "deletionTimestamp"))
 
 
 def condition(obj: Obj, wanted: str) -> Obj:
-    """One of the object's status conditions, or an empty map."""
+    """Return one of the object's status conditions, or an empty map."""
     conditions: list[Obj] = dig(obj, "status", "conditions") or []
     return next((entry for entry in conditions if entry.get("type") == wanted), {})
 
 
 def of_kind(objects: Iterable[Obj], *kinds: Kind) -> list[Obj]:
-    """The objects of these kinds."""
+    """Return the objects of these kinds."""
     names = {kind.name for kind in kinds}
     return [obj for obj in objects if obj["kind"] in names]

@@ -18,7 +18,7 @@ _QUANTITY = re.compile(
 
 
 def amount(text: object) -> Decimal | None:
-    """A quantity of a resource, rounded up to thousandths as the API server stores it.
+    """Return a quantity of a resource, rounded up to thousandths as the API server stores it.
 
     None if it is not a quantity, is negative, or has an exponent beyond 999.
     """
@@ -34,7 +34,7 @@ def amount(text: object) -> Decimal | None:
 
 
 def of_pod(pod: Obj, part: str, resource: str) -> Decimal:
-    """A pod's `requests` or `limits` of one resource, as the scheduler and quotas add them up."""
+    """Return a pod's `requests` or `limits` of a resource, as the scheduler adds them up."""
 
     def of_container(container: Obj) -> Decimal:
         resources = container.get("resources") or {}

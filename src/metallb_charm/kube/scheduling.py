@@ -33,7 +33,7 @@ class Taint(NamedTuple):
         return self.key.startswith(_KUBERNETES)
 
     def is_tolerated_by(self, toleration: Obj) -> bool:
-        """Whether the toleration covers this taint. An empty key or effect covers all."""
+        """Return whether the toleration covers this taint. An empty key or effect covers all."""
         return (
             toleration.get("effect") in (None, "", self.effect)
             and toleration.get("key") in (None, "", self.key)
@@ -99,7 +99,7 @@ class Prediction:
         return frozenset(node.name for node in self.eligible)
 
     def __str__(self) -> str:
-        """For example "0 of 12 nodes: 9 lack edge=true, 3 have taint dedicated=edge:NoSchedule"."""
+        """Summarise, as in "0 of 12 nodes: 9 lack edge=true, 3 have taint a=b:NoSchedule"."""
         total = count(len(self.eligible) + len(self.excluded), "node")
         reasons = Counter(self.excluded.values()).most_common()
         parts = [f"{n} {reason if n == 1 else _plural(reason)}" for reason, n in reasons[:3]]
@@ -109,12 +109,12 @@ class Prediction:
 
 
 def node_terms(affinity: Obj) -> list[Obj]:
-    """The alternatives of a required node affinity."""
+    """Return the alternatives of a required node affinity."""
     return dig(affinity, "nodeAffinity", REQUIRED, "nodeSelectorTerms") or []
 
 
 def requiring(terms: Sequence[Obj]) -> Obj:
-    """The affinity that requires a node to meet one of these terms."""
+    """Return the affinity that requires a node to meet one of these terms."""
     return {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": list(terms)}}} if terms else {}
 
 
@@ -170,7 +170,7 @@ def blocking_taints(workload: Workload, nodes: Iterable[Node]) -> list[Taint]:
 
 
 def evicting(workload: Workload, nodes: Iterable[Node]) -> list[str]:
-    """The nodes with a taint that is tolerated only for a while, where pods restart in a loop."""
+    """Return the nodes with a taint that is tolerated only for a while, so pods restart."""
     listed = workload.pod.get("tolerations") or []
     timed = [toleration for toleration in listed if "tolerationSeconds" in toleration]
     return [
@@ -182,7 +182,7 @@ def evicting(workload: Workload, nodes: Iterable[Node]) -> list[str]:
 
 
 def self_repulsion(workload: Workload) -> list[str]:
-    """The topology keys of the required anti-affinity that the workload's own pods match."""
+    """Return the topology keys of the required anti-affinity that the workload's own pods match."""
     own, namespace = labels(workload.template), workload.namespace
     return [
         term["topologyKey"]
@@ -194,7 +194,7 @@ def self_repulsion(workload: Workload) -> list[str]:
 
 
 def can_block_successor(workload: Workload) -> bool:
-    """Whether a pod of this workload may keep its own replacement from being scheduled."""
+    """Return whether a pod of this workload may keep its own replacement from being scheduled."""
     pod = workload.pod
     return bool(self_repulsion(workload) or _spread_keys(pod) or pod.get("hostNetwork"))
 
@@ -228,7 +228,7 @@ def _by_taints(node: Node, rules: _Rules) -> str:
 
 
 def _automatic_tolerations(workload: Workload) -> list[Obj]:
-    """What Kubernetes adds to the pods. It is not in the template."""
+    """Return the tolerations that Kubernetes adds to the pods, which the template lacks."""
     effects = {"not-ready": "NoExecute", "unreachable": "NoExecute"}
     if workload.is_daemon_set:
         keys = ["disk-pressure", "memory-pressure", "pid-pressure", "unschedulable"]

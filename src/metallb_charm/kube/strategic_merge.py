@@ -40,7 +40,7 @@ _KEY_DEFAULTS = {"protocol": "TCP"}
 
 
 def apply(obj: Obj, patch: Obj) -> Obj | None:
-    """The patched object, or None if the patch deletes it. Neither argument is changed."""
+    """Return the patched object, or None if the patch deletes it. Neither argument is changed."""
     group = obj["apiVersion"].rpartition("/")[0]
     is_custom = "." in group and not group.endswith(".k8s.io")
     return _merge_map(obj, patch, (), {} if is_custom else LIST_KEYS)

@@ -8,7 +8,7 @@ from .objects import Obj, created
 
 
 def age(timestamp: str | None) -> timedelta:
-    """No time at all for a timestamp that is missing or unreadable."""
+    """Return the time since a timestamp, or zero if it is missing or unreadable."""
     try:
         then = datetime.fromisoformat((timestamp or "").replace("Z", "+00:00"))
         return datetime.now(timezone.utc) - then
@@ -17,7 +17,7 @@ def age(timestamp: str | None) -> timedelta:
 
 
 def last_edit(objects: Iterable[Obj]) -> str:
-    """When the spec of any of these was last written, in a form that compares."""
+    """Return when the spec of any of these was last written, as text that sorts by time."""
     times = [""]
     for obj in objects:
         edits = [entry for entry in fields.entries(obj) if "f:spec" in entry.get("fieldsV1", {})]

@@ -31,7 +31,7 @@ class Counts(NamedTuple):
 
 @dataclass(frozen=True)
 class Workload:
-    """Rendered or live. A view of an empty map stands for one that is not there, and is false."""
+    """A workload, rendered or live. With an empty map it is absent, and false."""
 
     obj: Obj
 
@@ -81,17 +81,17 @@ class Workload:
 
     @property
     def pod_query(self) -> str:
-        """The same, for a list request."""
+        """The label selector that lists its pods."""
         return ",".join(f"{key}={value}" for key, value in self.pod_labels.items())
 
     @property
     def replaces_pods(self) -> bool:
-        """False where a new template reaches only the pods that someone deletes."""
+        """Whether a new template replaces the pods, and does not wait for their deletion."""
         return bool(dig(self.obj, "spec", "updateStrategy", "type") != "OnDelete")
 
     @property
     def counts(self) -> Counts:
-        """How far its pods are."""
+        """How many of its pods are wanted, updated and available."""
         status = self.obj.get("status") or {}
         if self.is_daemon_set:
             fields = ("desiredNumberScheduled", "updatedNumberScheduled", "numberAvailable")
@@ -125,7 +125,7 @@ class Workload:
         return bool(dig(self.obj, "status", "numberMisscheduled"))
 
     def outdated(self, pods: Sequence["Workload"]) -> list["Workload"]:
-        """Its pods of an earlier template. The counts miss one that has lost its toleration."""
+        """Return its pods of an earlier template. `counts` misses one that lost its toleration."""
         own = [pod for pod in pods if self.pod_labels.items() <= labels(pod.obj).items()]
         current = {
             labels(pod.obj).get(POD_REVISION) for pod in own if self.has_current_template(pod)
@@ -134,7 +134,7 @@ class Workload:
         return [pod for pod in old if not is_terminating(pod.obj)]
 
     def has_current_template(self, pod: "Workload") -> bool:
-        """For a DaemonSet, whether the pod was made since the template last changed."""
+        """Return whether a DaemonSet's pod was made since the template last changed."""
         generation = annotations(self.obj).get("deprecated.daemonset.template.generation")
         return labels(pod.obj).get(POD_GENERATION) == generation
 
@@ -150,5 +150,5 @@ class Workload:
 
 
 def among(objects: Iterable[Obj]) -> list[Workload]:
-    """The DaemonSets and Deployments among these objects."""
+    """Return the DaemonSets and Deployments among these objects."""
     return [Workload(obj) for obj in of_kind(objects, DEPLOYMENT, DAEMON_SET)]

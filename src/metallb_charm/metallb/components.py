@@ -35,7 +35,7 @@ class Component(Workload):
         return candidates[0] if candidates else {}
 
     def _serves_webhook(self, container: Obj) -> bool:
-        """All that tells the controller, if its image is renamed and it keeps no speakers' key."""
+        """Return whether it serves MetalLB's webhook, which marks even a renamed controller."""
         volumes = self.pod.get("volumes") or []
         secrets = {
             volume["name"]: (volume.get("secret") or {}).get("secretName") for volume in volumes
@@ -62,15 +62,15 @@ class Component(Workload):
 
     @property
     def placed_as(self) -> str:
-        """Whose options place it: any DaemonSet goes with the speakers."""
+        """The role whose options place it: any DaemonSet goes with the speakers."""
         return SPEAKER if self.is_daemon_set else CONTROLLER
 
     def flag(self, name: str) -> str | None:
-        """The value of one of MetalLB's flags. A boolean's is "true" or "false"."""
+        """Return the value of one of MetalLB's flags. A boolean's is "true" or "false"."""
         return flags.read(self.container).get(name)
 
     def variable(self, name: str) -> Obj:
-        """An entry of MetalLB's env, or an empty map."""
+        """Return an entry of MetalLB's env, or an empty map."""
         return _variable(self.container, name)
 
     @property
@@ -114,7 +114,7 @@ class Component(Workload):
 
     @property
     def memberlist_port(self) -> str:
-        """Where speakers find each other. "" where they do not, and take every node for one."""
+        """The port of memberlist, or "" if it is off and speakers take every node for one."""
         has_labels = self.flag("ml-labels") or self.variable("METALLB_ML_LABELS")
         has_address = self.flag("ml-bindaddr") or self.variable("METALLB_ML_BIND_ADDR")
         if not (has_labels and has_address):
@@ -132,12 +132,12 @@ ABSENT = Component({})
 
 
 def among(objects: Iterable[Obj]) -> list[Component]:
-    """The workloads and pods among these objects, whatever they run."""
+    """Return the workloads and pods among these objects, whatever they run."""
     return [Component(obj) for obj in of_kind(objects, DEPLOYMENT, DAEMON_SET, POD)]
 
 
 def find(objects: Iterable[Obj], role: str) -> Component:
-    """MetalLB's own speaker or controller among these objects, or ABSENT."""
+    """Return MetalLB's own speaker or controller among these objects, or ABSENT."""
     return next((workload for workload in among(objects) if workload.role == role), ABSENT)
 
 

@@ -35,7 +35,7 @@ class _Flag(NamedTuple):
 
 
 def read(container: Obj) -> dict[str, str]:
-    """The value of each flag that is given. A boolean's is "true" or "false"."""
+    """Return the value of each flag that is given. A boolean's is "true" or "false"."""
     return {flag.name: flag.value for flag in _parse(container)[0]}
 
 
@@ -68,14 +68,14 @@ def _words(container: Obj) -> list[str]:
 
 
 def _start(container: Obj) -> int:
-    """The index of the program's first argument. A wrapper is taken to pass `args` on."""
+    """Return the index of the program's first argument. A wrapper is taken to pass `args` on."""
     split = len(container.get("command") or [])
     candidates = _words(container)[: split + 1] if split else []
     return next((n for n, word in enumerate(candidates, 1) if _PROGRAM.fullmatch(word)), split)
 
 
 def _parse(container: Obj) -> tuple[list[_Flag], int]:
-    """The flags in their order, and the index at which one more would still be read."""
+    """Return the flags in their order, and the index at which one more would still be read."""
     words, index = _words(container), _start(container)
     flags: list[_Flag] = []
     while index < len(words) and (match := _FLAG.fullmatch(words[index])):

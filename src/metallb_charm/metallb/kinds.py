@@ -32,5 +32,5 @@ def in_creation_order(objects: Iterable[Obj]) -> list[Obj]:
 
 
 def secret_name(peer: Obj) -> str:
-    """The Secret that holds a peer's password, or ""."""
+    """Return the Secret that holds a peer's password, or ""."""
     return dig(peer, "spec", "passwordSecret", "name") or ""

@@ -39,7 +39,7 @@ class Endpoint:
 
 
 def endpoints(workload: Component) -> list[Endpoint]:
-    """What can be scraped in a workload's pods, or in one pod."""
+    """Return what can be scraped in a workload's pods, or in one pod."""
     if workload.role:
         return _of_metallb(workload)
     # FRR-K8s's Deployment has the same image, but none of the flags that are looked for.
@@ -74,7 +74,7 @@ def _of_frr_k8s(workload: Component) -> list[Endpoint]:
 def _at(
     address: str | None, component: str, container: Obj, certificate_flags: dict[str, str]
 ) -> list[Endpoint]:
-    """The endpoint at a port or `host:port`. None if that is missing, turned off or a variable."""
+    """Return the endpoint at a port or `host:port`, unless that is missing, 0 or a variable."""
     port = (address or "").rpartition(":")[2]
     is_port = port.isdecimal() and len(port) <= 5 and 0 < int(port) < 65536
     return [Endpoint(component, container, int(port), certificate_flags)] if is_port else []

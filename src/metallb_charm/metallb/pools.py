@@ -36,16 +36,16 @@ class Pool:
         return cls(obj, name(obj), tuple(ranges))
 
     def holds(self, address: Address) -> bool:
-        """Whether the pool may hand out this address."""
+        """Return whether the pool may hand out this address."""
         return not self.avoids(address) and any(address in span for span in self.ranges)
 
     def avoids(self, address: Address) -> bool:
-        """Whether `avoidBuggyIPs` rules the address out."""
+        """Return whether `avoidBuggyIPs` rules the address out."""
         is_buggy = address.version == 4 and int(address) % 256 in _BUGGY_ENDINGS
         return is_buggy and bool(spec(self.obj).get("avoidBuggyIPs"))
 
     def size(self, version: int) -> int:
-        """How many addresses of one family the pool may hand out."""
+        """Return how many addresses of one family the pool may hand out."""
         ranges = [span for span in self.ranges if span.version == version]
         skipped = _BUGGY_ENDINGS if version == 4 and spec(self.obj).get("avoidBuggyIPs") else ()
         return sum(span.last - span.first + 1 for span in ranges) - sum(
@@ -72,12 +72,12 @@ class Pools:
         return len(self.named)
 
     def holding(self, address: Address) -> Pool | None:
-        """The pool that may hand out this address."""
+        """Return the pool that may hand out this address."""
         pools = self.overlapping(Range(address.version, int(address), int(address), ""))
         return pools[0] if pools and not pools[0].avoids(address) else None
 
     def overlapping(self, wanted: Range) -> list[Pool]:
-        """The pools that share an address with the range. Pools never overlap each other."""
+        """Return the pools that share an address with the range. Pools never overlap each other."""
         pools = []
         index = bisect_right(self._starts, (wanted.version, wanted.last)) - 1
         while index >= 0 and self._ranges[index][0].overlaps(wanted):
@@ -86,7 +86,7 @@ class Pools:
         return pools
 
     def namespaces_of(self, pool: Pool) -> frozenset[str]:
-        """The namespaces that the pool is reserved for."""
+        """Return the namespaces that the pool is reserved for."""
         reserved = spec(pool.obj).get("serviceAllocation") or {}
         if pool.name not in self._reserved_for:
             chosen = reserved.get("namespaceSelectors")
@@ -96,14 +96,14 @@ class Pools:
         return self._reserved_for[pool.name]
 
     def admits(self, pool: Pool, service: Service) -> bool:
-        """Whether the pool's reservation lets the Service in."""
+        """Return whether the pool's reservation lets the Service in."""
         reserved, allowed = spec(pool.obj).get("serviceAllocation") or {}, self.namespaces_of(pool)
         # MetalLB takes an empty set of namespaces for no limit, even if selectors left it empty.
         in_namespace = not allowed or service.namespace in allowed
         return in_namespace and selectors.selects(reserved.get("serviceSelectors"), service.labels)
 
     def serving(self, service: Service) -> Pool | None:
-        """The pool that lets the Service keep its addresses. One pool must hold them all."""
+        """Return the pool that lets the Service keep its addresses. One pool must hold them all."""
         pool = self.holding(service.addresses[0]) if service.addresses else None
         if not pool or any(self.holding(other) is not pool for other in service.addresses[1:]):
             return None
@@ -114,7 +114,7 @@ class Pools:
         return pool if is_wanted and self.admits(pool, service) else None
 
     def fitting(self, service: Service) -> list[Pool]:
-        """The pools that a Service without an address could get one from, were one free."""
+        """Return the pools that a Service without an address could get one from, were one free."""
         request = service.request
         if request.mistake:
             return []
@@ -134,7 +134,7 @@ class Pools:
         ]
 
     def chosen_by(self, advertisement: Obj) -> list[Pool]:
-        """The pools that an advertisement applies to. One that chooses none applies to all."""
+        """Return the pools that an advertisement applies to, which is all if it chooses none."""
         names = set(spec(advertisement).get("ipAddressPools") or ())
         by_label = spec(advertisement).get("ipAddressPoolSelectors")
         if by_label or not names:
@@ -151,5 +151,5 @@ class Pools:
 
 
 def among(objects: Iterable[Obj]) -> list[Pool]:
-    """The pools among these objects."""
+    """Return the pools among these objects."""
     return [Pool.of(obj) for obj in of_kind(objects, POOL)]

@@ -45,10 +45,10 @@ class Release:
 
     @property
     def version(self) -> Version:
-        """In a form that compares. Empty for a tag such as `main`."""
+        """The numbers in the tag. Empty for a tag such as `main`."""
         match = re.match(r"v?([0-9]{1,9})\.([0-9]{1,9})\.([0-9]{1,9})", self.tag)
         return tuple(map(int, match.groups())) if match else ()
 
     def is_from(self, first: Version) -> bool:
-        """Whether it is this release or a later one. One without a version is taken for new."""
+        """Return whether it is this release or later. One without a version counts as new."""
         return not self.version or self.version >= first

@@ -72,7 +72,7 @@ class Service:
         )
 
     def as_read_by(self, release: Release) -> "Service":
-        """Older releases do not see `metallb.io/` annotations."""
+        """Return it as a release reads it. Older ones do not see `metallb.io/` annotations."""
         if release.is_from(releases.READS_NEW_ANNOTATIONS):
             return self
         return replace(self, request=self.request_by_old_prefix)
@@ -82,7 +82,7 @@ class Service:
 
 
 def by_address(services: Iterable[Service]) -> dict[Address, list[Service]]:
-    """Who holds each address. Several Services may share one."""
+    """Return the Services that hold each address. Several may share one."""
     holders = defaultdict(list)
     for service in services:
         for address in service.addresses:

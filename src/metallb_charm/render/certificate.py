@@ -16,7 +16,7 @@ _BACKDATED = timedelta(days=1)  # the clock of the scraper, or of the next leade
 
 
 def secret(namespace: str, live: Obj, now: datetime) -> Obj:
-    """The live Secret's content again, or a new one if that is missing, edited or out of date."""
+    """Return the Secret: the live content, or new if that is missing, edited or out of date."""
     data, notes = live.get("data") or {}, annotations(live)
     renew_after = notes.get(RENEW_AFTER, "")
     is_intact = notes.get(CHECKSUM) == _checksum(data, renew_after)
@@ -42,12 +42,12 @@ def _renew_after(issued: datetime) -> str:
 
 
 def _checksum(data: Obj, renew_after: str) -> str:
-    """Shows an edit without the cost of parsing a certificate in every hook."""
+    """Return a hash that shows an edit, so that no hook has to parse the certificate."""
     return hashlib.sha256(json.dumps([data, renew_after], sort_keys=True).encode()).hexdigest()
 
 
 def _issue(now: datetime) -> tuple[bytes, bytes]:
-    """A certificate and its key, as PEM."""
+    """Return a certificate and its key, as PEM."""
     # Here, because almost no hook needs them.
     from cryptography import x509
     from cryptography.hazmat.primitives import hashes, serialization

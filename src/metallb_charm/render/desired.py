@@ -47,11 +47,11 @@ class Desired:
         )
 
     def layers_of(self, workload: Obj) -> Sequence[Layer]:
-        """Where a workload's placement comes from."""
+        """Return the layers that a workload's placement is the sum of."""
         return self.layers[workload["kind"], name(workload)]
 
     def option_behind(self, obj: Obj) -> str:
-        """The option that a network resource comes from."""
+        """Return the option that a network resource comes from."""
         if obj["kind"] == SECRET.name:
             return "bgp-passwords"
         if not of_kind([obj], POOL, L2_ADVERTISEMENT) or name(obj) != self.owner.pool_name:
@@ -96,7 +96,7 @@ def render(
 
 
 def _manifest_parts(desired: Desired, obj: Obj) -> limits.Parts:
-    """What the options put into an object of the manifest."""
+    """Yield each option with what it puts into an object of the manifest."""
     config, identity = desired.config, (obj["kind"], name(obj))
     originals = (
         original for original in config.override if (original["kind"], name(original)) == identity
@@ -114,7 +114,7 @@ def _manifest_parts(desired: Desired, obj: Obj) -> limits.Parts:
 
 
 def _network_parts(desired: Desired, obj: Obj) -> limits.Parts:
-    """What the options put into a network resource."""
+    """Yield each option with what it puts into a network resource."""
     option = desired.option_behind(obj)
     if option == "iprange" and obj["kind"] == L2_ADVERTISEMENT.name:
         yield "l2-interfaces", {"spec": {"interfaces": obj["spec"].get("interfaces")}}

@@ -30,7 +30,7 @@ class Document(NamedTuple):
     body: Obj
 
     def is_for(self, obj: Obj) -> bool:
-        """Whether it names this object. A cluster-wide one is in every namespace."""
+        """Return whether it names this object. A cluster-wide one is in every namespace."""
         identity = key(obj)
         return (
             identity._replace(namespace=identity.namespace or self.target.namespace) == self.target
@@ -38,7 +38,7 @@ class Document(NamedTuple):
 
 
 def read(documents: Sequence[Any], namespace: str) -> list[Document]:
-    """Find out what each document is for. One without a namespace means MetalLB's."""
+    """Return each patch with its target. One without a namespace means MetalLB's."""
     patches = []
     for number, body in enumerate(documents, 1):
         if dig(body, "op") and dig(body, "path"):
@@ -55,7 +55,7 @@ def read(documents: Sequence[Any], namespace: str) -> list[Document]:
 
 
 def apply(obj: Obj, documents: Sequence[Document]) -> Obj | None:
-    """The object after these patches of it, in their order. None if one deletes it."""
+    """Return the object after these patches of it, in their order. None if one deletes it."""
     with _about(key(obj)):
         patched: Obj | None = obj
         for document in documents:
@@ -89,7 +89,7 @@ def check_targets(documents: Sequence[Document], objects: Sequence[Key]) -> None
 
 
 def harmless_values(config: Config) -> set[str]:
-    """The variables', arguments' and annotations' values that no patch or override brought."""
+    """Return the values of variables, arguments and annotations, that no patch brought."""
     bundled = bundle.objects(config.release, bundle.backends(config.release)[-1])
     from_options = [dict(layer.values) for layers in config.layers.values() for layer in layers]
     workloads = [workload.obj for workload in components.among(bundled)]
@@ -111,7 +111,7 @@ def _title(target: Key) -> str:
 
 
 def _typed(body: Obj, obj: Obj) -> Obj:
-    """The patch with its values typed, and the object's identity, which `replace` must keep."""
+    """Return the patch with typed values, and the object's identity for `replace` to keep."""
     if body.get("apiVersion", obj["apiVersion"]) != obj["apiVersion"]:
         raise Invalid(f"apiVersion must be {obj['apiVersion']}")
     patch = schema.conform_patch(body, obj["apiVersion"], obj["kind"])

@@ -11,12 +11,12 @@ SERVICE_LABEL = "metallb-metrics"  # for a ServiceMonitor to select by
 
 
 def service_name(role: str) -> str:
-    """The Service in front of the controller's, the speakers' or FRR-K8s's metrics."""
+    """Return the name of the Service for the controller's, speakers' or FRR-K8s's metrics."""
     return f"metallb-{role}-metrics"
 
 
 def additions(manifest: Sequence[Obj], namespace: str) -> list[Obj]:
-    """The Services and the permission. An object of the manifest's own keeps its name."""
+    """Return the metrics Services and their binding, less any whose name the manifest has."""
     serving = [workload for workload in components.among(manifest) if endpoints(workload)]
     wanted = [
         _service(workload, workload.namespace or namespace)
@@ -41,7 +41,7 @@ def additions(manifest: Sequence[Obj], namespace: str) -> list[Obj]:
 
 
 def binding(title: str, role: str, accounts: Sequence[tuple[str, str]]) -> Obj:
-    """A ClusterRoleBinding, for accounts given by name and namespace."""
+    """Return a ClusterRoleBinding, for accounts given by name and namespace."""
     return {
         **header(CLUSTER_ROLE_BINDING, title),
         "roleRef": {

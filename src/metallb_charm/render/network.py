@@ -44,7 +44,7 @@ _METADATA = record(
 
 
 def resources(config: Config, manifest: Sequence[Obj], pool_name: str) -> list[Obj]:
-    """The `iprange` pool and its advertisement, and each document of `network-config`."""
+    """Return the `iprange` pool and its advertisement, and each document of `network-config`."""
     objects = _layer2(config, pool_name)
     seen: dict[Key, str] = {key(obj): "iprange" for obj in objects}
     for number, document in enumerate(config.network_documents, 1):
@@ -64,7 +64,7 @@ def resources(config: Config, manifest: Sequence[Obj], pool_name: str) -> list[O
 
 
 def password_secrets(network: Sequence[Obj], passwords: Mapping[str, str]) -> list[Obj]:
-    """A Secret for each key of the Juju secret that a peer names."""
+    """Return a Secret for each key of the Juju secret that a peer names."""
     named = {secret_name(peer): key(peer).namespace for peer in of_kind(network, PEER)}
     return [
         {
@@ -78,12 +78,12 @@ def password_secrets(network: Sequence[Obj], passwords: Mapping[str, str]) -> li
 
 
 def _as_typed(password: str) -> str:
-    """`key#file=` keeps what the editor added to the file."""
+    """Strip the byte-order mark and line ends that `key#file=` keeps from the file."""
     return password.removeprefix("\ufeff").rstrip("\r\n")
 
 
 def password_in(secret: Obj) -> str:
-    """The password that a Secret holds."""
+    """Return the password that a Secret holds."""
     return base64.b64decode(dig(secret, "data", "password") or "").decode(errors="replace")
 
 
@@ -140,7 +140,7 @@ def _kind(document: Any) -> Kind:
 
 
 def _is_from_before_crds(document: Any) -> bool:
-    """The ConfigMap, its contents alone, or the Helm value that held them."""
+    """Return whether it is the old ConfigMap, its contents, or the Helm value that held them."""
     is_config_map = dig(document, "kind") == "ConfigMap" and dig(document, "data", "config")
     return bool(is_config_map or dig(document, "address-pools") or dig(document, "configInline"))
 
@@ -167,7 +167,7 @@ def _schema(kind: Kind, api_version: object, manifest: Sequence[Obj]) -> Any:
 
 
 def _check_selectors(spec: Obj, path: tuple[str, ...]) -> None:
-    """The CRDs take any operator and any label; MetalLB does not."""
+    """Check operators and labels, since the CRDs take any and MetalLB does not."""
     for field, value in spec.items():
         if field.endswith("Selectors"):
             spec[field] = conform(value, list_of(pod_fields.LABEL_SELECTOR), (*path, field))
@@ -178,7 +178,7 @@ def _check_selectors(spec: Obj, path: tuple[str, ...]) -> None:
 
 
 def _check_no_folded_password(spec: Obj) -> None:
-    """YAML joins an indented `password=x` to the value above it, which later messages name."""
+    """Refuse an indented `password=x`: YAML joins it to the value above, which messages show."""
     for field, value in spec.items():
         if field != PASSWORD and "=" in str(value) and looks_secret(value):
             raise Invalid(f"spec.{field} seems to hold a password", "write that as `password: ...`")

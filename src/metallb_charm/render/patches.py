@@ -43,7 +43,7 @@ class Source(Addition):
         self._objects = objects
 
     def __call__(self) -> list[GenericNamespacedResource]:
-        """Copies, because patches edit in place."""
+        """Return copies, because patches edit in place."""
         return [GenericNamespacedResource(**obj) for obj in json.loads(json.dumps(self._objects))]
 
 
@@ -238,7 +238,7 @@ class MetalLBManifests(Manifests):
 
 
 def apply(objects: Sequence[Obj], inputs: Inputs) -> tuple[list[Obj], frozenset[Key]]:
-    """The finished objects, and the keys of those that `manifest-patches` touched."""
+    """Return the finished objects, and the keys of those that `manifest-patches` touched."""
     manifests = MetalLBManifests(objects, inputs)
     finished = [dict(rendered.resource) for rendered in manifests.resources]
     (patcher,) = (step for step in manifests.manipulations if isinstance(step, ManifestPatches))
@@ -248,7 +248,7 @@ def apply(objects: Sequence[Obj], inputs: Inputs) -> tuple[list[Obj], frozenset[
 
 
 def _drop_repeated_rules(schema: object) -> None:
-    """`kubectl apply` lets a validation rule stand twice, as in v0.14.6. Ours would be refused."""
+    """Keep each validation rule once. v0.14.6 repeats one, which server-side apply refuses."""
     if isinstance(schema, dict):
         rules = schema.get("x-kubernetes-validations")
         if isinstance(rules, list):

@@ -29,7 +29,7 @@ def layers_of(workload: Component, config: Config, inherited: Sequence[Layer]) -
 
 
 def is_bundled_frr_k8s(workload: Component, config: Config) -> bool:
-    """Whether the workload is FRR-K8s's, and comes from `bgp-backend` and not from an override."""
+    """Return whether the workload is FRR-K8s's, from `bgp-backend` and not from an override."""
     return not workload.role and not config.override
 
 
@@ -52,7 +52,7 @@ def apply(workload: Component, layers: Sequence[Layer]) -> None:
 
 
 def as_template(layer: Layer) -> Obj:
-    """A pod template that holds this layer's fields and no others."""
+    """Return a pod template that holds this layer's fields and no others."""
     container: Obj = {}
     template: Obj = {"metadata": {}, "spec": {"containers": [container]}}
     for field in FIELDS:
@@ -62,7 +62,7 @@ def as_template(layer: Layer) -> Obj:
 
 
 def rules(layer: Layer) -> Iterator[str]:
-    """A layer's scheduling rules in words."""
+    """Yield a layer's scheduling rules in words."""
     for test in selectors.equalities(layer.node_selector):
         yield f"node has {test}"
     if layer.node_terms:
@@ -90,7 +90,7 @@ def _own_layer(workload: Component, *, on_control_plane: bool) -> Layer:
 
 
 def _for_frr_k8s(layers: Sequence[Layer]) -> list[Layer]:
-    """The part of MetalLB's layers that takes FRR-K8s to the same nodes, and keeps it there.
+    """Return the part of MetalLB's layers that takes FRR-K8s to the same nodes, and keeps it there.
 
     A rule that parts the speakers would keep FRR from its speaker, and so would a label that such
     a rule selects. The priority counts, since a speaker whose FRR is evicted sends no route.
@@ -105,7 +105,7 @@ def _for_frr_k8s(layers: Sequence[Layer]) -> list[Layer]:
 
 
 def _place(workload: Component, field: PodField[Any]) -> Obj:
-    """The map that holds the field."""
+    """Return the map that holds the field."""
     if field.place == "metadata":
         return dig(workload.template, "metadata") or {}
     return workload.container if field.place == "container" else workload.pod
@@ -120,7 +120,7 @@ def _rules_about_pods(pod: Obj) -> Iterator[Obj]:
 
 
 def _check_some_node_could_match(layers: Sequence[Layer]) -> None:
-    """If none could, name the fewest sources that contradict each other."""
+    """Refuse layers that no node could match, and name the fewest that contradict each other."""
     if not _contradiction(layers):
         return
     for size in range(1, len(layers) + 1):
@@ -133,7 +133,7 @@ def _check_some_node_could_match(layers: Sequence[Layer]) -> None:
 
 
 def _contradiction(layers: Sequence[Layer]) -> list[selectors.Requirement]:
-    """Tests that no node can pass together. Empty if some choice of terms can be met."""
+    """Return tests that no node can pass together. Empty if some choice of terms can be met."""
     fixed = [test for layer in layers for test in selectors.equalities(layer.node_selector)]
     if tests := selectors.contradiction(fixed):
         return tests

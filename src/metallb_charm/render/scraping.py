@@ -49,7 +49,10 @@ class Scraping:
 
 
 def state(owned: Iterable[Obj], *, is_related: bool | None) -> Scraping:
-    """Read it from the application's live objects. With None, they also tell of the relation."""
+    """Read the state from the application's live objects.
+
+    If `is_related` is None, it is true where the scraper's ServiceAccount is among them.
+    """
     objects = list(owned)
     if is_related is None:
         is_related = SCRAPER in map(name, of_kind(objects, SERVICE_ACCOUNT))

@@ -17,21 +17,21 @@ def _is_dns_name(text: str) -> bool:
 
 
 def object_name(text: str) -> str:
-    """The name of a Secret, a PriorityClass or a custom resource."""
+    """Check the name of a Secret, a PriorityClass or a custom resource."""
     if not _is_dns_name(text):
         raise Invalid(f"{quote(text)} is not a name", "use lower-case a-z 0-9 - .")
     return text
 
 
 def namespace(text: str) -> str:
-    """The name of a namespace."""
+    """Check the name of a namespace."""
     if len(text) > 63 or not re.fullmatch(_DNS_LABEL, text):
         raise Invalid(f"{quote(text)} is not a namespace name", "use up to 63 lower-case a-z 0-9 -")
     return text
 
 
 def label_key(text: str) -> str:
-    """The key of a label, an annotation or a taint."""
+    """Check the key of a label, an annotation or a taint."""
     prefix, slash, last = text.rpartition("/")
     if not _LABEL_PART.fullmatch(last):
         raise Invalid(f"{quote(text)} is not a valid key", f"use {_LABEL_RULE}")
@@ -41,7 +41,7 @@ def label_key(text: str) -> str:
 
 
 def label_value(text: str, key: str = "") -> str:
-    """The value of a label or a taint. Its key may tell that it is not to be quoted."""
+    """Check the value of a label or a taint. A refusal hides it if its key suggests a secret."""
     if text and not _LABEL_PART.fullmatch(text):
         raise Invalid(f"{quote(masked(text, (key,)))} is not a valid value", f"use {_LABEL_RULE}")
     return text

@@ -77,7 +77,7 @@ def _read_pairs(text: str, fix: str) -> dict[str, str]:
 
 
 def _scan_pairs(line: str, fix: str) -> Iterator[tuple[str, str]]:
-    """Each pair in the line. Quotes may stand around a key, a value or a whole pair."""
+    """Yield each pair in the line. Quotes may stand around a key, a value or a whole pair."""
     position = 0
     while (gap := _SEPARATORS.match(line, position)) and gap.end() < len(line):
         position = gap.end()

@@ -33,22 +33,22 @@ _KEYWORD_TYPES: Obj = {
 
 
 def record(*, required: Sequence[str] = (), check: object = None, **fields: Obj) -> Obj:
-    """The schema of a map with these fields."""
+    """Return the schema of a map with these fields."""
     return {"type": "object", "properties": fields, "required": required, "check": check}
 
 
 def list_of(item: Obj, at_least: int = 0) -> Obj:
-    """The schema of a list."""
+    """Return the schema of a list."""
     return {"type": "array", "items": item, "minItems": at_least}
 
 
 def one_of(*words: str) -> Obj:
-    """The schema of a keyword."""
+    """Return the schema of a keyword."""
     return {"type": "string", "enum": words}
 
 
 def keyword(text: str, known: Sequence[str]) -> str:
-    """The known word that the text spells, in any letter case."""
+    """Return the known word that the text spells, in any letter case."""
     for word in known:
         if str(word).lower() == text.lower():
             return word
@@ -56,7 +56,7 @@ def keyword(text: str, known: Sequence[str]) -> str:
 
 
 def is_well_formed(schema: Any) -> bool:
-    """Whether a schema from outside the project has the shape that `conform` relies on."""
+    """Return whether a schema from outside the project has the shape that `conform` relies on."""
     if not isinstance(schema, dict):
         return False
     if any(not isinstance(schema[k], kind) for k, kind in _KEYWORD_TYPES.items() if k in schema):
@@ -87,7 +87,7 @@ def conform(value: Any, schema: Obj, path: Path = ()) -> Any:
 
 
 def _unknown_field(name: str, known: Iterable[str], path: Path) -> Invalid:
-    """The refusal of a key that the map at this path cannot have."""
+    """Return the refusal of a key that the map at this path cannot have."""
     # `password:secret`, with no space, reads as one key. Show only its first word.
     word = re.split(r"[:=\s]", name)[0]
     hint = suggestion(word, known) if word == name else f"write `{word[:64]}: value`"

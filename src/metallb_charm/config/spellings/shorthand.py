@@ -18,13 +18,13 @@ def unquote(text: str) -> str:
 
 
 def uncommented(text: str) -> str:
-    """The text without its comments and blank lines."""
+    """Return the text without its comments and blank lines."""
     bare = (_COMMENT.sub(lambda match: match[1] or "", line).strip() for line in text.split("\n"))
     return "\n".join(line for line in bare if line)
 
 
 def lines(text: str) -> list[str]:
-    """The lines that say something, without quotes around one or around the whole."""
+    """Return the lines without comments, and without quotes around one or around the whole."""
     whole = unquote(uncommented(text))
     return [unquote(line.strip()) for line in whole.split("\n") if line.strip()]
 
@@ -36,7 +36,7 @@ def words(text: str) -> list[str]:
 
 
 def word(text: str) -> str:
-    """The one word that the text holds, or ""."""
+    """Return the one word that the text holds, or ""."""
     parts = words(text)
     if len(parts) > 1:
         raise Invalid(f"{quote(' '.join(parts))} is several values", "give one")
@@ -59,7 +59,7 @@ def as_yaml(text: str) -> Any:
 
 
 def items(text: str) -> str:
-    """Shorthand text for a list of words, which may also come as a YAML or JSON list."""
+    """Return a YAML or JSON list of words as one word a line. Other text stays as it is."""
     value = or_yaml(text)
     if isinstance(value, str):
         return value

@@ -91,7 +91,7 @@ def _words(line: str) -> list[str]:
 
 
 def _names_fields(words: Sequence[str]) -> bool:
-    """Whether these are a toleration's fields. `key=a` alone is a taint with the key "key"."""
+    """Return whether the words are a toleration's fields. `key=a` alone is a taint."""
     fields = [match for word in words if (match := _FIELD.fullmatch(word))]
     names_given = {match[1].lower() for match in fields}
     return len(names_given) > 1 or any(_is_meant_as_keyword(match[2]) for match in fields)
@@ -115,7 +115,7 @@ def _from_fields(words: Sequence[str]) -> list[Obj]:
 
 
 def _by_taint(words: Sequence[str]) -> list[list[str]]:
-    """Each taint, with the words after it that say more about it."""
+    """Return each taint, with the words after it that say more about it."""
     groups: list[list[str]] = []
     for word in words:
         if not (_is_meant_as_keyword(word) or _DESCRIBING_WORD.fullmatch(word)):
@@ -131,7 +131,7 @@ def _by_taint(words: Sequence[str]) -> list[list[str]]:
 
 @cache
 def _is_meant_as_keyword(word: str) -> bool:
-    """A misspelt operator or effect must not pass for one more taint's key."""
+    """Return whether the word is an operator or an effect, even a misspelt one."""
     return word.isalpha() and bool(difflib.get_close_matches(word[:20].lower(), _KEYWORDS, 1, 0.8))
 
 
