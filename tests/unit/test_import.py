@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from metallb_charm import bundle
 from metallb_charm.adoption import losses, source
 from metallb_charm.adoption.carry import carry
-from metallb_charm.adoption.patches import difference
+from metallb_charm.adoption.differences import differences, merge_patch
 from metallb_charm.cli.main import main
 from metallb_charm.errors import ConfigError
 from metallb_charm.kube import scheduling, strategic_merge
@@ -327,6 +327,22 @@ def test_an_adoption_names_what_it_would_lose_or_upgrade():
     assert not re.search("cpu|Probe", str(losses.changes(objects, rendered(options))))
 
 
+def test_a_second_mount_of_a_volume_is_lost_only_without_its_patch(command):
+    objects = like_a_chart()
+    mounts = program(objects, "Deployment")["volumeMounts"]
+    mounts.append({"name": mounts[0]["name"], "mountPath": "/again"})
+    assert '"mountPath": "/again"} would be lost' in losses.changes(objects, rendered({}))[0]
+    assert losses.changes(objects, rendered(command(objects)[0])) == []
+
+
+def test_items_are_matched_by_their_merge_key_and_not_by_their_place():
+    a, b = {"name": "a", "image": "a:1"}, {"name": "b", "image": "b:1"}
+    old = {"containers": [a, b], "tolerations": [{"key": "x"}, {"key": "y"}]}
+    new = {"containers": [b | {"image": "b:2"}, a], "tolerations": old["tolerations"][::-1]}
+    [(path, before, after)] = differences({"spec": old}, {"spec": new})
+    assert (".".join(map(str, path)), before, after) == ("spec.containers.b.image", "b:1", "b:2")
+
+
 NAMES = st.sampled_from("abc")
 ENV = st.lists(
     st.fixed_dictionaries({"name": NAMES, "value": NAMES}), unique_by=lambda e: e["name"]
@@ -350,6 +366,6 @@ def test_a_computed_patch_gives_the_wanted_object(old, new):
         }
         return spec | {"containers": containers}
 
-    patch = difference({"spec": old}, {"spec": new})
+    patch = merge_patch({"spec": old}, {"spec": new})
     patched = strategic_merge.apply({"apiVersion": "v1", "spec": old}, patch)
     assert unordered(patched["spec"]) == unordered(new)

@@ -16,10 +16,10 @@ from ..metallb.components import CONTROLLER, SPEAKER, Component
 from ..redact import HIDDEN, looks_secret, masked
 from ..render import Desired
 from ..words import cut
+from .differences import Path, differences, value_at
 from .foreign import Foreign
 
 _POD_MONITOR = Kind("monitoring.coreos.com/v1", "PodMonitor", "podmonitors")
-_NAMED_LISTS = ("containers", "initContainers", "env", "ports", "volumes", "volumeMounts")
 _OBVIOUS_STEPS = ("spec", "template", "containers", "args", SPEAKER, CONTROLLER)
 
 
@@ -50,8 +50,8 @@ def changes(running: Sequence[Obj], desired: Desired) -> list[str]:
         if job in foreign.workloads and job in ours.workloads:
             theirs, wanted = foreign.restated(bundled), without_defaults(ours.workloads[job])
             forms = (without_defaults(bundled), theirs, wanted)
-            usual, old, new = (_tree(_with_named_flags(form, bundled)) for form in forms)
-            losses += (f"{job}: {loss}" for loss in _losses(usual, old, new, ()))
+            usual, old, new = (_as_operators_read(form, bundled) for form in forms)
+            losses += (f"{job}: {loss}" for loss in _losses(usual, old, new))
     losses += _of_frr_mode(foreign.main, ours.main)
     if losses:
         losses.append("`metallb-charm import` prints a config that keeps what it can of these")
@@ -90,54 +90,49 @@ def _of_frr_mode(theirs: Component, ours: Component) -> Iterator[str]:
         for each in theirs.containers:
             if each is not theirs.container and each["name"] in wanted:
                 old, new = each.get("resources") or None, wanted[each["name"]]
-                losses = _losses(None, old, new, (each["name"], "resources"))
-                yield from (f"{SPEAKER}: {loss}" for loss in losses)
+                losses = _losses({}, {"resources": old}, {"resources": new})
+                yield from (f"{SPEAKER}: {each['name']}.{loss}" for loss in losses)
 
 
-def _with_named_flags(workload: Obj, bundled: Component) -> Obj:
-    """A copy in which `args` is a map of flags. A sidecar may not read flags, so it is left."""
+def _as_operators_read(workload: Obj, bundled: Component) -> Obj:
+    """Return a copy in which each flag, variable and port is one setting under its name."""
     result = Component(copy.deepcopy(workload))
-    programs = {container["name"] for container in bundled.containers}
+    programs = {container["name"] for container in bundled.containers}  # a sidecar's args stay
     for container in result.containers:
         if container["name"] in programs and (given := flags.read(container)):
             flags.remove_all(container)
             container["args"] = {f"--{flag}": value for flag, value in given.items()}
+        for field in container.keys() & {"env", "ports"}:
+            container[field] = {
+                str(entry.get("name") or entry.get("containerPort")): entry.get("value") or entry
+                for entry in container[field]
+            }
+        if "image" in container:  # without the tag, since the release has a line of its own
+            repository, _, digest = split_image(container["image"])
+            container["image"] = f"{repository}@{digest}" if digest else repository
     return result.obj
 
 
-def _tree(value: Any, field: str = "") -> Any:
-    """The same value, with a name for each item of a list that an operator adds to."""
-    if field == "image":  # without the tag, since the release has a line of its own
-        repository, _, digest = split_image(value)
-        return f"{repository}@{digest}" if digest else repository
-    if field == "tolerations":
-        return {json.dumps(each, sort_keys=True): {} for each in value}
-    if field in _NAMED_LISTS:
-        return {str(each.get("name")): each.get("value") or _tree(each) for each in value}
-    if isinstance(value, dict) and field not in ("labels", "annotations", "nodeSelector", "args"):
-        return {name: _tree(item, name) for name, item in value.items()}
-    return value
+def _losses(usual: Obj, running: Obj, desired: Obj) -> Iterator[str]:
+    """Yield a line for each setting of the operator's that the desired workload does not keep."""
+    for path, wanted, current in differences(desired, running):
+        # What is as in the bundled manifest comes and goes with a release.
+        is_operators = any(differences(value_at(usual, path), current, path))
+        is_amount = path[-2:-1] in (("requests",), ("limits",))
+        if is_operators and not (is_amount and amount(current) == amount(wanted)):
+            yield _loss(path, current, wanted)
 
 
-def _losses(usual: Any, old: Any, new: Any, path: tuple[str, ...]) -> Iterator[str]:
-    """Only what differs from the usual is the operator's. The rest comes with a release."""
-    is_amount = path[-2:-1] in (("requests",), ("limits",))
-    if old in (usual, new) or (is_amount and amount(old) == amount(new)):
-        return
-    if isinstance(old, dict) and isinstance(new, dict):
-        usual = usual if isinstance(usual, dict) else {}
-        for name in {**old, **new}:
-            yield from _losses(usual.get(name), old.get(name), new.get(name), (*path, name))
-        return
-    where = ".".join(step for step in path if step not in _OBVIOUS_STEPS)
-    if old is None:
-        yield f"{where} is not set now, and would be"
-    elif old == {}:
-        yield f"{where} would be lost"
-    elif new is None:
-        yield f"{where} {_shown(path, old)} would be lost"
-    else:
-        yield f"{where} {_shown(path, old)} would become {_shown(path, new)}"
+def _loss(path: Path, current: Any, wanted: Any) -> str:
+    steps = tuple(map(str, path))
+    where = ".".join(step for step in steps if step not in _OBVIOUS_STEPS)
+    if current is None:
+        return f"{where} is not set now, and would be"
+    if current == {} or steps[-2:-1] == ("tolerations",):  # the path says all there is
+        return f"{where} would be lost"
+    if wanted is None:
+        return f"{where} {_shown(steps, current)} would be lost"
+    return f"{where} {_shown(steps, current)} would become {_shown(steps, wanted)}"
 
 
 def _shown(path: tuple[str, ...], value: object) -> str:

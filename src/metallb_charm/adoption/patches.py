@@ -1,17 +1,16 @@
 """The strategic merge patches for what no option can say."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from .. import bundle, documents
 from ..errors import Invalid
 from ..kube.defaults import without_defaults
 from ..kube.objects import WEBHOOKS, Obj, annotations, dig, name, of_kind
-from ..kube.strategic_merge import DELETE, DIRECTIVE, LIST_KEYS
 from ..metallb import components, flags
 from ..metallb.components import FRR_DAEMON, SPEAKER, Component
 from ..redact import looks_secret
 from ..render import Desired
+from .differences import merge_patch
 from .foreign import EXCLUDED_INTERFACES_PATH, Foreign, own_entries
 
 _EXCLUDED = "excludel2.yaml"
@@ -28,7 +27,7 @@ def needed(foreign: Foreign, desired: Desired, notes: list[str]) -> Iterator[Obj
                 for each in _remove_secrets(theirs, Component(without_defaults(ours)))
             )
             yield from _patch(
-                ours.obj, difference(without_defaults(ours), without_defaults(theirs))
+                ours.obj, merge_patch(without_defaults(ours), without_defaults(theirs))
             )
             yield from _of_account(foreign, ours, notes)
     yield from _of_excluded_interfaces(foreign, desired)
@@ -46,50 +45,6 @@ def carried_annotations(obj: Obj, holder: str, notes: list[str]) -> dict[str, st
             "add it yourself"
         )
     return found
-
-
-def difference(old: Obj, new: Obj, parent: str = "") -> Obj:
-    """The patch that turns one map into another."""
-    patch: Obj = {}
-    for field in {**new, **old}:
-        before, after = old.get(field), new.get(field)
-        if _same(before, after, field):
-            continue
-        if isinstance(before, dict) and isinstance(after, dict):
-            change: Any = difference(before, after, field)
-        elif before and after and (parent, field) in LIST_KEYS:
-            change = _list_difference(before, after, parent, field)
-        else:
-            patch[field] = after
-            continue
-        if change:
-            patch[field] = change
-    return patch
-
-
-def _same(before: Any, after: Any, field: str) -> bool:
-    if field == "tolerations" and before and after:  # their order means nothing
-        return all(each in before for each in after) and all(each in after for each in before)
-    return bool(before == after)
-
-
-def _list_difference(old: list[Obj], new: list[Obj], parent: str, field: str) -> list[Obj]:
-    def identity(item: Obj) -> Obj:
-        return {key: item[key] for key in LIST_KEYS[parent, field] if key in item}
-
-    patch = []
-    for item in new:
-        before = next((each for each in old if identity(each) == identity(item)), None)
-        patch.append(identity(item) | difference(before, item, field) if before else item)
-    kept = [identity(item) for item in new]
-    patch += [identity(each) | {DIRECTIVE: DELETE} for each in old if identity(each) not in kept]
-    changed = [item for item in patch if item not in map(identity, old)]
-    # A patch's items come first. The first container is kubectl's default, and a variable can
-    # refer only to earlier ones, so there the unchanged items are named too.
-    is_ordered = field.lower().endswith("containers") or "$(" in str(changed)
-    return (
-        patch if is_ordered and any(identity(i) not in map(identity, old) for i in new) else changed
-    )
 
 
 def _remove_secrets(workload: Component, ours: Component) -> Iterator[str]:
