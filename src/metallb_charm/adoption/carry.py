@@ -65,8 +65,8 @@ def carry(source: Source, owner: Owner) -> Imported:
     """The config under which MetalLB behaves as it does in the source."""
     foreign = Foreign(source.objects)
     if not foreign.release.is_from(releases.READS_POOL_RESOURCES):
-        problem = f"MetalLB {foreign.release} keeps its pools in a ConfigMap"
-        raise ConfigError("import", f"{problem}; upgrade it to v0.13 or later first")
+        fault = f"MetalLB {foreign.release} keeps its pools in a ConfigMap"
+        raise ConfigError("import", fault, "upgrade it to v0.13 or later first")
     result = Imported(owner, {"namespace": source.namespace})
     result.options["metallb-release"] = foreign.bundled_release
     result.notes += _about_release(foreign)

@@ -65,8 +65,8 @@ def from_text(text: str, origin: str, namespace: str | None) -> Source:
     """Read YAML documents. Those that name no namespace are in MetalLB's."""
     try:
         objects = list(_objects(text))
-    except Invalid as problem:
-        raise ConfigError(origin, problem) from None
+    except Invalid as invalid:
+        raise invalid.of_option(origin) from None
     default = namespace or _namespace_of_webhook(objects)
     for obj in objects:
         obj["metadata"]["namespace"] = key(obj).namespace or default
@@ -84,12 +84,12 @@ def _objects(text: str) -> Iterator[Obj]:
             continue  # Helm prints this before a chart from an OCI registry
         identity = (dig(obj, "apiVersion"), dig(obj, "kind"), dig(obj, "metadata", "name"))
         if not all(part and isinstance(part, str) for part in identity):
-            problem = f"document {number} is not a Kubernetes object"
-            raise Invalid(f"{problem}; pass a values file through `helm template` first")
+            fault = f"document {number} is not a Kubernetes object"
+            raise Invalid(fault, "pass a values file through `helm template` first")
         if obj["kind"] == CRD.name:
             continue
         if fault := override.fault_of(obj) or _fault_of(obj):
-            raise Invalid(f"document {number} ({cut(str(key(obj)), 80)}) {fault}; correct it")
+            raise Invalid(f"document {number} ({cut(str(key(obj)), 80)}) {fault}", "correct it")
         yield obj
 
 
@@ -120,9 +120,9 @@ def _namespace_of_metallb(objects: Sequence[Obj], wanted: str | None, origin: st
         namespaces &= {wanted}
     if not namespaces:
         place = f" in the namespace {wanted}" if wanted else ""
-        raise ConfigError(origin, f"has no MetalLB{place}; {fix}")
+        raise ConfigError(origin, f"has no MetalLB{place}", fix)
     if len(namespaces) > 1:
         raise ConfigError(
-            origin, f"has a MetalLB in {some(namespaces)}; choose one with --namespace"
+            origin, f"has a MetalLB in {some(namespaces)}", "choose one with --namespace"
         )
     return namespaces.pop()

@@ -42,7 +42,7 @@ def read(path: str | Path) -> str:
         is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         return raw.decode("utf-16" if is_utf16 else "utf-8-sig")
     except UnicodeError:
-        raise Invalid(f"{path} is not UTF-8; save it as that") from None
+        raise Invalid(f"{path} is not UTF-8", "save it as that") from None
     except (OSError, ValueError) as error:
         raise Invalid(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
 
@@ -55,24 +55,26 @@ def add_config(deployment: Deployment, argument: str) -> None:
             deployment.options[option.strip()] = read(value[1:]) if value.startswith("@") else value
         else:
             _add_file(deployment, argument)
-    except Invalid as problem:
-        raise ConfigError(option if equals else f"--config {argument}", problem) from None
+    except Invalid as invalid:
+        raise invalid.of_option(option if equals else f"--config {argument}") from None
 
 
 def _add_file(deployment: Deployment, path: str) -> None:
     # The 1 MiB limit is for each value, and is checked later.
     found = documents.load_all(documents.clean(read(path), limit=None))
     if not found:
-        raise Invalid("is empty; check the command that wrote it, or leave it out for the defaults")
+        raise Invalid(
+            "is empty", "check the command that wrote it, or leave it out for the defaults"
+        )
     for document in found:  # a bundle's overlays follow it
         if not isinstance(document, dict):
             raise Invalid("must be a Juju config file or a bundle")
         if "apiVersion" in document and "kind" in document:
-            raise Invalid("holds Kubernetes objects; give it as network-config=@file")
+            raise Invalid("holds Kubernetes objects", "give it as network-config=@file")
         if _is_helm_values(document, deployment.application or "metallb"):
             quoted = shlex.quote(str(Path(path).expanduser()))  # a shell expands no ~ in quotes
             pipeline = f"helm template metallb metallb/metallb -f {quoted} | metallb-charm import"
-            raise Invalid(f"is Helm values; convert it with `{pipeline}`")
+            raise Invalid("is Helm values", f"convert it with `{pipeline}`")
         if "applications" in document:
             _add_bundle(deployment, document["applications"], Path(path).parent)
         elif isinstance(settings := document.get("settings"), dict):  # as `juju config` prints
@@ -99,8 +101,8 @@ def _add_bundle(deployment: Deployment, applications: Any, folder: Path) -> None
     ours = [name for name, app in applications.items() if "metallb" in str(dig(app, "charm"))]
     older = [name for name in ours if _OLDER_CHARM.search(str(applications[name]["charm"]))]
     if older and (older == ours or deployment.application in older):
-        problem = "is a bundle of the older charms metallb-controller and metallb-speaker"
-        raise Invalid(f"{problem}; give its range as --config iprange=RANGE")
+        fault = "is a bundle of the older charms metallb-controller and metallb-speaker"
+        raise Invalid(fault, "give its range as --config iprange=RANGE")
     ours = [name for name in ours if name not in older]
     application = applications[_choose(deployment, applications, ours)]
     for option, value in config.from_map(_or_empty(dig(application, "options"))).items():
@@ -118,7 +120,7 @@ def _choose(deployment: Deployment, applications: Obj, candidates: list[str]) ->
     name = deployment.application or (candidates[0] if len(candidates) == 1 else "metallb")
     if name not in applications:
         known = some([quote(each) for each in applications]) or "none"
-        raise Invalid(f"has no application {name} (it has {known}); name one with --application")
+        raise Invalid(f"has no application {name} (it has {known})", "name one with --application")
     deployment.application = name
     return name
 
@@ -143,11 +145,11 @@ def nodes(path: str) -> list[Obj]:
             loaded = documents.load_all(documents.clean(text, limit=None), _node_scalar)
         found = [_node(item, number) for number, item in enumerate(documents.flatten(loaded), 1)]
         if not found:
-            raise Invalid("holds no nodes; make it with `kubectl get nodes -o yaml`")
+            raise Invalid("holds no nodes", "make it with `kubectl get nodes -o yaml`")
         if len({node["metadata"]["name"] for node in found}) < len(found):
-            raise Invalid("lists a node twice; keep one")
-    except Invalid as problem:
-        raise ConfigError(f"--nodes {path}", problem) from None
+            raise Invalid("lists a node twice", "keep one")
+    except Invalid as invalid:
+        raise invalid.of_option(f"--nodes {path}") from None
     except RecursionError:
         raise ConfigError(f"--nodes {path}", "is nested too deeply for a list of nodes") from None
     return found
@@ -161,7 +163,7 @@ def _node(item: Any, number: int) -> Obj:
     """Keep what placement reads, and check its types."""
     name = dig(item, "metadata", "name")
     if not name or item.get("kind", NODE.name) != NODE.name:
-        raise Invalid(f"item {number} is not a Node; make it with `kubectl get nodes -o yaml`")
+        raise Invalid(f"item {number} is not a Node", "make it with `kubectl get nodes -o yaml`")
     cordon = str(_or_empty(dig(item, "spec", "unschedulable")) or False).lower()
     node = {
         "kind": NODE.name,
@@ -178,7 +180,7 @@ def _node(item: Any, number: int) -> Obj:
         raise Invalid(f"item {number} is not a valid Node ({error})") from None
     names.object_name(typed["metadata"]["name"])
     if not all(isinstance(value, str) for value in typed["metadata"].get("labels", {}).values()):
-        raise Invalid(f"item {number} has a label that is not text; quote it")
+        raise Invalid(f"item {number} has a label that is not text", "quote it")
     return typed
 
 

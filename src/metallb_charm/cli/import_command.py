@@ -45,13 +45,13 @@ def _read(arguments: argparse.Namespace) -> Source:
     origin = "standard input" if path == "-" else path
     wants_cluster = arguments.kubeconfig or arguments.context
     if arguments.file and wants_cluster:
-        raise ConfigError(origin, "cannot be read beside a cluster; leave out one of the two")
+        raise ConfigError(origin, "cannot be read beside a cluster", "leave out one of the two")
     try:
         text = (
             "" if wants_cluster or (not arguments.file and sys.stdin.isatty()) else files.read(path)
         )
-    except Invalid as problem:
-        raise ConfigError(origin, problem) from None
+    except Invalid as invalid:
+        raise invalid.of_option(origin) from None
     if arguments.file or text.strip():
         return source.from_text(text, origin, arguments.namespace)
     return source.from_cluster(
