@@ -40,22 +40,22 @@ class Imported:
         """What the charm would make of the config, with more options."""
         return render(config.parse(self.options | more), self.owner)
 
-    def refusal(self, option: str, value: str | bool) -> str:
-        """Set an option, or leave the config as it is and say why not."""
+    def try_to_set(self, more: Obj) -> ConfigError | None:
+        """Set options, or leave the config as it is and return the charm's refusal."""
         try:
-            self.render({option: value})
+            self.render(more)
         except ConfigError as refusal:
-            return str(refusal)
-        self.options[option] = value
-        return ""
+            return refusal
+        self.options |= more
+        return None
 
     def add_documents(self, option: str, documents: list[Obj]) -> None:
         """Set an option to as many of these documents as the charm accepts."""
-        if not documents or not self.refusal(option, as_yaml(documents)):
+        if not documents or not self.try_to_set({option: as_yaml(documents)}):
             return
         accepted: list[Obj] = []
         for document in documents:
-            if refusal := self.refusal(option, as_yaml([*accepted, document])):
+            if refusal := self.try_to_set({option: as_yaml([*accepted, document])}):
                 self.notes.append(f"Not carried: {key(document)}, because of {refusal}")
             else:
                 accepted.append(document)
@@ -76,9 +76,10 @@ def carry(source: Source, owner: Owner) -> Imported:
     if has_frr_k8s:
         result.options["bgp-backend"] = FRR_K8S
 
+    # A value that its option refuses is still a difference afterwards, and so gets a patch.
     for option, value in options.candidates(foreign):
         is_text = isinstance(value, str | bool)
-        result.refusal(option, value if is_text else as_yaml([value]))  # else a patch says it
+        result.try_to_set({option: value if is_text else as_yaml([value])})
     found = list(patches.needed(foreign, result.render({}), result.notes))
     result.add_documents("manifest-patches", found)
     result.notes += _about_patches(found)
@@ -86,7 +87,8 @@ def carry(source: Source, owner: Owner) -> Imported:
     result.add_documents("network-config", list(resources))
     if foreign.main.has_frr and not has_frr_k8s:
         result.notes.insert(0, _about_frr(foreign, source, result.render({})))
-    result.notes += _left_behind(foreign, source)
+    result.notes += _about_workloads(foreign)
+    result.notes += _about_source(source)
     return result
 
 
@@ -136,7 +138,8 @@ def _about_patches(found: list[Obj]) -> Iterator[str]:
                 yield f"{subject} image; edit it when you change metallb-release"
 
 
-def _left_behind(foreign: Foreign, source: Source) -> Iterator[str]:
+def _about_workloads(foreign: Foreign) -> Iterator[str]:
+    """Yield a note for each way of running MetalLB that the charm does not offer."""
     for role in (SPEAKER, CONTROLLER):
         if role not in foreign.workloads:
             yield f"Not carried: running without a {role}; the charm always runs both programs"
@@ -145,6 +148,10 @@ def _left_behind(foreign: Foreign, source: Source) -> Iterator[str]:
             yield f"Not carried: {replicas} replicas of the controller; the charm runs exactly one"
         if (mode := controller.flag("webhook-mode")) not in (None, "enabled"):
             yield f"Not carried: --webhook-mode={mode}; the controller always does both jobs"
+
+
+def _about_source(source: Source) -> Iterator[str]:
+    """Yield a note for each kind that is left behind, and for what a file seems to lack."""
     others = {obj["kind"] for obj in source.objects} - set(_ALSO_READ)
     for kind in sorted(others):
         names = some([key(obj).name for obj in source.objects if obj["kind"] == kind])

@@ -215,15 +215,10 @@ def _restate_frr_k8s(result: Component, ours: Component) -> None:
     for field in ("containers", "initContainers"):
         own = {c["name"]: c for c in result.pod.get(field, [])}
         for our_container in ours.pod.get(field, []):
-            container = dict(our_container)
-            if given := own.get(container["name"]):
-                for setting in ("image", "imagePullPolicy", "resources"):
-                    _copy(setting, given, container)
-                for probe in ("livenessProbe", "readinessProbe", "startupProbe"):
-                    if _timing(given.get(probe)) not in _FRR_CHARTS_TIMINGS:
-                        _copy(probe, given, container)
-                _restate_flags(container, flags.read(given), our_container)
-            own[container["name"]] = container
+            given = own.get(our_container["name"])
+            own[our_container["name"]] = (
+                _with_chart_values(our_container, given) if given else dict(our_container)
+            )
         result.pod[field] = list(own.values())
     _restate_volumes(result, ours)
     # It goes where MetalLB's own pods do, unless it has rules of its own.
@@ -235,6 +230,18 @@ def _restate_frr_k8s(result: Component, ours: Component) -> None:
     tolerated = ours.pod.get("tolerations", [])
     more = [each for each in result.pod.get("tolerations", []) if each not in tolerated]
     result.pod["tolerations"] = tolerated + more
+
+
+def _with_chart_values(ours: Obj, theirs: Obj) -> Obj:
+    """Return a copy of our FRR-K8s container, with what the chart's values set in theirs."""
+    container = dict(ours)
+    for setting in ("image", "imagePullPolicy", "resources"):
+        _copy(setting, theirs, container)
+    for probe in ("livenessProbe", "readinessProbe", "startupProbe"):
+        if _timing(theirs.get(probe)) not in _FRR_CHARTS_TIMINGS:
+            _copy(probe, theirs, container)
+    _restate_flags(container, flags.read(theirs), ours)
+    return container
 
 
 def _timing(probe: Obj | None) -> Obj | None:

@@ -67,14 +67,7 @@ def _add_file(deployment: Deployment, path: str) -> None:
             "is empty", "check the command that wrote it, or leave it out for the defaults"
         )
     for document in found:  # a bundle's overlays follow it
-        if not isinstance(document, dict):
-            raise Invalid("must be a Juju config file or a bundle")
-        if "apiVersion" in document and "kind" in document:
-            raise Invalid("holds Kubernetes objects", "give it as network-config=@file")
-        if _is_helm_values(document, deployment.application or "metallb"):
-            quoted = shlex.quote(str(Path(path).expanduser()))  # a shell expands no ~ in quotes
-            pipeline = f"helm template metallb metallb/metallb -f {quoted} | metallb-charm import"
-            raise Invalid("is Helm values", f"convert it with `{pipeline}`")
+        _check_is_juju_config(document, path, deployment.application or "metallb")
         if "applications" in document:
             _add_bundle(deployment, document["applications"], Path(path).parent)
         elif isinstance(settings := document.get("settings"), dict):  # as `juju config` prints
@@ -85,6 +78,18 @@ def _add_file(deployment: Deployment, path: str) -> None:
         else:
             name = _choose(deployment, document, list(document))
             deployment.options |= config.from_map(_or_empty(document[name]))
+
+
+def _check_is_juju_config(document: Any, path: str, application: str) -> None:
+    """Refuse the other kinds of YAML that an operator of MetalLB has at hand."""
+    if not isinstance(document, dict):
+        raise Invalid("must be a Juju config file or a bundle")
+    if "apiVersion" in document and "kind" in document:
+        raise Invalid("holds Kubernetes objects", "give it as network-config=@file")
+    if _is_helm_values(document, application):
+        quoted = shlex.quote(str(Path(path).expanduser()))  # a shell expands no ~ in quotes
+        pipeline = f"helm template metallb metallb/metallb -f {quoted} | metallb-charm import"
+        raise Invalid("is Helm values", f"convert it with `{pipeline}`")
 
 
 def _is_helm_values(document: Obj, application: str) -> bool:
