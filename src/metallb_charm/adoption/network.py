@@ -12,7 +12,7 @@ from ..metallb.kinds import NETWORK_KINDS, PEER, in_creation_order
 from ..metallb.validation import Network
 from ..redact import looks_secret
 from ..words import some
-from .patches import carried_annotations
+from .settings import carried_annotations
 from .source import Source
 
 # What the API server fills in.

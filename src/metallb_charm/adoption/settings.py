@@ -1,26 +1,92 @@
-"""The strategic merge patches for what no option can say."""
+"""An installation's settings as config: options where there are any, and patches for the rest."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from .. import bundle, documents
 from ..errors import Invalid
-from ..kube.defaults import without_defaults
-from ..kube.objects import WEBHOOKS, Obj, annotations, dig, name, of_kind
+from ..kube.defaults import split_image, without_defaults
+from ..kube.objects import WEBHOOKS, Obj, annotations, dig, labels, name, of_kind
 from ..metallb import components, flags
 from ..metallb.components import FRR_DAEMON, SPEAKER, Component
 from ..redact import looks_secret
 from ..render import Desired
 from .differences import merge_patch
-from .foreign import EXCLUDED_INTERFACES_PATH, Foreign, own_entries
+from .installation import EXCLUDED_INTERFACES_PATH, Installation, own_entries
+
+Candidate = tuple[str, Any]  # an option and its value
 
 _EXCLUDED = "excludel2.yaml"
 
 
-def needed(foreign: Foreign, desired: Desired, notes: list[str]) -> Iterator[Obj]:
+def options(installation: Installation) -> Iterator[Candidate]:
+    """Each may still be refused, and is then left to a patch."""
+    usual = components.among(bundle.objects(installation.bundled_release))
+    theirs = {
+        each.role: Component(installation.restated(each))
+        for each in usual
+        if each.role in installation.workloads
+    }
+    yield from _shared_options(list(theirs.values()))
+    for each in usual:
+        if each.role in theirs:
+            found = _role_options(theirs[each.role], Component(without_defaults(each)))
+            yield from ((f"{each.role}-{stem}", value) for stem, value in found.items() if value)
+    if speaker := theirs.get(SPEAKER):
+        usual_tolerations = components.find([each.obj for each in usual], SPEAKER).pod[
+            "tolerations"
+        ]
+        if any(each not in speaker.pod.get("tolerations", []) for each in usual_tolerations):
+            yield "speaker-on-control-plane", False
+        if speaker.flag("ignore-exclude-lb") == "true":
+            yield "ignore-exclude-lb", True
+
+
+def _shared_options(programs: list[Component]) -> Iterator[Candidate]:
+    """Options that set the same for both programs. Where they differ, the speaker's counts."""
+    main = max(programs, key=lambda each: each.is_daemon_set)
+    if (level := main.flag("log-level")) and level != bundle.defaults()["log-level"]:
+        yield "log-level", level
+    if main.served_class:
+        yield "load-balancer-class", main.served_class
+    registries = {
+        split_image(each.container["image"])[0].removesuffix(f"/metallb/{each.role}")
+        for each in programs
+        if split_image(each.container["image"])[0].endswith(f"/metallb/{each.role}")
+    }
+    if len(registries) == 1 and registries != {"quay.io"}:
+        yield "image-registry", registries.pop()
+    secrets = (s["name"] for each in programs for s in each.pod.get("imagePullSecrets", []))
+    if names := " ".join(dict.fromkeys(secrets)):
+        yield "image-pull-secrets", names
+
+
+def _role_options(theirs: Component, usual: Component) -> Obj:
+    tolerated, usual_tolerations = (each.pod.get("tolerations", []) for each in (theirs, usual))
+    if all(each in tolerated for each in usual_tolerations):
+        tolerated = [each for each in tolerated if each not in usual_tolerations]
+    return {
+        "node-selector": _added(theirs.pod.get("nodeSelector", {}), usual.pod["nodeSelector"]),
+        "tolerations": tolerated,
+        "affinity": theirs.pod.get("affinity"),
+        "topology-spread": theirs.pod.get("topologySpreadConstraints"),
+        "priority-class": theirs.pod.get("priorityClassName"),
+        "resources": theirs.container.get("resources"),
+        "pod-labels": _added(labels(theirs.template), labels(usual.template)),
+        "pod-annotations": _added(annotations(theirs.template), annotations(usual.template)),
+    }
+
+
+def _added(theirs: dict[str, str], usual: dict[str, str]) -> dict[str, str]:
+    """Options only add. Another value for a key that the manifest has takes a patch."""
+    return {k: v for k, v in theirs.items() if k not in usual and not looks_secret({k: v})}
+
+
+def patches(installation: Installation, desired: Desired, notes: list[str]) -> Iterator[Obj]:
     """What turns the rendered objects into the equals of theirs."""
     for ours in components.among(desired.manifest):
-        if ours.job in foreign.workloads:
-            theirs = Component(foreign.restated(ours))
+        if ours.job in installation.workloads:
+            theirs = Component(installation.restated(ours))
             notes += (
                 f"Not carried: {each} of the {ours.job} looks like it holds a password; "
                 "add it to manifest-patches, with the value from a Secret"
@@ -29,10 +95,10 @@ def needed(foreign: Foreign, desired: Desired, notes: list[str]) -> Iterator[Obj
             yield from _patch(
                 ours.obj, merge_patch(without_defaults(ours), without_defaults(theirs))
             )
-            yield from _of_account(foreign, ours, notes)
-    yield from _of_excluded_interfaces(foreign, desired)
-    yield from _of_frr_startup(foreign, desired)
-    yield from _of_webhooks(foreign, desired)
+            yield from _account_patch(installation, ours, notes)
+    yield from _excluded_interfaces_patch(installation, desired)
+    yield from _frr_startup_patch(installation, desired)
+    yield from _webhooks_patch(installation, desired)
 
 
 def carried_annotations(obj: Obj, holder: str, notes: list[str]) -> dict[str, str]:
@@ -84,11 +150,13 @@ def _remove_from_container(container: Obj, ours: Obj) -> Iterator[str]:
             container[field] = ours[field]
 
 
-def _of_account(foreign: Foreign, ours: Component, notes: list[str]) -> Iterator[Obj]:
+def _account_patch(installation: Installation, ours: Component, notes: list[str]) -> Iterator[Obj]:
     if not ours.role and not ours.is_daemon_set:  # FRR-K8s's two workloads share theirs
         return
     account = _named(
-        foreign, "ServiceAccount", foreign.workloads[ours.job].pod.get("serviceAccountName")
+        installation,
+        "ServiceAccount",
+        installation.workloads[ours.job].pod.get("serviceAccountName"),
     )
     kept = carried_annotations(account, f"the {ours.job}'s account", notes)
     change: Obj = {"metadata": {"annotations": kept}} if kept else {}
@@ -98,11 +166,11 @@ def _of_account(foreign: Foreign, ours: Component, notes: list[str]) -> Iterator
     yield from _patch(target, change)
 
 
-def _of_excluded_interfaces(foreign: Foreign, desired: Desired) -> Iterator[Obj]:
-    speaker = foreign.workloads.get(SPEAKER, components.ABSENT)
-    text = _mounted(foreign, speaker, EXCLUDED_INTERFACES_PATH).get(_EXCLUDED)
+def _excluded_interfaces_patch(installation: Installation, desired: Desired) -> Iterator[Obj]:
+    speaker = installation.workloads.get(SPEAKER, components.ABSENT)
+    text = _mounted(installation, speaker, EXCLUDED_INTERFACES_PATH).get(_EXCLUDED)
     # An upgrade brings a new list, which replaces that of an earlier release.
-    usual = bundle.releases() if foreign.is_upgraded else [desired.config.release]
+    usual = bundle.releases() if installation.is_upgraded else [desired.config.release]
     lists = [
         {"announcedInterfacesToExclude": bundle.releases()[r]["excluded_interfaces"]} for r in usual
     ]
@@ -115,21 +183,22 @@ def _of_excluded_interfaces(foreign: Foreign, desired: Desired) -> Iterator[Obj]
         yield from _patch(target, {"data": {_EXCLUDED: text}})
 
 
-def _of_frr_startup(foreign: Foreign, desired: Desired) -> Iterator[Obj]:
+def _frr_startup_patch(installation: Installation, desired: Desired) -> Iterator[Obj]:
     """The one thing in FRR's files that the chart lets change: whether routers may call."""
-    theirs = _mounted(foreign, foreign.workloads.get(FRR_DAEMON, components.ABSENT), "/tmp/frr")  # noqa: S108
+    daemon = installation.workloads.get(FRR_DAEMON, components.ABSENT)
+    theirs = _mounted(installation, daemon, "/tmp/frr")  # noqa: S108
     for ours in desired.manifest:
         daemons = dig(ours, "data", "daemons")
         if daemons and "daemons" in theirs and " -p 0" not in theirs["daemons"]:
             yield from _patch(ours, {"data": {"daemons": daemons.replace(" -p 0", "")}})
 
 
-def _of_webhooks(foreign: Foreign, desired: Desired) -> Iterator[Obj]:
+def _webhooks_patch(installation: Installation, desired: Desired) -> Iterator[Obj]:
     """Entries are matched by their path, since the chart has another name for one."""
     for ours in of_kind(desired.manifest, WEBHOOKS):
         lenient = {
             dig(each, "clientConfig", "service", "path")
-            for each in _named(foreign, WEBHOOKS.name, name(ours)).get("webhooks") or []
+            for each in _named(installation, WEBHOOKS.name, name(ours)).get("webhooks") or []
             if each.get("failurePolicy") == "Ignore"
         }
         entries = [
@@ -140,18 +209,18 @@ def _of_webhooks(foreign: Foreign, desired: Desired) -> Iterator[Obj]:
         yield from _patch(ours, {"webhooks": entries} if entries else {})
 
 
-def _mounted(foreign: Foreign, workload: Component, path: str) -> Obj:
+def _mounted(installation: Installation, workload: Component, path: str) -> Obj:
     """The data of the ConfigMap that a container has at this path."""
     mounts = (each for c in workload.containers for each in c.get("volumeMounts") or [])
     wanted = {each["name"] for each in mounts if each["mountPath"] == path}
     volume: Obj = next(
         (each for each in workload.pod.get("volumes") or [] if each["name"] in wanted), {}
     )
-    return _named(foreign, "ConfigMap", dig(volume, "configMap", "name")).get("data") or {}
+    return _named(installation, "ConfigMap", dig(volume, "configMap", "name")).get("data") or {}
 
 
-def _named(foreign: Foreign, kind: str, wanted: str | None) -> Obj:
-    return next((o for o in foreign.objects if (o["kind"], name(o)) == (kind, wanted)), {})
+def _named(installation: Installation, kind: str, wanted: str | None) -> Obj:
+    return next((o for o in installation.objects if (o["kind"], name(o)) == (kind, wanted)), {})
 
 
 def _patch(target: Obj, change: Obj) -> Iterator[Obj]:
