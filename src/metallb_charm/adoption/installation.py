@@ -75,7 +75,9 @@ class Installation:
     @cached_property
     def workloads(self) -> dict[str, Component]:
         """MetalLB's and FRR-K8s's, by the names that ours have."""
-        return {each.job: each for each in components.among(self.objects) if each.job}
+        return {
+            workload.job: workload for workload in components.among(self.objects) if workload.job
+        }
 
     @property
     def main(self) -> Component:
@@ -135,8 +137,10 @@ class Installation:
                 rule["labelSelector"] = {"matchLabels": {"app": "metallb", **component}}
 
     def _restate_images(self, result: Component, ours: Component) -> None:
-        our_images = {each["name"]: each["image"] for each in ours.containers}
-        for container in (each for each in result.containers if each["name"] in our_images):
+        our_images = {container["name"]: container["image"] for container in ours.containers}
+        for container in result.containers:
+            if container["name"] not in our_images:
+                continue
             repository, tag, digest = split_image(container["image"])
             our_tag = split_image(our_images[container["name"]])[1]
             if self.is_upgraded:
@@ -149,7 +153,11 @@ def _restate_frame(result: Component, ours: Component) -> None:
     """Labels, the selector, the account, and how pods are replaced."""
     old_selector = result.pod_labels
     for target, source in ((result.obj, ours.obj), (result.template, ours.template)):
-        own = {k: v for k, v in own_entries(target, "labels").items() if k not in old_selector}
+        own = {
+            label: value
+            for label, value in own_entries(target, "labels").items()
+            if label not in old_selector
+        }
         annotated = dig(source, "metadata", "annotations") or {}
         target["metadata"] = {
             "labels": labels(source) | own | ours.pod_labels,
@@ -167,7 +175,11 @@ def _restate_frame(result: Component, ours: Component) -> None:
 
 def _remove_frr_mode(pod: Obj) -> None:
     for field in ("containers", "initContainers"):
-        pod[field] = [c for c in pod.get(field, []) if c["name"] not in FRR_MODE_CONTAINERS]
+        pod[field] = [
+            container
+            for container in pod.get(field, [])
+            if container["name"] not in FRR_MODE_CONTAINERS
+        ]
     pod.pop("shareProcessNamespace", None)
 
 
@@ -184,27 +196,30 @@ def _restate_metallb(result: Component, ours: Component) -> None:
     if scraped.get("prometheus.io/port") == ours.flag("port"):
         scraped["prometheus.io/port"] = result.flag("port")
 
-    env = {each["name"]: each for each in our_container["env"]}
-    for each in container.get("env", []):
-        if each["name"] not in _WIRING_VARIABLES and each != _ASSUMED_VARIABLE:
-            env[each["name"]] = each
+    env = {variable["name"]: variable for variable in our_container["env"]}
+    for variable in container.get("env", []):
+        if variable["name"] not in _WIRING_VARIABLES and variable != _ASSUMED_VARIABLE:
+            env[variable["name"]] = variable
     if result.is_daemon_set and not has_election:
         env = {
-            k: v for k, v in env.items() if k not in ("METALLB_ML_LABELS", "METALLB_ML_BIND_ADDR")
+            name: variable
+            for name, variable in env.items()
+            if name not in ("METALLB_ML_LABELS", "METALLB_ML_BIND_ADDR")
         }
     container["env"] = list(env.values())
 
     ports = container.setdefault("ports", [])
-    for webhook in (each for each in our_container["ports"] if each["name"] == "webhook-server"):
-        ports[:] = [*(p for p in ports if p["containerPort"] != webhook["containerPort"]), webhook]
+    for webhook in (port for port in our_container["ports"] if port["name"] == "webhook-server"):
+        others = [port for port in ports if port["containerPort"] != webhook["containerPort"]]
+        ports[:] = [*others, webhook]
 
-    mounts = {each["mountPath"]: each for each in container.get("volumeMounts", [])}
+    mounts = {mount["mountPath"]: mount for mount in container.get("volumeMounts", [])}
     wiring = [
-        each
-        for each in our_container["volumeMounts"]
-        if each["mountPath"] != EXCLUDED_INTERFACES_PATH or EXCLUDED_INTERFACES_PATH in mounts
+        mount
+        for mount in our_container["volumeMounts"]
+        if mount["mountPath"] != EXCLUDED_INTERFACES_PATH or EXCLUDED_INTERFACES_PATH in mounts
     ]
-    own = [each for path, each in mounts.items() if path not in (*_WIRING_PATHS, key_path)]
+    own = [mount for path, mount in mounts.items() if path not in (*_WIRING_PATHS, key_path)]
     container["volumeMounts"] = wiring + own
     _restate_volumes(result, ours)
 
@@ -213,7 +228,7 @@ def _restate_frr_k8s(result: Component, ours: Component) -> None:
     """Its chart and its manifest differ in many details, so take only what a chart's values set."""
     result.obj["metadata"] = ours.obj["metadata"]
     for field in ("containers", "initContainers"):
-        own = {c["name"]: c for c in result.pod.get(field, [])}
+        own = {container["name"]: container for container in result.pod.get(field, [])}
         for our_container in ours.pod.get(field, []):
             given = own.get(our_container["name"])
             own[our_container["name"]] = (
@@ -228,7 +243,11 @@ def _restate_frr_k8s(result: Component, ours: Component) -> None:
     selector = result.pod.get("nodeSelector", {}).items() - {("kubernetes.io/os", "linux")}
     result.pod["nodeSelector"] = ours.pod.get("nodeSelector", {}) | dict(sorted(selector))
     tolerated = ours.pod.get("tolerations", [])
-    more = [each for each in result.pod.get("tolerations", []) if each not in tolerated]
+    more = [
+        toleration
+        for toleration in result.pod.get("tolerations", [])
+        if toleration not in tolerated
+    ]
     result.pod["tolerations"] = tolerated + more
 
 
@@ -260,9 +279,15 @@ def _restate_flags(container: Obj, given: dict[str, str], ours: Obj) -> None:
 
 
 def _restate_volumes(result: Component, ours: Component) -> None:
-    mounted = {each["name"] for c in result.containers for each in c.get("volumeMounts", [])}
-    volumes = {each["name"]: each for each in result.pod.get("volumes", []) + ours.pod["volumes"]}
-    result.pod["volumes"] = [each for name, each in volumes.items() if name in mounted]
+    mounted = {
+        mount["name"]
+        for container in result.containers
+        for mount in container.get("volumeMounts", [])
+    }
+    volumes = {
+        volume["name"]: volume for volume in result.pod.get("volumes", []) + ours.pod["volumes"]
+    }
+    result.pod["volumes"] = [volume for name, volume in volumes.items() if name in mounted]
 
 
 def _copy(field: str, source: Obj, target: Obj) -> None:

@@ -25,13 +25,19 @@ _OBVIOUS_STEPS = ("spec", "template", "containers", "args", SPEAKER, CONTROLLER)
 
 def warnings(plan: Plan) -> list[str]:
     """For `preview`. There are none once everything is this application's."""
-    found = (plan.inventory.objects[each] for each in sorted(plan.inventory.ours))
+    found = (plan.inventory.objects[object_key] for object_key in sorted(plan.inventory.ours))
     theirs = [obj for obj in found if not plan.desired.owner.owns(obj)]
     sources = sorted(filter(None, set(map(ownership.gitops_source, theirs))))
     releases = sorted({labels(record)["name"] for record in plan.inventory.helm_records})
     return [
-        *(f"{each} would put back what adopt replaces; stop its syncing first" for each in sources),
-        *(f"Helm would forget the release {each}, and all else that it holds" for each in releases),
+        *(
+            f"{source} would put back what adopt replaces; stop its syncing first"
+            for source in sources
+        ),
+        *(
+            f"Helm would forget the release {release}, and all else that it holds"
+            for release in releases
+        ),
         *changes(theirs, plan.desired),
         *_lost_targets(plan),
     ]
@@ -62,13 +68,15 @@ def _lost_targets(plan: Plan) -> Iterator[str]:
     """Services and monitors that find the old pods by labels that ours do not have."""
     if not plan.predecessors:
         return
-    old = [labels(each.template) for each in plan.predecessors]
-    new = [labels(each.template) for each in (plan.speaker, plan.controller)]
+    old = [labels(workload.template) for workload in plan.predecessors]
+    new = [labels(workload.template) for workload in (plan.speaker, plan.controller)]
     monitors = plan.snapshot.listed(_POD_MONITOR, plan.namespace, if_defined=True)
     for obj in (*plan.snapshot.listed(SERVICE, plan.namespace), *monitors):
         given = spec(obj).get("selector") or {}
         selector = [given if obj in monitors else {"matchLabels": given}]
-        before, after = (any(selectors.selects(selector, p) for p in pods) for pods in (old, new))
+        before, after = (
+            any(selectors.selects(selector, pod) for pod in pods) for pods in (old, new)
+        )
         if given and before and not after and key(obj) not in plan.inventory.ours:
             yield f"{key(obj)} would select no pod; select app=metallb, or relate metrics-endpoint"
 
@@ -86,12 +94,12 @@ def _of_installation(installation: Installation, ours: Installation) -> Iterator
 def _of_frr_mode(theirs: Component, ours: Component) -> Iterator[str]:
     """No bundled manifest has these containers, so only their resources can be judged."""
     if theirs.backend == ours.backend == "frr":
-        wanted = {each["name"]: each.get("resources") for each in ours.containers}
-        for each in theirs.containers:
-            if each is not theirs.container and each["name"] in wanted:
-                old, new = each.get("resources") or None, wanted[each["name"]]
+        wanted = {container["name"]: container.get("resources") for container in ours.containers}
+        for container in theirs.containers:
+            if container is not theirs.container and container["name"] in wanted:
+                old, new = container.get("resources") or None, wanted[container["name"]]
                 losses = _losses({}, {"resources": old}, {"resources": new})
-                yield from (f"{SPEAKER}: {each['name']}.{loss}" for loss in losses)
+                yield from (f"{SPEAKER}: {container['name']}.{loss}" for loss in losses)
 
 
 def _as_operators_read(workload: Obj, bundled: Component) -> Obj:

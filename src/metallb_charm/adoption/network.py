@@ -74,11 +74,15 @@ def _frr_configurations(source: Source) -> list[Obj]:
 def _as_written(obj: Obj, notes: list[str]) -> Obj:
     metadata: Obj = {"name": name(obj)}
     # All labels count, since an advertisement may select its pools by any of them.
-    if kept := {k: v for k, v in labels(obj).items() if not _marks_an_owner(k)}:
+    if kept := {label: value for label, value in labels(obj).items() if not _marks_an_owner(label)}:
         metadata["labels"] = kept
     if kept := carried_annotations(obj, str(key(obj)), notes):
         metadata["annotations"] = kept
-    given = {k: v for k, v in spec(obj).items() if v not in (_DEFAULTS.get(k), None, {}, [])}
+    given = {
+        field: value
+        for field, value in spec(obj).items()
+        if value not in (_DEFAULTS.get(field), None, {}, [])
+    }
     return {
         "apiVersion": obj["apiVersion"],
         "kind": obj["kind"],
@@ -96,7 +100,7 @@ def _secret_key(peer: str, taken: Collection[str]) -> str:
     """Juju allows less in a secret's key than Kubernetes does in a name."""
     stem = "-".join(["peer", *re.findall("[a-z0-9]+", peer[:50])])
     choices = chain([stem], (f"{stem}-{number}" for number in count(2)))
-    return next(each for each in choices if each not in taken)
+    return next(choice for choice in choices if choice not in taken)
 
 
 def _password_steps(passwords: Mapping[str, str], source: Source, application: str) -> str:

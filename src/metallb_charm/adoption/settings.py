@@ -23,20 +23,21 @@ def options(installation: Installation) -> Iterator[Candidate]:
     """Each may still be refused, and is then left to a patch."""
     usual = components.among(bundle.objects(installation.bundled_release))
     theirs = {
-        each.role: Component(installation.restated(each))
-        for each in usual
-        if each.role in installation.workloads
+        workload.role: Component(installation.restated(workload))
+        for workload in usual
+        if workload.role in installation.workloads
     }
     yield from _shared_options(list(theirs.values()))
-    for each in usual:
-        if each.role in theirs:
-            found = _role_options(theirs[each.role], Component(without_defaults(each)))
-            yield from ((f"{each.role}-{stem}", value) for stem, value in found.items() if value)
+    for workload in usual:
+        if workload.role in theirs:
+            found = _role_options(theirs[workload.role], Component(without_defaults(workload)))
+            yield from (
+                (f"{workload.role}-{stem}", value) for stem, value in found.items() if value
+            )
     if speaker := theirs.get(SPEAKER):
-        usual_tolerations = components.find([each.obj for each in usual], SPEAKER).pod[
-            "tolerations"
-        ]
-        if any(each not in speaker.pod.get("tolerations", []) for each in usual_tolerations):
+        usual_pod = components.find([workload.obj for workload in usual], SPEAKER).pod
+        tolerated = speaker.pod.get("tolerations", [])
+        if any(toleration not in tolerated for toleration in usual_pod["tolerations"]):
             yield "speaker-on-control-plane", False
         if speaker.flag("ignore-exclude-lb") == "true":
             yield "ignore-exclude-lb", True
@@ -44,27 +45,31 @@ def options(installation: Installation) -> Iterator[Candidate]:
 
 def _shared_options(programs: list[Component]) -> Iterator[Candidate]:
     """Options that set the same for both programs. Where they differ, the speaker's counts."""
-    main = max(programs, key=lambda each: each.is_daemon_set)
+    main = max(programs, key=lambda program: program.is_daemon_set)
     if (level := main.flag("log-level")) and level != bundle.defaults()["log-level"]:
         yield "log-level", level
     if main.served_class:
         yield "load-balancer-class", main.served_class
     registries = {
-        split_image(each.container["image"])[0].removesuffix(f"/metallb/{each.role}")
-        for each in programs
-        if split_image(each.container["image"])[0].endswith(f"/metallb/{each.role}")
+        split_image(program.container["image"])[0].removesuffix(f"/metallb/{program.role}")
+        for program in programs
+        if split_image(program.container["image"])[0].endswith(f"/metallb/{program.role}")
     }
     if len(registries) == 1 and registries != {"quay.io"}:
         yield "image-registry", registries.pop()
-    secrets = (s["name"] for each in programs for s in each.pod.get("imagePullSecrets", []))
+    secrets = (
+        secret["name"] for program in programs for secret in program.pod.get("imagePullSecrets", [])
+    )
     if names := " ".join(dict.fromkeys(secrets)):
         yield "image-pull-secrets", names
 
 
 def _role_options(theirs: Component, usual: Component) -> Obj:
-    tolerated, usual_tolerations = (each.pod.get("tolerations", []) for each in (theirs, usual))
-    if all(each in tolerated for each in usual_tolerations):
-        tolerated = [each for each in tolerated if each not in usual_tolerations]
+    tolerated, usual_tolerations = (
+        workload.pod.get("tolerations", []) for workload in (theirs, usual)
+    )
+    if all(toleration in tolerated for toleration in usual_tolerations):
+        tolerated = [toleration for toleration in tolerated if toleration not in usual_tolerations]
     return {
         "node-selector": _added(theirs.pod.get("nodeSelector", {}), usual.pod["nodeSelector"]),
         "tolerations": tolerated,
@@ -79,7 +84,11 @@ def _role_options(theirs: Component, usual: Component) -> Obj:
 
 def _added(theirs: dict[str, str], usual: dict[str, str]) -> dict[str, str]:
     """Options only add. Another value for a key that the manifest has takes a patch."""
-    return {k: v for k, v in theirs.items() if k not in usual and not looks_secret({k: v})}
+    return {
+        key: value
+        for key, value in theirs.items()
+        if key not in usual and not looks_secret({key: value})
+    }
 
 
 def patches(installation: Installation, desired: Desired, notes: list[str]) -> Iterator[Obj]:
@@ -88,9 +97,9 @@ def patches(installation: Installation, desired: Desired, notes: list[str]) -> I
         if ours.job in installation.workloads:
             theirs = Component(installation.restated(ours))
             notes += (
-                f"Not carried: {each} of the {ours.job} looks like it holds a password; "
+                f"Not carried: {part} of the {ours.job} looks like it holds a password; "
                 "add it to manifest-patches, with the value from a Secret"
-                for each in _remove_secrets(theirs, Component(without_defaults(ours)))
+                for part in _remove_secrets(theirs, Component(without_defaults(ours)))
             )
             yield from _patch(
                 ours.obj, merge_patch(without_defaults(ours), without_defaults(theirs))
@@ -172,7 +181,8 @@ def _excluded_interfaces_patch(installation: Installation, desired: Desired) -> 
     # An upgrade brings a new list, which replaces that of an earlier release.
     usual = bundle.releases() if installation.is_upgraded else [desired.config.release]
     lists = [
-        {"announcedInterfacesToExclude": bundle.releases()[r]["excluded_interfaces"]} for r in usual
+        {"announcedInterfacesToExclude": bundle.releases()[release]["excluded_interfaces"]}
+        for release in usual
     ]
     try:
         is_usual = not text or documents.load(text) in lists
@@ -197,30 +207,34 @@ def _webhooks_patch(installation: Installation, desired: Desired) -> Iterator[Ob
     """Entries are matched by their path, since the chart has another name for one."""
     for ours in of_kind(desired.manifest, WEBHOOKS):
         lenient = {
-            dig(each, "clientConfig", "service", "path")
-            for each in _named(installation, WEBHOOKS.name, name(ours)).get("webhooks") or []
-            if each.get("failurePolicy") == "Ignore"
+            dig(webhook, "clientConfig", "service", "path")
+            for webhook in _named(installation, WEBHOOKS.name, name(ours)).get("webhooks") or []
+            if webhook.get("failurePolicy") == "Ignore"
         }
         entries = [
-            {"name": each["name"], "failurePolicy": "Ignore"}
-            for each in ours["webhooks"]
-            if each["clientConfig"]["service"]["path"] in lenient
+            {"name": webhook["name"], "failurePolicy": "Ignore"}
+            for webhook in ours["webhooks"]
+            if webhook["clientConfig"]["service"]["path"] in lenient
         ]
         yield from _patch(ours, {"webhooks": entries} if entries else {})
 
 
 def _mounted(installation: Installation, workload: Component, path: str) -> Obj:
     """The data of the ConfigMap that a container has at this path."""
-    mounts = (each for c in workload.containers for each in c.get("volumeMounts") or [])
-    wanted = {each["name"] for each in mounts if each["mountPath"] == path}
+    mounts = (
+        mount for container in workload.containers for mount in container.get("volumeMounts") or []
+    )
+    wanted = {mount["name"] for mount in mounts if mount["mountPath"] == path}
     volume: Obj = next(
-        (each for each in workload.pod.get("volumes") or [] if each["name"] in wanted), {}
+        (volume for volume in workload.pod.get("volumes") or [] if volume["name"] in wanted), {}
     )
     return _named(installation, "ConfigMap", dig(volume, "configMap", "name")).get("data") or {}
 
 
 def _named(installation: Installation, kind: str, wanted: str | None) -> Obj:
-    return next((o for o in installation.objects if (o["kind"], name(o)) == (kind, wanted)), {})
+    return next(
+        (obj for obj in installation.objects if (obj["kind"], name(obj)) == (kind, wanted)), {}
+    )
 
 
 def _patch(target: Obj, change: Obj) -> Iterator[Obj]:

@@ -32,7 +32,10 @@ _KINDS = (
     *((kind.api_version, kind.name) for kind in NETWORK_KINDS),
     *(("metallb.io/v1beta1", "AddressPool"), ("frrk8s.metallb.io/v1beta1", "FRRConfiguration")),
     *(("networking.k8s.io/v1", "NetworkPolicy"), ("policy/v1", "PodDisruptionBudget")),
-    *(("monitoring.coreos.com/v1", k) for k in ("PodMonitor", "ServiceMonitor", "PrometheusRule")),
+    *(
+        ("monitoring.coreos.com/v1", kind)
+        for kind in ("PodMonitor", "ServiceMonitor", "PrometheusRule")
+    ),
 )
 
 
@@ -56,7 +59,7 @@ def from_cluster(cluster: Cluster, namespace: str | None) -> Source:
         running, namespace, "the cluster", "check the kubeconfig and --namespace"
     )
     objects = [*snapshot.listed(DEPLOYMENT, chosen), *snapshot.listed(DAEMON_SET, chosen)]
-    for kind in filter(None, (cluster.kind(*each) for each in _KINDS)):
+    for kind in filter(None, (cluster.kind(*version_and_name) for version_and_name in _KINDS)):
         objects += cluster.list(kind, chosen)
     return Source(chosen, [*objects, *cluster.list(WEBHOOKS)], is_live=True)
 
@@ -96,26 +99,28 @@ def _objects(text: str) -> Iterator[Obj]:
 def _fault_of(obj: Obj) -> str:
     """What Kubernetes' models let pass, and the API server would not."""
     files = (obj.get("data") or {}) if obj["kind"] == CONFIG_MAP.name else {}
-    containers = (each for workload in components.among([obj]) for each in workload.containers)
+    containers = (
+        container for workload in components.among([obj]) for container in workload.containers
+    )
     if not isinstance(spec(obj), dict):
         return "has a spec that is not a map"
-    if not all(isinstance(each, str) for each in files.values()):
+    if not all(isinstance(content, str) for content in files.values()):
         return "has data that is not text"
-    if not all(each.get("image") for each in containers):
+    if not all(container.get("image") for container in containers):
         return "has a container without an image"
     return ""
 
 
 def _namespace_of_webhook(objects: Sequence[Obj]) -> str:
     """The chart of v0.13 names its namespace only where it has to."""
-    for each in of_kind(objects, WEBHOOKS):
-        if name(each) == "metallb-webhook-configuration" and each.get("webhooks"):
-            return dig(each["webhooks"][0], "clientConfig", "service", "namespace") or ""
+    for configuration in of_kind(objects, WEBHOOKS):
+        if name(configuration) == "metallb-webhook-configuration" and configuration.get("webhooks"):
+            return dig(configuration["webhooks"][0], "clientConfig", "service", "namespace") or ""
     return "metallb-system"
 
 
 def _namespace_of_metallb(objects: Sequence[Obj], wanted: str | None, origin: str, fix: str) -> str:
-    namespaces = {each.namespace for each in components.among(objects) if each.role}
+    namespaces = {workload.namespace for workload in components.among(objects) if workload.role}
     if wanted:
         namespaces &= {wanted}
     if not namespaces:

@@ -72,7 +72,9 @@ def _add_file(deployment: Deployment, path: str) -> None:
             _add_bundle(deployment, document["applications"], Path(path).parent)
         elif isinstance(settings := document.get("settings"), dict):  # as `juju config` prints
             deployment.application = deployment.application or document.get("application")
-            deployment.options |= config.from_map({k: dig(v, "value") for k, v in settings.items()})
+            deployment.options |= config.from_map(
+                {option: dig(setting, "value") for option, setting in settings.items()}
+            )
         elif _is_bare_options(document):
             deployment.options |= config.from_map(document)
         else:
@@ -124,7 +126,7 @@ def _add_bundle(deployment: Deployment, applications: Any, folder: Path) -> None
 def _choose(deployment: Deployment, applications: Obj, candidates: list[str]) -> str:
     name = deployment.application or (candidates[0] if len(candidates) == 1 else "metallb")
     if name not in applications:
-        known = some([quote(each) for each in applications]) or "none"
+        known = some([quote(application) for application in applications]) or "none"
         raise Invalid(f"has no application {name} (it has {known})", "name one with --application")
     deployment.application = name
     return name
@@ -193,7 +195,9 @@ def _simplified(value: Any, field: str = "") -> Any:
     """Plain values, without nulls or times. A label with no value is the empty one."""
     if isinstance(value, dict):
         if field == "labels":
-            return {k: "" if v is None else _simplified(v) for k, v in value.items()}
+            return {
+                label: "" if text is None else _simplified(text) for label, text in value.items()
+            }
         return {
             name: _simplified(item, name)
             for name, item in value.items()
