@@ -30,14 +30,14 @@ _ADVICE = {
 
 @dataclass
 class Imported:
-    """A config that the charm accepts, and what its reader must know."""
+    """A config that the charm accepts, and the notes to print with it."""
 
     owner: Owner
     options: dict[str, str | bool] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
     def render(self, more: Obj) -> Desired:
-        """What the charm would make of the config, with more options."""
+        """Return the objects that the charm would render from this config and more options."""
         return render(config.parse(self.options | more), self.owner)
 
     def try_to_set(self, more: Obj) -> ConfigError | None:
@@ -62,7 +62,7 @@ class Imported:
 
 
 def carry(source: Source, owner: Owner) -> Imported:
-    """The config under which MetalLB behaves as it does in the source."""
+    """Return the config under which MetalLB behaves as it does in the source."""
     installation = Installation(source.objects)
     if not installation.release.is_from(releases.READS_POOL_RESOURCES):
         fault = f"MetalLB {installation.release} keeps its pools in a ConfigMap"
@@ -126,7 +126,7 @@ def _about_frr(installation: Installation, source: Source, desired: Desired) -> 
 
 
 def _about_patches(found: list[Obj]) -> Iterator[str]:
-    """A patch outranks the options, also those that are changed later."""
+    """Yield a note for each patched field that options would no longer change."""
     for patch in found:
         for container in dig(patch, "spec", "template", "spec", "containers") or []:
             subject = f"The patch of {key(patch)} sets the {container['name']} container's"

@@ -97,5 +97,5 @@ def _item(item: Obj, keys: Iterable[str]) -> Item:
 
 
 def _is_tolerations(path: Path) -> bool:
-    """Tell the one list that a patch replaces whole, although its order means nothing."""
+    """Return whether this is the list that a patch replaces whole, though it has no order."""
     return path[-1:] == ("tolerations",)

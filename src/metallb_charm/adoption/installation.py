@@ -57,7 +57,7 @@ _FRR_CHARTS_TIMINGS: tuple[Obj, ...] = (
 
 
 def own_entries(obj: Obj, field: str) -> dict[str, str]:
-    """The labels or annotations that an operator put on an object or on a pod template."""
+    """Return the labels or annotations that an operator put on an object or on a pod template."""
     found: dict[str, str] = dig(obj, "metadata", field) or {}
     return {
         key: value
@@ -74,7 +74,7 @@ class Installation:
 
     @cached_property
     def workloads(self) -> dict[str, Component]:
-        """MetalLB's and FRR-K8s's, by the names that ours have."""
+        """The workloads of MetalLB and FRR-K8s, by the names that ours have."""
         return {
             workload.job: workload for workload in components.among(self.objects) if workload.job
         }
@@ -86,7 +86,7 @@ class Installation:
 
     @property
     def release(self) -> Release:
-        """What runs. Where the image's tag does not tell, the chart's label does."""
+        """The release that runs, from the image's tag or else from the chart's label."""
         labelled = Release(labels(self.main.obj).get("app.kubernetes.io/version", ""))
         return labelled if labelled.version and not self.main.release.version else self.main.release
 
@@ -103,7 +103,7 @@ class Installation:
         return not self.release.is_from(Release(self.bundled_release).version)
 
     def restated(self, bundled: Component) -> Obj:
-        """What a workload of ours would be if it behaved like theirs. Defaults are left out."""
+        """Return their workload with the bundled one's names and wiring, and without defaults."""
         theirs = self.workloads[bundled.job]
         ours, result = Component(without_defaults(bundled)), Component(without_defaults(theirs))
         self._reselect(result, theirs)
@@ -118,7 +118,7 @@ class Installation:
         return without_defaults(result)
 
     def _reselect(self, result: Component, theirs: Component) -> None:
-        """Rules that find MetalLB's pods by an installer's labels must find ours."""
+        """Make rules that select MetalLB's pods by an installer's labels select ours instead."""
         rules = [result.pod.get("affinity"), result.pod.get("topologySpreadConstraints")]
         for rule in _with_field(rules, "labelSelector"):
             keys = {test.key for test in selectors.term(rule["labelSelector"])}
@@ -150,7 +150,7 @@ class Installation:
 
 
 def _restate_frame(result: Component, ours: Component) -> None:
-    """Labels, the selector, the account, and how pods are replaced."""
+    """Take our labels, selector, ServiceAccount and way of replacing pods."""
     old_selector = result.pod_labels
     for target, source in ((result.obj, ours.obj), (result.template, ours.template)):
         own = {
@@ -225,7 +225,7 @@ def _restate_metallb(result: Component, ours: Component) -> None:
 
 
 def _restate_frr_k8s(result: Component, ours: Component) -> None:
-    """Its chart and its manifest differ in many details, so take only what a chart's values set."""
+    """Keep only what Helm values set, since FRR-K8s's chart and manifest differ in much else."""
     result.obj["metadata"] = ours.obj["metadata"]
     for field in ("containers", "initContainers"):
         own = {container["name"]: container for container in result.pod.get(field, [])}
@@ -297,7 +297,7 @@ def _copy(field: str, source: Obj, target: Obj) -> None:
 
 
 def _with_field(value: Any, field: str) -> Iterator[Obj]:
-    """Every map, at any depth, that has this field."""
+    """Yield every map, at any depth, that has this field."""
     if isinstance(value, dict) and field in value:
         yield value
     elif isinstance(value, dict | list):

@@ -24,7 +24,7 @@ _OBVIOUS_STEPS = ("spec", "template", "containers", "args", SPEAKER, CONTROLLER)
 
 
 def warnings(plan: Plan) -> list[str]:
-    """For `preview`. There are none once everything is this application's."""
+    """Return `preview`'s warnings about adopting. There are none once everything is adopted."""
     found = (plan.inventory.objects[object_key] for object_key in sorted(plan.inventory.ours))
     theirs = [obj for obj in found if not plan.desired.owner.owns(obj)]
     sources = sorted(filter(None, set(map(ownership.gitops_source, theirs))))
@@ -44,7 +44,7 @@ def warnings(plan: Plan) -> list[str]:
 
 
 def changes(running: Sequence[Obj], desired: Desired) -> list[str]:
-    """A line for each thing that these workloads have, and that the desired ones would not."""
+    """Return a line for each thing that the running workloads have and the desired ones lack."""
     installation, ours = Installation(running), Installation(desired.manifest)
     if not installation.main:
         return []
@@ -65,7 +65,7 @@ def changes(running: Sequence[Obj], desired: Desired) -> list[str]:
 
 
 def _lost_targets(plan: Plan) -> Iterator[str]:
-    """Services and monitors that find the old pods by labels that ours do not have."""
+    """Yield a warning for each Service or PodMonitor that selects their pods and not ours."""
     if not plan.predecessors:
         return
     old = [labels(workload.template) for workload in plan.predecessors]
@@ -92,7 +92,7 @@ def _of_installation(installation: Installation, ours: Installation) -> Iterator
 
 
 def _of_frr_mode(theirs: Component, ours: Component) -> Iterator[str]:
-    """No bundled manifest has these containers, so only their resources can be judged."""
+    """Compare only the resources of FRR mode's containers, which no bundled manifest has."""
     if theirs.backend == ours.backend == "frr":
         wanted = {container["name"]: container.get("resources") for container in ours.containers}
         for container in theirs.containers:

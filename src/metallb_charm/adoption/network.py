@@ -30,7 +30,7 @@ _DEFAULTS = {
 def needs_frr(
     source: Source, carried: Sequence[Obj], with_frr: Component, native: Component
 ) -> list[str]:
-    """The resources that only the first of these two speakers can act on."""
+    """Return the resources that only the first of these two speakers can act on."""
     # No schema has checked what a file holds, except in the documents that were carried.
     checked = of_kind(source.objects if source.is_live else carried, *NETWORK_KINDS)
 
@@ -45,7 +45,7 @@ def needs_frr(
 def resources(
     source: Source, application: str, notes: list[str], *, has_frr_k8s: bool
 ) -> Iterator[Obj]:
-    """Each resource as its author would write it. One that is left out stays in the cluster."""
+    """Yield each resource as its author would write it, and note those that are left out."""
     passwords: dict[str, str] = {}  # a key of the Juju secret, and its peer
     frr = _frr_configurations(source)
     for obj in [*in_creation_order(of_kind(source.objects, *NETWORK_KINDS)), *frr]:
@@ -66,7 +66,7 @@ def resources(
 
 
 def _frr_configurations(source: Source) -> list[Obj]:
-    """Those that people wrote. Each speaker writes one too."""
+    """Return the FRRConfigurations that people wrote, without those that speakers write."""
     found = (obj for obj in source.objects if obj["kind"] == "FRRConfiguration")
     return [obj for obj in found if not ownership.is_made_by_metallb(obj)]
 
@@ -97,7 +97,7 @@ def _marks_an_owner(label: str) -> bool:
 
 
 def _secret_key(peer: str, taken: Collection[str]) -> str:
-    """Juju allows less in a secret's key than Kubernetes does in a name."""
+    """Return a free key for a Juju secret, which allows fewer characters than a peer's name."""
     stem = "-".join(["peer", *re.findall("[a-z0-9]+", peer[:50])])
     choices = chain([stem], (f"{stem}-{number}" for number in count(2)))
     return next(choice for choice in choices if choice not in taken)

@@ -20,7 +20,7 @@ _EXCLUDED = "excludel2.yaml"
 
 
 def options(installation: Installation) -> Iterator[Candidate]:
-    """Each may still be refused, and is then left to a patch."""
+    """Yield each option and value that matches their settings. The charm may still refuse it."""
     usual = components.among(bundle.objects(installation.bundled_release))
     theirs = {
         workload.role: Component(installation.restated(workload))
@@ -44,7 +44,7 @@ def options(installation: Installation) -> Iterator[Candidate]:
 
 
 def _shared_options(programs: list[Component]) -> Iterator[Candidate]:
-    """Options that set the same for both programs. Where they differ, the speaker's counts."""
+    """Yield the options that apply to both programs. Where those differ, the speaker counts."""
     main = max(programs, key=lambda program: program.is_daemon_set)
     if (level := main.flag("log-level")) and level != bundle.defaults()["log-level"]:
         yield "log-level", level
@@ -83,7 +83,7 @@ def _role_options(theirs: Component, usual: Component) -> Obj:
 
 
 def _added(theirs: dict[str, str], usual: dict[str, str]) -> dict[str, str]:
-    """Options only add. Another value for a key that the manifest has takes a patch."""
+    """Return the entries that the manifest lacks. An option cannot change those that it has."""
     return {
         key: value
         for key, value in theirs.items()
@@ -92,7 +92,7 @@ def _added(theirs: dict[str, str], usual: dict[str, str]) -> dict[str, str]:
 
 
 def patches(installation: Installation, desired: Desired, notes: list[str]) -> Iterator[Obj]:
-    """What turns the rendered objects into the equals of theirs."""
+    """Yield the patches that make the rendered objects behave like theirs."""
     for ours in components.among(desired.manifest):
         if ours.job in installation.workloads:
             theirs = Component(installation.restated(ours))
@@ -111,7 +111,7 @@ def patches(installation: Installation, desired: Desired, notes: list[str]) -> I
 
 
 def carried_annotations(obj: Obj, holder: str, notes: list[str]) -> dict[str, str]:
-    """The operator's annotations of an object. One that looks secret gets a note instead."""
+    """Return the operator's annotations of an object. One that looks secret gets a note."""
     found = own_entries(obj, "annotations")
     for key in [key for key, value in found.items() if looks_secret({key: value})]:
         del found[key]
@@ -123,7 +123,7 @@ def carried_annotations(obj: Obj, holder: str, notes: list[str]) -> dict[str, st
 
 
 def _remove_secrets(workload: Component, ours: Component) -> Iterator[str]:
-    """Take out whatever may hold a password, and name it."""
+    """Remove each part of a workload that may hold a password, and yield its name."""
     for annotated in map(annotations, (workload.obj, workload.template)):
         for key, value in list(annotated.items()):
             if looks_secret({key: value}):
@@ -140,7 +140,7 @@ def _remove_secrets(workload: Component, ours: Component) -> Iterator[str]:
 
 
 def _remove_from_container(container: Obj, ours: Obj) -> Iterator[str]:
-    """MetalLB needs this container, so only the parts that look secret go."""
+    """Remove and name only the parts that look secret, since MetalLB needs this container."""
     for variable in list(container.get("env", [])):
         if looks_secret([variable], ("env",)):
             container["env"].remove(variable)
@@ -194,7 +194,7 @@ def _excluded_interfaces_patch(installation: Installation, desired: Desired) -> 
 
 
 def _frr_startup_patch(installation: Installation, desired: Desired) -> Iterator[Obj]:
-    """The one thing in FRR's files that the chart lets change: whether routers may call."""
+    """Yield a patch that makes FRR accept incoming BGP connections, if theirs does."""
     daemon = installation.workloads.get(FRR_DAEMON, components.ABSENT)
     theirs = _mounted(installation, daemon, "/tmp/frr")  # noqa: S108
     for ours in desired.manifest:
@@ -204,7 +204,7 @@ def _frr_startup_patch(installation: Installation, desired: Desired) -> Iterator
 
 
 def _webhooks_patch(installation: Installation, desired: Desired) -> Iterator[Obj]:
-    """Entries are matched by their path, since the chart has another name for one."""
+    """Yield a patch for `failurePolicy: Ignore`. Webhooks match by path, since names vary."""
     for ours in of_kind(desired.manifest, WEBHOOKS):
         lenient = {
             dig(webhook, "clientConfig", "service", "path")
@@ -220,7 +220,7 @@ def _webhooks_patch(installation: Installation, desired: Desired) -> Iterator[Ob
 
 
 def _mounted(installation: Installation, workload: Component, path: str) -> Obj:
-    """The data of the ConfigMap that a container has at this path."""
+    """Return the data of the ConfigMap that a container mounts at this path."""
     mounts = (
         mount for container in workload.containers for mount in container.get("volumeMounts") or []
     )

@@ -41,7 +41,7 @@ _KINDS = (
 
 @dataclass(frozen=True)
 class Source:
-    """What there is in MetalLB's namespace, and what is in none."""
+    """The objects in MetalLB's namespace, and the cluster's webhook configurations."""
 
     namespace: str
     objects: Sequence[Obj]
@@ -97,7 +97,7 @@ def _objects(text: str) -> Iterator[Obj]:
 
 
 def _fault_of(obj: Obj) -> str:
-    """What Kubernetes' models let pass, and the API server would not."""
+    """Return a fault that the API server would refuse and lightkube's models allow, or ""."""
     files = (obj.get("data") or {}) if obj["kind"] == CONFIG_MAP.name else {}
     containers = (
         container for workload in components.among([obj]) for container in workload.containers
@@ -112,7 +112,7 @@ def _fault_of(obj: Obj) -> str:
 
 
 def _namespace_of_webhook(objects: Sequence[Obj]) -> str:
-    """The chart of v0.13 names its namespace only where it has to."""
+    """Return the namespace of the webhook's Service, as v0.13's chart leaves it off objects."""
     for configuration in of_kind(objects, WEBHOOKS):
         if name(configuration) == "metallb-webhook-configuration" and configuration.get("webhooks"):
             return dig(configuration["webhooks"][0], "clientConfig", "service", "namespace") or ""

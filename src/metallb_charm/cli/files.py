@@ -28,7 +28,7 @@ _OLDER_CHARM = re.compile(r"metallb-(controller|speaker)\b")
 
 @dataclass
 class Deployment:
-    """What files and flags say about the application."""
+    """The application's name, options and constraints, as files and flags give them."""
 
     application: str | None = None
     options: dict[str, str] = field(default_factory=dict)
@@ -36,7 +36,7 @@ class Deployment:
 
 
 def read(path: str | Path) -> str:
-    """A file's text, or standard input's for `-`. PowerShell's redirects write UTF-16."""
+    """Return a file's text, or standard input's for `-`. PowerShell's redirects write UTF-16."""
     try:
         raw = sys.stdin.buffer.read() if path == "-" else Path(path).expanduser().read_bytes()
         is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
@@ -95,7 +95,7 @@ def _check_is_juju_config(document: Any, path: str, application: str) -> None:
 
 
 def _is_helm_values(document: Obj, application: str) -> bool:
-    """The chart's keys stand at the top, or under `metallb` where it is a subchart."""
+    """Return whether the chart's keys are at the top, or under the name of a subchart."""
     values = document.get(application, document)
     return isinstance(values, dict) and not _CHART_KEYS.isdisjoint(values)
 
@@ -133,7 +133,7 @@ def _choose(deployment: Deployment, applications: Obj, candidates: list[str]) ->
 
 
 def _is_bare_options(document: Obj) -> bool:
-    """Whether the options stand at the top, and not under an application's name."""
+    """Return whether the options stand at the top, and not under an application's name."""
     has_no_application = not any(isinstance(value, dict) for value in document.values())
     return has_no_application or any(key in bundle.defaults() for key in document)
 
@@ -167,7 +167,7 @@ def _node_scalar(text: str) -> str | None:
 
 
 def _node(item: Any, number: int) -> Obj:
-    """Keep what placement reads, and check its types."""
+    """Return the fields of a Node that decide where pods run, with their types checked."""
     name = dig(item, "metadata", "name")
     if not name or item.get("kind", NODE.name) != NODE.name:
         raise Invalid(f"item {number} is not a Node", "make it with `kubectl get nodes -o yaml`")
@@ -192,7 +192,7 @@ def _node(item: Any, number: int) -> Obj:
 
 
 def _simplified(value: Any, field: str = "") -> Any:
-    """Plain values, without nulls or times. A label with no value is the empty one."""
+    """Return a plain copy without nulls or times. A label with no value becomes empty."""
     if isinstance(value, dict):
         if field == "labels":
             return {

@@ -28,7 +28,7 @@ def add_arguments(command: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace, request: Request) -> Report:
-    """A Juju config file. Its notes are comments, and go to standard error too."""
+    """Return a Juju config file. Its notes are comments, and go to standard error too."""
     found, owner = _read(arguments), request.owner
     result = carry(found, owner)
     origin = "the cluster" if found.is_live else "the given objects"
