@@ -163,7 +163,7 @@ def test_import_names_every_other_secret_that_it_leaves_out(command):  # noqa: F
     options, notes = command(objects)
     assert "manifest-patches" not in options
     assert "the livenessProbe of the speaker" in notes
-    for holder in ("the speaker looks", "the speaker's account", "IPAddressPool office"):
+    for holder in ("the speaker looks", "the speaker's ServiceAccount", "IPAddressPool office"):
         assert f"the annotation example.com/auth of {holder}" in notes
 
 

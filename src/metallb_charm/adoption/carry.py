@@ -19,12 +19,12 @@ from .installation import Installation
 from .source import Source
 
 _ALSO_READ = ("FRRConfiguration", *(kind.name for kind in (*MANIFEST_KINDS, *NETWORK_KINDS)))
-_MONITORING = "relate metrics-endpoint, or select the pods by app=metallb"
+_MONITORING = "relate the charm's metrics-endpoint, or select the new pods by app=metallb"
 _ADVICE = {
-    "AddressPool": "rewrite as IPAddressPool and advertisement in network-config",
-    "NetworkPolicy": "the new pods have the labels app=metallb and component, so select by those",
+    "AddressPool": "rewrite it in network-config as an IPAddressPool and its advertisement",
+    "NetworkPolicy": "make it select the new pods by their labels app=metallb and component",
     **dict.fromkeys(("PodMonitor", "ServiceMonitor"), _MONITORING),
-    "PrometheusRule": "metrics-endpoint brings alert rules of its own",
+    "PrometheusRule": "the metrics-endpoint relation brings alert rules of its own",
 }
 
 
@@ -56,7 +56,9 @@ class Imported:
         accepted: list[Obj] = []
         for document in documents:
             if refusal := self.try_to_set({option: as_yaml([*accepted, document])}):
-                self.notes.append(f"Not carried: {key(document)}, because of {refusal}")
+                self.notes.append(
+                    f"Not carried: {key(document)}, which the charm refuses: {refusal}"
+                )
             else:
                 accepted.append(document)
 
@@ -95,11 +97,11 @@ def carry(source: Source, owner: Owner) -> Imported:
 def _about_release(installation: Installation) -> Iterator[str]:
     running, bundled = installation.release, releases.Release(installation.bundled_release)
     if installation.is_upgraded:
-        yield f"MetalLB {running} is not bundled, so adopt would upgrade it to {bundled}"
+        yield f"MetalLB {running} is not bundled, so the adopt action would upgrade it to {bundled}"
     elif running.version != bundled.version:
         yield (
-            f"MetalLB {running} is not bundled. Its images are kept, in the manifest of {bundled}; "
-            "set manifest-override to its own manifest"
+            f"MetalLB {running} is not bundled, so its images would run with the manifest of "
+            f"{bundled}; set manifest-override to the official manifest of {running}"
         )
 
 
@@ -116,12 +118,12 @@ def _about_frr(installation: Installation, source: Source, desired: Desired) -> 
         fix += f", or bgp-backend={FRR_K8S} with metallb-release={list(bundle.releases())[-1]}"
     if needing := network.needs_frr(source, desired.network, theirs, Component(desired.speaker)):
         problem = f"{mode} is not carried, and {some(needing)} needs it"
-        return f"{problem}. Set {fix}; adopt holds until then"
+        return f"{problem}. Set {fix}; until then the adopt action refuses"
     if source.is_live:
-        return f"{mode} is imported as {NATIVE}, since nothing here needs FRR"
+        return f"{mode} is imported as {NATIVE} BGP, since nothing in the cluster needs FRR"
     return (
-        f"{mode} is imported as {NATIVE}, since nothing in the input needs FRR. "
-        f"If something in the cluster does, adopt holds until you set {fix}"
+        f"{mode} is imported as {NATIVE} BGP, since nothing in the input needs FRR. "
+        f"If something in the cluster does, the adopt action refuses until you set {fix}"
     )
 
 
@@ -129,24 +131,27 @@ def _about_patches(found: list[Obj]) -> Iterator[str]:
     """Yield a note for each patched field that options would no longer change."""
     for patch in found:
         for container in dig(patch, "spec", "template", "spec", "containers") or []:
-            subject = f"The patch of {key(patch)} sets the {container['name']} container's"
+            subject = f"manifest-patches sets the {container['name']} container's"
             is_ours = container["name"] in (SPEAKER, CONTROLLER)
             if is_ours and "args" in container:
-                yield f"{subject} args whole; edit it to change log-level or metallb-release"
+                yield f"{subject} args; edit them there to change log-level or metallb-release"
             if is_ours and "image" in container:
-                yield f"{subject} image; edit it when you change metallb-release"
+                yield f"{subject} image; edit it there when you change metallb-release"
 
 
 def _about_workloads(installation: Installation) -> Iterator[str]:
     """Yield a note for each way of running MetalLB that the charm does not offer."""
     for role in (SPEAKER, CONTROLLER):
         if role not in installation.workloads:
-            yield f"Not carried: running without a {role}; the charm always runs both programs"
+            yield f"Not carried: running without a {role}; the charm always runs one"
     if controller := installation.workloads.get(CONTROLLER):
         if (replicas := controller.obj["spec"].get("replicas", 1)) != 1:
             yield f"Not carried: {replicas} replicas of the controller; the charm runs exactly one"
         if (mode := controller.flag("webhook-mode")) not in (None, "enabled"):
-            yield f"Not carried: --webhook-mode={mode}; the controller always does both jobs"
+            yield (
+                f"Not carried: --webhook-mode={mode}; "
+                "the charm's controller always assigns addresses and serves the webhook"
+            )
 
 
 def _about_source(source: Source) -> Iterator[str]:
@@ -156,6 +161,12 @@ def _about_source(source: Source) -> Iterator[str]:
         names = some([key(obj).name for obj in source.objects if obj["kind"] == kind])
         yield f"Not carried: {kind} {names}; {_ADVICE.get(kind, 'manage it yourself')}"
     if not source.is_live and not any(obj["kind"] == "IPAddressPool" for obj in source.objects):
-        yield "The input has no pools. Those in the cluster stay yours, unless you import from it"
+        yield (
+            "The input has no IPAddressPool. The charm leaves the cluster's pools as they are; "
+            "to have it manage them, import from the cluster instead"
+        )
     if not source.is_live and source.namespace == "default":
-        yield "The namespace is default; if MetalLB runs elsewhere, give helm template -n"
+        yield (
+            "The input is for the namespace default; "
+            "if MetalLB runs in another, run helm template with -n NAMESPACE"
+        )

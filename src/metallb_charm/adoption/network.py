@@ -15,6 +15,7 @@ from ..words import some
 from .settings import carried_annotations
 from .source import Source
 
+_UNTOUCHED = "the charm leaves it as it is"
 # What the API server fills in.
 _DEFAULTS = {
     "autoAssign": True,
@@ -50,10 +51,10 @@ def resources(
     frr = _frr_configurations(source)
     for obj in [*in_creation_order(of_kind(source.objects, *NETWORK_KINDS)), *frr]:
         if dig(obj, "metadata", "ownerReferences"):
-            notes.append(f"Not carried: {key(obj)} is kept by a controller; it stays as it is")
+            notes.append(f"Not carried: {key(obj)} is owned by another object; {_UNTOUCHED}")
         elif obj in frr and (looks_secret(spec(obj)) or not has_frr_k8s):
             reason = "holds a password" if has_frr_k8s else "needs FRR-K8s"
-            notes.append(f"Not carried: {key(obj)} {reason}; it stays as it is")
+            notes.append(f"Not carried: {key(obj)} {reason}; {_UNTOUCHED}")
         else:
             written = _as_written(obj, notes)
             if obj["kind"] == PEER.name and written["spec"].pop("password", ""):
@@ -111,7 +112,7 @@ def _password_steps(passwords: Mapping[str, str], source: Source, application: s
     )
     return (
         f"Not carried: the password of BGPPeer {some(list(passwords.values()))}. "
-        "After juju deploy and before adopt, run:\n"
+        "After juju deploy and before the adopt action, run:\n"
         f"  uri=$(juju add-secret bgp {pairs})\n"
         f"  juju grant-secret bgp {application}\n"
         f'  juju config {application} bgp-passwords="$uri"'

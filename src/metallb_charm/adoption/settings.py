@@ -167,7 +167,7 @@ def _account_patch(installation: Installation, ours: Component, notes: list[str]
         "ServiceAccount",
         installation.workloads[ours.job].pod.get("serviceAccountName"),
     )
-    kept = carried_annotations(account, f"the {ours.job}'s account", notes)
+    kept = carried_annotations(account, f"the {ours.job}'s ServiceAccount", notes)
     change: Obj = {"metadata": {"annotations": kept}} if kept else {}
     if account.get("imagePullSecrets"):
         change["imagePullSecrets"] = account["imagePullSecrets"]
