@@ -6,6 +6,7 @@ so that a mistake in the charm's rules is not made twice.
 
 import hashlib
 import ipaddress
+import re
 from collections import defaultdict
 from functools import cache
 from typing import NamedTuple
@@ -13,8 +14,12 @@ from typing import NamedTuple
 from lab.memory.controllers import fits
 
 EXCLUDE = "node.kubernetes.io/exclude-from-external-load-balancers"
+FRR = "frr-k8s-daemon"
 # The three exceptions, by words of the warning that `preview` must have given.
 LONE_SPEAKER, LEAVING_V0_13, POOL_SWAP = "only speaker", "hear each other", "swapped"
+# How the first of them names its subjects: a node, or some Services and a count of the rest.
+LONE_NODE = re.compile(r"only speaker, on ([\w.-]+)")
+LONE_SERVICES = re.compile(r"Services? ((?:[\w-]+/[\w-]+(?:, )?)+)(?: and (\d+) more)?")
 
 
 class Speaker(NamedTuple):
@@ -25,70 +30,148 @@ class Speaker(NamedTuple):
     key: str
 
 
+class Breach(NamedTuple):
+    text: str
+    exception: str = ""  # the one that could excuse it
+    service: str = ""  # of a lone speaker
+    node: str = ""
+
+
 class Oracle:
     """`read` lists the objects of a kind. It has to see every pod that runs."""
 
     def __init__(self, read):
         self._read = read
         self._promised = set()  # each a Service's name and one of its addresses
-        self._warnings = ""
+        self._warnings = []
+        self._excused = set()  # the breaches that were warned of, and have not ended yet
+        self._unnamed = set()  # the Services that a warning's "and 2 more" has been spent on
+        self._overdue = set()  # the speakers that awaited their replacement as the change began
         self._keys = {}  # by pod, as it was at the start
         self._images = set()  # each a node and an image that it has
-        self._hosts = set()  # the nodes that have had a speaker without a break in their place
+        # By DaemonSet, the nodes that have had its pod without a break in their place.
+        self._hosts = {"speaker": set(), FRR: set()}
 
     def start_over(self):
         """At rest: what is announced now has to stay so, and earlier warnings are spent."""
+        self._promised, self._excused = set(), set()
+        self.warned([])
+        return self.promise()
+
+    def promise(self):
+        """What is announced now has to stay so too."""
         world = World(self._read)
         speakers = self._observe(world)
-        self._promised = {each for each in world.held if world.announcers(*each, speakers)}
-        self._warnings = ""
+        self._promised |= {held for held in world.held if world.announcers(*held, speakers)}
         return self._promised
 
     def warned(self, warnings):
-        self._warnings += " ".join(warnings)
+        """A change begins. The warnings of the one before excuse only what is under way."""
+        self._warnings, self._unnamed = list(warnings), set()
+        self._overdue = World(self._read).outdated_speakers()
 
     def harm(self):
         """Every breach, in words."""
         world = World(self._read)
         speakers = self._observe(world)
-        found = [*self._of_controllers(world), *self._of_speakers(world, speakers)]
-        if not world.unserved:
-            found += self._of_addresses(world, speakers)
-        return found
+        found = [
+            *self._of_controllers(world),
+            *self._of_speakers(world, speakers),
+            *self._of_announcers(world, speakers),
+            *self._of_elections(world, speakers),
+        ]
+        # A pool swap hides a Service's silence, and does not end it.
+        hidden = {breach for breach in self._excused if breach.service in world.unserved}
+        self._excused = hidden | {
+            breach
+            for breach in found
+            if breach in self._excused
+            or self._is_warned_of(breach)
+            or self.is_restart_of_earlier_rollout(world, breach)
+        }
+        return [
+            breach.text + (", with no warning" if breach.exception else "")
+            for breach in found
+            if breach not in self._excused
+        ]
+
+    def risks(self):
+        """What breaks no rule as long as no speaker stops, and so is not counted as harm."""
+        world = World(self._read)
+        speakers, candidates = self._observe(world), defaultdict(set)
+        for service, address in self._promised:
+            nodes = frozenset(s.node for s in speakers if world.answering(service, address, [s]))
+            candidates[address] |= {nodes} if nodes else set()
+        for address, sets in candidates.items():
+            if len(sets) > 1:
+                yield f"the Services of {address} have different candidates"
+        for speaker in speakers:
+            if speaker.has_frr and world.has_twin_peers(speaker.node):
+                yield f"the speaker on {speaker.node} rejects two peers with one address"
+
+    def is_restart_of_earlier_rollout(self, world, breach):
+        """A fault of the charm's: `preview` warns only if the speakers' template is to change.
+
+        So a change during a rollout can leave a Service to one old speaker, with no warning.
+        """
+        is_lone = breach.exception == LONE_SPEAKER
+        return is_lone and (breach.node, world.speaker_generation) in self._overdue
+
+    def _is_warned_of(self, breach):
+        warnings = [text for text in self._warnings if breach.exception in text]
+        if breach.exception == LONE_SPEAKER:
+            return any(self._names(warning, breach) for warning in warnings)
+        return bool(breach.exception and warnings)
+
+    def _names(self, warning, breach):
+        if node := LONE_NODE.search(warning):
+            return node[1] == breach.node
+        listed, more = LONE_SERVICES.search(warning).groups(default="0")
+        names = re.findall(r"/([\w-]+)", listed)
+        # The list is sorted, so the rest come after it.
+        if breach.service > names[-1] and len(self._unnamed) < int(more):
+            self._unnamed.add(breach.service)
+        return breach.service in {*names, *self._unnamed}
 
     def _of_controllers(self, world):
         running = [c for pod in world.pods for c in running_in(pod, "controller")]
         if len({variable(each, "METALLB_DEPLOYMENT") for each in running}) > 1:
-            yield "two controller Deployments run"
-        is_dealing = any("--webhook-mode=onlywebhook" not in each["args"] for each in running)
-        if world.unserved and (is_dealing or POOL_SWAP not in self._warnings):
-            yield f"no pool serves {world.unserved}"
+            yield Breach("two controller Deployments run")
+        is_paused = all("--webhook-mode=onlywebhook" in each["args"] for each in running)
+        for service in world.unserved:
+            yield Breach(f"no pool serves {service}", POOL_SWAP if is_paused else "")
 
     def _of_speakers(self, world, speakers):
         if len({each.key for each in speakers}) > 1:
-            yield "speakers have different keys"
-        is_split = len({each.version < (0, 14) for each in speakers}) > 1
-        if is_split and LEAVING_V0_13 not in self._warnings:
-            yield "speakers before and from v0.14 run together, with no warning"
+            yield Breach("speakers have different keys")
+        if len({each.version < (0, 14) for each in speakers}) > 1:
+            yield Breach("speakers before and from v0.14 run together", LEAVING_V0_13)
         for speaker in speakers:
             if not speaker.has_frr and world.needs_frr(speaker):
-                yield f"the native speaker on {speaker.node} has a configuration for FRR"
+                yield Breach(f"the native speaker on {speaker.node} has a configuration for FRR")
 
-    def _of_addresses(self, world, speakers):
-        restarting = self._restarting(world, speakers)
+    def _of_announcers(self, world, speakers):
         for service, address in sorted(self._promised):
-            if world.announcers(service, address, speakers):
+            # Speakers keep the pool that is gone, and its absence is a breach of its own.
+            if service in world.unserved or world.announcers(service, address, speakers):
                 continue
-            is_restart = world.announcers(service, address, speakers + restarting, is_frr_up=True)
-            if not is_restart or LONE_SPEAKER not in self._warnings:
-                why = "in a restart, with no warning" if is_restart else "at all"
-                yield f"nobody announces {service} ({address}) {why}"
+            text = f"nobody announces {service} ({address})"
+            nodes = self._returning(world, speakers, service, address)
+            if len(nodes) == 1:
+                yield Breach(f"{text} while {nodes[0]} restarts", LONE_SPEAKER, service, nodes[0])
+            else:
+                yield Breach(f"{text} while {nodes} all restart" if nodes else f"{text} at all")
+
+    def _of_elections(self, world, speakers):
+        """Those before and from v0.14 hold one each, which is a breach of its own."""
+        old = {speaker.node for speaker in speakers if speaker.version < (0, 14)}
         answering = defaultdict(set)
-        for service, address in self._promised:
-            answering[address] |= world.answering(service, address, speakers)
-        for address, nodes in answering.items():
-            if len(nodes) > 1 and len({each.version < (0, 14) for each in speakers}) == 1:
-                yield f"{sorted(nodes)} all answer for {address}"
+        for service, address in sorted(self._promised):
+            for node in world.answering(service, address, speakers):
+                answering[address, node in old].add(node)
+        for (address, _), nodes in answering.items():
+            if len(nodes) > 1:
+                yield Breach(f"{sorted(nodes)} all answer for {address}")
 
     def _observe(self, world):
         """The speakers that run now."""
@@ -101,21 +184,29 @@ class Oracle:
                 if uid not in self._keys:
                     self._keys[uid] = world.key_for(pod)
                 speakers.append(speaker_of(container, node, self._keys[uid]))
-        placed = world.placed("speaker")
-        self._hosts = (self._hosts & placed) | {each.node for each in speakers}
+        running = {"speaker": {speaker.node for speaker in speakers}, FRR: world.frr_nodes}
+        for name, nodes in running.items():
+            self._hosts[name] = (self._hosts[name] & world.placed(name)) | nodes
         return speakers
 
-    def _restarting(self, world, speakers):
-        """The speakers that are replaced on their node, and need not wait for an image."""
-        if not (daemon_set := world.daemon_sets.get("speaker")):
-            return []
-        container = daemon_set["spec"]["template"]["spec"]["containers"][0]
-        nodes = (self._hosts & world.placed("speaker")) - {each.node for each in speakers}
-        return [
-            speaker_of(container, node, "")
-            for node in sorted(nodes)
-            if (node, container["image"]) in self._images
-        ]
+    def _returning(self, world, speakers, service, address):
+        """The nodes that could announce an address once their speaker, or its FRR, is back."""
+        with_frr = self._restartable(world, FRR)
+        nodes = self._restartable(world, "speaker") - {speaker.node for speaker in speakers}
+        restarting = [speaker_of(world.containers("speaker")[0], node, "") for node in nodes]
+        return sorted(
+            speaker.node
+            for speaker in speakers + restarting
+            if world.announcers(service, address, [speaker], is_frr_up=speaker.node in with_frr)
+        )
+
+    def _restartable(self, world, name):
+        """The nodes where a DaemonSet replaces its pod, and need not wait for an image."""
+        return {
+            node
+            for node in self._hosts[name] & world.placed(name)
+            if all((node, c["image"]) in self._images for c in world.containers(name))
+        }
 
 
 class World:
@@ -129,6 +220,8 @@ class World:
         self.pools, self.peers = named("IPAddressPool"), named("BGPPeer")
         self.layer2, self.bgp = read("L2Advertisement"), read("BGPAdvertisement")
         self.has_bfd = bool(read("BFDProfile"))
+        notes = self.daemon_sets.get("speaker", {}).get("metadata", {}).get("annotations", {})
+        self.speaker_generation = notes.get("deprecated.daemonset.template.generation")
         self.secrets = named("Secret")
         self.services = {name: s for name, s in named("Service").items() if addresses_of(s)}
         self.held = {(n, each) for n, s in self.services.items() for each in addresses_of(s)}
@@ -139,6 +232,8 @@ class World:
             self.endpoints[service] |= {each.get("nodeName") for each in ready}
         self.pool_of = {name: self._serving(each) for name, each in self.services.items()}
         self.unserved = sorted(name for name, pool in self.pool_of.items() if not pool)
+        with_frr = [pod for pod in self.pods if self.is_alive(pod) and running_in(pod, "frr-k8s")]
+        self.frr_nodes = {pod["spec"]["nodeName"] for pod in with_frr}
 
     def is_alive(self, pod):
         node = self.nodes.get(pod["spec"].get("nodeName"))
@@ -155,6 +250,18 @@ class World:
         pod = self.daemon_sets[name]["spec"]["template"]["spec"]
         return {n for n, node in self.nodes.items() if fits(pod, node, "NoSchedule", "NoExecute")}
 
+    def outdated_speakers(self):
+        """Their nodes, with the generation of the template that is to replace them."""
+        return {
+            (pod["spec"]["nodeName"], self.speaker_generation)
+            for pod in self.pods
+            if running_in(pod, "speaker")
+            and labels(pod).get("pod-template-generation") != self.speaker_generation
+        }
+
+    def containers(self, name):
+        return self.daemon_sets[name]["spec"]["template"]["spec"]["containers"]
+
     def needs_frr(self, speaker):
         return self.has_bfd or any(
             any(":" in each for each in spec(pool)["addresses"])
@@ -163,11 +270,18 @@ class World:
             for advertisement in self.bgp
         )
 
+    def has_twin_peers(self, node):
+        peers = map(spec, self.peers.values())
+        here = [
+            p["peerAddress"] for p in peers if selects(p.get("nodeSelectors"), self.nodes[node])
+        ]
+        return len(set(here)) < len(here)
+
     def announcers(self, service, address, speakers, *, is_frr_up=False):
         routing = {
             speaker.node
             for speaker in speakers
-            if is_frr_up or not speaker.has_frr or self._runs_frr(speaker.node)
+            if is_frr_up or not speaker.has_frr or speaker.node in self.frr_nodes
             for advertisement in self._applying(self.bgp, service, speaker, speaker.node)
             if self._has_session(advertisement, speaker, address)
         }
@@ -207,10 +321,6 @@ class World:
                     return True
         return False
 
-    def _runs_frr(self, node):
-        here = [p for p in self.pods if p["spec"].get("nodeName") == node and self.is_alive(p)]
-        return any(running_in(pod, "frr-k8s") for pod in here)
-
     def _serving(self, service):
         for pool in self.pools.values():
             ranges = spec(pool)["addresses"]
@@ -230,8 +340,12 @@ def running_in(pod, program):
     ]
 
 
+def version_of(container):
+    return tuple(map(int, container["image"].rpartition(":v")[2].split(".")))
+
+
 def speaker_of(container, node, key):
-    version = tuple(map(int, container["image"].rpartition(":v")[2].split(".")))
+    version = version_of(container)
     is_told = any(each.startswith("--ignore-exclude-lb") for each in container["args"])
     has_frr = variable(container, "METALLB_BGP_TYPE") == "frr-k8s"
     return Speaker(node, version, version >= (0, 14) and not is_told, has_frr, key)
