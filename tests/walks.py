@@ -3,6 +3,7 @@
 import copy
 from collections import Counter
 from dataclasses import dataclass, field
+from itertools import combinations
 
 from lab.cluster import node
 
@@ -37,10 +38,14 @@ def nodes(rng):
     """Two zones by two racks and a tainted node. Some have the exclude label."""
     excluded = rng.sample(NODES, rng.choice([0, 1, 1, 2]))
     for name in NODES:
-        labels = {"zone": name[0], "rack": "one" if name[-1] == "1" else "two"}
+        labels = _place(name)
         labels["kubernetes.io/arch"] = "amd64"  # FRR-K8s asks for one
         labels |= {EXCLUDE: ""} if name in excluded else {}
         yield node(name, labels, ["dedicated=edge:NoSchedule"] if name == "c-1" else [])
+
+
+def _place(name):
+    return {"zone": name[0], "rack": "one" if name[-1] == "1" else "two"}
 
 
 def services(rng):
@@ -88,6 +93,36 @@ class Settings:
                 spec["peers"] = [given["peer"]]
             resources.append(resource(given["kind"], name, **spec))
         return {**self.options, **network(*resources)}
+
+    def mistakes(self):
+        """Why MetalLB could not run this, on any cluster."""
+        release = self.options["metallb-release"]
+        has_frr = self.options.get("bgp-backend") == "frr-k8s"
+        advertisements = self.advertisements.values()
+        if release != RELEASES[-1] and has_frr:
+            yield "FRR-K8s is bundled for the latest release alone"
+        if release != RELEASES[-1] and any(given["services"] for given in advertisements):
+            yield "serviceSelectors came with v0.16"
+        if release == RELEASES[0] and self.options.get("ignore-exclude-lb"):
+            yield "--ignore-exclude-lb came with v0.14"
+        for given in advertisements:
+            chosen = {self.pools[block] for block in given["blocks"]} - {""}
+            meets_ipv6 = self.pools[-1] in chosen or not chosen or release == RELEASES[0]
+            if (
+                given["kind"] == "BGPAdvertisement"
+                and self.pools[-1]
+                and meets_ipv6
+                and not has_frr
+            ):
+                yield "native BGP has no IPv6"
+        for one, other in combinations(self.peers.values(), 2) if has_frr else ():
+            if one["address"] == other["address"] and _share_a_node(one["nodes"], other["nodes"]):
+                yield "FRR has one session with an address"
+
+
+def _share_a_node(*selectors):
+    wanted = {tuple(pair.split("=")) for pair in selectors if pair}
+    return any(wanted <= _place(name).items() for name in NODES)
 
 
 def _selecting(name, *pairs):
@@ -247,7 +282,8 @@ class Walk:
     """Makes changes through a driver, which calls `check` after every write.
 
     A driver has read(kind), preview(options), hook(options, kill_at), add_fault(rng, options),
-    lift_faults() and pause(rng). `hook` gives the status and the writes, or None if it was killed.
+    lift_faults() and pause(rng). `preview` gives the codes of the holds, and the warnings. `hook`
+    gives the status and the writes, or None if it was killed.
     """
 
     def __init__(self, rng, driver):
@@ -256,6 +292,7 @@ class Walk:
         self.oracle = Oracle(driver.read)
         self.story, self.harm = [], []
         self.tally = Counter()
+        self.on_hold = lambda options, codes, warnings: None  # before the hook
 
     def check(self, moment):
         """Harm is raised after the hook, which may be another process."""
@@ -301,13 +338,20 @@ class Walk:
             self.story.append(f"  fault: {self.driver.add_fault(rng, options)}")
         holds, warnings = self.driver.preview(options)
         self.story.append(f"  holds: {holds}, warnings: {warnings}")
-        if not holds:
+        mistakes = list(trial.mistakes())
+        assert ("refused" in holds) == bool(mistakes), f"{self.told()}\nMISTAKES: {mistakes}"
+        if mistakes:
+            self.tally["refused"] += 1
+        elif holds:
+            self.tally["held"] += 1
+            self.on_hold(options, holds, warnings)
+        else:
+            self.tally["unchanged" if options == self.settings.as_options() else "accepted"] += 1
             self.settings = trial
             self.oracle.warned(warnings)
         kill_at = rng.choice([None, None, rng.randint(1, 4), rng.randint(1, 12)])
         result = self.driver.hook(options, kill_at)
         self.story.append(f"  {result[0] if result else 'killed'}")
-        self.tally["held" if holds else "accepted" if result else "killed"] += 1
         assert not (holds and result) or result[0][0] == "blocked", self.told()
 
     def told(self):

@@ -1,6 +1,5 @@
 """The API server's objects: kinds, admission, versions, deletion and garbage collection."""
 
-import itertools
 from collections import defaultdict
 from collections.abc import Callable
 
@@ -35,7 +34,7 @@ class Store:
         self.version = 0  # grows with every change
         self._objects: dict[str, dict[tuple[str, str], Obj]] = defaultdict(dict)
         self._dependents: dict[str, set[objects.Key]] = defaultdict(set)
-        self._uids = itertools.count(1)
+        self._last_uid = 0
 
     def kinds(self) -> list[Kind]:
         """What is served now."""
@@ -101,7 +100,8 @@ class Store:
             return live
         self.version += 1
         metadata = {**obj["metadata"], "resourceVersion": str(self.version)}
-        metadata.setdefault("uid", dig(live, "metadata", "uid") or f"uid-{next(self._uids)}")
+        self._last_uid += not live
+        metadata.setdefault("uid", dig(live, "metadata", "uid") or f"uid-{self._last_uid}")
         metadata.setdefault("creationTimestamp", self.clock.timestamp())
         stored, identity = {**obj, "metadata": metadata}, objects.key(obj)
         self._objects[identity.kind][identity.namespace, identity.name] = stored

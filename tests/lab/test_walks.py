@@ -24,7 +24,7 @@ class Driver:
     def preview(self, options):
         self.app.options = options
         data = json.loads(self.app.action("preview").results["json"])
-        return [hold["reason"] for hold in data["holds"]], data.get("warnings", [])
+        return [hold["code"] for hold in data["holds"]], data.get("warnings", [])
 
     def hook(self, options, kill_at):
         app, proxy, process = self.app, self.proxy, []
@@ -90,7 +90,7 @@ def lab(empty_lab):
 
 def test_a_walk_does_no_harm(lab, proxy):
     tally = take_walk(lab, proxy, 1, 4).tally
-    assert tally["accepted"] + tally["killed"] > 1
+    assert tally["accepted"] > 1
 
 
 @pytest.mark.long

@@ -1,18 +1,59 @@
 """Every prefix of the writes is safe, on random walks through the in-memory cluster."""
 
+import copy
 import random
+from collections import Counter
+from functools import cache, partial
 from types import SimpleNamespace
 
 import pytest
 
 from lab.memory.cluster import MemoryCluster
+from lab.memory.controllers import fits
 from lab.memory.managed import clone
 from metallb_charm import flows
-from metallb_charm.errors import Blocked, Waiting
+from metallb_charm.change import cautions, guards, speakers
+from metallb_charm.change.steps import Stage
+from metallb_charm.errors import Blocked, Hold, Waiting
 from metallb_charm.kube.client import Cluster
 
 from .. import walks
+from ..oracle import Oracle, version_of
 from ..samples import OWNER
+
+# Faults to put into the charm: what is replaced, and by what. No other line knows its insides.
+NO_GUARD_OF_ANNOUNCERS = (guards.announcers, "holds", lambda *_: [])
+NO_GUARD_OF_ADDRESSES = (guards.addresses, "holds", lambda *_: [])
+NO_NEW_SPEAKERS_FIRST = (speakers, "widen", lambda *_: Stage(""))
+EVERYTHING_HELD = (
+    guards,
+    "of_outages",
+    lambda order: [Hold("no", code="silenced")] if order.plan.addressed and order.stages else [],
+)
+NO_WARNINGS = (cautions, "of", lambda *_: [])
+
+# Few walks take an address away or move every speaker. The last two do.
+SEEDS, STEPS = (0, 1, 2, 3, 27, 56), 6
+# By the code of a hold, words for what has to happen if it is forced.
+VICTIMS = {
+    "address-lost": ["no pool serves"],
+    "config-rejected": ["rejects", "has a configuration for FRR"],
+    "downgrade": ["an older release"],
+    "no-node": ["no node fits"],
+    "no-safe-order": ["nobody announces", "all answer"],
+    "nodes-excluded": ["nobody announces"],
+    "silenced": ["nobody announces"],
+    # The charm also holds where the candidates differ and one node wins anyway, which harms nobody.
+    "split": ["all answer", "different candidates"],
+}
+# Faults of the charm's.
+KNOWN_FAULTS = {
+    175: "the speakers that serve stop, while the one that stays still heeds the exclude label",
+    186: "a lone speaker that is restarting gets an image that its node has not pulled yet",
+    207: "with no speaker running, preview does not warn that the lone one will restart again",
+    261: "a pool that is renamed while the speakers move is held, though nothing would be silent",
+    274: "on leaving FRR, peers that only native BGP allows go in first, and block the rest",
+}
 
 
 class Killed(BaseException):
@@ -23,13 +64,14 @@ class Driver:
     def __init__(self, memory):
         self.memory, self.read = memory, memory.all
         self.check = lambda moment: None
+        self.is_forced = False
 
     def preview(self, options):
         try:
             data = flows.preview(Cluster(), flows.Request(OWNER, options)).data
-        except Blocked as refusal:
-            return [str(refusal)], []
-        return [hold["reason"] for hold in data["holds"]], data["warnings"]
+        except Blocked:
+            return ["refused"], []
+        return [hold["code"] for hold in data["holds"]], data["warnings"]
 
     def hook(self, options, kill_at):
         memory, before = self.memory, len(self.memory.writes)
@@ -42,7 +84,9 @@ class Driver:
         memory.after_write = after_write
         memory.advance(0)
         try:
-            status = flows.reconcile(Cluster, flows.Request(OWNER, options)).status[:2]
+            request = flows.Request(OWNER, options)
+            result = flows.reconcile(Cluster, request, lambda hold: self.is_forced)
+            status = (result.status.level, result.status.message)
         except Killed:
             return None
         except Waiting as obstacle:
@@ -72,9 +116,58 @@ def installed(memory):
     )
 
 
+def workloads(memory):
+    return [*memory.all("DaemonSet"), *memory.all("Deployment")]
+
+
+def releases(memory):
+    """By workload, the release of MetalLB that its template has."""
+    templates = {w["metadata"]["name"]: w["spec"]["template"]["spec"] for w in workloads(memory)}
+    return {n: version_of(templates[n]["containers"][0]) for n in ("controller", "speaker")}
+
+
+def force(walk, options, warnings):
+    """Make a change that was held, and yield the harm that it has done after each hook."""
+    driver, memory, harm = walk.driver, walk.driver.memory, set()
+    before = releases(memory)
+    walk.oracle.promise()
+    walk.oracle.warned(warnings)
+    driver.is_forced = True
+    driver.check = lambda _: harm.update(walk.oracle.harm(), walk.oracle.risks())
+    memory.after_step = partial(driver.check, None)
+    driver.lift_faults()
+    # A controller that has no node stalls the change short of its other harm.
+    for amendment in ({}, {}, *[{"controller-node-selector": ""}] * 3):
+        driver.hook(options | amendment, None)
+        driver.pause(None)
+        for workload in workloads(memory):
+            pod = workload["spec"]["template"]["spec"]
+            if not any(fits(pod, node, "NoSchedule", "NoExecute") for node in memory.all("Node")):
+                harm.add(f"no node fits {workload['metadata']['name']}")
+        now = releases(memory)
+        harm.update(f"{name} has an older release" for name in now if now[name] < before[name])
+        yield harm
+
+
+def assert_victims(walk, options, codes, warnings):
+    with walk.driver.memory.connected():
+        for harm in force(walk, options, warnings):
+            needless = [
+                c for c in codes if not any(words in str(harm) for words in VICTIMS.get(c, []))
+            ]
+            if not needless:
+                return
+    raise AssertionError(f"{walk.told()}\nNO VICTIM: {needless}; forced, it does {sorted(harm)}")
+
+
 def take_walk(seed, steps):
-    rng = random.Random(seed)
+    rng, held = random.Random(seed), []
     nodes = list(walks.nodes(rng))
+
+    def keep_a_copy(*hold):
+        unchanging = {id(obj): obj for obj in memory.everything()}
+        held.append((copy.deepcopy(walk, unchanging), *hold))
+
     with MemoryCluster(*nodes).connected() as memory:
         walk = walks.Walk(rng, driver := Driver(memory))
         driver.hook(walk.settings.as_options(), None)
@@ -82,22 +175,61 @@ def take_walk(seed, steps):
             notes = {"metallb.universe.tf/allow-shared-ip": "key"} if "shared" in name else {}
             given = {"on": hosts, "local": is_local, "labels": {"tier": tier}, "annotations": notes}
             memory.add_service(name, *addresses, **given)
-        driver.check = walk.check
+        driver.check, walk.on_hold = walk.check, keep_a_copy
         memory.after_step = lambda: walk.check(None)
         walk.run(steps)
         found = installed(memory)
     with MemoryCluster(*nodes).connected() as fresh:
         Driver(fresh).hook(walk.settings.as_options(), None)
         assert found == installed(fresh), walk.told()
+    for hold in held:  # only now, since the charm is connected to one cluster at a time
+        assert_victims(*hold)
     return walk.tally
 
 
-@pytest.mark.parametrize("seed", range(4))
+@cache
+def usual_walk(seed):
+    return take_walk(seed, STEPS)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
 def test_a_walk_does_no_harm_and_ends_as_a_fresh_install(seed):
-    take_walk(seed, 6)
+    usual_walk(seed)
+
+
+def test_most_changes_go_through():
+    tally = sum(map(usual_walk, SEEDS), Counter())
+    assert tally["accepted"] > tally["held"] + tally["refused"], tally
+    assert tally["held"], "no hold was judged"
+    assert tally["refused"], "no refusal was judged"
+
+
+@pytest.mark.parametrize(
+    ("fault", "seed", "words"),
+    [
+        pytest.param(NO_GUARD_OF_ANNOUNCERS, 2, "HARM: .*nobody announces", id="announcers"),
+        pytest.param(NO_GUARD_OF_ADDRESSES, 27, "HARM: .*no pool serves", id="addresses"),
+        pytest.param(NO_NEW_SPEAKERS_FIRST, 56, "HARM: .*nobody announces", id="new-speakers"),
+        pytest.param(NO_WARNINGS, 1, "HARM: .*with no warning", id="warnings"),
+        pytest.param(EVERYTHING_HELD, 0, "NO VICTIM", id="everything-held"),
+    ],
+)
+def test_a_usual_walk_notices_a_broken_charm(monkeypatch, fault, seed, words):
+    assert seed in SEEDS
+    monkeypatch.setattr(*fault)
+    with pytest.raises(AssertionError, match=words):
+        take_walk(seed, STEPS)
+
+
+@pytest.mark.xfail(strict=True, raises=AssertionError, reason="once it does, drop the excuse")
+def test_preview_warns_of_a_lone_speaker_that_an_earlier_rollout_restarts(monkeypatch):
+    monkeypatch.setattr(Oracle, "is_restart_of_earlier_rollout", lambda *_: False)
+    take_walk(128, 5)
 
 
 @pytest.mark.long
 @pytest.mark.parametrize("seed", range(100, 300))
-def test_many_walks(seed):
+def test_many_walks(request, seed):
+    if reason := KNOWN_FAULTS.get(seed):
+        request.applymarker(pytest.mark.xfail(strict=True, raises=AssertionError, reason=reason))
     take_walk(seed, 10)
