@@ -14,10 +14,11 @@ from pathlib import Path
 
 import ops
 
-from metallb_charm import documents
+from metallb_charm import catalogue, documents
 from metallb_charm.kube.objects import Obj, dig
-from metallb_charm.live.scraping import Access, Target
+from metallb_charm.live.targets import Access, Target
 from metallb_charm.metallb.metrics import COMPONENT_LABEL
+from metallb_charm.problems import Problem
 from metallb_charm.render.certificate import SERVER_NAME
 from metallb_charm.reports.status import Status
 
@@ -64,17 +65,10 @@ class Monitoring:
 
     def with_warning(self, status: Status, access: Access | None) -> Status:
         """Add what is wrong with monitoring, after whatever is wrong with MetalLB."""
-        if not (problem := next(self._problems(access), "")):
-            return status
-        if status.level == "active" and "warning: " not in status.message:
-            short = f"warning: {problem}"
-        elif status.level == "active":
-            short = f"{status.brief.partition(';')[0]}; {problem}"
-        else:
-            short = status.brief
-        return status._replace(message=f"{status.message}; warning: {problem}", short=short)
+        problem = next(self._problems(access), None)
+        return status.with_warning(problem) if problem else status
 
-    def _problems(self, access: Access | None) -> Iterator[str]:
+    def _problems(self, access: Access | None) -> Iterator[Problem]:
         # A consumer's own words are left out, as they may quote the token.
         for endpoint, key, subject in _COMPLAINTS:
             for relation in self._relations(endpoint):
@@ -82,14 +76,15 @@ class Monitoring:
                     # Juju 4 shows what the named unit's side wrote, and Juju 3 what it was sent.
                     is_own_side = self._model.juju_version.major >= 4
                     unit = f"{relation.app.name}/0" if is_own_side else self._model.unit.name
-                    where = f"`juju show-unit {unit}`"
-                    yield f"{relation.app.name} rejects the {subject}; see {where}"
+                    yield catalogue.CONSUMER_REJECTS.problem(
+                        application=relation.app.name, data=subject, unit=unit
+                    )
         if not access:
             return
         for component in access.unverifiable:
-            yield f"scrapes cannot verify the {component}'s own certificate; remove its flag"
+            yield catalogue.OWN_CERTIFICATE.problem(component=component)
         if any(target.is_secure for target in access.targets) and not access.token:
-            yield "no token for scrapes yet; check Secret metallb-scraper, then run reconcile"
+            yield catalogue.NO_TOKEN.problem()
 
     def _relations(self, endpoint: str) -> list[ops.Relation]:
         return [relation for relation in self._model.relations[endpoint] if relation.active]
@@ -129,7 +124,7 @@ class Monitoring:
 
 
 def scrape_jobs(access: Access) -> list[Obj]:
-    """One job for each scheme. Both are in use only during an upgrade."""
+    """Return one job for each scheme. Both are in use only during an upgrade."""
     jobs = []
     if plain := [target for target in access.targets if not target.is_secure]:
         jobs.append(_job("http", plain))

@@ -49,16 +49,21 @@ def like_a_chart(release="v0.16.1", namespace="metallb-system", name="metallb", 
             metadata["labels"] |= {"helm.sh/chart": f"metallb-{release[1:]}"}
         if "frr" in metadata["name"]:
             _rewire_frr_k8s(obj, common | {"app.kubernetes.io/name": "frr-k8s"})
-            continue
-        if obj["kind"] in ("Role", "RoleBinding"):
-            metadata["name"] = f"{name}-{metadata['name']}"
-        if obj["kind"] == "RoleBinding":
-            obj["roleRef"]["name"] = metadata["name"]
-        if obj["kind"] == "Service":
-            obj["spec"]["selector"] = common | {"app.kubernetes.io/component": "controller"}
-        if obj["kind"] in ("Deployment", "DaemonSet"):
-            _rewire(obj, name, common, frr_mode=backend == "frr")
+        else:
+            _rename(obj, name, common, backend)
     return objects
+
+
+def _rename(obj, name, common, backend):
+    metadata = obj["metadata"]
+    if obj["kind"] in ("Role", "RoleBinding"):
+        metadata["name"] = f"{name}-{metadata['name']}"
+    if obj["kind"] == "RoleBinding":
+        obj["roleRef"]["name"] = metadata["name"]
+    if obj["kind"] == "Service":
+        obj["spec"]["selector"] = common | {"app.kubernetes.io/component": "controller"}
+    if obj["kind"] in ("Deployment", "DaemonSet"):
+        _rewire(obj, name, common, frr_mode=backend == "frr")
 
 
 def _rewire_frr_k8s(obj, common):

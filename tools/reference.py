@@ -1,11 +1,17 @@
-"""Write docs/reference.md from config.yaml and actions.yaml."""
+"""Write docs/reference.md from config.yaml and actions.yaml, and tables from the catalogue."""
 
+import re
+from collections import defaultdict
 from pathlib import Path
 
 import yaml
 
+from metallb_charm import catalogue
+from metallb_charm.problems import Entry
+
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs" / "reference.md"
+_TABLE = re.compile(r"(<!-- from the catalogue: ([a-z-]+) -->\n)(?:\|.*\n)*")
 _HEAD = """\
 <!-- Written by `./dev tox -e docs` from config.yaml and actions.yaml. Edit those. -->
 # Options and actions
@@ -15,8 +21,34 @@ results](status.md) what the actions return.
 """
 
 
-def page() -> str:
-    """The page's text."""
+def pages() -> dict[Path, str]:
+    """Return each page that is made, in whole or in part, with the text that it should have."""
+    written = {path: path.read_text() for path in sorted(PAGE.parent.glob("*.md"))}
+    tables = {
+        path: _TABLE.sub(lambda match: match[1] + _table(match[2]), text)
+        for path, text in written.items()
+        if _TABLE.search(text)
+    }
+    return {PAGE: _options_and_actions(), **tables}
+
+
+def _table(topic: str) -> str:
+    alike: dict[tuple[str, str], list[Entry]] = defaultdict(list)
+    for entry in catalogue.TOPICS[topic]:
+        alike[entry.code, entry.fault].append(entry)
+    lines = ["| Code | Message | Fix | Note |", "|---|---|---|---|"]
+    for (code, fault), entries in alike.items():
+        fixes = "<br>".join(dict.fromkeys(_with_blanks(entry.fix) for entry in entries))
+        notes = " ".join(entry.note for entry in entries if entry.note)
+        lines.append(f"| `{code}` | {_with_blanks(fault)} | {fixes} | {notes} |")
+    return "\n".join(lines) + "\n"
+
+
+def _with_blanks(template: str) -> str:
+    return re.sub(r"\{(\w+)\}", lambda m: m[1].replace("subjects", "names").upper(), template)
+
+
+def _options_and_actions() -> str:
     options = yaml.safe_load((ROOT / "config.yaml").read_text())["options"]
     lines = [_HEAD, "## Options", "", "| Option | Type | Default | Meaning |", "|---|---|---|---|"]
     lines += [_row(name, option) for name, option in options.items()]
@@ -36,4 +68,5 @@ def _row(name: str, declared: dict[str, str]) -> str:
 
 
 if __name__ == "__main__":
-    PAGE.write_text(page())
+    for path, text in pages().items():
+        path.write_text(text)

@@ -71,7 +71,7 @@ class MemoryCluster(Store):
         """Where those pods are bound."""
         return sorted(pod["spec"].get("nodeName", "(pending)") for pod in self.pods(component))
 
-    def set_node_ready(self, name: str, is_ready: bool) -> None:
+    def set_node_ready(self, name: str, *, is_ready: bool) -> None:
         """On a node that is down, pods are unready, and neither start nor finish terminating."""
         conditions = [{"type": "Ready", "status": "True" if is_ready else "Unknown"}]
         self.amend(self.get("Node", name), {"status": {"conditions": conditions}})

@@ -36,7 +36,7 @@ class Kubelet:
         if not node:
             self._store.drop(pod)
         elif not is_ready(node):
-            self._store.amend(pod, {"status": {"conditions": self._conditions(pod, False)}})
+            self._store.amend(pod, {"status": {"conditions": self._conditions(pod, ready=False)}})
         elif not is_terminating(pod):
             self._run(pod)
         elif self._has_lasted(pod, "stopping", self.stop_seconds):
@@ -63,7 +63,9 @@ class Kubelet:
         ]
         phase = "Running" if set(reasons) <= {"", "CrashLoopBackOff"} else "Pending"
         status = {"phase": phase, "containerStatuses": statuses}
-        self._store.amend(pod, {"status": {**status, "conditions": self._conditions(pod, ready)}})
+        self._store.amend(
+            pod, {"status": {**status, "conditions": self._conditions(pod, ready=ready)}}
+        )
 
     def _why_waiting(self, pod: Obj, image: str) -> str:
         node = pod["spec"]["nodeName"]
@@ -92,7 +94,7 @@ class Kubelet:
         end = self._moments.setdefault((pod["metadata"]["uid"], state), clock.monotonic() + seconds)
         return clock.has_passed(end)
 
-    def _conditions(self, pod: Obj, ready: bool) -> list[Obj]:
+    def _conditions(self, pod: Obj, *, ready: bool) -> list[Obj]:
         last = condition(pod, "Ready")
         if last.get("status") != str(ready):
             now = self._store.clock.timestamp()

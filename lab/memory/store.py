@@ -70,7 +70,9 @@ class Store:
     def apply(self, obj: Obj, manager: str = "admin", *, dry_run: bool = False) -> Obj:
         """Server-side apply, with force."""
         live = self.current(obj)
-        return self._admit(live, managed.apply(live, obj, manager, self.clock.timestamp()), dry_run)
+        return self._admit(
+            live, managed.apply(live, obj, manager, self.clock.timestamp()), dry_run=dry_run
+        )
 
     def patch(self, obj: Obj, change: Obj, manager: str = "admin", *, dry_run: bool = False) -> Obj:
         """A merge patch."""
@@ -79,7 +81,7 @@ class Store:
         if (dig(change, "metadata", "resourceVersion") or version) != version:
             raise Failure(409, "the object has been modified")
         result = managed.update(live, change, manager, self.clock.timestamp())
-        return self._admit(live, result, dry_run)
+        return self._admit(live, result, dry_run=dry_run)
 
     def delete(self, obj: Obj, *, orphan: bool = False, dry_run: bool = False) -> None:
         """Delete an object. A bound pod, or an object with a finalizer, only begins to leave."""
@@ -148,14 +150,13 @@ class Store:
             raise Failure(404, f"{objects.key(obj)} not found")
         return live
 
-    def _admit(self, live: Obj, obj: Obj, dry_run: bool) -> Obj:
+    def _admit(self, live: Obj, obj: Obj, *, dry_run: bool) -> Obj:
         namespace = objects.key(obj).namespace
         if namespace and not self.get("Namespace", namespace):
             raise Failure(404, f'namespaces "{namespace}" not found')
         if obj["kind"] in ("DaemonSet", "Deployment"):
             _fill_defaults(obj)
-            if live and live["spec"]["selector"] != obj["spec"]["selector"]:
-                raise Failure(422, "spec.selector: Invalid value: field is immutable")
+            _check_selector(live, obj)
         if obj["kind"] == "Service":
             obj["spec"].setdefault("clusterIP", f"10.96.0.{len(self._objects['Service']) + 2}")
         for check in self.admission:
@@ -168,6 +169,11 @@ class Store:
         if objects.is_terminating(stored) and obj["kind"] != "Pod":
             self.collect(stored)  # its last finalizer may have gone
         return stored
+
+
+def _check_selector(live: Obj, workload: Obj) -> None:
+    if live and live["spec"]["selector"] != workload["spec"]["selector"]:
+        raise Failure(422, "spec.selector: Invalid value: field is immutable")
 
 
 def _fill_defaults(workload: Obj) -> None:

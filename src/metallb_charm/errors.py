@@ -1,7 +1,5 @@
 """The ways a reconcile stops short. Each message is one line, written for the operator."""
 
-from typing import NamedTuple
-
 
 class Obstacle(Exception):
     """What is wrong, and the way forward. They stay apart, so that a status can fit them."""
@@ -37,12 +35,3 @@ class Invalid(Obstacle):
     def of_option(self, option: str) -> ConfigError:
         """Return the same refusal, of a whole option."""
         return ConfigError(option, self.fault, self.fix)
-
-
-class Hold(NamedTuple):
-    """A reason not to write. Guards yield these, so that a preview can show them all."""
-
-    reason: str  # the cause, then "; " and the way forward
-    can_force: bool = True
-    code: str = "refused"  # stable, for programs and for the record of what was overridden
-    option: str = ""  # the one behind the change, where that is known

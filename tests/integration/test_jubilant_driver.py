@@ -11,7 +11,7 @@ import pytest
 from .drivers import JubilantDriver
 
 
-def unit(level="active", agent="idle", message="", leader=True):
+def unit(level="active", agent="idle", message="", *, leader=True):
     workload = {"current": level, "message": message}
     return {"workload-status": workload, "juju-status": {"current": agent}, "leader": leader}
 

@@ -27,7 +27,7 @@ def test_a_models_proxy_does_not_capture_a_pods_requests(app):
             run = app.action("preview")
             assert not run.failure
             assert run.requests
-        proxy.setblocking(False)
+        proxy.settimeout(0)
         with pytest.raises(BlockingIOError):
             proxy.accept()
 

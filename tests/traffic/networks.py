@@ -78,6 +78,13 @@ RISKY = {
 }
 
 
+def _fill(obj, dice):
+    for fields, chance in ((USUAL, 0.35), (RISKY, 0.03)):
+        for field, values in fields[obj["kind"]].items():
+            if dice.random() < chance:
+                obj["spec"][field] = dice.choice(values)
+
+
 def random_network(dice):
     found = [pool(f"pool-{n}", *RANGES[n]) for n in range(dice.randint(1, 3))]
     for number, each in enumerate(found):
@@ -85,11 +92,8 @@ def random_network(dice):
     found += [peer(f"peer-{n}", peerAddress=f"10.0.{n + 1}.1") for n in range(dice.randint(0, 3))]
     for kind, most in (("L2Advertisement", 1), ("BGPAdvertisement", 3)):
         found += [resource(kind, f"advertisement-{n}") for n in range(dice.randint(0, most))]
-    for each in found:
-        for fields, chance in ((USUAL, 0.35), (RISKY, 0.03)):
-            for field, values in fields[each["kind"]].items():
-                if dice.random() < chance:
-                    each["spec"][field] = dice.choice(values)
+    for obj in found:
+        _fill(obj, dice)
     if dice.random() < 0.1:
         found.append(resource("BFDProfile", "bfd", echoMode=dice.random() < 0.5))
     for number in range(dice.choice([0, 0, 0, 1, 1, 2])):

@@ -97,8 +97,8 @@ def charms_objection(lab, options, resources):
     except ConfigError as error:
         return str(error)
     labels = {n["metadata"]["name"]: n["metadata"]["labels"] for n in lab.api.list("Node")}
-    whole = Network(desired.network, Component(desired.speaker), lambda _: "", nodes=lambda: labels)
-    return "; ".join(problem.text for problem in whole.problems() if problem.is_fatal)
+    whole = Network(desired.network, Component(desired.speaker), nodes=lambda: labels)
+    return "; ".join(map(str, whole.rejected()))
 
 
 def options_for(release, backend):

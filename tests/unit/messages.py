@@ -1,10 +1,12 @@
-"""Every text in the source that can become a status, filled in with long, realistic names."""
+"""Every problem that can become a status, filled in with long, realistic names."""
 
 import ast
+import string
 from itertools import product
-from typing import NamedTuple
 
 from lab.hooks import CHECKOUT
+from metallb_charm import catalogue
+from metallb_charm.errors import Obstacle
 
 NODE = "ip-10-128-42-117.eu-central-1.compute.internal"
 # What stands for an expression that has this word in it. The first that matches counts.
@@ -13,13 +15,12 @@ NAMES = {
     "app.name": "metallb-ingress",
     "uri": "secret:cs7vqcnmp25c77o5h2ig",
     "node": NODE,
-    "home": "metallb-system",
     "namespace": "metallb-system",
     "option": "speaker-node-selector",
     "resource": "requests.memory",
     "total": "1073741824",
     "release": "v0.13.10",
-    "oldest": "v0.13.10",
+    "running": "v0.13.10",
     "address": "2001:db8:85a3::8a2e:370:7334",
     "service": "ingress-nginx/ingress-nginx-controller",
     "len(": "1000",
@@ -28,19 +29,22 @@ NAMES = {
     "workload": "controller",
 }
 OTHER_NAME = "production-ingress-public"
-# Which argument is the message.
-_CARRIERS = {"Hold": 0, "Trouble": 0, "Blocked": 0, "Waiting": 0, "Invalid": 0, "Refused": 0}
-_CARRIERS |= {"Missing": 0, "ConfigError": 1, "Status": 1, "Doubt": 1, "Problem": 1}
+DETAIL = "some words of MetalLB's; or of the scheduler's, " * 6
+# Which argument is the fault. The fix follows it.
+_CARRIERS = {"Blocked": 0, "Waiting": 0, "Invalid": 0, "Refused": 0, "Missing": 0, "ConfigError": 1}
 
 
-class Message(NamedTuple):
-    place: str
-    carrier: str
-    text: str
+def of_catalogue(*topics):
+    for entry in (entry for topic in topics for entry in catalogue.TOPICS[topic]):
+        template = string.Formatter().parse(f"{entry.fault} {entry.fix}")
+        names = {field: name_for(field) for _, field, _, _ in template if field}
+        if entry is catalogue.CRASH_LOOP:
+            names["pod"] = "-n metallb-system frr-k8s-daemon-x7k2p -c frr-metrics"
+        yield entry.problem(names.pop("subjects", ""), detail=DETAIL, **names)
 
 
-def everywhere():
-    """The command's own messages are left out, since a terminal does not cut them."""
+def of_obstacles():
+    """Each with its place. The command's own are left out, since a terminal does not cut them."""
     for path in sorted(CHECKOUT.glob("src/**/*.py")):
         if "cli" not in path.parts:
             yield from _in_module(path.name, ast.parse(path.read_text()))
@@ -48,14 +52,14 @@ def everywhere():
 
 def _in_module(name, module):
     constants = _assignments(module.body)
-    for function in (each for each in ast.walk(module) if isinstance(each, ast.FunctionDef)):
+    for function in (node for node in ast.walk(module) if isinstance(node, ast.FunctionDef)):
         known = constants | _assignments(ast.walk(function))
-        for call in (each for each in ast.walk(function) if isinstance(each, ast.Call)):
+        for call in (node for node in ast.walk(function) if isinstance(node, ast.Call)):
             carrier = getattr(call.func, "id", "")
-            if len(call.args) > _CARRIERS.get(carrier, len(call.args)):
-                start = "network-config: " * (carrier in ("ConfigError", "Invalid", "Problem"))
-                for text in _texts(call.args[_CARRIERS[carrier]], known):
-                    yield Message(f"{name}:{call.lineno}", carrier, start + text)
+            start = "network-config: " * (carrier in ("ConfigError", "Invalid"))
+            parts = call.args[_CARRIERS[carrier] :] if carrier in _CARRIERS else []
+            for fault, *fix in product(*(_texts(part, known) for part in parts)) if parts else ():
+                yield f"{name}:{call.lineno}", catalogue.of_obstacle(Obstacle(start + fault, *fix))
 
 
 def _assignments(statements):

@@ -12,6 +12,7 @@ from metallb_charm.adoption import source
 from metallb_charm.adoption.carry import carry
 from metallb_charm.kube.client import Cluster
 from metallb_charm.kube.objects import WEBHOOKS, key, labels
+from metallb_charm.live.snapshot import Snapshot
 from metallb_charm.metallb import components
 from metallb_charm.ownership import HELM_NAME, HELM_NAMESPACE
 
@@ -45,7 +46,9 @@ def install(memory, objects, resources=POOLS, release="metallb", marks=None):
 
 def deploy(memory, more=None):
     unit = Deployed(memory)
-    unit.change(config=carry(source.from_cluster(Cluster(), None), OWNER).options | (more or {}))
+    unit.change(
+        config=carry(source.from_cluster(Snapshot(Cluster()), None), OWNER).options | (more or {})
+    )
     unit.hook("install")
     assert (unit.level, unit.writes) == ("blocked", [])
     return unit

@@ -245,7 +245,7 @@ def test_a_terminating_object_is_waited_for_and_made_again(memory, unit):
 
 def test_a_node_that_is_down_is_a_warning_and_no_rollout(memory, unit):
     unit.install()
-    memory.set_node_ready("work-1", False)
+    memory.set_node_ready("work-1", is_ready=False)
     memory.advance(600)
     unit.hook()
     assert (unit.level, unit.writes) == ("active", [])

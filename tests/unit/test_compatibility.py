@@ -20,7 +20,7 @@ from metallb_charm.ownership import Owner
 from metallb_charm.render import render
 
 assert issubclass(errors.ConfigError, errors.Blocked)
-assert errors.Invalid and errors.Waiting and errors.Hold("why", can_force=False).reason == "why"
+assert errors.Invalid and errors.Waiting
 made = render(config.parse(json.load(sys.stdin)), Owner("net", "metallb"), None, {"rack-a": "pw"})
 print(json.dumps({
     "objects": [*made.manifest, *made.network],

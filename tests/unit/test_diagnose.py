@@ -5,11 +5,9 @@ import re
 
 import pytest
 
-from lab.hooks import CHECKOUT
 from lab.memory.store import Failure
 from metallb_charm import flows
 from metallb_charm.kube.client import Cluster
-from metallb_charm.metallb import causes
 
 from ..lab.helpers import HOME, RANGE, in_home, thing
 from ..samples import OWNER, pool, resource
@@ -20,13 +18,6 @@ def found(unit, **params):
     assert (answer.failure, unit.writes) == ("", [])
     services = {each["name"].partition("/")[2]: each["cause"] for each in answer.data["services"]}
     return services, {each["cause"]: each["problem"] for each in answer.data["faults"]}
-
-
-def test_the_troubleshooting_page_has_one_row_for_each_code():
-    page = (CHECKOUT / "docs/troubleshooting.md").read_text()
-    doubts = (CHECKOUT / "src/metallb_charm/metallb/lint.py").read_text()
-    codes = {*causes.WORDING, *re.findall(r'Doubt\(\s*"([a-z-]+)"', doubts)}
-    assert sorted(re.findall(r"^\| `([a-z-]+)` \|", page, re.MULTILINE)) == sorted(codes)
 
 
 def test_a_speaker_that_was_killed_for_memory(memory, unit, monkeypatch):

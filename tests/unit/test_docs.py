@@ -7,7 +7,7 @@ from itertools import pairwise
 import pytest
 
 from lab.hooks import CHECKOUT
-from metallb_charm import config
+from metallb_charm import catalogue, config
 from metallb_charm.change.guards import configuration
 from metallb_charm.config import constraints
 from tools import reference
@@ -63,7 +63,14 @@ def test_every_yaml_example_is_used_by_a_command():
 
 
 def test_the_reference_is_current():
-    assert reference.PAGE.read_text() == reference.page(), "run ./dev tox -e docs"
+    for path, text in reference.pages().items():
+        assert path.read_text() == text, "run ./dev tox -e docs"
+
+
+def test_the_manual_has_every_hold_and_cause():
+    manual = "".join(reference.pages().values())
+    shown = set(re.findall("<!-- from the catalogue: (.+) -->", manual))
+    assert shown == catalogue.TOPICS.keys() - {"warnings", "status"}  # whose codes no result has
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

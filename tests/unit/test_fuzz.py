@@ -19,7 +19,7 @@ from metallb_charm.change.stages import Order
 from metallb_charm.cli.main import NodesOnly
 from metallb_charm.config import constraints
 from metallb_charm.errors import ConfigError, Invalid
-from metallb_charm.live.inventory import Inventory
+from metallb_charm.live.installation import Installation
 from metallb_charm.live.snapshot import Snapshot
 from metallb_charm.reports import preview
 
@@ -66,7 +66,7 @@ def assert_value_or_refusal(options):
         message = str(refusal)
     else:
         snapshot = Snapshot(NodesOnly([node("a")]))
-        order = Order(Plan(desired, Inventory({}, frozenset()), snapshot))
+        order = Order(Plan(desired, Installation(snapshot, desired.config.namespace, {})))
         report = preview.report(order, list(guards.of_outages(order)))
         assert json.loads(report.as_results()["json"])["speaker"]["count"] in (0, 1)
         return

@@ -140,7 +140,7 @@ def test_a_rule_that_names_the_charts_labels_finds_the_new_pods(command):
     ]
     objects = edited("Deployment", affinity={"podAntiAffinity": {REQUIRED: terms}})
     controller = rendered(command(objects)[0]).controller
-    assert scheduling.self_repulsion(Workload(controller)) == ["own"]
+    assert scheduling.anti_affinity_keys(Workload(controller)) == ["own"]
     assert pod(controller)["affinity"]["podAntiAffinity"][REQUIRED][1] == terms[1]
 
 
@@ -301,7 +301,7 @@ def test_damaged_input_never_ends_in_a_traceback(count):
         try:
             outcomes.add(bool(carry(source.from_text(json.dumps(objects), "input", None), OWNER)))
         except ConfigError:
-            outcomes.add(False)
+            outcomes |= {False}
     assert outcomes == {True, False}
 
 

@@ -9,7 +9,7 @@ from lab.hooks import CHECKOUT
 
 PACKAGE = "metallb_charm"
 LAYERS = [
-    {"errors", "redact", "words", "documents"},
+    {"problems", "catalogue", "errors", "redact", "words", "documents"},
     {"kube"},
     {"metallb"},
     {"ownership", "bundle"},
@@ -23,6 +23,8 @@ LAYERS = [
     {"flows"},
     {"cli", "__main__"},
 ]
+# All others see the cluster through a Snapshot, so their tests need no cluster.
+WITH_THE_CLIENT = ("kube.", "live.snapshot", "change.rehearse", "change.execute", "flows", "cli.")
 RANK = {part: rank for rank, parts in enumerate(LAYERS) for part in parts}
 SOURCE = CHECKOUT / "src"
 MODULES = {
@@ -48,6 +50,9 @@ def breaches(module, text):
         top, part, *_ = *imported.split("."), ""
         renders = module == f"{PACKAGE}.render.patches" and part == "manifests"
         is_upward = top == PACKAGE and RANK.get(part, 0) > own
+        is_client = imported in (f"{PACKAGE}.kube.client", f"{PACKAGE}.kube.client.Cluster")
+        if is_client and not module.removeprefix(f"{PACKAGE}.").startswith(WITH_THE_CLIENT):
+            yield imported
         if is_upward or top in beside_charm or (top == "ops" and not renders):
             yield imported
 
@@ -64,6 +69,8 @@ def test_the_package_keeps_its_layers():
         ("kube.client", "from ..metallb import kinds"),
         ("change.guards.__init__", "from ... import flows"),
         ("bundle", "def late():\n    import metallb_charm.config"),
+        ("change.guards.needs", "from ...kube.client import Cluster"),
+        ("reports.status", "from ..kube import client"),
         ("flows", "import ops"),
         ("flows", "from monitoring import Monitoring"),
         ("render.desired", "from ops.manifests import Patch"),

@@ -4,7 +4,7 @@ import ops
 import pytest
 
 from lab.cluster import node
-from metallb_charm.diagnosis import speaker_reports
+from metallb_charm.diagnosis import configuration
 from metallb_charm.live import snapshot, speakers
 
 from ..lab.helpers import EDGE_TAINT, HOME, RANGE, thing
@@ -70,7 +70,7 @@ def test_speakers_that_lose_their_peers_label_are_an_outage_by_bounded_reads(
 ):
     memory.add_service("web", "192.0.2.1", on=["edge-2"], local=local)
     unit.install(placement | over_bgp(edge_peer()))
-    memory.set_node_ready("a-0", not is_a_node_down)
+    memory.set_node_ready("a-0", is_ready=not is_a_node_down)
     assert (update_status(unit, monkeypatch), unit.level) == (False, "active")
     for name in EDGE_NODES:
         label(memory, name, {"rack": None})
@@ -140,7 +140,7 @@ def test_a_priority_makes_room_only_where_it_preempts(memory, serving, admitted,
 def test_a_missing_interface_holds_a_restart_beyond_the_logs_that_diagnose_reads(
     memory, serving, monkeypatch
 ):
-    for module in (speakers, speaker_reports):
+    for module in (speakers, configuration):
         monkeypatch.setattr(module, "MOST_LOGS", 1)
     serving.config({"l2-interfaces": "eth7", "l2-node-selector": "zone=b"})
     lacking = log_of(RELOAD, LACK, ANNOUNCED)

@@ -269,7 +269,7 @@ def test_a_held_change_shows_whom_forcing_it_would_silence(serving, change, caus
 
 
 def test_elections_beyond_the_budget_are_counted(serving, monkeypatch):
-    monkeypatch.setattr("metallb_charm.reports.announcers._HASHES", 0)
+    monkeypatch.setattr("metallb_charm.reports.preview.services._HASHES", 0)
     answer = preview(serving)
     assert "one of 3 nodes" in answer.report
     assert services(answer)["local"]["after"]["layer2"] == "work-1"

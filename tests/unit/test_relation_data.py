@@ -17,7 +17,8 @@ from ops import testing
 import monitoring
 from lab.hooks import CHECKOUT
 from lab.prometheus import consumed_jobs
-from metallb_charm.live.scraping import Access, Target
+from metallb_charm import catalogue
+from metallb_charm.live.targets import Access, Target
 from metallb_charm.reports.status import Status
 from monitoring import DASHBOARD, METRICS, Monitoring
 
@@ -27,10 +28,10 @@ MODEL = testing.Model("net", uuid="0b7e3f0c-52a1-4c6d-9f0e-3d1a7c9b2e44")
 FINE = Status("active", "fine")
 ACCESS = Access(
     [
-        Target("controller", "", "10.96.0.7:9120", True),
-        Target("speaker", "a", "10.0.0.1:9120", True),
-        Target("speaker", "b", "[fd00::2]:9120", True),
-        Target("speaker", "old", "10.0.0.3:7472", False),
+        Target("controller", "", "10.96.0.7:9120", is_secure=True),
+        Target("speaker", "a", "10.0.0.1:9120", is_secure=True),
+        Target("speaker", "b", "[fd00::2]:9120", is_secure=True),
+        Target("speaker", "old", "10.0.0.3:7472", is_secure=False),
     ],
     ca="the CA",
     token="the token",
@@ -140,10 +141,8 @@ def test_a_consumers_complaint_is_passed_on_without_its_text(endpoint, event, su
         (replace(ACCESS, unverifiable=["speaker"]), FINE, "warning: scrapes cannot verify"),
         (
             replace(ACCESS, token=""),
-            Status(
-                "active", "fine; warning: pool full; see it", short="warning: pool full; see it"
-            ),
-            "warning: pool full; no token",
+            FINE.with_warning(catalogue.POOL_FULL.problem("a")),
+            "warning: pool a is full, no token",
         ),
         (
             replace(ACCESS, token=""),

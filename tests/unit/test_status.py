@@ -66,7 +66,7 @@ def test_speakers_that_report_no_announcement_are_an_outage(memory, serving):
 
 
 def test_a_node_that_is_down_is_a_warning_that_hides_no_other(memory, serving):
-    memory.set_node_ready("control", False)
+    memory.set_node_ready("control", is_ready=False)
     assert idle(serving) == ("active", "warning: node control is down; repair or delete it")
     memory.add_service("lost", annotations={"metallb.io/address-pool": "typo"})
     memory.apply(in_home(pool("tiny", "198.51.100.1/32")))
@@ -176,9 +176,9 @@ def test_frr_k8s_reports_its_own_sessions(memory, unit):
             status = {"node": name, "peer": "10.0.1.1", "bgpStatus": state}
             report(memory, "BGPSessionState", name, "frrk8s.metallb.io/v1beta1", **status)
         assert idle(unit)[0] == level
-    memory.set_node_ready("control", False)
+    memory.set_node_ready("control", is_ready=False)
     assert "node control is down" in idle(unit)[1]
-    memory.set_node_ready("control", True)
+    memory.set_node_ready("control", is_ready=True)
     memory.kubelet.crashing.add("frrouting")  # which leaves the reports as they were
     memory.advance()
     assert "crash loop" in unit.action("diagnose").data["outage"]
@@ -234,18 +234,18 @@ def test_an_idle_hook_reads_no_more_of_a_large_cluster(memory, serving, monkeypa
     for module in (snapshot, speakers):
         monkeypatch.setattr(module, "SAMPLE_NODES", 10)
     monkeypatch.setattr(snapshot, "SAMPLE_SERVICES", 10)
-    memory.set_node_ready("control", False)
+    memory.set_node_ready("control", is_ready=False)
     assert cost(0, 12) * 1.05 > cost(12, 40)
 
 
 def test_a_hold_hides_no_failure_and_no_warning(memory, serving):
-    memory.set_node_ready("control", False)
+    memory.set_node_ready("control", is_ready=False)
     memory.advance()
     serving.config(TYPO)
     assert serving.message.startswith("tolerations:")
     assert serving.message.endswith("also see `diagnose`")
     assert "node control is down" in serving.whole_message
-    memory.set_node_ready("control", True)
+    memory.set_node_ready("control", is_ready=True)
     memory.kubelet.crashing.add("controller")
     memory.advance()
     serving.hook()
@@ -273,7 +273,7 @@ def test_the_budget_holds_with_the_controllers_node_down(memory, unit):
     unit.install(BGP | {"network-config": f"{BGP['network-config']}---\n{layer2}"})
     memory.rest.log_of = lambda _: log_of(START)
     answers(memory, "web", "work-1", "eth0")
-    memory.set_node_ready("work-2", False)
+    memory.set_node_ready("work-2", is_ready=False)
     assert idle(unit)[0] != "active"
 
 
@@ -281,17 +281,17 @@ def test_the_budget_holds_while_a_node_stalls_a_rollout(memory, unit):
     memory.add_service("web", "192.0.2.1", on=["work-1"])
     unit.install(BGP)
     memory.rest.log_of = lambda _: log_of(START, UP)
-    memory.set_node_ready("control", False)
+    memory.set_node_ready("control", is_ready=False)
     unit.config({"log-level": "debug"})
     assert "node control" in idle(unit)[1]
 
 
 def test_a_sample_has_every_namespace_or_none(memory, monkeypatch):
     monkeypatch.setattr(snapshot, "SAMPLE_SERVICES", 1)
-    assert list(snapshot.Snapshot(Cluster(), sample=True).namespaces()) == ["default"]
+    assert list(snapshot.Snapshot(Cluster(), is_sample=True).namespaces()) == ["default"]
     for name in "abcde":
         memory.add_namespace(name)
-    assert snapshot.Snapshot(Cluster(), sample=True).namespaces() == {}
+    assert snapshot.Snapshot(Cluster(), is_sample=True).namespaces() == {}
     assert len(memory.rest.requests) == 2
 
 

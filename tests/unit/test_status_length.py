@@ -4,62 +4,51 @@ import re
 import string
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from lab.hooks import CHECKOUT
-from metallb_charm.errors import Hold
-from metallb_charm.metallb import causes
-from metallb_charm.reports import briefs, status
+from metallb_charm import catalogue
+from metallb_charm.errors import Obstacle
+from metallb_charm.reports import status
 from metallb_charm.reports.status import Status
-from metallb_charm.words import fit
+from metallb_charm.words import Guess
 
 from . import messages
 
 APPLICATION = messages.NAMES["application"]
-DETAIL = "some words of MetalLB's; or of the scheduler's, " * 6
+CAUSES = ("no-address", "no-announcer", "two-announcers", "bgp", "pods", "lint")
 
 
-def worded(code):
-    fields = (name for _, name, _, _ in string.Formatter().parse(" ".join(causes.WORDING[code])))
-    facts = {name: messages.name_for(name) for name in fields if name}
-    pod = "-n metallb-system frr-k8s-daemon-x7k2p -c frr-metrics"
-    return causes.cause(code, DETAIL, **facts | ({"pod": pod} if code == "crash-loop" else {}))
-
-
-def keeps_its_names(text, brief):
-    """The cause is whole but for its brackets, and then comes its step or where to find that."""
-    cause, _, step = text.partition("; ")
-    cause = re.sub(r" \([^()]*\)", "", cause)
-    shown = re.sub(r" \([^()]*\)", "", brief)
-    has_step = step in brief or re.search("; (run `|see )", brief) or len(cause) > 104
-    is_whole = shown.startswith(cause) or len(cause) > 120 or brief.endswith("?")
+def keeps_its_names(problem, brief):
+    """The fault is whole but for its brackets, and then comes its fix or where to find that."""
+    fault = f"{problem.heading}: {problem.fault}" if problem.heading else problem.fault
+    fault, shown = (re.sub(r" \([^()]*\)", "", text) for text in (fault, brief))
+    has_step = problem.fix in brief or re.search("; (run `|see )", brief) or len(fault) > 104
+    is_whole = fault in shown or len(fault) > 114 or (problem.entry.short_fault and has_step)
     return len(brief) <= 120 and is_whole and has_step
 
 
-def keeps_its_step(text, brief):
-    cause, _, step = text.partition("; ")
-    commands = re.findall("`[^`]+`", step)
-    has_step = step in brief or (commands and commands[0] in brief)
-    return len(brief) <= 120 and brief.startswith(cause[:22]) and (has_step if step else False)
+def keeps_its_step(problem, brief):
+    faults = filter(None, [problem.fault[:22], problem.entry.short_fault])
+    return len(brief) <= 120 and any(fault in brief for fault in faults) and problem.fix in brief
 
 
 def lost(keeps):
-    found = list(messages.everywhere())
+    found = [(hold.entry.fix, hold) for hold in messages.of_catalogue("holds", "refusals")]
+    found += messages.of_obstacles()
     assert len(found) > 250
-    for place, carrier, text in found:
-        shown = Status("blocked", text)
-        if carrier in ("Hold", "ConfigError", "Invalid", "Problem"):
-            shown = status.held([Hold(text)] * 2, APPLICATION, None)
-        if not (shown.brief.startswith(text) or keeps(text, shown.brief)):
-            yield place, shown.brief
+    for place, problem in found:
+        brief = status.held([problem] * 2, APPLICATION, status.UNKNOWN).brief
+        if not keeps(problem, brief):
+            yield place, brief
 
 
-def test_every_message_in_the_source_keeps_its_names():
+def test_every_hold_and_refusal_keeps_its_names():
     assert dict(lost(keeps_its_names)) == {}
 
 
-def test_with_short_names_every_message_keeps_its_step(monkeypatch):
+def test_with_short_names_every_hold_and_refusal_keeps_its_step(monkeypatch):
     monkeypatch.setattr(messages, "name_for", lambda _: "name")
     # One command leaves no room for its cause, so the status gives the command that shows it.
     ((_, brief),) = lost(keeps_its_step)
@@ -67,24 +56,24 @@ def test_with_short_names_every_message_keeps_its_step(monkeypatch):
     assert brief.endswith(f"`juju run {APPLICATION}/leader preview`")
 
 
-@pytest.mark.parametrize("start", ["", "warning: ", "outage: "])
-def test_every_cause_keeps_its_names_and_with_short_ones_its_fix(start, monkeypatch):
-    for why in map(worded, causes.WORDING):
-        brief = Status("blocked", "", short=briefs.of_cause(why, start)).brief
-        assert keeps_its_names(f"{start}{why.fault}; {why.fix}", brief), brief
+@pytest.mark.parametrize("heading", ["", "warning", "outage"])
+def test_every_cause_keeps_its_names_and_with_short_ones_its_fix(heading, monkeypatch):
+    for problem in (cause.under(heading) for cause in messages.of_catalogue(*CAUSES)):
+        brief = Status.of("blocked", problem).brief
+        assert keeps_its_names(problem, brief), brief
     monkeypatch.setattr(messages, "name_for", lambda _: "name")
-    for why in map(worded, causes.WORDING):
-        brief = Status("blocked", "", short=briefs.of_cause(why, start)).brief
+    for problem in (cause.under(heading) for cause in messages.of_catalogue(*CAUSES)):
+        brief = Status.of("blocked", problem).brief
         assert len(brief) <= 120
-        assert brief.startswith(start + why.fault)
-        assert brief.endswith(f"; {why.fix}")
+        assert brief.startswith(f"{heading}: {problem.fault}".removeprefix(": "))
+        assert brief.endswith(problem.fix)
 
 
 @pytest.mark.parametrize("number", [2, 3, 30])
 def test_a_warning_that_has_no_room_is_counted(number):
-    found = list(map(worded, causes.WORDING))[:number]
-    brief = briefs.of_causes("warning: ", found)
-    shown = sum(each.fault[:40] in brief for each in found)
+    found = list(messages.of_catalogue(*CAUSES))[:number]
+    brief = Status("active", "", found).brief
+    shown = sum(problem.fault[:40] in brief for problem in found)
     assert len(brief) <= 120
     assert shown
     assert shown == number or f"and {number - shown} more" in brief
@@ -94,10 +83,10 @@ def test_a_warning_that_has_no_room_is_counted(number):
 @given(
     st.text(string.printable + "\u200bé"), st.text(string.ascii_letters, min_size=1, max_size=70)
 )
-def test_any_text_fits_and_a_suggestion_stays(cause, step):
-    cause = cause.replace(";", ",") * 5
-    assert len(fit(f"{cause}; {step}")) <= 120
-    brief = fit(f"{cause}; {step}?")
+@example("a long fault " * 9, "did you mean it")
+def test_any_text_fits_and_a_suggestion_stays(fault, step):
+    assert len(catalogue.of_obstacle(Obstacle(fault * 5, step)).fit(["see it"])) <= 120
+    brief = catalogue.of_obstacle(Obstacle(fault * 5, Guess(f"{step}?"))).fit(["see it"])
     assert len(brief) <= 120
     assert brief.endswith(f"{step}?")
 

@@ -36,12 +36,11 @@ def problems(resources, release="v0.16.1", backend="native", nodes=None):
     ]
     spec = {"containers": [{"image": f"metallb/speaker:{release}", "env": env}]}
     speaker = Component({"kind": "DaemonSet", "spec": {"template": {"spec": spec}}})
-    network = Network(resources, speaker, lambda _: "", nodes=nodes)
-    return [problem for problem in network.problems() if problem.is_fatal]
+    return Network(resources, speaker, nodes=nodes).rejected()
 
 
 def text(*arguments, **keywords):
-    return "\n".join(problem.text for problem in problems(*arguments, **keywords))
+    return "\n".join(map(str, problems(*arguments, **keywords)))
 
 
 def test_a_missing_local_pref_counts_as_zero():
@@ -165,6 +164,7 @@ def test_the_work_grows_with_the_input_and_no_faster(choice):
     ("field", "kind"), [("ipAddressPools", "IPAddressPool"), ("peers", "BGPPeer")]
 )
 def test_an_unknown_name_is_reported_and_is_not_fatal(field, kind):
-    (problem,) = Network([bgp(**{field: ["typo"]})], Component({}), lambda _: "").problems()
-    assert f"no such {kind}" in problem.text
-    assert not problem.is_fatal
+    network = Network([bgp(**{field: ["typo"]})], Component({}))
+    (problem,) = network.unknown_names()
+    assert f"no such {kind}" in str(problem)
+    assert not network.rejected()

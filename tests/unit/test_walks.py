@@ -12,9 +12,10 @@ from lab.memory.cluster import MemoryCluster
 from lab.memory.controllers import fits
 from lab.memory.managed import clone
 from metallb_charm import flows
-from metallb_charm.change import cautions, guards, speakers
+from metallb_charm.catalogue import SILENCED
+from metallb_charm.change import guards, risks, speakers
 from metallb_charm.change.steps import Stage
-from metallb_charm.errors import Blocked, Hold, Waiting
+from metallb_charm.errors import Blocked, Waiting
 from metallb_charm.kube.client import Cluster
 
 from .. import walks
@@ -28,9 +29,9 @@ NO_NEW_SPEAKERS_FIRST = (speakers, "widen", lambda *_: Stage(""))
 EVERYTHING_HELD = (
     guards,
     "of_outages",
-    lambda order: [Hold("no", code="silenced")] if order.plan.addressed and order.stages else [],
+    lambda order: [SILENCED.problem()] if order.plan.addressed and order.stages else [],
 )
-NO_WARNINGS = (cautions, "of", lambda *_: [])
+NO_WARNINGS = (risks, "of", lambda *_: [])
 
 # Few walks take an address away or move every speaker. The last two do.
 SEEDS, STEPS = (0, 1, 2, 3, 27, 56), 6

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from lab.cluster import node
 from metallb_charm.cli.main import main
-from metallb_charm.reports import config_warnings
+from metallb_charm.reports.preview import warnings as config_warnings
 
 from ..lab.helpers import EDGE_TAINT, HOME, in_home, standard_nodes, thing
 from ..samples import network, peer, pool, rendered, resource
@@ -116,7 +116,7 @@ def test_only_a_range_with_such_an_address_is_warned_of(start, length):
     addresses = [ipaddress.ip_address("10.0.0.0") + start + n for n in range(length + 1)]
     buggy = [str(each) for each in addresses if each.packed[3] in (0, 255)]
     desired = rendered({"iprange": f"{addresses[0]}-{addresses[-1]}"})
-    found = list(config_warnings.offline(desired, is_complete=True))
+    found = list(map(str, config_warnings.offline(desired, is_complete=True)))
     assert len(found) == bool(buggy)
     assert all(each in found[0] for each in buggy[:2])
 

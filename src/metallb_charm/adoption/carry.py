@@ -15,7 +15,7 @@ from ..ownership import Owner
 from ..render import Desired, render
 from ..words import some
 from . import network, settings
-from .installation import Installation
+from .foreign import ForeignMetalLB
 from .source import Source
 
 _ALSO_READ = ("FRRConfiguration", *(kind.name for kind in (*MANIFEST_KINDS, *NETWORK_KINDS)))
@@ -65,7 +65,7 @@ class Imported:
 
 def carry(source: Source, owner: Owner) -> Imported:
     """Return the config under which MetalLB behaves as it does in the source."""
-    installation = Installation(source.objects)
+    installation = ForeignMetalLB(source.objects)
     if not installation.release.is_from(releases.READS_POOL_RESOURCES):
         fault = f"MetalLB {installation.release} keeps its pools in a ConfigMap"
         raise ConfigError("import", fault, "upgrade it to v0.13 or later first")
@@ -94,7 +94,7 @@ def carry(source: Source, owner: Owner) -> Imported:
     return result
 
 
-def _about_release(installation: Installation) -> Iterator[str]:
+def _about_release(installation: ForeignMetalLB) -> Iterator[str]:
     running, bundled = installation.release, releases.Release(installation.bundled_release)
     if installation.is_upgraded:
         yield f"MetalLB {running} is not bundled, so the adopt action would upgrade it to {bundled}"
@@ -105,7 +105,7 @@ def _about_release(installation: Installation) -> Iterator[str]:
         )
 
 
-def _about_frr(installation: Installation, source: Source, desired: Desired) -> str:
+def _about_frr(installation: ForeignMetalLB, source: Source, desired: Desired) -> str:
     theirs = installation.main
     mode = "FRR mode" if theirs.backend == "frr" else f"FRR-K8s of {installation.release}"
     if theirs.backend == FRR_K8S and FRR_DAEMON not in installation.workloads:
@@ -139,7 +139,7 @@ def _about_patches(found: list[Obj]) -> Iterator[str]:
                 yield f"{subject} image; edit it there when you change metallb-release"
 
 
-def _about_workloads(installation: Installation) -> Iterator[str]:
+def _about_workloads(installation: ForeignMetalLB) -> Iterator[str]:
     """Yield a note for each way of running MetalLB that the charm does not offer."""
     for role in (SPEAKER, CONTROLLER):
         if role not in installation.workloads:

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from .. import bundle, ownership
+from .. import bundle, catalogue, ownership
 from ..change.plan import Plan
 from ..kube import selectors
 from ..kube.defaults import split_image, without_defaults
@@ -13,39 +13,34 @@ from ..kube.objects import SERVICE, Kind, Obj, key, labels, spec
 from ..kube.quantities import amount
 from ..metallb import components, flags
 from ..metallb.components import CONTROLLER, SPEAKER, Component
+from ..problems import Problem
 from ..redact import HIDDEN, looks_secret, masked
 from ..render import Desired
 from ..words import cut
 from .differences import Path, differences, value_at
-from .installation import Installation
+from .foreign import ForeignMetalLB
 
 _POD_MONITOR = Kind("monitoring.coreos.com/v1", "PodMonitor", "podmonitors")
 _OBVIOUS_STEPS = ("spec", "template", "containers", "args", SPEAKER, CONTROLLER)
 
 
-def warnings(plan: Plan) -> list[str]:
+def warnings(plan: Plan) -> list[Problem]:
     """Return `preview`'s warnings about adopting. There are none once everything is adopted."""
-    found = (plan.inventory.objects[object_key] for object_key in sorted(plan.inventory.ours))
+    found = (plan.installation.objects[object_key] for object_key in sorted(plan.installation.ours))
     theirs = [obj for obj in found if not plan.desired.owner.owns(obj)]
     sources = sorted(filter(None, set(map(ownership.gitops_source, theirs))))
-    releases = sorted({labels(record)["name"] for record in plan.inventory.helm_records})
+    releases = sorted({labels(record)["name"] for record in plan.installation.helm_records})
     return [
-        *(
-            f"{source} would put back what adopt replaces; stop its syncing first"
-            for source in sources
-        ),
-        *(
-            f"Helm would forget the release {release}, and all else that it holds"
-            for release in releases
-        ),
-        *changes(theirs, plan.desired),
+        *map(catalogue.WOULD_SYNC_BACK.problem, sources),
+        *map(catalogue.HELM_FORGETS.problem, releases),
+        *(catalogue.SETTING_LOST.problem(change=line) for line in changes(theirs, plan.desired)),
         *_lost_targets(plan),
     ]
 
 
 def changes(running: Sequence[Obj], desired: Desired) -> list[str]:
     """Return a line for each thing that the running workloads have and the desired ones lack."""
-    installation, ours = Installation(running), Installation(desired.manifest)
+    installation, ours = ForeignMetalLB(running), ForeignMetalLB(desired.manifest)
     if not installation.main:
         return []
     lines = list(_of_installation(installation, ours))
@@ -64,24 +59,24 @@ def changes(running: Sequence[Obj], desired: Desired) -> list[str]:
     return lines + losses
 
 
-def _lost_targets(plan: Plan) -> Iterator[str]:
+def _lost_targets(plan: Plan) -> Iterator[Problem]:
     """Yield a warning for each Service or PodMonitor that selects their pods and not ours."""
     if not plan.predecessors:
         return
     old = [labels(workload.template) for workload in plan.predecessors]
     new = [labels(workload.template) for workload in (plan.speaker, plan.controller)]
-    monitors = plan.snapshot.listed(_POD_MONITOR, plan.namespace, if_defined=True)
+    monitors = plan.snapshot.listed(_POD_MONITOR, plan.namespace)
     for obj in (*plan.snapshot.listed(SERVICE, plan.namespace), *monitors):
         given = spec(obj).get("selector") or {}
         selector = [given if obj in monitors else {"matchLabels": given}]
         before, after = (
             any(selectors.selects(selector, pod) for pod in pods) for pods in (old, new)
         )
-        if given and before and not after and key(obj) not in plan.inventory.ours:
-            yield f"{key(obj)} would select no pod; select app=metallb, or relate metrics-endpoint"
+        if given and before and not after and key(obj) not in plan.installation.ours:
+            yield catalogue.TARGET_LOST.problem(key(obj))
 
 
-def _of_installation(installation: Installation, ours: Installation) -> Iterator[str]:
+def _of_installation(installation: ForeignMetalLB, ours: ForeignMetalLB) -> Iterator[str]:
     if installation.release.version != ours.release.version:
         yield f"MetalLB {installation.release} would become {ours.release}"
     if installation.main.backend != ours.main.backend:

@@ -34,12 +34,8 @@ def needs_frr(
     """Return the resources that only the first of these two speakers can act on."""
     # No schema has checked what a file holds, except in the documents that were carried.
     checked = of_kind(source.objects if source.is_live else carried, *NETWORK_KINDS)
-
-    def rejected(speaker: Component) -> set[tuple[str, str]]:
-        network = Network(checked, speaker, lambda _: "")
-        return {(str(key(problem.obj)), problem.text) for problem in network.problems()}
-
-    named = {resource for resource, _ in rejected(native) - rejected(with_frr)}
+    anyway, rejected = Network(checked, with_frr).rejected(), Network(checked, native).rejected()
+    named = {str(key(obj)) for problem, obj in rejected.items() if problem not in anyway}
     return sorted(named | {str(key(obj)) for obj in _frr_configurations(source)})
 
 

@@ -12,14 +12,14 @@ from ..metallb.components import FRR_DAEMON, SPEAKER, Component
 from ..redact import looks_secret
 from ..render import Desired
 from .differences import merge_patch
-from .installation import EXCLUDED_INTERFACES_PATH, Installation, own_entries
+from .foreign import EXCLUDED_INTERFACES_PATH, ForeignMetalLB, own_entries
 
 Candidate = tuple[str, Any]  # an option and its value
 
 _EXCLUDED = "excludel2.yaml"
 
 
-def options(installation: Installation) -> Iterator[Candidate]:
+def options(installation: ForeignMetalLB) -> Iterator[Candidate]:
     """Yield each option and value that matches their settings. The charm may still refuse it."""
     usual = components.among(bundle.objects(installation.bundled_release))
     theirs = {
@@ -91,7 +91,7 @@ def _added(theirs: dict[str, str], usual: dict[str, str]) -> dict[str, str]:
     }
 
 
-def patches(installation: Installation, desired: Desired, notes: list[str]) -> Iterator[Obj]:
+def patches(installation: ForeignMetalLB, desired: Desired, notes: list[str]) -> Iterator[Obj]:
     """Yield the patches that make the rendered objects behave like theirs."""
     for ours in components.among(desired.manifest):
         if ours.job in installation.workloads:
@@ -159,7 +159,9 @@ def _remove_from_container(container: Obj, ours: Obj) -> Iterator[str]:
             container[field] = ours[field]
 
 
-def _account_patch(installation: Installation, ours: Component, notes: list[str]) -> Iterator[Obj]:
+def _account_patch(
+    installation: ForeignMetalLB, ours: Component, notes: list[str]
+) -> Iterator[Obj]:
     if not ours.role and not ours.is_daemon_set:  # FRR-K8s's two workloads share theirs
         return
     account = _named(
@@ -175,7 +177,7 @@ def _account_patch(installation: Installation, ours: Component, notes: list[str]
     yield from _patch(target, change)
 
 
-def _excluded_interfaces_patch(installation: Installation, desired: Desired) -> Iterator[Obj]:
+def _excluded_interfaces_patch(installation: ForeignMetalLB, desired: Desired) -> Iterator[Obj]:
     speaker = installation.workloads.get(SPEAKER, components.ABSENT)
     text = _mounted(installation, speaker, EXCLUDED_INTERFACES_PATH).get(_EXCLUDED)
     # An upgrade brings a new list, which replaces that of an earlier release.
@@ -193,7 +195,7 @@ def _excluded_interfaces_patch(installation: Installation, desired: Desired) -> 
         yield from _patch(target, {"data": {_EXCLUDED: text}})
 
 
-def _frr_startup_patch(installation: Installation, desired: Desired) -> Iterator[Obj]:
+def _frr_startup_patch(installation: ForeignMetalLB, desired: Desired) -> Iterator[Obj]:
     """Yield a patch that makes FRR accept incoming BGP connections, if theirs does."""
     daemon = installation.workloads.get(FRR_DAEMON, components.ABSENT)
     theirs = _mounted(installation, daemon, "/tmp/frr")  # noqa: S108
@@ -203,7 +205,7 @@ def _frr_startup_patch(installation: Installation, desired: Desired) -> Iterator
             yield from _patch(ours, {"data": {"daemons": daemons.replace(" -p 0", "")}})
 
 
-def _webhooks_patch(installation: Installation, desired: Desired) -> Iterator[Obj]:
+def _webhooks_patch(installation: ForeignMetalLB, desired: Desired) -> Iterator[Obj]:
     """Yield a patch for `failurePolicy: Ignore`. Webhooks match by path, since names vary."""
     for ours in of_kind(desired.manifest, WEBHOOKS):
         lenient = {
@@ -219,7 +221,7 @@ def _webhooks_patch(installation: Installation, desired: Desired) -> Iterator[Ob
         yield from _patch(ours, {"webhooks": entries} if entries else {})
 
 
-def _mounted(installation: Installation, workload: Component, path: str) -> Obj:
+def _mounted(installation: ForeignMetalLB, workload: Component, path: str) -> Obj:
     """Return the data of the ConfigMap that a container mounts at this path."""
     mounts = (
         mount for container in workload.containers for mount in container.get("volumeMounts") or []
@@ -231,7 +233,7 @@ def _mounted(installation: Installation, workload: Component, path: str) -> Obj:
     return _named(installation, "ConfigMap", dig(volume, "configMap", "name")).get("data") or {}
 
 
-def _named(installation: Installation, kind: str, wanted: str | None) -> Obj:
+def _named(installation: ForeignMetalLB, kind: str, wanted: str | None) -> Obj:
     return next(
         (obj for obj in installation.objects if (obj["kind"], name(obj)) == (kind, wanted)), {}
     )

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from .. import documents
 from ..config import override
 from ..errors import ConfigError, Invalid
-from ..kube.client import Cluster
 from ..kube.objects import (
     CONFIG_MAP,
     CRD,
@@ -48,9 +47,8 @@ class Source:
     is_live: bool
 
 
-def from_cluster(cluster: Cluster, namespace: str | None) -> Source:
+def from_cluster(snapshot: Snapshot, namespace: str | None) -> Source:
     """Read a running installation. No Secret is read."""
-    snapshot = Snapshot(cluster)
     if namespace:  # a token for that one will do
         running = [*snapshot.listed(DEPLOYMENT, namespace), *snapshot.listed(DAEMON_SET, namespace)]
     else:
@@ -59,9 +57,9 @@ def from_cluster(cluster: Cluster, namespace: str | None) -> Source:
         running, namespace, "the cluster", "check the kubeconfig and --namespace"
     )
     objects = [*snapshot.listed(DEPLOYMENT, chosen), *snapshot.listed(DAEMON_SET, chosen)]
-    for kind in filter(None, (cluster.kind(*version_and_name) for version_and_name in _KINDS)):
-        objects += cluster.list(kind, chosen)
-    return Source(chosen, [*objects, *cluster.list(WEBHOOKS)], is_live=True)
+    for kind in filter(None, (snapshot.kind(*version_and_name) for version_and_name in _KINDS)):
+        objects += snapshot.listed(kind, chosen)
+    return Source(chosen, [*objects, *snapshot.listed(WEBHOOKS)], is_live=True)
 
 
 def from_text(text: str, origin: str, namespace: str | None) -> Source:

@@ -31,7 +31,7 @@ _INSTALLER_ANNOTATIONS = (
 
 
 def stamped(obj: Obj, owner: Owner) -> Obj:
-    """The object as it is applied: with its owner's labels and its digest."""
+    """Return the object as it is applied: with its owner's labels and its digest."""
     obj = with_metadata(obj, "labels", owner.labels)
     notes = {DIGEST: hashlib.sha256(json.dumps(obj, sort_keys=True).encode()).hexdigest()[:32]}
     for component in components.among([obj]):
@@ -41,7 +41,7 @@ def stamped(obj: Obj, owner: Owner) -> Obj:
 
 
 def is_current(wanted: Obj, live: Obj) -> bool:
-    """Whether applying the stamped object would change nothing that matters."""
+    """Return whether applying the stamped object would change nothing that matters."""
     return (
         _has_digest_of(wanted, live)
         and ownership.is_written_by_charm(live)
@@ -51,7 +51,7 @@ def is_current(wanted: Obj, live: Obj) -> bool:
 
 
 def changes(wanted: Obj, live: Obj) -> list[Change]:
-    """The fields that claiming the live object and applying the stamped one would change."""
+    """Return the fields that claiming the live object and applying the stamped one would change."""
     ours, taken, _ = _owners(wanted, live)
     found = fields.changes(live, wanted, fields.union(ours, taken) or None)
     is_as_applied = _has_digest_of(wanted, live) and not taken
@@ -59,7 +59,7 @@ def changes(wanted: Obj, live: Obj) -> list[Change]:
 
 
 def claim(wanted: Obj, live: Obj) -> Obj | None:
-    """The merge patch that lets the next apply make this object equal to a fresh one.
+    """Return the merge patch that lets the next apply make this object equal to a fresh one.
 
     It hands us the fields that others set, so that the apply drops them, and removes earlier
     installers' marks. None if there is no need.
@@ -92,7 +92,7 @@ def _has_digest_of(wanted: Obj, live: Obj) -> bool:
 
 
 def _owners(wanted: Obj, live: Obj) -> tuple[Fields, Fields, list[Obj]]:
-    """The fields that we applied, those to take from others, and the entries that are left."""
+    """Return the fields that we applied, those to take from others, and the other entries."""
     ours: Fields = {}
     taken: Fields = {}
     left = []

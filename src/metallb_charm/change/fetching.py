@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Collection
 
+from .. import catalogue
 from ..kube import scheduling
 from ..kube.objects import DAEMON_SET, LIMIT_RANGE, QUOTA, Obj, dig, header, key, labels
 from ..kube.scheduling import REQUIRED
@@ -14,7 +15,6 @@ from .plan import Plan
 from .steps import Stage, Until, Wait, applying
 
 NAME = "metallb-image-fetch"
-REFUSED = "fetch-refused"  # the hold that, once forced, does without this stage
 _AS_THE_SPEAKER = (
     *("nodeSelector", "tolerations", "affinity"),
     *("imagePullSecrets", "serviceAccountName", "securityContext"),
@@ -22,7 +22,7 @@ _AS_THE_SPEAKER = (
 
 
 def stage(move: Move, fetcher: Obj | None) -> Stage:
-    """After it, a speaker's restart takes a second and not a whole pull."""
+    """Return the stage after which a speaker's restart takes a second, and not a whole pull."""
     if not fetcher:
         return Stage("")
     able = (move.target | move.started) & move.plan.prediction(Workload(fetcher)).names
@@ -32,10 +32,11 @@ def stage(move: Move, fetcher: Obj | None) -> Stage:
 
 
 def fetcher(move: Move) -> Obj | None:
-    """The DaemonSet, if there is anything to try."""
+    """Return the DaemonSet, if there is anything to try."""
     plan = move.plan
     images = _untried_images(move)
-    if not images or not plan.started_pods or (plan.record and REFUSED in plan.record.consent):
+    is_waived = plan.record and catalogue.FETCH_REFUSED.code in plan.record.consent
+    if not images or not plan.speakers.started_pods or is_waived:
         return None
     placed = _daemon_set(plan, images)
     # Speakers that go first are replaced on the nodes that they are about to leave, too.
@@ -55,7 +56,7 @@ def _untried_images(move: Move) -> set[str]:
     for wanted in map(Component, move.daemon_sets):
         old = Component(plan.live(wanted.obj))
         if not old and key(wanted.obj) == key(plan.speaker.obj):
-            old = plan.running_speaker or plan.speaker_pods[0]
+            old = plan.running_speaker or plan.speakers.lasting_pods[0]
         if old and plan.restarts(wanted) and _may_fail_to_start(old, wanted):
             images |= wanted.images
     return images
@@ -72,7 +73,7 @@ def _may_fail_to_start(old: Component, wanted: Component) -> bool:
 
 def _pod_rules(workload: Workload) -> list[Obj]:
     kinds = ["podAffinity"]
-    if not scheduling.self_repulsion(workload):
+    if not scheduling.anti_affinity_keys(workload):
         kinds.append("podAntiAffinity")
     return [term for kind in kinds for term in dig(workload.pod, "affinity", kind, REQUIRED) or []]
 
@@ -81,7 +82,7 @@ def _daemon_set(plan: Plan, images: Collection[str]) -> Obj:
     """Like the speaker wherever a policy or the scheduler may look, but for its selector."""
     speaker = plan.speaker
     pod = {f: copy.deepcopy(speaker.pod[f]) for f in _AS_THE_SPEAKER if f in speaker.pod}
-    if scheduling.self_repulsion(speaker):  # the running speakers would repel it
+    if scheduling.anti_affinity_keys(speaker):  # the running speakers would repel it
         del pod["affinity"]["podAntiAffinity"]
     pod["containers"] = [_container(plan, n, image) for n, image in enumerate(sorted(images))]
     pod |= {"automountServiceAccountToken": False, "terminationGracePeriodSeconds": 0}
@@ -101,9 +102,8 @@ def _daemon_set(plan: Plan, images: Collection[str]) -> Obj:
 def _container(plan: Plan, number: int, image: str) -> Obj:
     speaker = plan.speaker.container
     resources = speaker.get("resources", {})
-    if resources and not plan.snapshot.listed(
-        LIMIT_RANGE, plan.namespace
-    ):  # which may set a minimum
+    # A LimitRange may set a minimum.
+    if resources and not plan.snapshot.listed(LIMIT_RANGE, plan.namespace):
         named = [*resources.get("requests", {}), *resources.get("limits", {})]
         resources = {**resources, "requests": dict.fromkeys(named, "0")}  # it fits on a full node
     # That a container was tried at all shows that its image is there, so any command will do.

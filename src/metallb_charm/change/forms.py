@@ -1,4 +1,4 @@
-"""The passing forms that objects take while a change is under way."""
+"""The temporary forms that objects take while a change is under way."""
 
 import copy
 from collections.abc import Collection
@@ -27,20 +27,20 @@ def able_to_replace(deployment: Workload, live: Workload) -> Obj:
 
 
 def paused(controller: Obj) -> Obj:
-    """A controller that serves the webhook, and neither gives nor takes an address."""
+    """Return a controller that serves the webhook, and neither gives nor takes an address."""
     form = Component(copy.deepcopy(controller))
     flags.put(form.container, "webhook-mode", "onlywebhook")
     return form.obj
 
 
 def on_nodes(daemon_set: Obj, nodes: Collection[str], live: Obj, *, replace: bool) -> Obj:
-    """A DaemonSet for exactly these nodes. Without `replace`, running pods stay as they are."""
+    """Return a DaemonSet for exactly these nodes. Without `replace`, running pods stay."""
     form = Workload(copy.deepcopy(daemon_set))
     form.pod.pop("nodeSelector", None)
     by_name = [{"key": "metadata.name", "operator": "In", "values": [n]} for n in sorted(nodes)]
     _require(form, [{"matchFields": [test]} for test in by_name])
     own = form.pod.get("tolerations", [])
-    earlier = [each for each in Workload(live).pod.get("tolerations", []) if each not in own]
+    earlier = [old for old in Workload(live).pod.get("tolerations", []) if old not in own]
     form.pod["tolerations"] = [*own, *earlier]
     if not replace:
         form.obj["spec"]["updateStrategy"] = {"type": "OnDelete"}
@@ -48,7 +48,7 @@ def on_nodes(daemon_set: Obj, nodes: Collection[str], live: Obj, *, replace: boo
 
 
 def off_nodes(daemon_set: Obj, nodes: Collection[str]) -> Obj:
-    """A DaemonSet that is kept away from these nodes."""
+    """Return a DaemonSet that is kept away from these nodes."""
     form = Workload(copy.deepcopy(daemon_set))
     tests = [{"key": "metadata.name", "operator": "NotIn", "values": [n]} for n in sorted(nodes)]
     terms = scheduling.node_terms(form.pod.get("affinity", {})) or [{}]

@@ -13,14 +13,13 @@ from .steps import Write
 
 
 def writes(plan: Plan) -> list[Write]:
-    """What it takes for every speaker, running or yet to start, to have the one key."""
+    """Return the writes that give every speaker, running or yet to start, the one key."""
     name, owner = plan.speaker.key_secret, plan.desired.owner
     live, source = plan.secret(name), _source(plan)
     if _is_the_users(live):  # a copy of an earlier key would be the wrong one to restore
         copy = _holding(plan, ownership.KEY_COPY_SECRET, live)
-        return (
-            [Write("apply", copy)] if _key(live) and plan.live(copy) and plan.differs(copy) else []
-        )
+        is_outdated = _key(live) and plan.live(copy) and plan.differs(copy)
+        return [Write("apply", copy)] if is_outdated else []
     if not name or not _key(source):
         return []
     found = [Write("apply", _holding(plan, name, source))] if _key(source) != _key(live) else []
@@ -41,19 +40,23 @@ def has_two_keys(plan: Plan) -> bool:
 
 
 def stale_pods(plan: Plan) -> list[Component]:
-    """After the key was lost and the controller made another: the speakers with the wrong one."""
+    """Return the speakers with the wrong key, after it was lost and the controller made another."""
     live = plan.secret(plan.speaker.key_secret)
     if not _was_remade(plan):
         return []
     is_restored = _source(plan) is not live
-    return [pod for pod in plan.started_pods if _started_before(pod, live) != is_restored]
+    return [pod for pod in plan.speakers.started_pods if _started_before(pod, live) != is_restored]
 
 
 def _source(plan: Plan) -> Obj:
-    """The Secret with the key to keep. Speakers under another name have one of their own."""
+    """Return the Secret with the key to keep. Speakers under another name have one of their own."""
     copy = plan.secret(ownership.KEY_COPY_SECRET)
     live = plan.secret(plan.running_speaker.key_secret) or plan.secret(plan.speaker.key_secret)
-    if copy and _was_remade(plan) and any(_started_before(p, live) for p in plan.started_pods):
+    if (
+        copy
+        and _was_remade(plan)
+        and any(_started_before(p, live) for p in plan.speakers.started_pods)
+    ):
         return copy
     return live or copy
 

@@ -7,7 +7,6 @@ from graphlib import CycleError, TopologicalSorter
 
 from ..kube.objects import (
     SECRET,
-    Key,
     Kind,
     Obj,
     header,
@@ -31,6 +30,7 @@ from ..metallb.kinds import (
 from ..metallb.pools import Pool, Pools
 from ..metallb.services import Service
 from ..metallb.validation import Network
+from ..problems import Problem
 from .plan import Plan
 from .steps import Verb, Write
 
@@ -41,7 +41,7 @@ _PEER_REACH = ("nodeSelectors", "sourceAddress", "peerAddress", "dualStackAddres
 
 
 def writes(plan: Plan) -> list[Write]:
-    """Every write to MetalLB's resources."""
+    """Return every write to MetalLB's resources."""
     if not plan.changes_network:
         return []
     # A BGPAdvertisement has to fit the pools at every point, so some are written out of turn.
@@ -60,20 +60,22 @@ def writes(plan: Plan) -> list[Write]:
     in_turn = _except(edited, outgrown)
     known = {kind.name for kind in (SECRET, *NETWORK_KINDS)}
     return [
-        *_each("apply", plan.changed_network, BFD_PROFILE),
-        *_each("delete", early, COMMUNITY, PEER, BGP_ADVERTISEMENT),
-        *_each("apply", new, COMMUNITY, PEER),
-        *_each("apply", edited, COMMUNITY),
+        *_writing("apply", plan.changed_network, BFD_PROFILE),
+        *_writing("delete", early, COMMUNITY, PEER, BGP_ADVERTISEMENT),
+        *_writing("apply", new, COMMUNITY, PEER),
+        *_writing("apply", edited, COMMUNITY),
         # An advertisement may name a pool that is yet to come.
-        *_each("apply", [*new, *filter(plan.differs, copies)], *ADVERTISEMENTS),
-        *_each("apply", edited, PEER),
-        *_each("apply", _except(edited, in_turn), BGP_ADVERTISEMENT),
-        *_each("delete", _except(outgrown, edited), BGP_ADVERTISEMENT),
+        *_writing("apply", [*new, *filter(plan.differs, copies)], *ADVERTISEMENTS),
+        *_writing("apply", edited, PEER),
+        *_writing("apply", _except(edited, in_turn), BGP_ADVERTISEMENT),
+        *_writing("delete", _except(outgrown, edited), BGP_ADVERTISEMENT),
         *pool_writes(plan.changed_network, of_kind(obsolete, POOL), plan.network_now),
-        *_each("apply", postponed, BGP_ADVERTISEMENT),
-        *_each("apply", in_turn, *ADVERTISEMENTS),
+        *_writing("apply", postponed, BGP_ADVERTISEMENT),
+        *_writing("apply", in_turn, *ADVERTISEMENTS),
         *(Write("apply", obj) for obj in plan.changed_network if obj["kind"] not in known),
-        *_each("delete", [*copies, *_except(late, outgrown)], *ADVERTISEMENTS, PEER, BFD_PROFILE),
+        *_writing(
+            "delete", [*copies, *_except(late, outgrown)], *ADVERTISEMENTS, PEER, BFD_PROFILE
+        ),
     ]
 
 
@@ -83,7 +85,7 @@ def pool_writes(
     """Order the writes so that no two pools ever overlap. The final ones must not."""
     before, wanted = Pools(live), Pools(changed)
     in_the_way = {
-        pool.name: {old.name for each in pool.ranges for old in before.overlapping(each)}
+        pool.name: {old.name for span in pool.ranges for old in before.overlapping(span)}
         - {pool.name}
         for pool in wanted
     }
@@ -94,7 +96,7 @@ def pool_writes(
     unwritten = dict(before.named)
     leaving = {name(obj): obj for obj in obsolete}
     found = []
-    for pool in (wanted.named[each] for each in order):
+    for pool in (wanted.named[pool_name] for pool_name in order):
         for other in sorted(unwritten.keys() & in_the_way[pool.name]):
             old = unwritten.pop(other)
             rest = [] if leaving.pop(other, None) else _without(old, pool)
@@ -109,7 +111,7 @@ def pool_writes(
 
 
 def displaced(services: Iterable[Service], before: Pools, after: Pools) -> Iterator[Service]:
-    """The Services whose address passes from one pool to another, and is in none for a moment."""
+    """Yield the Services whose address changes pools, and so is in none for a moment."""
     for service in services:
         old, new = before.serving(service), after.serving(service)
         if old and new and old.name != new.name:
@@ -117,12 +119,12 @@ def displaced(services: Iterable[Service], before: Pools, after: Pools) -> Itera
 
 
 def alters_reach(obj: Obj, live: Obj) -> bool:
-    """Whether an edit of a peer or an advertisement may change who announces what."""
+    """Return whether an edit of a peer or an advertisement may change who announces what."""
     return _differs_in(_PEER_REACH if obj["kind"] == PEER.name else _REACH, obj, live)
 
 
 def copy_of(advertisement: Obj) -> Obj:
-    """The same advertisement under a passing name."""
+    """Return the same advertisement under a temporary name."""
     digest = hashlib.sha256(json.dumps(spec(advertisement), sort_keys=True).encode()).hexdigest()
     temporary = f"{name(advertisement)[:230].rstrip('.-')}-next-{digest[:8]}"
     return {
@@ -143,22 +145,22 @@ def _copies(plan: Plan, edited: Sequence[Obj]) -> list[Obj]:
 
 
 def _clashing_kinds(plan: Plan, added: Sequence[Obj]) -> set[str]:
-    """The kinds whose old and new resources are each valid, but not together."""
+    """Return the kinds whose old and new resources are each valid, but not together."""
     added = [obj for obj in of_kind(added, PEER, BGP_ADVERTISEMENT) if not plan.live(obj)]
     if not added or not plan.network_now:
         return set()
     others = [obj for obj in plan.network_after if not of_kind([obj], PEER, BGP_ADVERTISEMENT)]
 
-    def faults(resources: Sequence[Obj]) -> set[tuple[str, str, str]]:
-        network = Network([*others, *resources], plan.speaker, lambda _: "", nodes=plan.node_labels)
-        return {(p.obj["kind"], name(p.obj), p.text) for p in network.problems() if p.is_fatal}
+    def faults(resources: Sequence[Obj]) -> dict[Problem, Obj]:
+        return Network([*others, *resources], plan.speaker, nodes=plan.node_labels).rejected()
 
     old = of_kind(plan.network_now, PEER, BGP_ADVERTISEMENT)
-    return {kind for kind, *_ in faults([*old, *added]) - faults(old) - faults(added)}
+    apart = faults(old) | faults(added)
+    return {obj["kind"] for problem, obj in faults([*old, *added]).items() if problem not in apart}
 
 
 def _unfit(plan: Plan, objects: Sequence[Obj], network: Sequence[Obj]) -> list[Obj]:
-    """The BGPAdvertisements among these that MetalLB would reject beside a network's pools."""
+    """Return the BGPAdvertisements that MetalLB would reject beside a network's pools."""
     advertisements = of_kind(objects, BGP_ADVERTISEMENT)
     if not advertisements or not of_kind([*plan.changed_network, *plan.obsolete], POOL):
         return []
@@ -166,11 +168,11 @@ def _unfit(plan: Plan, objects: Sequence[Obj], network: Sequence[Obj]) -> list[O
     speaker = plan.running_speaker if plan.running_speaker.has_frr else plan.speaker
     rest = [*advertisements, *of_kind(plan.network_after, PEER, BFD_PROFILE)]
 
-    def faults(pools: Sequence[Obj]) -> set[tuple[Key, str]]:
-        found = Network([*pools, *rest], speaker, lambda _: "", nodes=plan.node_labels).problems()
-        return {(key(each.obj), each.text) for each in found if each.is_fatal}
+    def faults(pools: Sequence[Obj]) -> dict[Problem, Obj]:
+        return Network([*pools, *rest], speaker, nodes=plan.node_labels).rejected()
 
-    unfit = {each for each, _ in faults(of_kind(network, POOL)) - faults([])}
+    anyway, found = faults([]), faults(of_kind(network, POOL))
+    unfit = {key(obj) for problem, obj in found.items() if problem not in anyway}
     return [obj for obj in advertisements if key(obj) in unfit]
 
 
@@ -183,18 +185,18 @@ def _except(objects: Sequence[Obj], others: Sequence[Obj]) -> list[Obj]:
     return [obj for obj in objects if key(obj) not in left_out]
 
 
-def _each(verb: Verb, objects: Sequence[Obj], *kinds: Kind) -> list[Write]:
+def _writing(verb: Verb, objects: Sequence[Obj], *kinds: Kind) -> list[Write]:
     return [Write(verb, obj) for kind in kinds for obj in of_kind(objects, kind)]
 
 
 def _narrowed(pool: Pool, ranges: Sequence[Range]) -> Pool:
     obj = header(POOL, pool.name, key(pool.obj).namespace)
-    narrow = {**spec(pool.obj), "addresses": [each.text for each in ranges]}
+    narrow = {**spec(pool.obj), "addresses": [span.text for span in ranges]}
     return Pool.of({**with_metadata(obj, "labels", labels(pool.obj)), "spec": narrow})
 
 
 def _without(pool: Pool, other: Pool) -> list[Range]:
     rest = list(pool.ranges)
     for taken in other.ranges:
-        rest = [piece for each in rest for piece in each.without(taken)]
+        rest = [piece for span in rest for piece in span.without(taken)]
     return rest

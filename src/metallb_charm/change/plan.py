@@ -15,22 +15,21 @@ from ..kube.objects import (
     Key,
     Obj,
     annotations,
-    dig,
     is_terminating,
     key,
     labels,
     name,
     of_kind,
-    owner_references,
     spec,
     with_metadata,
 )
 from ..kube.workloads import Workload
-from ..live.inventory import ANCHOR, Inventory, extra_places
+from ..live.installation import ANCHOR, Installation, extra_places
 from ..live.record import Record
 from ..live.snapshot import Snapshot
-from ..metallb import components, pools
-from ..metallb.components import ABSENT, SPEAKER, Component
+from ..live.speakers import Speakers
+from ..metallb import pools
+from ..metallb.components import Component
 from ..metallb.kinds import NETWORK_KINDS, in_creation_order
 from ..metallb.pools import Pools
 from ..metallb.services import Service
@@ -43,44 +42,43 @@ class Plan:
     """Wanted objects here are not stamped yet. Nodes, Services and pods are read on first use."""
 
     desired: Desired
-    inventory: Inventory
-    snapshot: Snapshot
+    installation: Installation
     record: Record | None = None  # None where nothing is to be recorded
     _predictions: dict[Key, scheduling.Prediction] = field(default_factory=dict, init=False)
 
     # One object against its live self
 
     def live(self, obj: Obj) -> Obj:
-        """What the cluster has in this object's place, or an empty map."""
-        return self.inventory.objects.get(key(obj), {})
+        """Return what the cluster has in this object's place, or an empty map."""
+        return self.installation.objects.get(key(obj), {})
 
     def node_labels(self) -> dict[str, Mapping[str, str]]:
-        """Each node's labels."""
+        """Return each node's labels."""
         return {node.name: node.labels for node in self.snapshot.nodes}
 
     def secret(self, name: str) -> Obj:
-        """A live Secret in MetalLB's namespace, if the inventory has it."""
-        return self.inventory.objects.get(Key(SECRET.name, self.namespace, name), {})
+        """Return a live Secret of the installation, or an empty map."""
+        return self.installation.objects.get(Key(SECRET.name, self.namespace, name), {})
 
     def stamped(self, obj: Obj) -> Obj:
-        """The object as it is sent."""
+        """Return the object as it is sent."""
         return drift.stamped(obj, self.desired.owner)
 
     def differs(self, obj: Obj) -> bool:
-        """Whether the object has to be written."""
+        """Return whether the object has to be written."""
         return not drift.is_current(self.stamped(obj), self.live(obj))
 
     def field_changes(self, obj: Obj) -> list[Change]:
-        """What writing it would change in the live object."""
+        """Return what writing it would change in the live object."""
         return drift.changes(self.stamped(obj), self.live(obj))
 
     def restarts(self, workload: Workload) -> bool:
-        """Whether writing a workload starts pods: it is new, or its pod template changes."""
+        """Return whether writing a workload starts pods: it is new, or its template changes."""
         changes = self.field_changes(workload.obj)
         return any(change.path[:2] == ("spec", "template") for change in changes)
 
     def is_updated(self, workload: Obj) -> bool:
-        """Whether every pod of the live workload has its present template."""
+        """Return whether every pod of the live workload has its present template."""
         live = Workload(self.live(workload))
         pods = self.snapshot.pods(live.namespace) if live.has_misscheduled_pods else []
         return live.is_updated and not live.outdated(pods)
@@ -109,7 +107,7 @@ class Plan:
         return Component(self.desired.controller)
 
     def prediction(self, workload: Workload) -> scheduling.Prediction:
-        """Where a wanted workload can run."""
+        """Return where a wanted workload can run."""
         if key(workload.obj) not in self._predictions:
             self._predictions[key(workload.obj)] = scheduling.predict(workload, self.snapshot.nodes)
         return self._predictions[key(workload.obj)]
@@ -120,9 +118,9 @@ class Plan:
         return "manifest-override" if self.desired.config.override else "metallb-release"
 
     def options_behind(self, obj: Obj) -> list[str]:
-        """The options that shaped a wanted object, beyond the bundled manifest."""
+        """Return the options that shaped a wanted object, beyond the bundled manifest."""
         desired = self.desired
-        if any(key(obj) == key(each) for each in desired.network):
+        if key(obj) in map(key, desired.network):
             return [desired.option_behind(obj)]
         layers = desired.layers.get((obj["kind"], name(obj)), ())
         found = ["manifest-override"] if desired.config.override else []
@@ -131,47 +129,47 @@ class Plan:
 
     # What is there
 
+    @property
+    def snapshot(self) -> Snapshot:
+        """The look at the cluster that the plan goes by."""
+        return self.installation.snapshot
+
+    @property
+    def speakers(self) -> Speakers:
+        """The speakers' pods, and which of them serve."""
+        return self.installation.speakers
+
+    @property
+    def running_speaker(self) -> Component:
+        """The live DaemonSet, ours or the one before it, or ABSENT."""
+        return self.installation.speaker
+
+    @property
+    def running_controller(self) -> Component:
+        """The live Deployment, ours or the one before it, or ABSENT."""
+        return self.installation.controller
+
+    @property
+    def network_now(self) -> list[Obj]:
+        """MetalLB's configuration as it is."""
+        return self.installation.network
+
     @cached_property
     def predecessors(self) -> list[Component]:
         """A speaker or controller that runs in our namespace under another name."""
         wanted = (key(self.speaker.obj), key(self.controller.obj))
-        found = components.among(self.inventory.objects.values())
-        return [
-            c
-            for c in found
-            if c.role and c.namespace == self.namespace and key(c.obj) not in wanted
-        ]
+        return [w for w in self.installation.workloads if w.role and key(w.obj) not in wanted]
+
+    @property
+    def has_namespace(self) -> bool:
+        """Whether MetalLB's namespace exists yet."""
+        return Key(NAMESPACE.name, "", self.namespace) in self.installation.objects
 
     @cached_property
-    def running_speaker(self) -> Component:
-        """The live speaker, ours or the one before it, or ABSENT."""
-        return self._running(self.speaker)
-
-    @cached_property
-    def running_controller(self) -> Component:
-        """The live controller, ours or the one before it, or ABSENT."""
-        return self._running(self.controller)
-
-    @cached_property
-    def speaker_pods(self) -> list[Component]:
-        """The speakers' pods. In a rollout they differ from each other and from the template."""
-        alive = {dig(obj, "metadata", "uid") for obj in self.inventory.objects.values()}
-        return [
-            pod
-            for pod in self.snapshot.pods(self.namespace)
-            if pod.role == SPEAKER and not is_terminating(pod.obj)
-            if all(parent["uid"] in alive for parent in owner_references(pod.obj))
-        ]
-
-    @cached_property
-    def started_pods(self) -> list[Component]:
-        """Those that run. A speaker announces some seconds before it is ready."""
-        return [pod for pod in self.speaker_pods if dig(pod.obj, "status", "phase") == "Running"]
-
-    @cached_property
-    def network_now(self) -> list[Obj]:
-        """MetalLB's configuration as it is."""
-        return of_kind(self.inventory.objects.values(), *NETWORK_KINDS)
+    def terminating(self) -> list[Obj]:
+        """The wanted objects that are being deleted, and so cannot be written."""
+        wanted = (*self.manifest, *self.desired.network)
+        return [obj for obj in wanted if is_terminating(self.live(obj))]
 
     @cached_property
     def addressed(self) -> list[Service]:
@@ -196,8 +194,8 @@ class Plan:
         """Our live objects that are no longer wanted, in the order to delete them."""
         kept = {key(obj) for obj in (*self.desired.manifest, *self.desired.network)}
         stored = (ownership.RECORD_SECRET, ownership.KEY_COPY_SECRET, self.speaker.key_secret)
-        kept |= {Key(SECRET.name, self.namespace, each) for each in stored}
-        found = [self.inventory.objects[each] for each in sorted(self.inventory.ours - kept)]
+        kept |= {Key(SECRET.name, self.namespace, secret) for secret in stored}
+        found = [self.installation.objects[k] for k in sorted(self.installation.ours - kept)]
         spared = self._spared(of_kind(found, *NETWORK_KINDS))
         return [
             obj
@@ -226,18 +224,18 @@ class Plan:
     @cached_property
     def is_rolling(self) -> bool:
         """Whether pods of an earlier template are running, or are about to be."""
-        existing = [each for each in workloads.among(self.manifest) if self.live(each.obj)]
+        existing = [w for w in workloads.among(self.manifest) if self.live(w.obj)]
         return bool(self.predecessors) or any(
-            self.restarts(each) or not self.is_updated(each.obj) for each in existing
+            self.restarts(workload) or not self.is_updated(workload.obj) for workload in existing
         )
 
     def with_settings(self, network: Iterable[Obj], *, live: bool) -> list[Obj]:
-        """A configuration with the ConfigMaps that the running or the wanted speakers read."""
-        source = self.inventory.objects.values() if live else self.manifest
+        """Return a configuration with the ConfigMaps of the running or the wanted speakers."""
+        source = self.installation.objects.values() if live else self.manifest
         return [*network, *of_kind(source, CONFIG_MAP)]
 
     def anchor(self, *more: Obj) -> Obj:
-        """The CRD that records where else our objects lie, with the places of these too."""
+        """Return the CRD that records where else our objects lie, with the places of these too."""
         (crd,) = (obj for obj in self.desired.manifest if key(obj) == ANCHOR)
         places = extra_places(
             [*self.desired.manifest, *self.desired.network, *more], self.namespace
@@ -245,12 +243,8 @@ class Plan:
         record = {ownership.EXTRA_KINDS: json.dumps(sorted(places))}
         return with_metadata(crd, "annotations", record) if places else crd
 
-    def _running(self, wanted: Component) -> Component:
-        candidates = [Component(self.live(wanted.obj)), *self.predecessors]
-        return next((each for each in candidates if each.role == wanted.role), ABSENT)
-
     def _spared(self, unwanted: list[Obj]) -> set[Key]:
-        """Of the resources that a removed application left, those that stay as someone else's.
+        """Return those of a removed application's resources that stay, as someone else's.
 
         These are the pools in use that none of ours replaces, and whatever may announce them.
         """
@@ -261,7 +255,7 @@ class Plan:
         ours, theirs = Pools(self.desired.network), Pools(left)
         kept = {p.name for p in theirs if not any(map(ours.overlapping, p.ranges))}
         if ownership.owner_of(self.running_speaker.obj) != owner:  # later hooks need not look again
-            held = (theirs.holding(each) for s in self.addressed for each in s.addresses)
+            held = (theirs.holding(address) for s in self.addressed for address in s.addresses)
             kept &= {pool.name for pool in held if pool}
 
         def stays(obj: Obj) -> bool:

@@ -2,28 +2,24 @@
 
 from collections.abc import Iterator
 
+from .. import catalogue
 from ..kube.objects import SECRET, Obj, key, name, of_kind, spec
 from ..metallb.kinds import L2_ADVERTISEMENT, PEER, secret_name
+from ..problems import Problem
 from ..words import some
 from .plan import Plan
 from .stages import Order
 
 
-def of(order: Order) -> Iterator[str]:
-    """One sentence for each."""
+def of(order: Order) -> Iterator[Problem]:
+    """Yield the risks of these stages."""
     plan, move = order.plan, order.move
     if move.is_relevant and move.restarts:
         if move.splits_election and len(move.started | move.target) > 1:
-            yield (
-                "speakers before and from v0.14 cannot hear each other, so two nodes may answer "
-                "for an address until all are replaced"
-            )
+            yield catalogue.OLD_AND_NEW_SPEAKERS.problem()
         yield from _lone_speakers(order)
     if order.pauses_controller:
-        yield (
-            "pools in use are swapped with the controller paused; a speaker that restarts in that "
-            "short stretch announces nothing until it ends"
-        )
+        yield catalogue.POOL_SWAP.problem()
     if plan.changes_network and plan.running_speaker:
         yield from _session_resets(order)
         yield from _removed_passwords(plan)
@@ -31,10 +27,10 @@ def of(order: Order) -> Iterator[str]:
         yield from _unseen_interfaces(order)
 
 
-def _lone_speakers(order: Order) -> Iterator[str]:
+def _lone_speakers(order: Order) -> Iterator[Problem]:
     plan, move = order.plan, order.move
     if len(move.target) == 1 and (move.staying or move.needs_overlap):
-        yield f"the only speaker, on {min(move.target)}, restarts; all is silent for about 2 s"
+        yield catalogue.LONE_SPEAKER.problem(*move.target)
         return
     # Speakers that go first restart under the old configuration, and those on disputed nodes last.
     network = plan.network_now if move.goes_first else plan.network_after
@@ -49,13 +45,12 @@ def _lone_speakers(order: Order) -> Iterator[str]:
         if len(found.layer2 | found.bgp) == 1
     }
     if alone:
-        yield f"the only speaker for Service {some(alone)} restarts; it is silent for about 2 s"
+        yield catalogue.LONE_ANNOUNCER.problem(*alone)
 
 
-def _session_resets(order: Order) -> Iterator[str]:
+def _session_resets(order: Order) -> Iterator[Problem]:
     plan = order.plan
     rotated = set(map(name, of_kind(plan.changed_network, SECRET)))
-
     reset = [name(peer) for peer in of_kind(plan.obsolete, PEER)]
     for peer in of_kind(plan.desired.network, PEER):
         fields = {change.path[:2] for change in plan.field_changes(peer)}
@@ -63,22 +58,19 @@ def _session_resets(order: Order) -> Iterator[str]:
         if plan.live(peer) and (is_edited or secret_name(peer) in rotated):
             reset.append(name(peer))
     if reset:
-        yield (
-            f"BGP sessions with {some(reset)} will reset, and their routes return only if the "
-            "router agrees with the new settings"
-        )
+        yield catalogue.SESSION_RESET.problem(*reset)
 
 
-def _removed_passwords(plan: Plan) -> Iterator[str]:
+def _removed_passwords(plan: Plan) -> Iterator[Problem]:
     def has_password(peer: Obj) -> bool:
         return bool(spec(peer).get("password") or secret_name(peer))
 
     peers = of_kind(plan.changed_network, PEER)
     if bare := [name(p) for p in peers if has_password(plan.live(p)) and not has_password(p)]:
-        yield f"BGPPeer {some(bare)} loses its password; remove it on the router too"
+        yield catalogue.PASSWORD_REMOVED.problem(*bare)
 
 
-def _unseen_interfaces(order: Order) -> Iterator[str]:
+def _unseen_interfaces(order: Order) -> Iterator[Problem]:
     """Kubernetes does not know a node's interfaces, and a speaker reports a lack only later."""
     plan, move = order.plan, order.move
     naming = [a for a in of_kind(plan.network_after, L2_ADVERTISEMENT) if spec(a).get("interfaces")]
@@ -93,7 +85,6 @@ def _unseen_interfaces(order: Order) -> Iterator[str]:
         if tried and set(tried) <= set(interfaces):
             nodes -= before.nodes_for(live)
         if nodes:
-            yield (
-                f"{key(advertisement)} needs the interface {some(interfaces)} on {some(nodes)}, "
-                "which the charm cannot see; check with `ip link` there"
+            yield catalogue.UNSEEN_INTERFACE.problem(
+                *nodes, advertisement=key(advertisement), interfaces=some(interfaces)
             )

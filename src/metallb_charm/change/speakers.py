@@ -23,7 +23,7 @@ def widen(move: Move) -> Stage:
     writes = applying(filter(plan.differs, wide))
     # Nothing else would replace a pod that an earlier config left broken on a new node.
     live, is_new = Workload(plan.live(plan.speaker.obj)), plan.restarts(Workload(wide[-1]))
-    for pod in plan.speaker_pods:
+    for pod in plan.speakers.lasting_pods:
         if pod.node in move.arriving and (is_new or not live.has_current_template(pod)):
             writes.append(Write("delete", pod.obj))
     return Stage(_FIRST_STEP, writes, waits)
@@ -36,7 +36,7 @@ def listen(move: Move) -> Stage:
         return Stage("")
     waits = [Wait(Until.CONTENT, plan.speaker.obj)]
     advertisements = of_kind(plan.changed_network, L2_ADVERTISEMENT)
-    if any(spec(each).get("interfaces") for each in advertisements):
+    if any(spec(obj).get("interfaces") for obj in advertisements):
         waits.insert(0, Wait(Until.QUIET, plan.speaker.obj))
     return Stage("checking that the speakers accept the configuration", waits=waits)
 
@@ -81,5 +81,5 @@ def _roll(move: Move, name: str, obj: Obj) -> Stage:
 
 def _on_old_and_new_nodes(move: Move, obj: Obj, *, replace: bool) -> Obj:
     plan = move.plan
-    nodes = move.placed | {pod.node for pod in plan.started_pods}
+    nodes = move.placed | {pod.node for pod in plan.speakers.started_pods}
     return forms.on_nodes(obj, nodes, (plan.running_speaker or move.old).obj, replace=replace)

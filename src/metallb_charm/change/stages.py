@@ -11,7 +11,7 @@ from .. import ownership
 from ..kube import workloads
 from ..kube.objects import NAMESPACE, SECRET, WEBHOOKS, Obj, annotations, key, of_kind
 from ..kube.workloads import Workload
-from ..live.inventory import ANCHOR
+from ..live.installation import ANCHOR
 from ..metallb.kinds import L2_ADVERTISEMENT, NETWORK_KINDS, POOL
 from ..metallb.pools import Pools
 from . import fetching, forms, memberlist, network, speakers, takeover
@@ -80,7 +80,7 @@ class Order:
 
     @cached_property
     def starts_controller(self) -> bool:
-        """Whether a controller starts, and so deals with every Service afresh."""
+        """Whether a controller starts, and so allocates every Service's address afresh."""
         return self.pauses_controller or self.plan.restarts(self.plan.controller)
 
     # The stages that are not the speakers', in their order
@@ -134,12 +134,12 @@ class Order:
     def _finish(self) -> list[Stage]:
         """Once no old pod is left, what was kept for them can go."""
         plan = self.plan
-        gone_already = {key(each.obj) for each in plan.predecessors}
+        gone_already = {key(workload.obj) for workload in plan.predecessors}
         unwanted = {key(obj): obj for obj in [*filter(None, [self.fetcher]), *plan.obsolete]}
         writes = [
             Write("delete", obj)
-            for each, obj in unwanted.items()
-            if each not in gone_already and not of_kind([obj], *NETWORK_KINDS)
+            for obj in unwanted.values()
+            if key(obj) not in gone_already and not of_kind([obj], *NETWORK_KINDS)
         ]
         writes += applying(obj for obj in plan.changed if self._interim(obj) != obj)
         writes += applying(self._records[1:])
@@ -165,11 +165,11 @@ class Order:
         if not (record := self.plan.record):
             return []
         spent = [record.consenting_to(frozenset())] if record.consent else []
-        return [each.as_secret(self.plan.namespace) for each in (record, *spent)]
+        return [form.as_secret(self.plan.namespace) for form in (record, *spent)]
 
     @cached_property
     def _workloads(self) -> list[Obj]:
-        return [each.obj for each in workloads.among(self.plan.manifest)]
+        return [workload.obj for workload in workloads.among(self.plan.manifest)]
 
     @cached_property
     def _pools(self) -> tuple[Pools, Pools]:
@@ -179,7 +179,7 @@ class Order:
 
     @property
     def _has_no_webhook(self) -> bool:
-        webhooks = of_kind(self.plan.inventory.objects.values(), WEBHOOKS)
+        webhooks = of_kind(self.plan.installation.objects.values(), WEBHOOKS)
         return not webhooks and not self.plan.running_controller
 
     @property
@@ -217,7 +217,7 @@ class Order:
         return [write for write in self.network if key(write.obj) not in early]
 
     def _interim(self, obj: Obj) -> Obj:
-        """The form that an object takes for as long as old pods or obsolete objects remain."""
+        """Return the form that an object takes while old pods or obsolete objects remain."""
         plan, live = self.plan, self.plan.live(obj)
         if key(obj) == ANCHOR:
             return plan.anchor(*plan.obsolete)

@@ -29,7 +29,7 @@ class Until(Enum):
     FETCHED = "has had its images pulled"
     GONE = "is gone"
     PODS_GONE = "has no pod left"
-    QUIET = "has had five seconds to act"
+    QUIET = "has settled, which takes five seconds"
     CONTENT = "reports no fault in its configuration"
 
 
@@ -54,5 +54,10 @@ class Stage(NamedTuple):
 
 
 def applying(objects: Iterable[Obj]) -> list[Write]:
-    """A write for each of these objects."""
+    """Return a write for each of these objects."""
     return [Write("apply", obj) for obj in objects]
+
+
+def deleting(objects: Iterable[Obj]) -> list[Write]:
+    """Return a deletion for each of these objects."""
+    return [Write("delete", obj) for obj in objects]

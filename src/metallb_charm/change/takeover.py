@@ -30,9 +30,9 @@ def claims(plan: Plan) -> list[Write]:
         if ownership.owner_of(obj) != owner or not ownership.is_written_by_charm(obj)
     ]
     # The workloads last, and MetalLB's own after FRR-K8s's: the rest is found through them.
-    unmarked.sort(key=lambda obj: [bool(each.role) for each in components.among([obj])])
+    unmarked.sort(key=lambda obj: [bool(workload.role) for workload in components.among([obj])])
     return [
-        *(Write("patch", record, forgotten) for record in plan.inventory.helm_records),
+        *(Write("patch", record, forgotten) for record in plan.installation.helm_records),
         *(Write("patch", obj, {"metadata": {"labels": owner.labels}}) for obj in unmarked),
     ]
 
@@ -42,8 +42,8 @@ def stop_controller(plan: Plan) -> Stage:
 
     So does FRR-K8s's Deployment, whose successor needs its port on the host.
     """
-    old = [each.obj for each in _replaced(plan) if not each.is_daemon_set]
-    waits = [Wait(Until.PODS_GONE, each) for each in old]
+    old = [workload.obj for workload in _replaced(plan) if not workload.is_daemon_set]
+    waits = [Wait(Until.PODS_GONE, obj) for obj in old]
     if not plan.running_controller:  # a killed hook may have deleted it just now
         pods = plan.snapshot.pods(plan.namespace)
         waits += [Wait(Until.GONE, pod.obj) for pod in pods if pod.role == CONTROLLER]
@@ -51,7 +51,7 @@ def stop_controller(plan: Plan) -> Stage:
         waits.append(Wait(Until.QUIET, plan.controller.obj))
     # A webhook under another name would not get our controller's CA, and refuse every write.
     strays = [obj for obj in plan.obsolete if installers.is_metallbs_webhook(obj, plan.namespace)]
-    writes = [Write("delete", each) for each in (*old, *strays)]
+    writes = [Write("delete", obj) for obj in (*old, *strays)]
     return Stage("stopping the old controller", writes, waits)
 
 
@@ -60,17 +60,17 @@ def release_speakers(plan: Plan) -> Stage:
 
     FRR-K8s's daemons take the same way.
     """
-    old = [each.obj for each in _replaced(plan) if each.is_daemon_set]
+    old = [workload.obj for workload in _replaced(plan) if workload.is_daemon_set]
     return Stage(
         "detaching the old speakers",
-        [Write("orphan", each) for each in old],
-        [Wait(Until.GONE, each) for each in old],
+        [Write("orphan", obj) for obj in old],
+        [Wait(Until.GONE, obj) for obj in old],
     )
 
 
 def relabel_speakers(plan: Plan) -> Stage:
     """Give them our selector's labels, by which our speakers also find their peers."""
-    replaced = {each.job for each in _replaced(plan)}
+    replaced = {workload.job for workload in _replaced(plan)}
     writes: list[Write] = []
     for ours in components.among(plan.manifest):
         if ours.is_daemon_set and ours.job and (ours.job in replaced or not plan.live(ours.obj)):
@@ -79,19 +79,22 @@ def relabel_speakers(plan: Plan) -> Stage:
 
 
 def _replaced(plan: Plan) -> list[Component]:
-    """The live workloads whose job one of ours takes, under another name."""
-    jobs = {each.job for each in components.among(plan.manifest)} - {""}
+    """Return the live workloads whose job one of ours takes, under another name."""
+    jobs = {workload.job for workload in components.among(plan.manifest)} - {""}
     leaving = components.among(plan.obsolete)
-    return [each for each in leaving if each.job in jobs and each.namespace == plan.namespace]
+    return [
+        workload
+        for workload in leaving
+        if workload.job in jobs and workload.namespace == plan.namespace
+    ]
 
 
 def _handing_over(plan: Plan, ours: Component) -> Iterator[Write]:
-    old = {each.obj["metadata"]["uid"] for each in _replaced(plan)}
+    old = {workload.obj["metadata"]["uid"] for workload in _replaced(plan)}
 
     def is_left_behind(obj: Obj) -> bool:
-        return all(parent["uid"] in old for parent in owner_references(obj)) and not is_terminating(
-            obj
-        )
+        parents = {parent["uid"] for parent in owner_references(obj)}
+        return parents <= old and not is_terminating(obj)
 
     # Ours would take a pod with a generation for an updated one, and never replace it.
     change = {"metadata": {"labels": {**ours.pod_labels, POD_GENERATION: None}}}

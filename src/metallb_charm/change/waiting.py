@@ -1,57 +1,59 @@
 """Whether what a stage waits for has come, and if not, why."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from ..diagnosis import speaker_reports
-from ..kube.client import Cluster
-from ..kube.objects import POD, Obj, dig, is_terminating
+from .. import catalogue
+from ..diagnosis import configuration, pods
+from ..kube.objects import POD, Obj, dig, is_terminating, key
 from ..kube.workloads import Workload
-from ..live import health
-from ..live.health import Trouble
-from ..metallb import components
+from ..live.installation import Installation
+from ..live.snapshot import Snapshot
+from ..live.speakers import container_statuses
 from ..metallb.components import SPEAKER
+from ..problems import Problem
 from .steps import Until, Wait
 
 # A container cannot be tried, let alone fail, before its image is there.
 _AFTER_THE_PULL = ("CrashLoopBackOff", "RunContainerError", "CreateContainerError")
 
 
-def obstacle(
-    cluster: Cluster, wait: Wait, live: Workload, network: Sequence[Obj]
-) -> Trouble | None:
-    """None once the wait is over. `live` is its workload, as it was just read."""
-    return health.worst(_obstacles(cluster, wait, live, network))
+def obstacle(installation: Installation, wait: Wait, live: Workload) -> Problem | None:
+    """Return a failure, or else the progress, or None once the wait is over.
 
-
-def _obstacles(
-    cluster: Cluster, wait: Wait, live: Workload, network: Sequence[Obj]
-) -> Iterator[Trouble]:
-    subject = Workload(wait.workload)
+    `live` is the wait's workload, as it was just read.
+    """
+    snapshot = installation.snapshot
     if wait.until is Until.GONE:
-        if live:
-            yield Trouble(f"{subject.name} is not gone yet", False)
-            yield from health.of_terminating(live)
-    elif wait.until is Until.PODS_GONE:
-        for pod in health.pods_of(cluster, subject):
-            yield Trouble(f"pod {pod.name} is not gone yet", False)
-            yield from health.of_terminating(pod)
-    elif wait.until is Until.CONTENT:
-        pods = components.among(cluster.list(POD, subject.namespace))
-        speakers = [pod for pod in pods if pod.role == SPEAKER]
-        for complaint in speaker_reports.of_speakers(cluster, speakers, network):
-            yield Trouble(f"{complaint.cause}; {complaint.fix}", True)
-    elif not live:
-        yield Trouble(f"{subject.name} was deleted, and the next hook restores it", False)
-    elif wait.until in (Until.SERVING, Until.FETCHED):
-        yield from _on_nodes(cluster, wait, live)
-    elif not _is_rolled_out(live, wait.until):
-        yield Trouble(health.progress(live), False)
-        if (found := health.trouble(cluster, live)) and found.is_failure:
-            yield found
-    elif live.has_misscheduled_pods and live.replaces_pods:
-        for pod in live.outdated(health.pods_of(cluster, live)):
-            yield Trouble(f"pod {pod.name} on {pod.node} is not replaced yet", False)
-            yield from filter(None, [health.trouble(cluster, live)])
+        return pods.worst(_still_there(live)) if live else None
+    if wait.until is Until.PODS_GONE:
+        left = _pods_of(snapshot, Workload(wait.workload))
+        return pods.worst(problem for pod in left for problem in _still_there(pod))
+    if wait.until is Until.CONTENT:
+        return pods.worst(configuration.hidden_faults(installation))
+    if not live:
+        return catalogue.DELETED.problem(key(wait.workload).name).for_now()
+    if wait.until in (Until.SERVING, Until.FETCHED):
+        return pods.worst(_on_nodes(snapshot, wait, live))
+    return pods.worst(_of_rollout(snapshot, wait, live))
+
+
+def _still_there(leaving: Workload) -> Iterator[Problem]:
+    yield catalogue.NOT_GONE.problem(key(leaving.obj)).for_now()
+    yield from pods.of_terminating(leaving)
+
+
+def _of_rollout(snapshot: Snapshot, wait: Wait, live: Workload) -> Iterator[Problem]:
+    if not _is_rolled_out(live, wait.until):
+        yield catalogue.PROGRESS.problem(counts=pods.progress(live)).for_now()
+    elif (
+        live.has_misscheduled_pods
+        and live.replaces_pods
+        and (outdated := live.outdated(_pods_of(snapshot, live)))
+    ):
+        yield catalogue.NOT_REPLACED.problem(outdated[0].name, node=outdated[0].node).for_now()
+    else:
+        return
+    yield from filter(None, [pods.of_workload(snapshot, live)])
 
 
 def _is_rolled_out(live: Workload, until: Until) -> bool:
@@ -60,21 +62,24 @@ def _is_rolled_out(live: Workload, until: Until) -> bool:
     return live.is_settled if until is Until.READY else live.is_updated
 
 
-def _on_nodes(cluster: Cluster, wait: Wait, live: Workload) -> Iterator[Trouble]:
-    pods = [pod for pod in health.pods_of(cluster, live) if not is_terminating(pod.obj)]
+def _on_nodes(snapshot: Snapshot, wait: Wait, live: Workload) -> Iterator[Problem]:
+    found = [pod for pod in _pods_of(snapshot, live) if not is_terminating(pod.obj)]
     if wait.until is Until.FETCHED:
         # After a change of mind, a pod may still be one that tried the earlier images.
-        pods = [pod for pod in pods if live.has_current_template(pod)]
-        done = {pod.node for pod in pods if _has_its_images(pod)}
+        found = [pod for pod in found if live.has_current_template(pod)]
+        done = {pod.node for pod in found if _has_its_images(pod)}
     else:
-        done = {pod.node for pod in pods if pod.is_ready}
+        done = {pod.node for pod in found if pod.is_ready}
     if not (missing := wait.nodes - done):
         return
-    yield Trouble(f"{len(wait.nodes) - len(missing)}/{len(wait.nodes)} nodes done", False)
+    yield catalogue.NODES_DONE.problem(done=len(wait.nodes & done), total=len(wait.nodes)).for_now()
     name = SPEAKER if wait.until is Until.FETCHED else live.name
-    troubles = [health.of_pod(name, pod) for pod in pods if pod.node in missing or not pod.node]
-    troubles += health.refusals(cluster, live, len(pods)) if live.is_observed else []
-    yield from (each for each in troubles if each.is_failure)
+    yield from (pods.of_pod(name, pod) for pod in found if pod.node in missing or not pod.node)
+    yield from pods.refusals(snapshot, live, len(found)) if live.is_observed else ()
+
+
+def _pods_of(snapshot: Snapshot, workload: Workload) -> list[Workload]:
+    return list(map(Workload, snapshot.listed(POD, workload.namespace, labels=workload.pod_query)))
 
 
 def _has_its_images(pod: Workload) -> bool:
@@ -84,5 +89,5 @@ def _has_its_images(pod: Workload) -> bool:
             status.get("imageID") or not waiting or waiting.get("reason") in _AFTER_THE_PULL
         )
 
-    statuses = health.container_statuses(pod)
+    statuses = container_statuses(pod)
     return len(statuses) >= len(pod.containers) and all(map(was_tried, statuses))

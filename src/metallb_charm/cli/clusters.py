@@ -36,7 +36,7 @@ class NodesOnly(Cluster):
         self._nodes = nodes
 
     def list(self, kind: Kind, namespace: str = "", **_: object) -> Iterator[Obj]:
-        """The nodes, and no object of any other kind."""
+        """Return the nodes, and no object of any other kind."""
         return iter(self._nodes if kind is NODE else ())
 
     def get(self, kind: Kind, name: str, namespace: str = "") -> Obj:
@@ -56,7 +56,7 @@ class Reader(Cluster):
         self.skips_dry_runs = False
 
     def list(self, kind: Kind, namespace: str = "", **query: Any) -> Iterator[Obj]:
-        """Nothing of a kind that may not be read."""
+        """Yield nothing of a kind that may not be read."""
         try:
             yield from super().list(kind, namespace, **query)
         except Forbidden as refusal:
@@ -71,25 +71,25 @@ class Reader(Cluster):
             return header(kind, name, namespace)
 
     def refresh(self, obj: Obj) -> Obj | None:
-        """None for an object that may not be read, or it would seem to be someone else's."""
+        """Return None for what may not be read, or it would seem to be someone else's."""
         live = super().refresh(obj)
         return live if live and "uid" in live["metadata"] else None
 
     def taking_unread_as_wanted(self, plan: Plan) -> Plan:
-        """The same plan, without the writes that only seem needed because a read was refused."""
+        """Return the plan without the writes that only seem needed as a read was refused."""
         if not (plan.running_speaker or plan.running_controller):
             return plan
         record = [plan.record.as_secret(plan.namespace)] if plan.record else []
-        objects = dict(plan.inventory.objects)
+        objects = dict(plan.installation.objects)
         for obj in (*plan.manifest, *plan.desired.network, *record):
             if obj["kind"] in self.unread and key(obj) not in objects:
                 stamped, ours = plan.stamped(obj), [{"manager": FIELD_MANAGER}]
                 metadata = {**stamped["metadata"], "managedFields": ours}
                 objects[key(obj)] = {**stamped, "metadata": metadata}
-        return replace(plan, inventory=replace(plan.inventory, objects=objects))
+        return replace(plan, installation=replace(plan.installation, objects=objects))
 
     def not_checked(self) -> str:
-        """What was left out so far, or ""."""
+        """Return what was left out so far, or ""."""
         parts = ["the API server's dry runs, which need the right to write"] * self.skips_dry_runs
         if self.unread:
             kinds = ", ".join(sorted(self.unread))

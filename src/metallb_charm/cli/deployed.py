@@ -29,7 +29,7 @@ class _Start(NamedTuple):
 def preview(
     arguments: argparse.Namespace, request: Request, without_nodes: Sequence[str], rows: int
 ) -> Report:
-    """What the action would say."""
+    """Return what the action would say."""
     start = _start(arguments, request)
     cluster = start.cluster
     passwords = _stand_in_passwords(cluster, start.request)
@@ -39,14 +39,14 @@ def preview(
 
 
 def diagnose(arguments: argparse.Namespace, request: Request) -> Report:
-    """What the action would say."""
+    """Return what the action would say."""
     start = _start(arguments, request)
     try:
         report = flows.diagnose(start.cluster, start.request, arguments.service or "")
     except (Forbidden, ConfigError):
         raise
     except Blocked as problem:  # the cluster has answered, so this is no matter of access
-        raise ConfigError("diagnose", problem) from None
+        raise ConfigError("diagnose", problem.fault, problem.fix) from None
     return _with_notes(report, start)
 
 
@@ -64,7 +64,7 @@ def _start(arguments: argparse.Namespace, request: Request) -> _Start:
         model, application = owners[-1].model, owners[-1].application
         owner = Owner(arguments.model or model, arguments.application or application)
     request = replace(request, owner=owner)
-    if any("=" not in each for each in arguments.config):  # a file is the whole config
+    if any("=" not in given for given in arguments.config):  # a file is the whole config
         return _Start(cluster, request, "defaults")
     if stored := record.find(snapshot, owner):
         request = replace(request, options={**stored.options, **request.options})

@@ -11,6 +11,7 @@ from ..documents import as_yaml
 from ..errors import ConfigError, Invalid
 from ..flows import Request
 from ..kube.client import Cluster
+from ..live.snapshot import Snapshot
 from ..reports.layout import Report
 from . import files
 
@@ -54,6 +55,5 @@ def _read(arguments: argparse.Namespace) -> Source:
         raise invalid.of_option(origin) from None
     if arguments.file or text.strip():
         return source.from_text(text, origin, arguments.namespace)
-    return source.from_cluster(
-        Cluster(arguments.kubeconfig, arguments.context), arguments.namespace
-    )
+    snapshot = Snapshot(Cluster(arguments.kubeconfig, arguments.context))
+    return source.from_cluster(snapshot, arguments.namespace)

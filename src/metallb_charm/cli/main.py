@@ -17,12 +17,13 @@ from ..documents import as_yaml
 from ..errors import Blocked, ConfigError, Invalid, Waiting
 from ..flows import Request
 from ..kube.client import Forbidden
-from ..live.inventory import Inventory
+from ..live.installation import Installation
 from ..live.snapshot import Snapshot
 from ..ownership import Owner
 from ..render import Desired, render
-from ..reports import config_warnings, images, preview
-from ..reports.layout import Report
+from ..reports import preview
+from ..reports.layout import Report, of_images
+from ..reports.preview import warnings
 from . import deployed, files
 from . import import_command as importing
 from .clusters import NodesOnly
@@ -43,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except ConfigError as refusal:
         if arguments.format == "json":
             is_preview = arguments.run is _preview
-            data = preview.refusal(str(refusal)).data if is_preview else {"blocked": str(refusal)}
+            data = preview.refusal(refusal).data if is_preview else {"blocked": str(refusal)}
             _show(json.dumps(data, indent=2))
         return _fail(str(refusal), REFUSED)
     except (Blocked, Waiting) as obstacle:
@@ -67,22 +68,18 @@ def _fail(message: str, code: int) -> int:
 
 def _request(arguments: argparse.Namespace) -> Request:
     deployment = files.Deployment(arguments.application)
-    for each in arguments.config:
-        files.add_config(deployment, each)
+    for given in arguments.config:
+        files.add_config(deployment, given)
     text = deployment.constraints if arguments.constraints is None else arguments.constraints
     try:
         inherited = None if text is None else constraints.from_text(text)
     except Invalid as problem:
-        raise ConfigError("constraints", problem) from None
+        raise problem.of_option("constraints") from None
     try:
-        owner = Owner(
-            *(
-                names.namespace(str(each or "metallb"))
-                for each in (arguments.model, deployment.application)
-            )
-        )
+        model = names.namespace(arguments.model or "metallb")
+        owner = Owner(model, names.namespace(str(deployment.application or "metallb")))
     except Invalid as problem:
-        raise ConfigError("--model or --application", problem) from None
+        raise problem.of_option("--model or --application") from None
     arguments.application = deployment.application
     return Request(owner, deployment.options, constraints=inherited)
 
@@ -95,7 +92,7 @@ def _offline(arguments: argparse.Namespace, request: Request) -> Desired:
 
 def _render(arguments: argparse.Namespace, request: Request) -> Report:
     desired = _offline(arguments, request)
-    for warning in config_warnings.offline(desired, is_complete=not arguments.external_references):
+    for warning in warnings.offline(desired, is_complete=not arguments.external_references):
         print(f"Warning: {warning}", file=sys.stderr)
     parts = {"manifest": desired.manifest, "network": desired.network}
     objects = [obj for part in parts if arguments.only in (None, part) for obj in parts[part]]
@@ -103,16 +100,17 @@ def _render(arguments: argparse.Namespace, request: Request) -> Report:
 
 
 def _images(_: argparse.Namespace, request: Request) -> Report:
-    return images.report(render(config.parse(request.options), request.owner, request.constraints))
+    desired = render(config.parse(request.options), request.owner, request.constraints)
+    return of_images(desired.images)
 
 
 def _preview(arguments: argparse.Namespace, request: Request) -> Report:
-    without_nodes = [name for each in arguments.without_nodes for name in nodes.parse(each)]
+    without_nodes = [name for given in arguments.without_nodes for name in nodes.parse(given)]
     if not arguments.nodes:
         return deployed.preview(arguments, request, without_nodes, _ROWS)
     desired = _offline(arguments, request)
     snapshot = Snapshot(NodesOnly(files.nodes(arguments.nodes)))
-    order = Order(Plan(desired, Inventory({}, frozenset()), snapshot))
+    order = Order(Plan(desired, Installation(snapshot, desired.config.namespace, {})))
     holds, is_complete = list(guards.of_outages(order)), not arguments.external_references
     text, data = preview.report(order, holds, _ROWS, without_nodes, is_complete=is_complete)
     return Report(f"{text}\nNot checked: {_NOT_CHECKED}", data | {"not_checked": _NOT_CHECKED})

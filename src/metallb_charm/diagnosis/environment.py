@@ -1,40 +1,67 @@
-"""What lies outside MetalLB's namespace and gets in its way. Only `diagnose` looks this far."""
+"""What lies outside MetalLB's namespace and gets in its way."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 
-from .. import documents
+from .. import catalogue, documents
 from ..errors import Invalid
 from ..kube import events
-from ..kube.client import Cluster
-from ..kube.objects import CONFIG_MAP, EVENT, dig, key
-from ..metallb.causes import Cause, cause
+from ..kube.client import WebhookDown
+from ..kube.objects import CONFIG_MAP, EVENT, SERVICE, WEBHOOKS, Obj, dig, key, name
+from ..live.snapshot import Snapshot
 from ..metallb.kinds import POOL
+from ..problems import Problem
 
 
-def stray_pools(cluster: Cluster, namespace: str) -> dict[str, Cause]:
-    """By name, the pools that MetalLB does not see."""
-    found = map(key, cluster.list(POOL, if_defined=True))
+def pools_elsewhere(snapshot: Snapshot, namespace: str) -> dict[str, Problem]:
+    """Return, by name, the pools that MetalLB does not see."""
     return {
-        each.name: cause(
-            "pool-elsewhere", pool=f"{each.namespace}/{each.name}", namespace=namespace
+        pool.name: catalogue.POOL_ELSEWHERE.problem(
+            pool=f"{pool.namespace}/{pool.name}", namespace=namespace
         )
-        for each in found
-        if each.namespace != namespace
+        for pool in map(key, snapshot.listed(POOL))
+        if pool.namespace != namespace
     }
 
 
-def of_kube_proxy(cluster: Cluster) -> Iterator[Cause]:
-    """Its settings, where kubeadm keeps them. Other installers pass flags, which we cannot see."""
-    config_map = cluster.get(CONFIG_MAP, "kube-proxy", "kube-system")
+def of_kube_proxy(snapshot: Snapshot) -> Iterator[Problem]:
+    """Judge its settings, where kubeadm keeps them. Other installers' flags cannot be seen."""
+    config_map = snapshot.get(CONFIG_MAP, "kube-proxy", "kube-system")
     with suppress(Invalid):
         settings = documents.load(dig(config_map, "data", "config.conf") or "")
         is_strict = str(dig(settings, "ipvs", "strictARP")).lower() == "true"
         if dig(settings, "mode") == "ipvs" and not is_strict:
-            yield cause("strict-arp")
+            yield catalogue.STRICT_ARP.problem()
 
 
-def failed_allocations(cluster: Cluster) -> dict[str, str]:
-    """For each Service, the controller's last word on why it got no address."""
-    failures = events.about_services(cluster.list(EVENT, fields="reason=AllocationFailed"))
+def failed_allocations(snapshot: Snapshot) -> dict[str, str]:
+    """Return, by Service, the controller's last word on why it got no address."""
+    failures = events.about_services(snapshot.listed(EVENT, fields="reason=AllocationFailed"))
     return {event.service: event.message for event in failures}
+
+
+def leftover_webhooks(snapshot: Snapshot) -> list[Problem]:
+    """Return a problem for each webhook configuration of a MetalLB that is gone."""
+    return [problem for obj in snapshot.listed(WEBHOOKS) for problem in _if_leftover(snapshot, obj)]
+
+
+def of_webhook(snapshot: Snapshot, failure: WebhookDown) -> Problem:
+    """Return why a call failed, with the name of the object behind it."""
+    owners = [
+        obj
+        for obj in snapshot.listed(WEBHOOKS)
+        if any(webhook["name"] == failure.webhook for webhook in obj.get("webhooks") or [])
+    ]
+    if leftovers := [problem for obj in owners for problem in _if_leftover(snapshot, obj)]:
+        return leftovers[0]
+    where = f"of {WEBHOOKS.name} {name(owners[0])}: " if owners else ""
+    detail = where + failure.reason
+    return catalogue.WEBHOOK_UNREACHABLE.problem(webhook=failure.webhook, detail=detail)
+
+
+def _if_leftover(snapshot: Snapshot, configuration: Obj) -> Iterator[Problem]:
+    hooks = [h for h in configuration.get("webhooks") or [] if h["name"].endswith(".metallb.io")]
+    target = dig(hooks[0], "clientConfig", "service") if hooks else None
+    if target and not snapshot.get(SERVICE, target["name"], target["namespace"]):
+        detail = f"its Service {target['namespace']}/{target['name']} is gone"
+        yield catalogue.WEBHOOK_LEFTOVER.problem(configuration=name(configuration), detail=detail)

@@ -1,37 +1,57 @@
 """A diagnosis from reads of bounded size, chosen so that a whole outage shows in any cluster."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Iterable, Sequence
 
+from .. import catalogue
 from ..kube import scheduling, selectors
-from ..kube.client import Cluster
 from ..kube.objects import Obj, of_kind, spec
-from ..live.snapshot import Snapshot
+from ..live.installation import Installation
 from ..live.speakers import SAMPLE_LOGS
 from ..metallb.components import Component
 from ..metallb.kinds import BGP_ADVERTISEMENT, L2_ADVERTISEMENT, PEER
-from .services import Diagnosis
+from . import Diagnosis
+
+# What the speakers may still report, or not yet, just after a write that settles it.
+_LAGGING = {
+    *(catalogue.NOT_ANNOUNCED, catalogue.CONFIG_REJECTED, catalogue.INTERFACE_MISSING),
+    *(catalogue.SPLIT_ADDRESS, catalogue.SPLIT_ELECTION, *catalogue.TOPICS["bgp"]),
+}
+_CATCH_UP_PAUSES = (1, 2, 2)
 
 
-def diagnose(
-    cluster: Cluster,
-    objects: Sequence[Obj],
-    speaker: Component,
-    controller: Component,
-    namespace: str,
-) -> Diagnosis:
-    """Read a sample with the nodes that could announce. Read all only if it can show nothing."""
-    snapshot = Snapshot(cluster, sample=True)
-    if not snapshot.has_all_nodes:
-        placed = _asked_of_speakers(speaker)
-        snapshot.focus_on(placed + _asked_of_announcers(objects))
-        if not snapshot.focus:  # the speakers' own nodes then show why
-            snapshot.add_matching(placed)
-        elif not snapshot.has_all_candidates:
-            snapshot.add_named(_hosts_of_local_services(snapshot, controller or speaker))
-    diagnosis = Diagnosis(snapshot, objects, speaker, controller, namespace)
-    if _is_inconclusive(diagnosis):
-        return Diagnosis(Snapshot(cluster), objects, speaker, controller, namespace)
+def await_verdict_on(written: Iterable[Obj]) -> None:
+    """Give the speakers a moment, if only they can tell whether one of these is wrong."""
+    if any(obj["kind"] == PEER.name or spec(obj).get("interfaces") for obj in written):
+        time.sleep(_CATCH_UP_PAUSES[0])
+
+
+def diagnose(installation: Installation, *, may_lag: bool = False) -> Diagnosis:
+    """Return a diagnosis from a sample. Where reports may lag a write, let them catch up."""
+    diagnosis = _from_sample(installation)
+    for pause in _CATCH_UP_PAUSES if may_lag else ():
+        found = [diagnosis.evidence.rejection, *(f.problem for f in diagnosis.findings)]
+        if any(p and p.entry in _LAGGING for p in (*found, *diagnosis.of_network())):
+            time.sleep(pause)
+            diagnosis = _from_sample(installation)
     return diagnosis
+
+
+def _from_sample(installation: Installation) -> Diagnosis:
+    """Read a sample with the nodes that could announce. Read all only if it can show nothing."""
+    sampled = installation.again(is_sample=True)
+    snapshot = sampled.snapshot
+    if not snapshot.nodes.is_whole:
+        placed = _asked_of_speakers(installation.speaker)
+        snapshot.candidates = snapshot.add_nodes_with(
+            placed + _asked_of_announcers(sampled.network)
+        )
+        if not snapshot.candidates:  # the speakers' own nodes then show why
+            snapshot.add_nodes_with(placed)
+        elif not snapshot.candidates.is_whole:
+            snapshot.candidates[:0] = snapshot.add_nodes_named(_hosts_of_local_services(sampled))
+    diagnosis = Diagnosis(sampled)
+    return Diagnosis(installation.again()) if _is_inconclusive(diagnosis) else diagnosis
 
 
 def _asked_of_speakers(speaker: Component) -> selectors.Term:
@@ -57,20 +77,21 @@ def _node_terms(resources: Sequence[Obj]) -> list[selectors.Term]:
     return [selectors.term(selector) for alternatives in given for selector in alternatives]
 
 
-def _hosts_of_local_services(snapshot: Snapshot, program: Component) -> list[str]:
+def _hosts_of_local_services(installation: Installation) -> list[str]:
     """Return a few of their pods' nodes, if all Services are Local and so only those announce."""
-    addressed = [service for service in snapshot.services_of(program) if service.addresses]
+    services = installation.snapshot.services_of(installation.controller or installation.speaker)
+    addressed = [service for service in services if service.addresses]
     if not all(service.is_local for service in addressed):
         return []
-    return sorted(set().union(*snapshot.endpoints(addressed).values()) - {""})[:SAMPLE_LOGS]
+    hosts = set().union(*installation.snapshot.endpoints(addressed).values())
+    return sorted(hosts - {""})[:SAMPLE_LOGS]
 
 
 def _is_inconclusive(diagnosis: Diagnosis) -> bool:
     """Return whether the sample shows neither an announcer nor that there is none."""
-    in_use = [f for f in diagnosis.findings if f.service.addresses and not f.is_switched_off]
-    if any(finding.announcers or finding.announcing for finding in in_use):
+    speakers, in_use = diagnosis.installation.speakers, diagnosis.in_use
+    if not in_use or any(finding.announcers or finding.announcing for finding in in_use):
         return False
-    speakers = diagnosis.speakers
-    if in_use and speakers.is_any_serving and not speakers.serving:
+    if speakers.is_any_serving and not speakers.serving:
         return True
     return not speakers.are_all_known and not all(finding.is_silent for finding in in_use)

@@ -169,7 +169,7 @@ def blocking_taints(workload: Workload, nodes: Iterable[Node]) -> list[Taint]:
     return [taint for taint, _ in taints.most_common()]
 
 
-def evicting(workload: Workload, nodes: Iterable[Node]) -> list[str]:
+def nodes_that_evict(workload: Workload, nodes: Iterable[Node]) -> list[str]:
     """Return the nodes with a taint that is tolerated only for a while, so pods restart."""
     listed = workload.pod.get("tolerations") or []
     timed = [toleration for toleration in listed if "tolerationSeconds" in toleration]
@@ -181,7 +181,7 @@ def evicting(workload: Workload, nodes: Iterable[Node]) -> list[str]:
     ]
 
 
-def self_repulsion(workload: Workload) -> list[str]:
+def anti_affinity_keys(workload: Workload) -> list[str]:
     """Return the topology keys of the required anti-affinity that the workload's own pods match."""
     own, namespace = labels(workload.template), workload.namespace
     return [
@@ -196,7 +196,7 @@ def self_repulsion(workload: Workload) -> list[str]:
 def can_block_successor(workload: Workload) -> bool:
     """Return whether a pod of this workload may keep its own replacement from being scheduled."""
     pod = workload.pod
-    return bool(self_repulsion(workload) or _spread_keys(pod) or pod.get("hostNetwork"))
+    return bool(anti_affinity_keys(workload) or _spread_keys(pod) or pod.get("hostNetwork"))
 
 
 def _spread_keys(pod: Obj) -> list[str]:

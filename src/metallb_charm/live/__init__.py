@@ -1,1 +1,1 @@
-"""Every read of the cluster."""
+"""What is in the cluster, read through one Snapshot."""

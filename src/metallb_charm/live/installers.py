@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from .. import bundle, ownership
 from ..config.spellings.settings import FRR_K8S
-from ..kube.client import Cluster
 from ..kube.objects import (
     CLUSTER_ROLE,
     CLUSTER_ROLE_BINDING,
@@ -38,7 +37,7 @@ def came_with(snapshot: Snapshot, running: Sequence[Obj], namespace: str) -> Ite
     controller = next((each for each in here if each.role == CONTROLLER), here[0])
     frr_k8s = _frr_k8s_of(snapshot, here, namespace)
     official = _official_objects(controller.release, namespace, has_frr_k8s=bool(frr_k8s))
-    namesakes = filter(None, map(snapshot.cluster.refresh, official))
+    namesakes = filter(None, map(snapshot.current, official))
     yield from (obj for obj in namesakes if not is_a_neighbours(obj, running))
     yield from (each.obj for each in frr_k8s)
     yield from _access_of(snapshot, [*here, *frr_k8s], namespace)
@@ -65,7 +64,7 @@ def is_metallbs_webhook(obj: Obj, namespace: str) -> bool:
     )
 
 
-def helm_records(cluster: Cluster, objects: Iterable[Obj]) -> list[Obj]:
+def helm_records(snapshot: Snapshot, objects: Iterable[Obj]) -> list[Obj]:
     """The Secrets by which Helm would go on managing these objects."""
     releases = {
         (notes[ownership.HELM_NAME], notes.get(ownership.HELM_NAMESPACE, key(obj).namespace))
@@ -76,7 +75,7 @@ def helm_records(cluster: Cluster, objects: Iterable[Obj]) -> list[Obj]:
         record
         for release, namespace in sorted(releases)
         if namespace
-        for record in cluster.list(SECRET, namespace, labels=f"owner=helm,name={release}")
+        for record in snapshot.listed(SECRET, namespace, labels=f"owner=helm,name={release}")
     ]
 
 
@@ -100,7 +99,7 @@ def _frr_startup_files(
     """Their ConfigMap has the name of the Helm release in its own."""
     volumes = (volume for each in running for volume in each.pod.get("volumes") or [])
     names = (dig(each, "configMap", "name") for each in volumes if each["name"] == "frr-startup")
-    found = (snapshot.cluster.get(CONFIG_MAP, each, namespace) for each in names if each)
+    found = (snapshot.get(CONFIG_MAP, each, namespace) for each in names if each)
     return filter(None, found)
 
 
@@ -140,6 +139,6 @@ def _access_of(snapshot: Snapshot, running: Sequence[Component], namespace: str)
         for binding in filter(is_theirs, snapshot.listed(bindings, namespace)):
             if binding.get("subjects") and all(map(is_their_account, binding["subjects"])):
                 yield binding
-                role = snapshot.cluster.get(roles, binding["roleRef"]["name"], namespace)
+                role = snapshot.get(roles, binding["roleRef"]["name"], namespace)
                 if role and is_theirs(role):
                     yield role

@@ -56,5 +56,5 @@ def read(secret: Obj, owner: Owner) -> Record | None:
 def find(snapshot: Snapshot, owner: Owner) -> Record | None:
     """Return the record, without asking the config where: that may be what is wrong."""
     namespace = trust.own_namespace(snapshot, owner)
-    secrets = snapshot.listed(SECRET, namespace, ownership.APPLICATION) if namespace else []
+    secrets = snapshot.listed(SECRET, namespace, labels=ownership.APPLICATION) if namespace else []
     return read(next((s for s in secrets if name(s) == ownership.RECORD_SECRET), {}), owner)

@@ -7,7 +7,6 @@ configurations, and MetalLB's own say where it runs.
 
 from collections import Counter
 
-from ..kube.client import Cluster
 from ..kube.objects import (
     CLUSTER_ROLE,
     CLUSTER_ROLE_BINDING,
@@ -51,18 +50,17 @@ def own_or_labelled_namespaces(snapshot: Snapshot, owner: Owner) -> list[str]:
 
 def metallb_workloads(snapshot: Snapshot, *namespaces: str) -> list[Obj]:
     """Return every speaker and controller, but no look-alike outside these namespaces."""
-    cluster = snapshot.cluster
-    listed = (obj for kind in (DEPLOYMENT, DAEMON_SET) for obj in cluster.list(kind))
+    listed = (obj for kind in (DEPLOYMENT, DAEMON_SET) for obj in snapshot.stream(kind, ""))
     found = [workload for workload in components.among(listed) if workload.role]
     trusted = set(namespaces)
     if any(workload.namespace not in trusted for workload in found):
-        trusted.update(named_by(cluster.get(CRD, PEER_CRD) or {}))
+        trusted.update(named_by(snapshot.get(CRD, PEER_CRD) or {}))
     return [w.obj for w in found if w.namespace in trusted or _may_watch_services(snapshot, w)]
 
 
-def juju_binding(cluster: Cluster, owner: Owner) -> Obj | None:
+def juju_binding(snapshot: Snapshot, owner: Owner) -> Obj | None:
     """Return the binding that Juju keeps for as long as the application exists."""
-    return cluster.get(CLUSTER_ROLE_BINDING, f"{owner.model}-{owner.application}")
+    return snapshot.get(CLUSTER_ROLE_BINDING, f"{owner.model}-{owner.application}")
 
 
 def named_by(obj: Obj) -> list[str]:
@@ -77,7 +75,7 @@ def _may_watch_services(snapshot: Snapshot, workload: Component) -> bool:
     """Return whether its account has the cluster-wide right that no MetalLB can do without."""
     account = (workload.namespace, workload.pod.get("serviceAccountName") or "default")
     roles = (
-        snapshot.cluster.get(CLUSTER_ROLE, binding["roleRef"]["name"])
+        snapshot.get(CLUSTER_ROLE, binding["roleRef"]["name"])
         for binding in snapshot.listed(CLUSTER_ROLE_BINDING)
         if account in ((s.get("namespace"), s["name"]) for s in binding.get("subjects") or [])
     )

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from ..errors import Invalid
 from ..kube.addresses import Address, maybe_address
-from ..words import quote
+from ..words import Guess, quote
 
 _FORMS = "write 192.0.2.0/24, 192.0.2.10-192.0.2.20 or one address"
 
@@ -66,7 +66,7 @@ def one_range(text: str, *, mask_host_bits: bool = False) -> Range:
         raise Invalid(f"{quote(text)} needs a prefix length from 0 to {first.max_prefixlen}")
     network = ipaddress.ip_network(f"{first}/{length or first.max_prefixlen}", strict=False)
     if network[0] != first and not mask_host_bits:
-        raise Invalid(f"{quote(text)} has host bits set", f"did you mean {network}?")
+        raise Invalid(f"{quote(text)} has host bits set", Guess(f"did you mean {network}?"))
     return Range(network.version, int(network[0]), int(network[-1]), str(network))
 
 

@@ -4,11 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 
+from .. import catalogue
 from ..kube import selectors
 from ..kube.addresses import Address
 from ..kube.objects import dig, spec
-from ..words import some, suggestion
-from .causes import Cause, cause
+from ..problems import Problem
+from ..words import suggestion
 from .pools import Pool, Pools
 from .services import Service, by_address
 
@@ -23,7 +24,7 @@ class Allocation:
         self._pools = pools
         self._pending = [service for service in services if not service.addresses]
         self._ports: dict[Address, dict[str, Service]] = {}
-        self._verdicts: dict[tuple[int, ...], Cause | None] = {}
+        self._verdicts: dict[tuple[int, ...], Problem | None] = {}
         self._used: Counter[tuple[str, int]] = Counter(
             (pool.name, address.version)
             for address in self.holders
@@ -40,73 +41,75 @@ class Allocation:
         counted = dig(pool.obj, "status", f"assignedIPv{version}") or 0
         return 0 < pool.size(version) <= max(self.used(pool, version), counted)
 
-    def obstacle(self, service: Service) -> Cause | None:
+    def obstacle(self, service: Service) -> Problem | None:
         """What keeps it from an address. None if the rules give it one."""
         request = service.request
         if request.mistake:
-            return cause("address-twice" if request.mistake == "both" else "address-malformed")
+            is_twice = request.mistake == "both"
+            return (catalogue.ADDRESS_TWICE if is_twice else catalogue.ADDRESS_MALFORMED).problem()
         named = self._pools.named.get(request.pool)
         if request.pool and not named:
             is_few = 0 < len(self._pools) <= _MOST_TO_SUGGEST_FROM
             hint = suggestion(request.pool, self._pools.named) if is_few else ""
-            return cause("pool-unknown", hint, pool=request.pool)
+            return catalogue.POOL_UNKNOWN.problem(pool=request.pool, detail=hint)
         if request.addresses:
             return next(filter(None, (self._to_take(service, a) for a in request.addresses)), None)
         if named and not self._pools.admits(named, service):
-            return cause("pool-reserved", pool=named.name)
+            return catalogue.POOL_RESERVED.problem(named.name)
         return self._to_draw([named], service.families) if named else self._to_any_pool(service)
 
-    def _to_take(self, service: Service, address: Address) -> Cause | None:
+    def _to_take(self, service: Service, address: Address) -> Problem | None:
         asked, named = {each.version for each in service.request.addresses}, service.request.pool
         if asked != set(service.families) and not service.prefers_both_families:
-            return cause("address-family", address=address)
+            return catalogue.ADDRESS_FAMILY.problem(address=address)
         if not (pool := self._pools.holding(address)):
-            return cause("address-in-no-pool", address=address)
+            return catalogue.ADDRESS_IN_NO_POOL.problem(address=address)
         if named not in ("", pool.name):
-            return cause("address-in-other-pool", address=address, pool=pool.name, named=named)
+            return catalogue.ADDRESS_IN_OTHER_POOL.problem(
+                address=address, pool=pool.name, named=named
+            )
         if not self._pools.admits(pool, service):
-            return cause("pool-reserved", pool=pool.name)
+            return catalogue.POOL_RESERVED.problem(pool.name)
         return self._to_share(service, address) if address in self.holders else None
 
-    def _to_share(self, service: Service, address: Address) -> Cause | None:
+    def _to_share(self, service: Service, address: Address) -> Problem | None:
         holders = self.holders[address]
         first, sharing_key = holders[0], service.request.sharing_key
         if not sharing_key or sharing_key != first.request.sharing_key:
-            return cause("sharing-key", address=address, holder=first)
+            return catalogue.SHARING_KEY.problem(address=address, holder=first)
         if service.local_pods != first.local_pods:
-            return cause("sharing-pods", address=address, holder=first)
+            return catalogue.SHARING_PODS.problem(address=address, holder=first)
         if address not in self._ports:
             self._ports[address] = {port: each for each in holders for port in each.ports}
         for port in service.ports:
             if holder := self._ports[address].get(port):
-                return cause("sharing-port", port=port, address=address, holder=holder)
+                return catalogue.SHARING_PORT.problem(port=port, address=address, holder=holder)
         return None
 
-    def _to_draw(self, pools: Sequence[Pool], families: tuple[int, ...]) -> Cause | None:
+    def _to_draw(self, pools: Sequence[Pool], families: tuple[int, ...]) -> Problem | None:
         """Why none of these pools, which all let the Service in, has an address for it."""
         able = [pool for pool in pools if all(map(pool.size, families))]
         if not able:
             family = " with ".join(f"IPv{each}" for each in families)
-            return cause("pool-family", family=family, pool=_names(pools))
+            return catalogue.POOL_FAMILY.problem(*_names(pools), family=family)
         if all(any(self.is_full(pool, each) for each in families) for pool in able):
-            full = cause("pool-full", pool=_names(able))
-            return full._replace(fault=f"no address, {full.fault}")
+            return catalogue.POOL_EXHAUSTED.problem(*_names(able))
         return None
 
-    def _to_any_pool(self, service: Service) -> Cause | None:
+    def _to_any_pool(self, service: Service) -> Problem | None:
         families = service.families
         if families not in self._verdicts:
             self._verdicts[families] = self._to_open_pools(families)
         shared = self._verdicts[families]
         if shared and (reserved := self._reserved_for.get(str(service))):
             own = self._to_draw(reserved, families)
-            return shared if own and own.code == "pool-family" else own
+            return shared if own and own.entry is catalogue.POOL_FAMILY else own
         return shared
 
-    def _to_open_pools(self, families: tuple[int, ...]) -> Cause | None:
+    def _to_open_pools(self, families: tuple[int, ...]) -> Problem | None:
         """The answer for any Service that has no pool reserved for it."""
         if not self._pools:
-            return cause("no-pools")
+            return catalogue.NO_POOLS.problem()
         able = [pool for pool in self._pools if all(map(pool.size, families))]
         if not able:
             return self._to_draw(list(self._pools), families)
@@ -114,8 +117,8 @@ class Allocation:
         if automatic := list(filter(_is_automatic, unreserved)):
             return self._to_draw(automatic, families)
         if automatic := list(filter(_is_automatic, able)):
-            return cause("pool-reserved", pool=_names(automatic))
-        return cause("pool-not-automatic", pool=_names(able))
+            return catalogue.POOL_RESERVED.problem(*_names(automatic))
+        return catalogue.POOL_NOT_AUTOMATIC.problem(*_names(able))
 
     @cached_property
     def _reserved_for(self) -> dict[str, list[Pool]]:
@@ -147,5 +150,5 @@ def _is_reserved(pool: Pool) -> bool:
     return any(map(limits.get, ("namespaces", "namespaceSelectors", "serviceSelectors")))
 
 
-def _names(pools: Sequence[Pool]) -> str:
-    return some([pool.name for pool in pools])
+def _names(pools: Sequence[Pool]) -> list[str]:
+    return [pool.name for pool in pools]

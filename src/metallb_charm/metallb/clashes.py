@@ -4,13 +4,14 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
+from ..errors import Invalid
 from ..kube import selectors
 from ..kube.objects import Obj, name, spec
 from . import releases
 from .selections import Selection, Selections
 
 NodeLabels = Mapping[str, Mapping[str, str]]
-Clash = tuple[Obj, str]  # one of the two resources, and what is wrong; the other gets its own
+Clash = tuple[Obj, Invalid]  # one of the two resources, and what is wrong; the other gets its own
 _LENGTHS = {4: ("aggregationLength", 32), 6: ("aggregationLengthV6", 128)}
 
 
@@ -30,8 +31,10 @@ class Clashes:
                 for one, other in self._differing(group, _preference):
                     ours = f"{_preference(one)}" if "localPref" in spec(one) else "0 (unset)"
                     theirs = f"{_preference(other)} of BGPAdvertisement {name(other)}"
-                    text = f"localPref {ours} clashes with {theirs} on pool {pool}; make them equal"
-                    found.setdefault((name(one), name(other)), (one, text))
+                    fault = f"localPref {ours} clashes with {theirs} on pool {pool}"
+                    found.setdefault(
+                        (name(one), name(other)), (one, Invalid(fault, "make them equal"))
+                    )
         return list(found.values())
 
     def of_frr_peers(self, peers: Sequence[Obj]) -> list[Clash]:
@@ -54,7 +57,7 @@ class Clashes:
             ", or give them nodeSelectors with no node in common" if by_node else ""
         )
         return [
-            (one, f"BGPPeer {name(other)} {problem}, which FRR does not allow; {fix}")
+            (one, Invalid(f"BGPPeer {name(other)} {problem}, which FRR does not allow", fix))
             for groups, value, problem in rules
             for group in groups
             for one, other in self._differing(group, value, by_node=by_node)

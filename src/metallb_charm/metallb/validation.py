@@ -11,10 +11,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple
 
+from .. import catalogue
+from ..errors import Invalid
 from ..kube.addresses import maybe_address
-from ..kube.objects import Kind, Obj, name, of_kind, spec
+from ..kube.objects import Kind, Obj, key, name, of_kind, spec
+from ..problems import Problem
 from ..words import quote
 from . import releases
 from .clashes import Clashes, NodeLabels
@@ -31,7 +33,6 @@ from .kinds import (
 from .pools import Pools
 from .selections import Selection, Selections
 
-GET_FRR = "needs FRR; remove it, or set bgp-backend=frr-k8s"
 _FRR_PEER_FIELDS = (
     *("bfdProfile", "vrf", "connectTime", "enableGracefulRestart", "disableMP"),
     *("dualStackAddressFamily", "dynamicASN", "interface", "localASN"),
@@ -41,44 +42,47 @@ _UNIT_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 6
 _DURATION = re.compile(r"([0-9]{1,12}(?:\.[0-9]{0,12})?|\.[0-9]{1,12})(ns|us|µs|ms|s|m|h)")
 
 
-class Problem(NamedTuple):
-    """What is wrong with one resource."""
-
-    obj: Obj
-    text: str
-    is_fatal: bool = True  # False where MetalLB would silently ignore it
-
-
 @dataclass(frozen=True)
 class Network:
     """A whole configuration, ours and others' together, and the speaker that has to load it."""
 
     resources: Sequence[Obj]
     speaker: Component
-    password_problem: Callable[[str], str]  # given a Secret's name; "" if all is well
+    check_password: Callable[[str], Invalid | None] = lambda _: None  # given a Secret's name
     is_complete: bool = True  # False where resources that we cannot see may exist
     nodes: Callable[[], NodeLabels] | None = None  # called only if two resources might clash
 
-    def problems(self) -> Iterator[Problem]:
-        """Everything that is wrong."""
+    def rejected(self) -> dict[Problem, Obj]:
+        """Return each reason for the speaker to reject it all, with the resource to mend."""
+        return {
+            catalogue.INVALID_RESOURCE.problem(key(obj), fault=wrong.fault, fix=wrong.fix): obj
+            for obj, wrong in self._mistakes()
+        }
+
+    def unknown_names(self) -> Iterator[Problem]:
+        """Yield the references to pools and peers that MetalLB would silently ignore."""
+        for obj in self.resources:
+            for field, kind in (("ipAddressPools", POOL), ("peers", PEER)):
+                for unknown in self._unknown(kind, spec(obj).get(field) or []):
+                    yield catalogue.UNKNOWN_NAME.problem(
+                        key(obj), field=field, name=quote(unknown), kind=kind.name
+                    )
+
+    def _mistakes(self) -> Iterator[tuple[Obj, Invalid]]:
         yield from self._overlaps()
-        checks: dict[str, Callable[[Obj], Iterable[str]]] = {
-            POOL.name: self._pool,
+        checks: dict[str, Callable[[Obj], Iterable[Invalid]]] = {
+            POOL.name: lambda pool: _repeats(spec(pool).get("serviceAllocation") or {}),
             PEER.name: self._peer,
             COMMUNITY.name: self._community,
             BGP_ADVERTISEMENT.name: self._bgp_advertisement,
-            BFD_PROFILE.name: lambda _: [f"BFD {GET_FRR}"] if self._is_native else [],
+            BFD_PROFILE.name: lambda _: [_needs_frr("BFD")] if self._is_native else [],
             L2_ADVERTISEMENT.name: lambda obj: _repeats(spec(obj), but="interfaces"),
         }
         for obj in self.resources:
-            yield from (Problem(obj, text) for text in checks[obj["kind"]](obj))
-            for field, kind in (("ipAddressPools", POOL), ("peers", PEER)):
-                for text in self._unknown(kind, field, spec(obj).get(field) or []):
-                    yield Problem(obj, text, is_fatal=False)
+            yield from ((obj, wrong) for wrong in checks[obj["kind"]](obj))
         clashes = Clashes(self.speaker.release, self.nodes)
-        found = clashes.of_preferences(self._selections)
-        found += [] if self._is_native else clashes.of_frr_peers(of_kind(self.resources, PEER))
-        yield from (Problem(obj, text) for obj, text in found)
+        yield from clashes.of_preferences(self._selections)
+        yield from [] if self._is_native else clashes.of_frr_peers(of_kind(self.resources, PEER))
 
     @cached_property
     def _is_native(self) -> bool:
@@ -108,52 +112,57 @@ class Network:
     def _names(self) -> set[tuple[str, str]]:
         return {(obj["kind"], name(obj)) for obj in self.resources}
 
-    def _unknown(self, kind: Kind, field: str, wanted: Sequence[str]) -> Iterator[str]:
-        for each in wanted:
-            if (kind.name, each) not in self._names and self.is_complete:
-                yield f"spec.{field} names {quote(each)}, but no such {kind.name} exists; add it"
+    def _unknown(self, kind: Kind, names: Sequence[str]) -> list[str]:
+        return [name for name in names if (kind.name, name) not in self._names and self.is_complete]
 
-    def _overlaps(self) -> Iterator[Problem]:
-        ranges = [(each, pool) for pool in self._pools for each in pool.ranges]
-        for (one, pool), (other, other_pool) in pairwise(sorted(ranges, key=lambda r: r[0])):
-            if one.overlaps(other):
-                text = "{} overlaps {} of pool {}; give each address to one pool"
-                yield Problem(other_pool.obj, text.format(other.text, one.text, pool.name))
-                yield Problem(pool.obj, text.format(one.text, other.text, other_pool.name))
+    def _overlaps(self) -> Iterator[tuple[Obj, Invalid]]:
+        ranges = [(addresses, pool) for pool in self._pools for addresses in pool.ranges]
+        for first, second in pairwise(sorted(ranges, key=lambda pair: pair[0])):
+            if first[0].overlaps(second[0]):
+                for (own, pool), (theirs, other) in ((second, first), (first, second)):
+                    fault = f"{own.text} overlaps {theirs.text} of pool {other.name}"
+                    yield pool.obj, Invalid(fault, "give each address to one pool")
 
-    def _pool(self, pool: Obj) -> Iterator[str]:
-        return _repeats(spec(pool).get("serviceAllocation") or {})
-
-    def _peer(self, peer: Obj) -> Iterator[str]:
+    def _peer(self, peer: Obj) -> Iterator[Invalid]:
         given = spec(peer)
         if self._is_native:
-            yield from (f"spec.{field} {GET_FRR}" for field in _FRR_PEER_FIELDS if given.get(field))
+            yield from (
+                _needs_frr(f"spec.{field}") for field in _FRR_PEER_FIELDS if given.get(field)
+            )
             if _seconds(given.get("keepaliveTime", "0")):
-                yield f"spec.keepaliveTime {GET_FRR}"
+                yield _needs_frr("spec.keepaliveTime")
         if given.get("bfdProfile"):
-            yield from self._unknown(BFD_PROFILE, "bfdProfile", [given["bfdProfile"]])
+            for unknown in self._unknown(BFD_PROFILE, [given["bfdProfile"]]):
+                yield Invalid(
+                    f"spec.bfdProfile names {quote(unknown)}, but no such BFDProfile exists",
+                    "add it",
+                )
         if secret_name(peer) and given.get("password"):
-            yield "spec.password and spec.passwordSecret are both set; keep one"
-        elif secret_name(peer) and (problem := self.password_problem(secret_name(peer))):
+            yield Invalid("spec.password and spec.passwordSecret are both set", "keep one")
+        elif secret_name(peer) and (problem := self.check_password(secret_name(peer))):
             yield problem
         yield from _session(given)
         yield from _timers(given, self.speaker.release)
         yield from _repeats(given)
 
-    def _community(self, community: Obj) -> Iterator[str]:
+    def _community(self, community: Obj) -> Iterator[Invalid]:
         for alias in spec(community).get("communities") or []:
             if self._aliases[alias.get("name", "")] > 1:
-                yield f"the alias {quote(alias.get('name', ''))} is defined twice; keep one"
+                yield Invalid(
+                    f"the alias {quote(alias.get('name', ''))} is defined twice", "keep one"
+                )
             yield from self._community_value(alias.get("value", ""))
 
-    def _community_value(self, value: str) -> Iterator[str]:
+    def _community_value(self, value: str) -> Iterator[Invalid]:
         numbers = [int(digits) for digits in re.findall("[0-9]{1,30}", value[:100])]
         if re.fullmatch("large(:[0-9]{1,30}){3}", value) and max(numbers) < 2**32:
-            yield from [f"the large community {value} {GET_FRR}"] if self._is_native else []
+            yield from [_needs_frr(f"the large community {value}")] if self._is_native else []
         elif not re.fullmatch("[0-9]{1,30}:[0-9]{1,30}", value) or max(numbers) >= 2**16:
-            yield f"{quote(value)} is not a community; write 64500:100 or large:64500:1:2"
+            yield Invalid(
+                f"{quote(value)} is not a community", "write 64500:100 or large:64500:1:2"
+            )
 
-    def _bgp_advertisement(self, advertisement: Obj) -> Iterator[str]:
+    def _bgp_advertisement(self, advertisement: Obj) -> Iterator[Invalid]:
         given = spec(advertisement)
         yield from _repeats(given)
         for community in given.get("communities") or []:
@@ -162,69 +171,83 @@ class Network:
             if ":" in community:
                 yield from self._community_value(community)
             elif self.is_complete:
-                yield f"no Community defines the alias {quote(community)}; add it"
+                yield Invalid(f"no Community defines the alias {quote(community)}", "add it")
         chosen = self._selections.of(advertisement)
         is_choosy = self.speaker.release.is_from(releases.ALLOWS_IPV6_BESIDE_BGP)
         beside = chosen if is_choosy else self._selections.everything
         if beside.ipv6_pool and self._is_native:
-            yield f"IPv6 in pool {beside.ipv6_pool} beside BGP {GET_FRR}"
+            yield _needs_frr(f"IPv6 in pool {beside.ipv6_pool} beside BGP")
         if chosen.ipv6_pool and self._echoes(given.get("peers") or []):
-            yield f"sends IPv6 pool {chosen.ipv6_pool} to a peer with BFD echoMode; turn that off"
+            yield Invalid(
+                f"sends IPv6 pool {chosen.ipv6_pool} to a peer with BFD echoMode", "turn that off"
+            )
         yield from _aggregation(given, chosen)
 
     def _echoes(self, named: Sequence[str]) -> bool:
         return not self._echoing_peers.isdisjoint(named) if named else bool(self._echoing_peers)
 
 
-def _session(given: Obj) -> Iterator[str]:
+def _needs_frr(feature: str) -> Invalid:
+    return Invalid(f"{feature} needs FRR", "remove it, or set bgp-backend=frr-k8s")
+
+
+def _session(given: Obj) -> Iterator[Invalid]:
     if not given.get("myASN"):
-        yield "spec.myASN must not be 0; give this cluster's AS number"
+        yield Invalid("spec.myASN must not be 0", "give this cluster's AS number")
     for one, other in (("peerASN", "dynamicASN"), ("peerAddress", "interface")):
         if bool(given.get(one)) == bool(given.get(other)):
-            yield f"exactly one of spec.{one} and spec.{other} must be set"
+            yield Invalid(f"exactly one of spec.{one} and spec.{other} must be set")
     for field in ("peerAddress", "sourceAddress", "routerID"):
         if given.get(field) and not maybe_address(given[field]):
-            yield f"spec.{field} {quote(given[field])} is not an IP address; give one, with no mask"
+            yield Invalid(
+                f"spec.{field} {quote(given[field])} is not an IP address", "give one, with no mask"
+            )
     if given.get("ebgpMultiHop") and given.get("myASN") == given.get("peerASN"):
-        yield "spec.ebgpMultiHop is set although both AS numbers are equal; remove it"
+        yield Invalid("spec.ebgpMultiHop is set although both AS numbers are equal", "remove it")
 
 
-def _timers(given: Obj, release: releases.Release) -> Iterator[str]:
+def _timers(given: Obj, release: releases.Release) -> Iterator[Invalid]:
     timers = {field: _seconds(given[field]) for field in _TIMERS if field in given}
     for field, seconds in timers.items():
         if seconds is None:
-            yield f"spec.{field} {quote(given[field])} is not a duration; write it like 90s"
+            yield Invalid(
+                f"spec.{field} {quote(given[field])} is not a duration", "write it like 90s"
+            )
     hold, keepalive, connect = (timers.get(field) for field in _TIMERS)
     if not release.is_from(releases.DERIVES_HOLD_TIME):
         hold = hold or 90
     if hold is None and 1 <= 3 * (keepalive or 0) < 3:
-        yield "spec.keepaliveTime is too short; use at least 1s"
+        yield Invalid("spec.keepaliveTime is too short", "use at least 1s")
     if hold is not None and 1 <= hold < 3:
-        yield "spec.holdTime is too short; use 0s or at least 3s"
+        yield Invalid("spec.holdTime is too short", "use 0s or at least 3s")
     if hold is not None and (keepalive or 0) > hold:
-        yield "spec.keepaliveTime is longer than the hold time; lower it, or raise spec.holdTime"
+        yield Invalid(
+            "spec.keepaliveTime is longer than the hold time", "lower it, or raise spec.holdTime"
+        )
     if connect is not None and not (1 <= connect <= 65535 and connect == int(connect)):
-        yield "spec.connectTime must be whole seconds, from 1s to 65535s"
+        yield Invalid("spec.connectTime must be whole seconds, from 1s to 65535s")
 
 
-def _aggregation(given: Obj, chosen: Selection) -> Iterator[str]:
+def _aggregation(given: Obj, chosen: Selection) -> Iterator[Invalid]:
     for version, field, bits in ((4, "aggregationLength", 32), (6, "aggregationLengthV6", 128)):
         length, narrowest = given.get(field, bits), chosen.narrowest.get(version)
         if length > bits:
-            yield f"spec.{field} {length} is longer than an address; use at most {bits}"
+            yield Invalid(f"spec.{field} {length} is longer than an address", f"use at most {bits}")
         elif length < bits and given.get("serviceSelectors"):
-            yield f"spec.{field} and spec.serviceSelectors are both set; keep one"
+            yield Invalid(f"spec.{field} and spec.serviceSelectors are both set", "keep one")
         elif narrowest and length < narrowest.prefix:
             place = f"{narrowest.text} of pool {narrowest.pool}"
-            yield f"spec.{field} {length} does not fit {place}; use {narrowest.prefix} to {bits}"
+            yield Invalid(
+                f"spec.{field} {length} does not fit {place}", f"use {narrowest.prefix} to {bits}"
+            )
 
 
-def _repeats(given: Obj, but: str = "") -> Iterator[str]:
+def _repeats(given: Obj, but: str = "") -> Iterator[Invalid]:
     """MetalLB refuses an entry that a list has twice, at any depth."""
     for field, items in given.items():
         if isinstance(items, list) and field != but:
             if len(set(map(_normal_form, items))) < len(items):
-                yield f"{field} lists an entry twice; keep one"
+                yield Invalid(f"{field} lists an entry twice", "keep one")
             for item in items:
                 yield from _repeats(item) if isinstance(item, dict) else ()
 

@@ -3,44 +3,93 @@
 import heapq
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, cached_property
 
-from .. import ownership
-from ..diagnosis import environment, installation, webhooks
-from ..diagnosis.services import Diagnosis, Finding
+from msgspec import Struct, field
+
+from .. import catalogue
+from ..diagnosis import Diagnosis, environment
+from ..diagnosis.services import Finding, other_class
 from ..errors import Blocked, ConfigError, Waiting
 from ..kube import workloads
-from ..kube.client import Cluster, Forbidden
-from ..kube.objects import (
-    CONFIG_MAP,
-    DAEMON_SET,
-    DEPLOYMENT,
-    POD,
-    Obj,
-    condition,
-    dig,
-    key,
-    name,
-    of_kind,
-    spec,
-)
-from ..live import inventory, trust
+from ..kube.client import Forbidden, WebhookDown
+from ..kube.objects import POD, dig, key, name, of_kind
+from ..kube.workloads import Workload
+from ..live import installation
 from ..live.snapshot import Snapshot
-from ..metallb import components
-from ..metallb.causes import Cause, cause
-from ..metallb.components import CONTROLLER, SPEAKER, Component
-from ..metallb.kinds import L2_ADVERTISEMENT, PEER, POOL
+from ..metallb.kinds import L2_ADVERTISEMENT, PEER
 from ..ownership import Owner
+from ..problems import Problem
 from ..render import Desired, placement
-from ..words import cut, quote, some, suggestion
-from . import diagnose_text
-from .layout import Report
+from ..words import count, cut, quote, some, suggestion
+from .layout import Report, as_data, counted, first, table
 
 _NODES_SHOWN = 5
+_FAULTS_SHOWN = 8
+
+
+class _Service(Struct):
+    name: str
+    addresses: list[str]
+    pool: str
+    announcers: list[str]
+    announcers_count: int
+    announcing: list[str]
+    announcing_count: int | None  # None where that is unknown
+    cause: str
+    problem: str
+    reported: str  # by the controller
+
+
+class _Details(Struct):
+    policy: str
+    load_balancer_class: str = field(name="class")
+    asks_for: list[str]
+    advertisements: list[str]
+    endpoint_nodes: list[str]
+    shares_with: list[str]
+
+
+class _Fault(Struct):
+    cause: str
+    problem: str
+
+
+class _Session(Struct):
+    node: str
+    peer: str
+    state: str = "unknown"
+    cause: str = ""
+    problem: str = ""
+
+
+class _Pool(Struct):
+    name: str
+    family: str
+    used: int
+    size: int
+
+
+class _Pod(Struct):
+    name: str
+    workload: str
+    node: str
+    phase: str | None
+    ready: bool
+
+
+class _Rule(Struct):
+    workload: str
+    source: str
+    rule: str
 
 
 def report(
-    cluster: Cluster, owner: Owner, render: Callable[[], Desired], service: str = ""
+    snapshot: Snapshot,
+    owner: Owner,
+    render: Callable[[], Desired],
+    try_webhook: Callable[[str], WebhookDown | None],
+    service: str = "",
 ) -> Report:
     """Describe what runs. That works while the config is refused, when it is needed most."""
     unknown: list[str] = []
@@ -52,179 +101,186 @@ def report(
         refused = str(refusal)
     except Waiting as obstacle:  # if it is the cluster's, the next read fails too
         unknown.append(f"the placement rules: {obstacle}")
-    diagnosis, live = _installation(cluster, owner, desired.config.namespace if desired else "")
-    findings = [_one(diagnosis, service.strip())] if service.strip() else diagnosis.findings
-    strays = environment.stray_pools(cluster, diagnosis.namespace)
-    services = _services(diagnosis, findings, strays, unknown, is_in_full=bool(service.strip()))
-    found = [*_faults(diagnosis, live, unknown), *strays.values()]
-    lists: dict[str, Sequence[object]] = {
-        "services": services,
-        "faults": [{"cause": each.code, "problem": str(each)} for each in dict.fromkeys(found)],
-        "sessions": _sessions(diagnosis),
-        "pools": [
-            {"name": p.name, "family": f"IPv{v}", "used": diagnosis.allocation.used(p, v)}
-            | {"size": p.size(v)}
-            for p in diagnosis.pools
-            for v in (4, 6)
-            if p.size(v)
-        ],
-        "pods": sorted(_pods(cluster, live), key=lambda pod: pod["ready"]),
-        "rules": _rules(desired) if desired else [],
-        "errors": list(map(str, diagnosis.rejections)),
-    }
-    lists["unknown"] = [*unknown, *_unheard(diagnosis, findings)]
-    data: Obj = {**lists, **{f"{title}_count": len(items) for title, items in lists.items()}}
-    data["problems_count"] = sum(bool(each["problem"]) for each in services)
-    data["outage"] = str(installation.outage(diagnosis) or "")
-    data["refused"] = refused
-    return Report(diagnose_text.text(data, is_of_one=bool(service.strip())), data)
+    live = installation.find(snapshot, owner, desired.config.namespace if desired else "")
+    survey = _Survey(Diagnosis(live), try_webhook, unknown, service.strip())
+    return survey.report(_rules(desired) if desired else [], refused)
 
 
-def _installation(
-    cluster: Cluster, owner: Owner, configured: str
-) -> tuple[Diagnosis, list[Component]]:
-    """MetalLB wherever it is, even if only its pools are left."""
-    snapshot = Snapshot(cluster)
-    ours = [*filter(None, [trust.own_namespace(snapshot, owner), configured])]
-    running = trust.metallb_workloads(snapshot, *ours)
-    namespaces = [key(each).namespace for each in running] or [
-        namespace
-        for namespace in (*ours, *trust.own_or_labelled_namespaces(snapshot, owner))
-        if snapshot.listed(POOL, namespace, if_defined=True)
-    ]
-    if not namespaces:
-        raise Blocked("MetalLB is not installed; `juju status` says why")
-    namespace = next((name for name in ours if name in namespaces), namespaces[0])
-    live = {key(each): each for each in running if key(each).namespace == namespace}
-    for kind in (DEPLOYMENT, DAEMON_SET):
-        live |= {
-            key(each): each for each in snapshot.listed(kind, namespace, ownership.APPLICATION)
+class _Survey:
+    """The rows of the report. With the name of a Service, that one is shown in full."""
+
+    def __init__(
+        self,
+        diagnosis: Diagnosis,
+        try_webhook: Callable[[str], WebhookDown | None],
+        unknown: list[str],
+        service: str,
+    ) -> None:
+        self._diagnosis, self._evidence = diagnosis, diagnosis.evidence
+        self._installation, self._snapshot = diagnosis.installation, diagnosis.installation.snapshot
+        self._try_webhook, self._unknown, self._is_of_one = try_webhook, unknown, bool(service)
+        self._findings = [self._finding_of(service)] if service else diagnosis.findings
+        self._elsewhere = environment.pools_elsewhere(self._snapshot, self._installation.namespace)
+
+    def report(self, rules: Sequence[_Rule], refused: str) -> Report:
+        services, pools, pods = self._services(), self._pools(), self._pods()
+        faults = [_Fault(fault.code, str(fault)) for fault in dict.fromkeys(self._faults())]
+        errors = [f"{error.subjects[0]}: {error.detail}" for error in self._evidence.rejections]
+        unknown, outage = [*self._unknown, *self._why_unknown()], str(self._diagnosis.outage or "")
+        problems = sum(bool(service.problem) for service in services)
+        data = counted(
+            services=services,
+            faults=faults,
+            sessions=self._sessions,
+            pools=pools,
+            pods=pods,
+            rules=rules,
+            errors=errors,
+            unknown=unknown,
+        )
+        data |= {"problems_count": problems, "outage": outage, "refused": refused}
+        summary = [
+            outage and f"Outage: {outage}",
+            f"{count(len(services), 'Service')}, {problems} with a problem",
+            *first([f"Fault {fault.cause}: {fault.problem}" for fault in faults], _FAULTS_SHOWN),
+            f"MetalLB rejects its configuration: {some(errors)}" if errors else "",
+            refused and f"The charm's config is refused: {refused}",
+            *(f"Unknown: {text}" for text in unknown),
+        ]
+        tables = _tables(services, self._sessions, pools, pods, rules)
+        if self._is_of_one:
+            data["services"][0] |= as_data(self._details(self._findings[0]))
+            tables = [_in_full(data["services"][0]), tables[1]]
+        parts = ["\n".join(filter(None, summary)), *tables]
+        return Report("\n\n".join(filter(None, parts)), data)
+
+    def _finding_of(self, wanted: str) -> Finding:
+        """Find it by `namespace/name`, or by a name that only one Service has."""
+        everyone = self._snapshot.services
+        found = [service for service in everyone if wanted in (str(service), service.name)]
+        if len(found) > 1:
+            raise Blocked(
+                f"service: several are called {wanted}", f"use {some(list(map(str, found)))}"
+            )
+        if not found:
+            hint = suggestion(wanted, map(str, everyone)) if everyone else "the cluster has none"
+            raise Blocked(f"service: no LoadBalancer Service is called {quote(wanted)}", hint)
+        ours = (f for f in self._diagnosis.findings if str(f.service) == str(found[0]))
+        served = self._evidence.program.served_class
+        return next(ours, Finding(found[0], other_class(found[0], served)))
+
+    def _services(self) -> list[_Service]:
+        events: dict[str, str] = {}
+        if any(not finding.service.addresses for finding in self._findings):
+            with _if_allowed(self._unknown, "the controller's events"):
+                events = environment.failed_allocations(self._snapshot)
+
+        @cache
+        def shown(nodes: frozenset[str]) -> list[str]:
+            return sorted(nodes) if self._is_of_one else heapq.nsmallest(_NODES_SHOWN, nodes)
+
+        rows = []
+        for finding in self._findings:
+            service, announcing = finding.service, finding.announcing
+            reported = "" if service.addresses else cut(events.get(str(service), ""), 300)
+            problem = self._explained(finding, reported)
+            row = _Service(
+                name=str(service),
+                addresses=list(map(str, service.addresses)),
+                pool=finding.pool,
+                announcers=shown(finding.announcers),
+                announcers_count=len(finding.announcers),
+                announcing=shown(announcing or frozenset()),
+                announcing_count=None if announcing is None else len(announcing),
+                cause=problem.code if problem else "",
+                problem=str(problem or ""),
+                reported=reported,
+            )
+            rows.append(row)
+        return rows
+
+    def _explained(self, finding: Finding, reported: str) -> Problem | None:
+        """Return its problem, with what only a look at the whole cluster can add."""
+        problem, asked = finding.problem, finding.service.request.pool
+        if problem and problem.entry is catalogue.NOT_ALLOCATED:
+            return problem.entry.problem(detail=reported or "no event says why, and events expire")
+        if problem and problem.entry in (catalogue.POOL_UNKNOWN, catalogue.NO_POOLS):
+            return self._elsewhere.get(asked or next(iter(self._elsewhere), ""), problem)
+        return problem
+
+    def _details(self, finding: Finding) -> _Details:
+        evidence, service = self._evidence, finding.service
+        pool = evidence.pools.named.get(finding.pool)
+        advertisements = evidence.reach.advertisements(service, pool) if pool else []
+        hosts = self._snapshot.endpoints([service])[str(service)]
+        holders = [s for a in service.addresses for s in evidence.allocation.holders.get(a, ())]
+        return _Details(
+            policy="Local" if service.is_local else "Cluster",
+            load_balancer_class=service.load_balancer_class,
+            asks_for=[*filter(None, [service.request.pool]), *map(str, service.request.addresses)],
+            advertisements=[str(key(obj)) for obj in advertisements],
+            endpoint_nodes=sorted(host or "(no node)" for host in hosts),
+            shares_with=sorted(set(map(str, holders)) - {str(service)}),
+        )
+
+    def _faults(self) -> Iterator[Problem]:
+        diagnosis, live, snapshot = self._diagnosis, self._installation, self._snapshot
+        yield from filter(None, [self._evidence.rejection])
+        yield from diagnosis.of_speakers
+        yield from diagnosis.of_other_workloads(live.workloads)
+        yield from [] if self._evidence.pools else [catalogue.NO_POOLS.problem()]
+        yield from diagnosis.of_network()
+        if of_kind(live.network, L2_ADVERTISEMENT):
+            with _if_allowed(self._unknown, "kube-proxy's settings"):
+                yield from environment.of_kube_proxy(snapshot)
+        with _if_allowed(self._unknown, "the webhooks"):
+            yield from environment.leftover_webhooks(snapshot)
+            is_served = live.controller and live.controller.counts.available
+            if is_served and (failure := self._try_webhook(live.namespace)):
+                yield environment.of_webhook(snapshot, failure)
+        yield from diagnosis.of_intent()
+        yield from self._elsewhere.values()
+
+    @cached_property
+    def _sessions(self) -> list[_Session]:
+        """Every session that should be up or is reported, those that are down first."""
+        rows = {
+            (node, name(peer)): _Session(node, name(peer))
+            for peer in of_kind(self._installation.network, PEER)
+            for node in self._evidence.reach.nodes_with(peer)
         }
-    objects = [
-        *inventory.network(snapshot, namespace).values(),
-        *snapshot.listed(CONFIG_MAP, namespace),
-    ]
-    objects += live.values()
-    speaker, controller = (components.find(live.values(), role) for role in (SPEAKER, CONTROLLER))
-    return Diagnosis(snapshot, objects, speaker, controller, namespace), components.among(
-        live.values()
-    )
+        for node, peer, problem in self._evidence.sessions:
+            state = ("down", problem.code, str(problem)) if problem else ("up", "", "")
+            rows[node, peer] = _Session(node, peer, *state)
+        return sorted(rows.values(), key=lambda row: (row.state, row.node, row.peer))
 
+    def _pools(self) -> list[_Pool]:
+        return [
+            _Pool(pool.name, f"IPv{family}", self._evidence.allocation.used(pool, family), size)
+            for pool in self._evidence.pools
+            for family in (4, 6)
+            if (size := pool.size(family))
+        ]
 
-def _one(diagnosis: Diagnosis, wanted: str) -> Finding:
-    """By `namespace/name`, or by a name that only one Service has."""
-    everyone = diagnosis.snapshot.services
-    found = [each for each in everyone if wanted in (str(each), each.name)]
-    if len(found) > 1:
-        raise Blocked(f"service: several are called {wanted}; use {some(list(map(str, found)))}")
-    if not found:
-        hint = suggestion(wanted, map(str, everyone)) if everyone else "the cluster has none"
-        raise Blocked(f"service: no LoadBalancer Service is called {quote(wanted)}; {hint}")
-    theirs = cause(
-        "other-class",
-        theirs=found[0].load_balancer_class or "none",
-        ours=diagnosis.program.served_class or "none",
-    )
-    ours = (each for each in diagnosis.findings if str(each.service) == str(found[0]))
-    return next(ours, Finding(found[0], theirs))
+    def _pods(self) -> list[_Pod]:
+        rows = [
+            _Pod(pod.name, workload.name, pod.node, dig(pod.obj, "status", "phase"), pod.is_ready)
+            for workload in self._installation.workloads
+            for pod in map(
+                Workload, self._snapshot.stream(POD, workload.namespace, workload.pod_query)
+            )
+        ]
+        return sorted(rows, key=lambda row: row.ready)
 
-
-def _services(
-    diagnosis: Diagnosis,
-    findings: Sequence[Finding],
-    strays: dict[str, Cause],
-    unknown: list[str],
-    *,
-    is_in_full: bool,
-) -> list[Obj]:
-    events: dict[str, str] = {}
-    if any(not each.service.addresses for each in findings):
-        with _if_allowed(unknown, "the controller's events"):
-            events = environment.failed_allocations(diagnosis.snapshot.cluster)
-
-    @cache
-    def shown(nodes: frozenset[str]) -> list[str]:
-        return sorted(nodes) if is_in_full else heapq.nsmallest(_NODES_SHOWN, nodes)
-
-    rows = []
-    for finding in findings:
-        service, why = finding.service, finding.cause
-        reported = "" if service.addresses else cut(events.get(str(service), ""), 300)
-        if why and why.code == "not-allocated":
-            why = cause(why.code, reported or "it has no event that says why; they expire")
-        elif why and why.code in ("pool-unknown", "no-pools"):
-            anywhere = None if service.request.pool else next(iter(strays.values()), None)
-            why = strays.get(service.request.pool) or anywhere or why
-        row = {
-            "name": str(service),
-            "addresses": list(map(str, service.addresses)),
-            "pool": finding.pool,
-            "announcers": shown(finding.announcers),
-            "announcers_count": len(finding.announcers),
-            "announcing": shown(finding.announcing or frozenset()),
-            "announcing_count": None if finding.announcing is None else len(finding.announcing),
-            "cause": why.code if why else "",
-            "problem": str(why or ""),
-            "reported": reported,
-        }
-        rows.append(row | _details(diagnosis, finding) if is_in_full else row)
-    return rows
-
-
-def _details(diagnosis: Diagnosis, finding: Finding) -> Obj:
-    service, pool = finding.service, diagnosis.pools.named.get(finding.pool)
-    advertisements = diagnosis.reach.advertisements(service, pool) if pool else []
-    hosts = diagnosis.snapshot.endpoints([service])[str(service)]
-    holders = [each for a in service.addresses for each in diagnosis.allocation.holders.get(a, ())]
-    return {
-        "policy": "Local" if service.is_local else "Cluster",
-        "class": service.load_balancer_class,
-        "asks_for": [*filter(None, [service.request.pool]), *map(str, service.request.addresses)],
-        "advertisements": [str(key(each)) for each in advertisements],
-        "endpoint_nodes": sorted(host or "(no node)" for host in hosts),
-        "shares_with": sorted(set(map(str, holders)) - {str(service)}),
-    }
-
-
-def _faults(diagnosis: Diagnosis, live: Sequence[Component], unknown: list[str]) -> list[Cause]:
-    cluster, controller = diagnosis.snapshot.cluster, diagnosis.controller
-    others = [each for each in live if each.role != SPEAKER]
-    troubles = [*installation.of_speakers(diagnosis), *installation.of_others(diagnosis, others)]
-    found = [diagnosis.rejection, *(each.cause for each in troubles)]
-    found += [None if diagnosis.pools else cause("no-pools"), *installation.of_network(diagnosis)]
-    if of_kind(diagnosis.objects, L2_ADVERTISEMENT):
-        with _if_allowed(unknown, "kube-proxy's settings"):
-            found += environment.of_kube_proxy(cluster)
-    with _if_allowed(unknown, "the webhooks"):
-        found += webhooks.leftovers(cluster)
-        if controller and controller.counts.available:
-            found.append(webhooks.probe(cluster, diagnosis.namespace))
-    return [*filter(None, found), *installation.of_intent(diagnosis)]
-
-
-def _sessions(diagnosis: Diagnosis) -> list[Obj]:
-    """Every session that should be up or is reported, those that are down first."""
-    rows = {
-        (node, name(peer)): {"state": "unknown", "cause": "", "problem": ""}
-        for peer in of_kind(diagnosis.objects, PEER)
-        for node in diagnosis.reach.nodes_with(peer)
-    }
-    for each in diagnosis.sessions:
-        code = each.cause.code if each.cause else ""
-        problem = str(each.cause or "")
-        rows[each.node, each.peer] = {"state": each.state, "cause": code, "problem": problem}
-    found = [{"node": node, "peer": peer, **row} for (node, peer), row in sorted(rows.items())]
-    return sorted(found, key=lambda row: row["state"])
-
-
-def _unheard(diagnosis: Diagnosis, findings: Sequence[Finding]) -> Iterator[str]:
-    """Why a session's state, or who announces, is not known."""
-    has_gaps = any(each["state"] == "unknown" for each in _sessions(diagnosis))
-    if has_gaps and diagnosis.speaker.has_frr:
-        yield "FRR has not reported the state of some BGP sessions; ask the router"
-    elif has_gaps or any(each.announcing is None for each in findings):
-        logs = diagnosis.speakers.logs()
-        if logs.unreadable:
+    def _why_unknown(self) -> Iterator[str]:
+        """Yield why a session's state, or who announces, is not known."""
+        has_gaps = any(session.state == "unknown" for session in self._sessions)
+        logs = self._installation.speakers.logs
+        if has_gaps and self._installation.speaker.has_frr:
+            yield "FRR has not reported the state of some BGP sessions; ask the router"
+        elif not has_gaps and all(finding.announcing is not None for finding in self._findings):
+            return
+        elif logs.unreadable:
             yield f"the speaker's log cannot be read on {some(logs.unreadable)}"
         elif any(map(logs.hides_info, logs.pods)):
             yield "log-level hides what works: sessions that are up, and announcements; use info"
@@ -234,23 +290,9 @@ def _unheard(diagnosis: Diagnosis, findings: Sequence[Finding]) -> Iterator[str]
             yield "the speakers' recent logs say nothing of some sessions or announcements"
 
 
-def _pods(cluster: Cluster, live: Sequence[Component]) -> list[Obj]:
+def _rules(desired: Desired) -> list[_Rule]:
     return [
-        {
-            "name": name(pod),
-            "workload": workload.name,
-            "node": spec(pod).get("nodeName", ""),
-            "phase": dig(pod, "status", "phase"),
-            "ready": condition(pod, "Ready").get("status") == "True",
-        }
-        for workload in live
-        for pod in cluster.list(POD, workload.namespace, labels=workload.pod_query)
-    ]
-
-
-def _rules(desired: Desired) -> list[Obj]:
-    return [
-        {"workload": workload.name, "source": layer.source, "rule": cut(rule, 300)}
+        _Rule(workload.name, layer.source, cut(rule, 300))
         for workload in workloads.among(desired.manifest)
         for layer in desired.layers_of(workload.obj)
         for rule in placement.rules(layer)
@@ -263,3 +305,47 @@ def _if_allowed(unknown: list[str], what: str) -> Iterator[None]:
         yield
     except Forbidden:
         unknown.append(f"these credentials may not check {what}")
+
+
+def _tables(
+    services: Sequence[_Service],
+    sessions: Sequence[_Session],
+    pools: Sequence[_Pool],
+    pods: Sequence[_Pod],
+    rules: Sequence[_Rule],
+) -> list[str]:
+    """Return them cut to what fits on a screen. One without a row is ""."""
+    tables: list[tuple[str, Sequence[Sequence[object]], int]] = [
+        ("SERVICE,ADDRESS,POOL,ANNOUNCING,CAUSE,PROBLEM", list(map(_cells, services)), 10),
+        ("NODE,BGP PEER,SESSION,CAUSE", [(s.node, s.peer, s.state, s.cause) for s in sessions], 6),
+        ("POOL,FAMILY,USED", [(p.name, p.family, f"{p.used} of {p.size}") for p in pools], 6),
+        ("POD,NODE,STATE", [(p.name, p.node, _state(p)) for p in pods], 8),
+        ("WORKLOAD,SOURCE,RULE", [(r.workload, r.source, r.rule) for r in rules], 12),
+    ]
+    return [table(header.split(","), rows, most) if rows else "" for header, rows, most in tables]
+
+
+def _cells(row: _Service) -> tuple[str, ...]:
+    def few(nodes: Sequence[str], total: int) -> str:
+        return ", ".join(nodes[:2]) + (f" +{total - 2}" if total > 2 else "")
+
+    if row.announcing_count is None:
+        nodes = f"? of {few(row.announcers, row.announcers_count)}"
+    else:
+        nodes = few(row.announcing, row.announcing_count)
+    return row.name, ",".join(row.addresses), row.pool, nodes, row.cause, row.problem
+
+
+def _state(pod: _Pod) -> str:
+    return "ready" if pod.ready else f"{pod.phase}, not ready"
+
+
+def _in_full(service: dict[str, object]) -> str:
+    shown = {title: value for title, value in service.items() if not title.endswith("_count")}
+    if service["announcing_count"] is None:
+        shown["announcing"] = "unknown"
+    lines = []
+    for title, value in shown.items():
+        spelled = some(value, 20) if isinstance(value, list) else value
+        lines.append(f"{title.replace('_', ' '):16}{cut(str(spelled), 1000) if spelled else '-'}")
+    return "\n".join(lines)

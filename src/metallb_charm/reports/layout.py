@@ -1,9 +1,11 @@
-"""Tables, and fitting a report into an action's result."""
+"""Typed values to JSON and to tables, and fitting a report into an action's result."""
 
 import json
 from collections.abc import Sequence
 from itertools import islice
 from typing import Any, NamedTuple
+
+import msgspec
 
 from ..kube.objects import Obj
 from ..words import cut, printable
@@ -21,7 +23,7 @@ class Report(NamedTuple):
     data: Obj
 
     def as_results(self) -> dict[str, str]:
-        """Action results. Long lists are cut until they fit; every list has its count beside it."""
+        """Return it as an action's results, with long lists cut until they fit."""
         text = printable(_without_middle(self.text, RESULT_BYTES // 2))
         most = 8192
         while True:
@@ -33,8 +35,23 @@ class Report(NamedTuple):
             most = min(most * 3 // 4, most * 2 * RESULT_BYTES // size)
 
 
+def as_data(value: object) -> Any:
+    """Return a value as JSON has it. A Struct's field names are released."""
+    return msgspec.to_builtins(value)
+
+
+def counted(**lists: Sequence[object]) -> Obj:
+    """Return these lists as JSON has them, each with its length, since it may be cut."""
+    return {**as_data(lists), **{f"{name}_count": len(items) for name, items in lists.items()}}
+
+
+def of_images(images: Sequence[str]) -> Report:
+    """Return the answer of `list-images`."""
+    return Report("\n".join(images), {"count": len(images), "images": images})
+
+
 def table(header: Sequence[str], rows: Sequence[Sequence[object]], most: int = ROWS) -> str:
-    """Aligned columns, and a count of the rows that were left out."""
+    """Return aligned columns, and a count of the rows that were left out."""
     cells = [[cut(str(cell), 160) or "-" for cell in row] for row in (header, *rows[:most])]
     widths = [max(len(row[column]) for row in cells) for column in range(len(header))]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
@@ -42,7 +59,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]], most: int = R
 
 
 def first(lines: Sequence[str], most: int, indent: str = "") -> list[str]:
-    """The first lines, and a count of the rest."""
+    """Return the first lines, and a count of the rest."""
     rest = [f"... and {len(lines) - most} more"] if len(lines) > most else []
     return [indent + line for line in (*lines[:most], *rest)]
 

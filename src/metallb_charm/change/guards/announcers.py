@@ -2,14 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 
-from ...errors import Hold
+from ... import catalogue
 from ...kube.addresses import Address, maybe_address
 from ...kube.objects import SECRET, Obj, dig, key, name, of_kind, spec
-from ...kube.workloads import Workload
 from ...metallb.kinds import L2_ADVERTISEMENT, PEER, POOL, secret_name
 from ...metallb.reach import Reach
 from ...metallb.services import Service, by_address
+from ...problems import Entry, Problem
 from ...words import some
 from .. import network
 from ..move import Move
@@ -17,93 +18,84 @@ from ..plan import Plan
 from ..stages import Order
 from ..steps import Write
 
-_KEEP_ONE = "keep an advertisement and a speaker for it"
-_FIXES = {
-    "no-local-endpoint": "it is Local, so keep a speaker beside its pods",
-    "no-peer": "keep a BGP peer of its family on its nodes",
-    "nodes-excluded": "set ignore-exclude-lb=true, or add nodes",
-    "interface-excluded": "name an interface that MetalLB does not exclude",
+_BY_CAUSE: dict[Entry | None, Entry] = {
+    catalogue.NO_LOCAL_ENDPOINT: catalogue.SILENCED_LOCAL,
+    catalogue.NO_PEER: catalogue.SILENCED_NO_PEER,
+    catalogue.NODES_EXCLUDED: catalogue.SILENCED_EXCLUDED,
+    catalogue.INTERFACE_EXCLUDED: catalogue.SILENCED_INTERFACE,
 }
 
 
-def holds(order: Order) -> Iterator[Hold]:
-    """The end state first. A gap on the way matters only if the end is sound."""
+def holds(order: Order) -> Iterator[Problem]:
+    """Judge the end state first. A gap on the way matters only if the end is sound."""
     plan, move = order.plan, order.move
     if not move.is_relevant or not plan.addressed:
         return
     before = move.reach(plan.network_now, move.started, old=True)
     after = move.reach(plan.network_after, move.target)
-    found = [*_silent(move.silenced(before, after)), *_split(move, before, after)]
-    yield from found or _on_able_nodes(move) or _on_the_way(order, before)
+    if in_the_end := [
+        *_silenced(move, before, after),
+        *_split(catalogue.SPLIT, move, before, after),
+    ]:
+        yield from in_the_end
+    elif meanwhile := _on_unready_nodes(move) or _on_the_way(order, before):
+        yield meanwhile
     yield from _dead_sessions(move, before, after)
 
 
-def _silent(services: Sequence[tuple[Service, str]], fix: str = "", when: str = "") -> list[Hold]:
-    names = defaultdict(list)
-    for service, cause in services:
-        names[fix or _FIXES.get(cause, _KEEP_ONE)].append(str(service))
-    return [
-        Hold(f"Service {some(each)} would lose its last announcer{when}; {fix}", code="silenced")
-        for fix, each in names.items()
-    ]
+def _silenced(move: Move, before: Reach, after: Reach) -> list[Problem]:
+    victims = defaultdict(list)
+    for service, cause in move.silenced(before, after).items():
+        victims[_BY_CAUSE.get(cause, catalogue.SILENCED)].append(service)
+    return [entry.problem(*services) for entry, services in victims.items()]
 
 
-def _split(move: Move, before: Reach, after: Reach, when: str = "") -> list[Hold]:
+def _split(entry: Entry, move: Move, before: Reach, after: Reach) -> list[Problem]:
     """Each Service elects for itself, so those that share an address must agree."""
 
     def discord(reach: Reach, address: Address, holders: Sequence[Service]) -> tuple[bool, int]:
         found = [(reach.of(s, address, move.hosts(s)), s) for s in holders]
-        winners = {each.elected(service) for each, service in found if each.layer2}
+        winners = {nodes.elected(service) for nodes, service in found if nodes.layer2}
         # Different candidates may elect one node today, and two once its speaker restarts.
-        return len({each.layer2 for each, _ in found if each.layer2}) > 1, max(len(winners), 1)
+        return len({nodes.layer2 for nodes, _ in found if nodes.layer2}) > 1, max(len(winners), 1)
 
     for address, holders in by_address(move.plan.addressed).items():
-        if len(holders) > 1 and discord(after, address, holders) > discord(
-            before, address, holders
-        ):
-            cause = f"two nodes would answer for Service {some(list(map(str, holders)))}{when}"
-            fix = "first give them one advertisement" if when else "give them the same nodes"
-            return [Hold(f"{cause}, which share {address}; {fix}", code="split")]
+        if holders[1:] and discord(after, address, holders) > discord(before, address, holders):
+            return [entry.problem(*holders, address=address)]
     return []
 
 
-def _on_able_nodes(move: Move) -> list[Hold]:
+def _on_unready_nodes(move: Move) -> Problem | None:
     """A node whose speaker does not come up as things are may not with a new template either."""
-    plan = move.plan
-    running = Workload(plan.running_speaker.obj)
-    unready = {pod.node for pod in plan.speaker_pods} - move.serving
-    if not (unready & move.target and running.is_updated and running.replaces_pods):
-        return []
+    plan, running = move.plan, move.plan.running_speaker
+    unready = move.target.intersection(pod.node for pod in plan.speakers.lasting_pods) - move.ready
+    if not (unready and running.is_updated and running.replaces_pods):
+        return None
     if not move.restarts and move.needs_overlap:  # the stages wait for them
-        return []
-    before = move.reach(plan.network_now, move.serving, old=True)
-    after = move.reach(plan.network_after, move.target - unready)
-    fix = f"first repair the speaker on {some(unready & move.target)}"
-    return _silent(move.silenced(before, after), fix)
+        return None
+    before = move.reach(plan.network_now, move.ready, old=True)
+    lost = move.silenced(before, move.reach(plan.network_after, move.target - unready))
+    return catalogue.SILENCED_UNREADY.problem(*lost, nodes=some(unready)) if lost else None
 
 
-def _on_the_way(order: Order, before: Reach) -> list[Hold]:
+def _on_the_way(order: Order, before: Reach) -> Problem | None:
     plan, move = order.plan, order.move
     if move.keeps_disputed_nodes and move.needs_overlap:
-        cause = f"speakers cannot move while they disagree on {some(move.disputed, 1)}"
-        fix = "change ignore-exclude-lb or the release by itself"
-        return [Hold(f"{cause}; {fix}", code="no-safe-order")]
-    nodes = move.serving | move.target if move.needs_overlap else move.target
-    if move.goes_first:
-        meanwhile = move.reach(plan.network_now, nodes)
-        if lost := move.silenced(before, meanwhile):
-            return _silent(lost, "make the two changes one by one", " until the network follows")
+        return catalogue.NO_SAFE_ORDER.problem(*move.disputed)
+    nodes = move.ready | move.target if move.needs_overlap else move.target
+    if move.goes_first and (lost := move.silenced(before, move.reach(plan.network_now, nodes))):
+        return catalogue.SILENCED_BY_SPEAKERS.problem(*lost)
     for state in _narrowest_states(order):
         if lost := move.silenced(before, move.reach(state, nodes)):
-            return _silent(lost, "keep another way to it during the change", " for a moment")
+            return catalogue.SILENCED_BRIEFLY.problem(*lost)
     for meanwhile in _temporary_elections(order):
-        if parted := _split(move, before, meanwhile, " for a moment"):
-            return parted
-    return []
+        if parted := _split(catalogue.SPLIT_BRIEFLY, move, before, meanwhile):
+            return parted[0]
+    return None
 
 
 def _narrowest_states(order: Order) -> Iterator[list[Obj]]:
-    """The configuration after each write that takes something away before the rest is there."""
+    """Yield the configuration after each write that takes away before the rest is there."""
     plan = order.plan
     writes = [w for w in order.network if of_kind([w.obj], POOL, PEER, *network.ADVERTISEMENTS)]
     deleted = {key(write.obj) for write in writes if write.verb == "delete"}
@@ -116,7 +108,7 @@ def _narrowest_states(order: Order) -> Iterator[list[Obj]]:
 
     def adds(write: Write) -> bool:
         is_new = is_pool(write) or not plan.live(write.obj) or moves(write)
-        # A passing copy has brought an advertisement's new form already.
+        # A temporary copy has brought an advertisement's new form already.
         return write.verb == "apply" and is_new and key(network.copy_of(write.obj)) not in deleted
 
     last = max((n for n, write in enumerate(writes) if adds(write)), default=0)
@@ -133,14 +125,14 @@ def _temporary_elections(order: Order) -> Iterator[Reach]:
     plan, move = order.plan, order.move
     advertisements = of_kind([*plan.network_now, *plan.network_after], L2_ADVERTISEMENT)
     is_shared = any(holders[1:] for holders in by_address(plan.addressed).values())
-    if is_shared and any(spec(each).get("serviceSelectors") for each in advertisements):
+    if is_shared and any(spec(obj).get("serviceSelectors") for obj in advertisements):
         for write, state in _states(plan, order.network):
             if of_kind([write.obj], L2_ADVERTISEMENT):
                 yield move.reach(list(state), move.started | move.target)
 
 
 def _states(plan: Plan, writes: Sequence[Write]) -> Iterator[tuple[Write, Collection[Obj]]]:
-    """Each write, with a view of the configuration that holds until the next one."""
+    """Yield each write, with a view of the configuration that holds until the next one."""
     state = {key(obj): obj for obj in plan.network_now}
     for write in writes:
         state.pop(key(write.obj), None)
@@ -149,42 +141,35 @@ def _states(plan: Plan, writes: Sequence[Write]) -> Iterator[tuple[Write, Collec
         yield write, state.values()
 
 
-def _dead_sessions(move: Move, before: Reach, after: Reach) -> Iterator[Hold]:
+def _dead_sessions(move: Move, before: Reach, after: Reach) -> Iterator[Problem]:
     """MetalLB accepts these peers, and then never gets a session with them."""
     plan = move.plan
-    dead = {
-        key(peer): why
-        for peer in of_kind(plan.desired.network, PEER)
-        if (why := _doubt(plan, peer))
-    }
-    if not dead:
+    peers = of_kind(plan.desired.network, PEER)
+    if not (dead := {key(peer): fault for peer in peers if (fault := _new_fault(plan, peer))}):
         return
     without = move.reach([obj for obj in plan.network_after if key(obj) not in dead], move.target)
-    anyway = {str(service) for service, _ in move.silenced(before, after)}
-    lost = {str(service) for service, _ in move.silenced(before, without)} - anyway
+    lost = move.silenced(before, without).keys() - move.silenced(before, after).keys()
     # Another router is no substitute: it may not reach the same clients.
     only = [obj for obj in plan.network_now if obj["kind"] != PEER.name or key(obj) in dead]
     carried = move.reach(only, move.started, old=True)
     for service in plan.addressed:
-        if any(carried.of(service, each, move.hosts(service)).bgp for each in service.addresses):
+        if any(carried.of(service, a, move.hosts(service)).bgp for a in service.addresses):
             lost.add(str(service))
     if lost:
-        option, fault, fix = next(iter(dead.values()))
-        cause = f"{fault} would withdraw Service {some(lost)}"
-        yield Hold(f"{option}: {cause}; {fix}", True, "dead-session", option)
+        yield replace(next(iter(dead.values())), subjects=tuple(sorted(lost)))
 
 
-def _doubt(plan: Plan, peer: Obj) -> tuple[str, str, str] | None:
-    """The option, the fault and the fix, if this change gives the peer a fault."""
+def _new_fault(plan: Plan, peer: Obj) -> Problem | None:
+    """Return what this change would break in a peer, without the Services that it hits."""
     for secret in of_kind(plan.changed_network, SECRET):
         if name(secret) == secret_name(peer) and not dig(secret, "data", "password"):
-            return "bgp-passwords", f"the empty password {name(secret)}", "give it a value"
+            return catalogue.EMPTY_PASSWORD.problem(option="bgp-passwords", name=name(secret))
     live = spec(plan.live(peer))
     if spec(peer).get("password") == "" and (live.get("password") or live.get("passwordSecret")):
-        return "network-config", f"the empty password of {name(peer)}", "give it a value"
+        return catalogue.EMPTY_PASSWORD.problem(option="network-config", name=f"of {name(peer)}")
     source = maybe_address(spec(peer).get("sourceAddress") or "")
-    known = {spec(each).get("sourceAddress") for each in of_kind(plan.network_now, PEER)}
+    known = {spec(other).get("sourceAddress") for other in of_kind(plan.network_now, PEER)}
     is_new = source and spec(peer)["sourceAddress"] not in known
     if is_new and not any(source in node.addresses for node in plan.snapshot.nodes):
-        return "network-config", f"sourceAddress {source}, which no node lists,", "correct it"
+        return catalogue.UNLISTED_SOURCE.problem(option="network-config", address=source)
     return None

@@ -1,74 +1,68 @@
 """Refusing a configuration that MetalLB would reject."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator
+from functools import partial
 
-from ...errors import ConfigError
-from ...kube.client import Refused
+from ... import catalogue
+from ...errors import ConfigError, Invalid
 from ...kube.objects import SECRET, Obj, dig, key, name, of_kind
 from ...metallb.components import Component
 from ...metallb.kinds import NETWORK_KINDS
-from ...metallb.validation import Network, Problem
+from ...metallb.validation import Network
+from ...problems import Problem
 from ...render import Desired
 from ..plan import Plan
 
 _JUJU_SECRET_KEY = re.compile(r"[a-z](-?[a-z0-9]){2,}")
 
 
-def check(plan: Plan) -> None:
-    """Refuse our own mistakes, and what our change would break in others' resources."""
-    ours = set(map(key, plan.desired.network))
-    problems = fatal(plan, plan.network_after, plan.speaker, after=True)
-    broken = [problem for problem in problems if key(problem.obj) in ours]
+def holds(plan: Plan) -> Iterator[Problem]:
+    """Yield our own first mistake, or else what our change would break in others' resources."""
+    if not (after := rejected(plan, plan.speaker, after=True)):
+        return
     # What stays as it is was accepted once. If others have broken it since, repairs must go on.
+    known = rejected(plan, plan.running_speaker, after=False) if plan.running_speaker else {}
+    ours = set(map(key, plan.desired.network))
+    for problem, obj in after.items():
+        if key(obj) in ours and (plan.differs(obj) or problem not in known):
+            yield catalogue.of_obstacle(_refusal(plan.desired, problem, obj))
+            return
     is_changing = plan.changes_network or plan.differs(plan.speaker.obj)
-    known: set[tuple[object, str]] = set()
-    if problems and plan.running_speaker:
-        now = fatal(plan, plan.network_now, plan.running_speaker, after=False)
-        known = {(key(problem.obj), problem.text) for problem in now}
-    for problem in broken:
-        if plan.differs(problem.obj) or (key(problem.obj), problem.text) not in known:
-            raise _refusal(plan.desired, problem)
-    for problem in problems if is_changing and plan.running_speaker else ():
-        if (key(problem.obj), problem.text) not in known:
-            raise Refused(f"the change would break someone's {key(problem.obj)}: {problem.text}")
+    if is_changing and plan.running_speaker and (new := [p for p in after if p not in known]):
+        yield catalogue.BREAKS_OTHERS.problem(fault=new[0].fault, fix=new[0].fix)
 
 
 def check_alone(desired: Desired, *, is_complete: bool) -> None:
-    """The same where there is no cluster to ask."""
+    """Raise ConfigError for the first mistake that shows without a cluster."""
     ours = of_kind(desired.network, *NETWORK_KINDS)
-    for problem in Network(ours, Component(desired.speaker), lambda _: "", is_complete).problems():
-        if problem.is_fatal:
-            raise _refusal(desired, problem)
+    network = Network(ours, Component(desired.speaker), is_complete=is_complete)
+    for problem, obj in network.rejected().items():
+        raise _refusal(desired, problem, obj)
 
 
-def fatal(plan: Plan, network: Sequence[Obj], speaker: Component, *, after: bool) -> list[Problem]:
-    """Why this speaker would reject a configuration, with the passwords of now or of `after`."""
-    passwords = _password_check(plan, after=after)
-    problems = Network(network, speaker, passwords, nodes=plan.node_labels).problems()
-    return [problem for problem in problems if problem.is_fatal]
+def rejected(plan: Plan, speaker: Component, *, after: bool) -> dict[Problem, Obj]:
+    """Return why this speaker would reject the configuration, as it is now or `after`."""
+    ours = plan.desired.network if after else plan.installation.objects.values()
+    check_password = partial(_check_password, plan, set(map(name, of_kind(ours, SECRET))))
+    resources = plan.network_after if after else plan.network_now
+    return Network(resources, speaker, check_password, nodes=plan.node_labels).rejected()
 
 
-def _refusal(desired: Desired, problem: Problem) -> ConfigError:
-    return ConfigError(desired.option_behind(problem.obj), f"{key(problem.obj)}: {problem.text}")
+def _refusal(desired: Desired, problem: Problem, obj: Obj) -> ConfigError:
+    return ConfigError(desired.option_behind(obj), problem.fault, problem.fix)
 
 
-def _password_check(plan: Plan, *, after: bool) -> Callable[[str], str]:
-    ours = plan.desired.network if after else plan.inventory.objects.values()
-    provided = set(map(name, of_kind(ours, SECRET)))
-
-    def problem(wanted: str) -> str:
-        if wanted in provided or any(
-            name(secret) == wanted
-            and key(secret) not in plan.inventory.ours
-            and secret.get("type") == "kubernetes.io/basic-auth"
-            and dig(secret, "data", "password") is not None
-            for secret in plan.snapshot.listed(SECRET, plan.namespace)
-        ):
-            return ""
-        return f"no password {wanted}; {_how_to_give(plan, wanted)}"
-
-    return problem
+def _check_password(plan: Plan, provided: set[str], wanted: str) -> Invalid | None:
+    if wanted in provided or any(
+        name(secret) == wanted
+        and key(secret) not in plan.installation.ours
+        and secret.get("type") == "kubernetes.io/basic-auth"
+        and dig(secret, "data", "password") is not None
+        for secret in plan.snapshot.listed(SECRET, plan.namespace)
+    ):
+        return None
+    return Invalid(f"no password {wanted}", _how_to_give(plan, wanted))
 
 
 def _how_to_give(plan: Plan, wanted: str) -> str:

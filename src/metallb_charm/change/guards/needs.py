@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ...errors import Hold
+from ... import catalogue
 from ...kube import workloads
 from ...kube.objects import (
     CLUSTER_ROLE,
@@ -22,50 +22,55 @@ from ...kube.objects import (
     of_kind,
 )
 from ...kube.workloads import Workload
-from ...live.inventory import extra_places
+from ...live.installation import extra_places
 from ...metallb.components import Component
-from ...words import cut, quote
+from ...problems import Problem
+from ...words import quote
 from ..plan import Plan
 
 
-def holds(plan: Plan) -> Iterator[Hold]:
-    """Kinds and namespaces for the objects that change, and what their pods need to start."""
-    cluster, option = plan.snapshot.cluster, "manifest-override"
+def holds(plan: Plan) -> Iterator[Problem]:
+    """Judge the objects that change, and what their pods need to start."""
+    if plan.changed or plan.obsolete:
+        yield from _kinds_and_namespaces(plan)
+        yield from _deleted_by_patch(plan)
+        yield from _of_pods(plan)
+
+
+def _kinds_and_namespaces(plan: Plan) -> Iterator[Problem]:
+    snapshot, option = plan.snapshot, "manifest-override"
     defined = {dig(crd, "spec", "names", "kind") for crd in of_kind(plan.manifest, CRD)}
-    for place in sorted(extra_places(plan.changed, plan.namespace)):
-        if place.kind not in defined and not cluster.kind(place.api_version, place.kind):
-            cause = f"the cluster lacks the kind {cut(f'{place.kind} ({place.api_version})', 120)}"
-            yield Hold(
-                f"{option}: {cause}; install its CRD, then reconcile", False, "needs", option
-            )
-        elif place.namespace not in ("", plan.namespace) and not cluster.get(
-            NAMESPACE, place.namespace
-        ):
-            cause = f"needs the namespace {quote(place.namespace)}"
-            yield Hold(f"{option}: {cause}; create it, then reconcile", False, "needs", option)
-    if not plan.changed and not plan.obsolete:
-        return
+    for version, kind, namespace in sorted(extra_places(plan.changed, plan.namespace)):
+        if kind not in defined and not snapshot.kind(version, kind):
+            yield catalogue.NEEDS_KIND.problem(option=option, kind=kind, version=version)
+        elif namespace not in ("", plan.namespace) and not snapshot.get(NAMESPACE, namespace):
+            yield catalogue.NEEDS_NAMESPACE.problem(option=option, namespace=quote(namespace))
+
+
+def _deleted_by_patch(plan: Plan) -> Iterator[Problem]:
     for obj in of_kind(plan.obsolete, CRD, ROLE, CLUSTER_ROLE, ROLE_BINDING, CLUSTER_ROLE_BINDING):
         if key(obj) in plan.desired.patched:  # running pods would notice only when they restart
-            cause = f"MetalLB's pods may not start without {key(obj)}"
-            yield Hold(f"manifest-patches: {cause}; keep it", True, "needs", "manifest-patches")
+            yield catalogue.NEEDS_DELETED.problem(key(obj), option="manifest-patches")
+
+
+def _of_pods(plan: Plan) -> Iterator[Problem]:
+    """A DaemonSet would accept the lack, delete one pod and stall."""
     provided, leaving = set(map(key, plan.manifest)), set(map(key, plan.obsolete))
     for workload in workloads.among(plan.manifest):
-        # A DaemonSet would accept the lack, delete one pod and stall.
         for kind, needed in _needed_by(plan, workload):
             if needed in provided or not (plan.restarts(workload) or needed in leaving):
                 continue
-            if needed in leaving or not cluster.get(kind, needed.name, needed.namespace):
+            if needed in leaving or not plan.snapshot.get(kind, needed.name, needed.namespace):
                 yield _missing(plan, Component(workload.obj), kind, needed)
 
 
-def _missing(plan: Plan, workload: Component, kind: Kind, needed: Key) -> Hold:
+def _missing(plan: Plan, workload: Component, kind: Kind, needed: Key) -> Problem:
     options = plan.options_behind(workload.obj)
     own = f"{workload.placed_as}-priority-class"
-    by_hand = [each for each in options if each.startswith("manifest-")]
+    by_hand = [option for option in options if option.startswith("manifest-")]
     option = own if kind is PRIORITY_CLASS and own in options else " or ".join(by_hand)
-    reason = f"{option}: {needed} does not exist; create it and reconcile, or do without"
-    return Hold(reason, kind in (SECRET, CONFIG_MAP), "needs", option)
+    entry = catalogue.NEEDS_VOLUME if kind in (SECRET, CONFIG_MAP) else catalogue.NEEDS_OBJECT
+    return entry.problem(needed, option=option)
 
 
 def _needed_by(plan: Plan, workload: Workload) -> Iterator[tuple[Kind, Key]]:

@@ -1,78 +1,52 @@
-"""Rehearsing the pods. A DaemonSet deletes a pod first, and then finds its successor refused."""
+"""Holding pods that could not start. A DaemonSet deletes a pod first, and finds that out after."""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
+from typing import NamedTuple
 
-from ...errors import Hold
-from ...kube import quantities, workloads
-from ...kube.client import Missing, Refused, WebhookDown
-from ...kube.objects import NAMESPACE, POD, QUOTA, Key, Obj, dig, header, key, labels, name, spec
+from ... import catalogue
+from ...kube import quantities
+from ...kube.objects import POD, QUOTA, Obj, dig, key, labels, name, spec
 from ...kube.scheduling import Node
 from ...kube.workloads import Workload
 from ...metallb.components import Component
-from ...words import cut, some
-from .. import fetching, rehearse
+from ...problems import Problem
 from ..stages import Order
 
 _RESOURCES = ("cpu", "memory", "ephemeral-storage")
 _FEW_NODES = 20  # up to this many, a request for each node's pods is less than one for all
 
 
-def holds(order: Order) -> Iterator[Hold]:
-    """For each workload whose pods are started anew."""
-    plan = order.plan
-    if Key(NAMESPACE.name, "", plan.namespace) not in plan.inventory.objects:
-        return  # it has no limits yet, and no pod to lose
-    for workload in reversed(workloads.among(plan.changed)):
-        if not plan.restarts(workload):
-            continue
-        options = " and ".join(plan.options_behind(workload.obj))
-        admitted, refusal = _dry_run(order, workload)
-        # Whether there is room depends on which pods go first, and one dry run cannot tell.
-        is_for_room = "exceeded quota" in refusal
-        if refusal and not is_for_room:
-            cause = f"{workload.name} pods would be refused: {cut(refusal, 300)}"
-            yield Hold(f"{cause}; check {options or 'that policy'}", False, "pod-refused", options)
-            continue
+class Admission(NamedTuple):
+    """What the dry run of one of a workload's pods showed."""
+
+    workload: Workload
+    pod: Obj  # its spec, with what admission added
+    refusal: str = ""
+
+
+def holds(order: Order, admission: Admission) -> Iterator[Problem]:
+    """Judge a workload whose pods are started anew."""
+    plan, (workload, pod, refusal) = order.plan, admission
+    if workload.obj is order.fetcher:
+        yield from [catalogue.FETCH_REFUSED.problem(reason=refusal)] if refusal else []
+    # Whether there is room depends on which pods go first, and one dry run cannot tell.
+    elif refusal and "exceeded quota" not in refusal:
+        option = " and ".join(plan.options_behind(workload.obj))
+        yield catalogue.POD_REFUSED.problem(
+            option=option, workload=workload.name, reason=refusal, options=option or "that policy"
+        )
+    else:
         for quota in plan.snapshot.listed(QUOTA, plan.namespace):
             is_scoped = spec(quota).keys() & {"scopes", "scopeSelector"}
             if not is_scoped or f"exceeded quota: {name(quota)}," in refusal:
-                yield from _quota(order, workload, admitted, quota)
-        if workload.is_daemon_set:
-            yield from _room_on_nodes(order, workload, admitted)
-    if order.fetcher and plan.differs(order.fetcher):
-        _, refusal = _dry_run(order, Workload(order.fetcher))
-        if refusal:
-            cause = f"a pod that fetches the image ahead would be refused: {cut(refusal, 300)}"
-            yield Hold(f"{cause}; allow it", code=fetching.REFUSED)
+                yield from _quota(order, workload, pod, quota)
+        yield from _room_on_nodes(order, workload, pod) if workload.is_daemon_set else ()
 
 
-def _dry_run(order: Order, workload: Workload) -> tuple[Obj, str]:
-    """The pod's spec after admission, and why it was refused if it was."""
-    plan, pod = order.plan, dict(workload.pod)
-    # What the change itself brings is not there yet.
-    coming = {key(obj).name for obj in plan.changed if not plan.live(obj)}
-    for field in ("serviceAccountName", "priorityClassName", "runtimeClassName"):
-        if pod.get(field) in coming:
-            del pod[field]
-    trial = header(POD, f"{workload.name}-dry-run", workload.namespace)
-    trial["metadata"] = {**workload.template.get("metadata", {}), **trial["metadata"]}
-    try:
-        return plan.snapshot.cluster.apply({**trial, "spec": pod}, dry_run=True)["spec"], ""
-    except Refused as refusal:
-        reason = rehearse.reason_of(plan, workload.obj, refusal).rpartition("is forbidden: ")[2]
-        is_temporary = "serviceaccount" in reason.lower() and "not found" in reason
-        return pod, "" if is_temporary or "status unknown for quota" in reason else reason
-    except (
-        Missing,
-        WebhookDown,
-    ):  # the namespace is yet to come, or its webhook may be back by then
-        return pod, ""
-
-
-def _quota(order: Order, workload: Workload, pod: Obj, quota: Obj) -> Iterator[Hold]:
+def _quota(order: Order, workload: Workload, pod: Obj, quota: Obj) -> Iterator[Problem]:
     plan = order.plan
     old = _pods_of(order, workload)
     count = len(plan.prediction(workload).eligible) if workload.is_daemon_set else 1
@@ -85,16 +59,19 @@ def _quota(order: Order, workload: Workload, pod: Obj, quota: Obj) -> Iterator[H
     for resource, hard in (dig(quota, "status", "hard") or {}).items():
         used = quantities.amount(dig(quota, "status", "used", resource)) or 0
         needed = count * _charge(pod, resource)
-        total = used + needed - sum(_charge(each.pod, resource) for each in freed)
+        total = used + needed - sum(_charge(gone.pod, resource) for gone in freed)
         if needed and total > (quantities.amount(hard) or 0):
-            cause = f"{key(quota)} has no room for the new {workload.name} pods"
-            fix = f"raise its {resource} to {total.normalize():f}, then reconcile"
-            yield Hold(f"{cause}; {fix}", False, "quota")
+            yield catalogue.QUOTA.problem(
+                key(quota),
+                workload=workload.name,
+                resource=resource,
+                total=f"{total.normalize():f}",
+            )
             return
 
 
 def _charge(pod: Obj, resource: str) -> Decimal:
-    """What one pod counts for in one line of a quota."""
+    """Return what one pod counts for in one line of a quota."""
     if resource in ("pods", "count/pods"):
         return Decimal(1)
     part, _, rest = resource.partition(".")
@@ -103,10 +80,10 @@ def _charge(pod: Obj, resource: str) -> Decimal:
     return quantities.of_pod(pod, "requests", resource)
 
 
-def _room_on_nodes(order: Order, workload: Workload, pod: Obj) -> Iterator[Hold]:
+def _room_on_nodes(order: Order, workload: Workload, pod: Obj) -> Iterator[Problem]:
     plan = order.plan
     nodes = plan.prediction(workload).eligible
-    old = {each.node: each for each in _pods_of(order, workload)}
+    old = {running.node: running for running in _pods_of(order, workload)}
     for resource in _RESOURCES:
         wanted = quantities.of_pod(pod, "requests", resource)
         if not wanted:
@@ -122,8 +99,7 @@ def _room_on_nodes(order: Order, workload: Workload, pod: Obj) -> Iterator[Hold]
         small |= {n.name for n in nodes if wanted + taken[n.name] > _allocatable(n, resource)}
         if (losing := small & old.keys()) or (small and len(small) == len(nodes)):
             option = f"{Component(workload.obj).placed_as}-resources"
-            cause = f"the {resource} request does not fit on {some(losing or small)}"
-            yield Hold(f"{option}: {cause}; lower it", True, "no-room", option)
+            yield catalogue.NO_ROOM.problem(*losing or small, option=option, resource=resource)
             return
 
 
@@ -148,7 +124,7 @@ def _taken(
     queries = [f"spec.nodeName={node},{running}" for node in replaced]
     taken: dict[str, Decimal] = defaultdict(Decimal)
     for query in queries if len(queries) <= _FEW_NODES else [running]:
-        for pod in map(Workload, order.plan.snapshot.cluster.list(POD, fields=query)):
+        for pod in map(Workload, order.plan.snapshot.stream(POD, "", fields=query)):
             stays = pod.node in replaced and key(pod.obj) != key(replaced[pod.node].obj)
             if stays and pod.pod.get("priority", 0) >= priority:
                 taken[pod.node] += quantities.of_pod(pod.pod, "requests", resource)

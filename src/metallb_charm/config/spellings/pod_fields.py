@@ -9,7 +9,7 @@ from ...kube.objects import Obj
 from ...kube.quantities import amount
 from ...kube.scheduling import PREFERRED, REQUIRED
 from ...redact import looks_secret
-from ...words import quote, suggestion
+from ...words import Guess, quote, suggestion
 from . import names, shorthand
 from .schema import TEXT, TEXT_MAP, conform, list_of, one_of, record
 
@@ -128,10 +128,10 @@ def _check_amounts(amounts: Obj) -> Obj:
             raise Invalid(fault, "write it like 100m or 64Mi")
         number, unit = text.rstrip(ascii_letters), text.lstrip("+.0123456789")
         if name == "cpu" and unit in ("M", "Mi"):
-            raise Invalid(f"cpu {text} is millions of cores", f"did you mean {number}m?")
+            raise Invalid(f"cpu {text} is millions of cores", Guess(f"did you mean {number}m?"))
         if name in _IN_BYTES and unit in ("", "m", "u", "n") and 0 < size < 2**20:
             raise Invalid(
-                f"{name} {text} is {size.normalize():f} bytes", f"did you mean {number}Mi?"
+                f"{name} {text} is {size.normalize():f} bytes", Guess(f"did you mean {number}Mi?")
             )
     return amounts
 

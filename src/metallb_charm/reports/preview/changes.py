@@ -4,16 +4,19 @@ import json
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from itertools import product
-from typing import Any
+from typing import Any, Literal
 
-from .. import ownership
-from ..change.plan import Plan
-from ..kube import fields, workloads
-from ..kube.fields import Change
-from ..kube.objects import CRD, MANIFEST_KINDS, POD, SECRET, Obj, key, spec
-from ..redact import HIDDEN, masked
-from ..render.manifest_patches import harmless_values
-from ..words import count, cut, some
+import msgspec
+from msgspec import Struct
+
+from ... import ownership
+from ...change.plan import Plan
+from ...kube import fields, workloads
+from ...kube.fields import Change
+from ...kube.objects import CRD, MANIFEST_KINDS, POD, SECRET, Obj, key, spec
+from ...redact import HIDDEN, masked
+from ...render.manifest_patches import harmless_values
+from ...words import count, cut, some
 
 _SIGNS = {"create": "+", "change": "~", "delete": "-"}
 _VALUE_LENGTH = 200
@@ -22,58 +25,78 @@ _NAMES_SHOWN = 8
 _NAMED_ONLY = {kind.name for kind in (*MANIFEST_KINDS, POD)}
 
 
-def of(plan: Plan, deleted: Sequence[Obj]) -> list[Obj]:
-    """For each object, its `action` and its `fields`. MetalLB's own resources come first."""
+class Edit(Struct):
+    """One field's old and new value. None stands for no value."""
+
+    field: str
+    old: Any = msgspec.field(name="from")
+    new: Any = msgspec.field(name="to")
+
+
+class Summary(Struct):
+    """Many edits below one field, in a sentence."""
+
+    field: str
+    summary: str
+
+
+class ObjectChange(Struct):
+    """What happens to one object."""
+
+    action: Literal["create", "change", "delete"]
+    object: str
+    fields: Sequence[Edit | Summary]
+
+
+def of(plan: Plan) -> list[ObjectChange]:
+    """Return one for each object. MetalLB's own resources come first."""
     found, harmless = [], harmless_values(plan.desired.config)
     workloads_first = sorted(plan.changed, key=lambda obj: not workloads.among([obj]))
     for obj in (*plan.changed_network, *workloads_first):
         if plan.live(obj):
-            found.append(_entry("change", obj, _changed_fields(plan, obj, harmless)))
+            found.append(ObjectChange("change", str(key(obj)), _edits(plan, obj, harmless)))
         else:
-            found.append(_entry("create", obj, _whole(obj, {}, spec(obj))))
-    return found + [_entry("delete", obj, _whole(obj, spec(obj), {})) for obj in deleted]
+            found.append(ObjectChange("create", str(key(obj)), _whole(obj, {}, spec(obj))))
+    for obj in plan.obsolete:
+        found.append(ObjectChange("delete", str(key(obj)), _whole(obj, spec(obj), {})))
+    return found
 
 
-def lines(entries: Sequence[Obj]) -> list[str]:
-    """The same for people. Objects with no field to show share a line with others of their kind."""
+def lines(changes: Sequence[ObjectChange]) -> list[str]:
+    """Return the same for people. Objects of one kind with no field to show share a line."""
     found, grouped = [], defaultdict(list)
-    for entry in entries:
-        if entry["fields"]:
-            found.append(f"{_SIGNS[entry['action']]} {entry['object']}")
-            found += (f"    {_line(entry['action'], each)}" for each in entry["fields"])
+    for change in changes:
+        if change.fields:
+            found.append(f"{_SIGNS[change.action]} {change.object}")
+            found += (f"    {_line(change.action, edit)}" for edit in change.fields)
         else:
-            kind, _, name = entry["object"].partition(" ")
-            grouped[entry["action"], kind].append(name)
+            kind, _, name = change.object.partition(" ")
+            grouped[change.action, kind].append(name)
     for (action, kind), names in grouped.items():
         note = ": only labels and marks of ownership" if action == "change" else ""
         found.append(f"{_SIGNS[action]} {kind} {some(names, _NAMES_SHOWN)}{note}")
     return found
 
 
-def _entry(action: str, obj: Obj, changed: list[Obj]) -> Obj:
-    return {"action": action, "object": str(key(obj)), "fields": changed}
-
-
-def _whole(obj: Obj, old: Obj, new: Obj) -> list[Obj]:
+def _whole(obj: Obj, old: Obj, new: Obj) -> list[Edit]:
     if obj["kind"] in _NAMED_ONLY:
         return []
     return [
-        _field(obj, Change(("spec", name), old.get(name), new.get(name), is_owned=True))
+        _edit(obj, Change(("spec", name), old.get(name), new.get(name), is_owned=True))
         for name in {**old, **new}
     ]
 
 
-def _changed_fields(plan: Plan, obj: Obj, harmless: Collection[str]) -> list[Obj]:
-    changes = [each for each in plan.field_changes(obj) if not _is_bookkeeping(each.path)]
-    in_schema = [each for each in changes if obj["kind"] == CRD.name and _is_schema(each.path)]
-    in_rules = [each for each in changes if each.path[0] == "rules"]
+def _edits(plan: Plan, obj: Obj, harmless: Collection[str]) -> list[Edit | Summary]:
+    changes = [change for change in plan.field_changes(obj) if not _is_bookkeeping(change.path)]
+    in_schema = [c for c in changes if obj["kind"] == CRD.name and _is_schema(c.path)]
+    in_rules = [change for change in changes if change.path[0] == "rules"]
     summarised = set(map(id, (*in_schema, *in_rules)))
-    found = [_field(obj, each, harmless) for each in changes if id(each) not in summarised]
-    if in_schema:
-        found.append({"field": "spec.versions", "summary": _of_schema(in_schema)})
-    if in_rules:
-        found.append({"field": "rules", "summary": _of_rules(plan.live(obj), obj)})
-    return found
+    return [
+        *(_edit(obj, change, harmless) for change in changes if id(change) not in summarised),
+        *([Summary("spec.versions", _of_schema(in_schema))] if in_schema else []),
+        *([Summary("rules", _of_rules(plan.live(obj), obj))] if in_rules else []),
+    ]
 
 
 def _is_bookkeeping(path: fields.Path) -> bool:
@@ -85,17 +108,17 @@ def _is_schema(path: fields.Path) -> bool:
     return path[:2] == ("spec", "versions")
 
 
-def _field(obj: Obj, change: Change, harmless: Collection[str] = ()) -> Obj:
+def _edit(obj: Obj, change: Change, harmless: Collection[str] = ()) -> Edit:
     def shown(value: Any) -> Any:
         if obj["kind"] == SECRET.name and change.path[0] in ("data", "stringData"):
             return value and HIDDEN
         return masked(value, change.path, harmless)
 
-    return {"field": change.field, "from": shown(change.old), "to": shown(change.new)}
+    return Edit(change.field, shown(change.old), shown(change.new))
 
 
 def _of_schema(changes: Sequence[Change]) -> str:
-    """The versions and the fields of `spec` that come and go, which is what a user would notice."""
+    """Return the versions and the fields of `spec` that come and go: what a user would notice."""
     gained, lost = set(), set()
     for change in changes:
         path, name = change.path, ""
@@ -126,7 +149,7 @@ def _gains_and_losses(gained: set[str], lost: set[str]) -> Iterator[str]:
 
 
 def _permissions(role: Obj) -> set[tuple[str, str, str]]:
-    """Each API group, what in it, and a verb."""
+    """Return each API group, what in it, and a verb."""
     found: set[tuple[str, str, str]] = set()
     for rule in role.get("rules") or []:
         targets = rule.get("resources") or rule.get("nonResourceURLs") or []
@@ -140,30 +163,31 @@ def _by_target(permissions: set[tuple[str, str, str]]) -> set[str]:
     verbs = defaultdict(set)
     for _, target, verb in permissions:
         verbs[target].add(verb)
-    return {f"{target} ({' '.join(sorted(each))})" for target, each in verbs.items()}
+    return {f"{target} ({' '.join(sorted(its))})" for target, its in verbs.items()}
 
 
-def _line(action: str, field: Obj) -> str:
-    name = cut(field["field"].replace("spec.template.spec.", "pod."), _VALUE_LENGTH)
-    if "summary" in field:
-        return f"{name}: {field['summary']}"
-    old, new = field["from"], field["to"]
+def _line(action: str, edit: Edit | Summary) -> str:
+    name = cut(edit.field.replace("spec.template.spec.", "pod."), _VALUE_LENGTH)
+    if isinstance(edit, Summary):
+        return f"{name}: {edit.summary}"
     if action != "change":
-        return f"{name}: {_text(new if action == 'create' else old)}"
+        return f"{name}: {_text(edit.new if action == 'create' else edit.old)}"
+    return f"{name}: {_difference(edit.old, edit.new)}"
+
+
+def _difference(old: Any, new: Any) -> str:
     if isinstance(old, str) and isinstance(new, str):
         if "\n" in old.strip() + new.strip():
             old, new = old.splitlines(), new.splitlines()
         elif (same := _common_start(old, new)) > _VALUE_LENGTH // 2:
             # The difference must not be in the part that is cut off.
-            old, new = (f"...{each[same - 20 :]}" for each in (old, new))
+            old, new = (f"...{text[same - 20 :]}" for text in (old, new))
     if isinstance(old, list) and isinstance(new, list) and len(_text(old) + _text(new)) > 80:
         gone, added = [x for x in old if x not in new], [x for x in new if x not in old]
-        parts = [
-            f"{verb} {_text(each)}" for verb, each in (("loses", gone), ("gains", added)) if each
-        ]
-        if parts:
-            return f"{name}: {'; '.join(parts)}"
-    return f"{name}: {_text(old)} -> {_text(new)}"
+        verbs = (("loses", gone), ("gains", added))
+        if parts := [f"{verb} {_text(items)}" for verb, items in verbs if items]:
+            return "; ".join(parts)
+    return f"{_text(old)} -> {_text(new)}"
 
 
 def _common_start(one: str, other: str) -> int:

@@ -4,34 +4,48 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from ..change.plan import Plan
-from ..change.stages import Order
-from ..change.steps import Stage
-from ..kube import workloads
-from ..kube.objects import POD, Obj, dig, is_terminating, key, labels, of_kind
-from ..kube.workloads import Workload
-from ..metallb.components import CONTROLLER, Component
-from ..words import count, some
-from .layout import first
+from msgspec import Struct
+
+from ...change.plan import Plan
+from ...change.stages import Order
+from ...change.steps import Stage
+from ...kube.objects import POD, Obj, dig, is_terminating, key, labels, of_kind
+from ...kube.workloads import Workload
+from ...metallb import components
+from ...metallb.components import CONTROLLER, Component
+from ...words import count, some
+from ..layout import first
 
 _LINES_IN_A_STAGE = 12
 
 
-def stages(found: Sequence[Stage]) -> list[Obj]:
-    """Each stage's name, writes and waits."""
+class Step(Struct):
+    """A stage, as the result shows it."""
+
+    name: str
+    writes: list[str]
+    writes_count: int
+    waits: list[str]
+
+
+class Restart(Struct):
+    """A pod that would be replaced."""
+
+    workload: str
+    pod: str
+    node: str
+
+
+def steps(stages: Sequence[Stage]) -> list[Step]:
+    """Return each stage's name, writes and waits."""
     return [
-        {
-            "name": stage.name,
-            "writes": list(map(str, stage.writes)),
-            "writes_count": len(stage.writes),
-            "waits": list(map(str, stage.waits)),
-        }
-        for stage in found
+        Step(name, list(map(str, writes)), len(writes), list(map(str, waits)))
+        for name, writes, waits, _ in stages
     ]
 
 
 def stage_lines(found: Sequence[Stage]) -> Iterator[str]:
-    """The same for people, with neighbouring writes of one kind on one line."""
+    """Yield the same for people, with neighbouring writes of one kind on one line."""
     for number, stage in enumerate(found, 1):
         yield f"{number}. {stage.name}"
         runs = groupby(stage.writes, lambda write: f"{write.verb} {write.obj['kind']}")
@@ -41,23 +55,23 @@ def stage_lines(found: Sequence[Stage]) -> Iterator[str]:
 
 
 def deletions(plan: Plan, found: Sequence[Stage]) -> list[Obj]:
-    """The objects that exist now and would be deleted, even if they are then made again."""
+    """Return the objects that exist now and would be deleted, even if they are then made again."""
     writes = (write for stage in found for write in stage.writes)
     removed = [write.obj for write in writes if write.verb in ("delete", "orphan")]
     existing = [obj if obj["kind"] == POD.name else plan.live(obj) for obj in removed]
     return list({key(obj): obj for obj in (*plan.obsolete, *filter(None, existing))}.values())
 
 
-def releases(plan: Plan) -> Obj:
-    """From the oldest that runs, or "" if none does, to the one that is wanted."""
-    running = [plan.running_controller, plan.running_speaker, *plan.started_pods]
-    found = [each.release for each in running if each and each.release.tag]
+def releases(plan: Plan) -> tuple[str, str]:
+    """Return the oldest that runs, or "" if none does, and the one that is wanted."""
+    running = [plan.running_controller, plan.running_speaker, *plan.speakers.started_pods]
+    found = [program.release for program in running if program and program.release.tag]
     oldest = min(found, key=lambda release: release.version, default="")
-    return {"from": str(oldest), "to": str(plan.controller.release)}
+    return str(oldest), str(plan.controller.release)
 
 
-def restarts(order: Order, deleted: Sequence[Obj]) -> list[Obj]:
-    """The pods that would be replaced. A speaker whose node loses it only stops."""
+def restarts(order: Order, deleted: Sequence[Obj]) -> list[Restart]:
+    """Return the pods that would be replaced. A speaker whose node loses it only stops."""
     plan = order.plan
     doomed = set(map(key, of_kind(deleted, POD)))
     pods = [
@@ -66,7 +80,7 @@ def restarts(order: Order, deleted: Sequence[Obj]) -> list[Obj]:
         if dig(pod.obj, "status", "phase") in ("Pending", "Running") and not is_terminating(pod.obj)
     ]
     found = []
-    for workload in map(Component, (each.obj for each in workloads.among(plan.manifest))):
+    for workload in components.among(plan.manifest):
         live, role = Workload(plan.live(workload.obj)), workload.role
         is_new = plan.restarts(workload) or (role == CONTROLLER and order.pauses_controller)
         is_midway = live.is_daemon_set and not live.is_updated
@@ -78,15 +92,15 @@ def restarts(order: Order, deleted: Sequence[Obj]) -> list[Obj]:
             stays = pod.node in eligible or not workload.is_daemon_set
             is_old = is_new or (is_midway and not live.has_current_template(pod))
             if is_its and stays and (is_old or key(pod.obj) in doomed):
-                found.append({"workload": workload.name, "pod": pod.name, "node": pod.node})
-    return sorted(found, key=lambda each: (each["workload"], each["node"]))
+                found.append(Restart(workload.name, pod.name, pod.node))
+    return sorted(found, key=lambda restart: (restart.workload, restart.node))
 
 
-def restart_text(found: Sequence[Obj]) -> str:
-    """For example "1 controller pod (work-1), 2 speaker pods (edge-1, edge-2)"."""
+def restart_text(found: Sequence[Restart]) -> str:
+    """Return, for example, "1 controller pod (work-1), 2 speaker pods (edge-1, edge-2)"."""
     nodes = defaultdict(list)
-    for each in found:
-        nodes[each["workload"]].append(each["node"] or "no node")
+    for restart in found:
+        nodes[restart.workload].append(restart.node or "no node")
     parts = [f"{count(len(on), f'{name} pod')} ({some(on, 5)})" for name, on in nodes.items()]
     return ", ".join(parts) or "no pod"
 

@@ -4,47 +4,58 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from ..adoption import losses
-from ..change import risks
-from ..change.plan import Plan
-from ..change.stages import Order
-from ..change.steps import Stage
-from ..errors import ConfigError, Hold
-from ..kube.objects import Obj, key
-from ..kube.scheduling import NOT_PREDICTED, Prediction
-from ..kube.workloads import Workload
-from ..metallb.components import CONTROLLER
-from ..words import cut, quote, some, suggestion
-from . import announcers, config_warnings, differences, rollout
-from .layout import ROWS, Report, first, table
+from msgspec import Struct
+
+from ... import catalogue
+from ...adoption import losses
+from ...change import risks
+from ...change.plan import Plan
+from ...change.stages import Order
+from ...change.steps import Stage
+from ...errors import ConfigError
+from ...kube.objects import Obj, key
+from ...kube.scheduling import NOT_PREDICTED, Prediction
+from ...kube.workloads import Workload
+from ...metallb.components import CONTROLLER
+from ...problems import Problem
+from ...words import cut, quote, some, suggestion
+from ..layout import ROWS, Report, as_data, counted, first, table
+from . import changes, rollout, services, warnings
 
 _HEADER = ("NODE", "SPEAKER", "CONTROLLER", "WHY OUT")
 _NOWHERE = Prediction((), {})
 _FIELD_LINES_PER_ROW = 6  # an upgrade over several releases has about 80
 
 
+class _Hold(Struct):
+    reason: str
+    can_force: bool
+    code: str
+    option: str
+
+
 def report(
     order: Order,
-    holds: Sequence[Hold],
+    holds: Sequence[Problem],
     rows: int = ROWS,
     without_nodes: Sequence[str] = (),
     *,
     is_complete: bool = True,
 ) -> Report:
-    """The plan. `is_complete` is false where MetalLB resources may exist that it has not seen."""
+    """Describe the plan. `is_complete` is false where it may not have seen every resource."""
     if without_nodes:
         known = {node.name for node in order.plan.snapshot.nodes}
         for name in without_nodes:
             if name not in known:
-                problem = f"no node is named {quote(name)}; {suggestion(name, known)}"
-                raise ConfigError("without-nodes", problem)
+                fault = f"no node is named {quote(name)}"
+                raise ConfigError("without-nodes", fault, suggestion(name, known))
     preview = _Preview(order, holds, frozenset(without_nodes), is_complete)
     return Report(preview.text(rows), preview.data())
 
 
-def refusal(reason: str) -> Report:
-    """The answer for config that cannot be rendered at all."""
-    return Report(f"Refused: {reason}", _data(_NOWHERE, _NOWHERE, [Hold(reason, can_force=False)]))
+def refusal(error: ConfigError) -> Report:
+    """Return the answer for config that cannot be rendered at all."""
+    return Report(f"Refused: {error}", _data(_NOWHERE, _NOWHERE, [catalogue.of_obstacle(error)]))
 
 
 @dataclass(frozen=True)
@@ -52,41 +63,41 @@ class _Preview:
     """Placement and announcers leave out the nodes that are `gone`. Writes and holds do not."""
 
     order: Order
-    holds: Sequence[Hold]
+    holds: Sequence[Problem]
     gone: frozenset[str]
     is_complete: bool
 
     def data(self) -> Obj:
         data = _data(self.speaker, self.controller, self.holds)
-        data["speaker"] |= _counted(**self.moves)
-        data["release"] = rollout.releases(self.plan)
-        return data | _counted(
+        data["speaker"] |= counted(**self.moves)
+        data["release"] = dict(zip(("from", "to"), rollout.releases(self.plan), strict=True))
+        return data | counted(
             writes=self.writes,
             deletions=[str(key(obj)) for obj in self.deleted],
-            warnings=self.warnings,
-            stages=rollout.stages(self.stages),
-            changes=self.changes,
+            warnings=list(map(str, self.warnings)),
+            stages=rollout.steps(self.stages),
+            changes=self.edits,
             restarts=self.restarts,
-            services=self.services,
+            services=self.announcers,
             silent=self.silent,
             without_nodes=sorted(self.gone),
         )
 
     def text(self, rows: int) -> str:
-        """The details first, so that the verdict is what stays on the screen."""
-        changes = first(differences.lines(self.changes), rows * _FIELD_LINES_PER_ROW, "  ")
+        """Put the details first, so that the verdict is what stays on the screen."""
+        edits = first(changes.lines(self.edits), rows * _FIELD_LINES_PER_ROW, "  ")
         stages = [f"  {line}" for line in rollout.stage_lines(self.stages)]
         parts = [
-            ["Changes:", *changes] if changes else [],
+            ["Changes:", *edits] if edits else [],
             ["Stages:", *stages] if stages else [],
             [table(_HEADER, _rows(self.moves, self.speaker, self.controller), rows)],
-            [announcers.text(self.services, rows)] if self.services else [],
+            [self.forecast.text(rows)] if self.announcers else [],
             list(self._summary(rows)),
         ]
         return "\n\n".join("\n".join(part) for part in parts if part)
 
     def _summary(self, rows: int) -> Iterator[str]:
-        old, new = rollout.releases(self.plan).values()
+        old, new = rollout.releases(self.plan)
         yield f"MetalLB: {old} -> {new}" if old not in ("", new) else f"MetalLB: {new}"
         if self.gone:
             yield f"Without {some(self.gone, 5)}: {self._without()}"
@@ -99,9 +110,9 @@ class _Preview:
             yield f"Would delete: {some(list(map(self._deletion, self.deleted)), rows)}"
         if not self.is_refused:
             yield f"Would restart: {rollout.restart_text(self.restarts)}"
-        yield from first([f"Warning: {cut(each, 500)}" for each in self.warnings], 2 * rows)
+        yield from first([f"Warning: {cut(str(w), 500)}" for w in self.warnings], 2 * rows)
         for hold in self.holds:
-            yield f"{'Held' if hold.can_force else 'Refused'}: {hold.reason}"
+            yield f"{'Held' if hold.can_force else 'Refused'}: {hold}"
         unknown = "; while it is refused, stages and announcers" if self.is_refused else ""
         yield f"Not predicted: {NOT_PREDICTED}{unknown}"
 
@@ -130,7 +141,7 @@ class _Preview:
 
     @cached_property
     def moves(self) -> dict[str, list[str]]:
-        now, after = {pod.node for pod in self.plan.started_pods}, self.placed
+        now, after = {pod.node for pod in self.plan.speakers.started_pods}, self.placed
         return {
             "lose": sorted(now - after),
             "gain": sorted(after - now),
@@ -138,12 +149,16 @@ class _Preview:
         }
 
     @cached_property
-    def services(self) -> list[Obj]:
-        return [] if self.is_refused else announcers.of(self.order.move, self.gone)
+    def forecast(self) -> services.Forecast:
+        return services.Forecast(self.order.move, self.gone)
+
+    @property
+    def announcers(self) -> list[services.Row]:
+        return [] if self.is_refused else self.forecast.rows
 
     @cached_property
     def silent(self) -> list[str]:
-        return sorted({each["name"] for each in self.services if each["goes_silent"]})
+        return sorted({row.name for row in self.announcers if row.goes_silent})
 
     def _prediction(self, workload: Workload) -> Prediction:
         found = self.plan.prediction(workload)
@@ -171,11 +186,11 @@ class _Preview:
         return rollout.deletions(self.plan, self.stages)
 
     @cached_property
-    def changes(self) -> list[Obj]:
-        return differences.of(self.plan, self.plan.obsolete)
+    def edits(self) -> list[changes.ObjectChange]:
+        return changes.of(self.plan)
 
     @cached_property
-    def restarts(self) -> list[Obj]:
+    def restarts(self) -> list[rollout.Restart]:
         return [] if self.is_refused else rollout.restarts(self.order, self.deleted)
 
     def _deletion(self, obj: Obj) -> str:
@@ -186,31 +201,29 @@ class _Preview:
         return set(map(key, self.plan.desired.network))
 
     @cached_property
-    def warnings(self) -> list[str]:
-        plan, found = self.plan, []
-        without = f"without {some(self.gone)}, " if self.gone else ""
+    def warnings(self) -> list[Problem]:
+        plan, gone, found = self.plan, some(self.gone), []
         if self.silent:
-            found.append(f"{without}Service {some(self.silent, 5)} would go silent")
-        if self.gone:
-            for role, left in (
-                ("a speaker", self.placed),
-                ("the controller", self.controller.names),
-            ):
-                found += [] if left else [f"{without}no node could run {role}"]
-        found += config_warnings.of_evictions(plan)
+            entry = catalogue.GOES_SILENT_WITHOUT if gone else catalogue.GOES_SILENT
+            found.append(entry.problem(*self.silent, gone=gone))
+        for workload, left in (
+            ("a speaker", self.placed),
+            ("the controller", self.controller.names),
+        ):
+            if gone and not left:
+                found.append(catalogue.NO_NODE_LEFT.problem(gone=gone, workload=workload))
+        found += warnings.of_evictions(plan)
         if not self.is_refused:
             held = {hold.code for hold in self.holds}
             found += [*losses.warnings(plan), *risks.of(self.order)]
-            found += config_warnings.in_cluster(
-                plan, self.placed, held, is_complete=self.is_complete
-            )
+            found += warnings.in_cluster(plan, self.placed, held, is_complete=self.is_complete)
         return found
 
 
 def _rows(
     moves: Mapping[str, list[str]], speaker: Prediction, controller: Prediction
 ) -> list[list[str]]:
-    """One for each node, those that change first."""
+    """Return one for each node, those that change first."""
     verdicts = {node: verdict for verdict, nodes in moves.items() for node in nodes}
     verdicts |= {node: "out" for node in sorted(speaker.excluded) if node not in verdicts}
     rows = []
@@ -222,12 +235,12 @@ def _rows(
     return rows
 
 
-def _data(speaker: Prediction, controller: Prediction, holds: Sequence[Hold]) -> Obj:
+def _data(speaker: Prediction, controller: Prediction, holds: Sequence[Problem]) -> Obj:
     return {
         "speaker": _nodes(speaker),
         "controller": _nodes(controller),
-        "blocked": holds[0].reason if holds else "",
-        "holds": [hold._asdict() for hold in holds],
+        "blocked": str(holds[0]) if holds else "",
+        "holds": as_data([_Hold(str(h), h.can_force, h.code, h.option) for h in holds]),
         "not_predicted": NOT_PREDICTED,
     }
 
@@ -239,7 +252,3 @@ def _nodes(prediction: Prediction) -> Obj:
         "excluded_count": len(prediction.excluded),
         "excluded": dict(sorted(prediction.excluded.items())),
     }
-
-
-def _counted(**lists: Sequence[object]) -> Obj:
-    return {**lists, **{f"{name}_count": len(items) for name, items in lists.items()}}

@@ -7,10 +7,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..kube import scheduling
-from ..kube.client import Cluster
 from ..kube.objects import (
     DAEMON_SET,
-    NODE,
     POD,
     SECRET,
     SERVICE,
@@ -20,13 +18,14 @@ from ..kube.objects import (
     name,
     of_kind,
 )
-from ..kube.scheduling import Node
 from ..metallb import components
 from ..metallb.components import CONTROLLER, Component
 from ..metallb.metrics import Endpoint, endpoints
 from ..render import certificate
 from ..render.metrics import service_name
 from ..render.scraping import CERTIFICATE_FOLDER, SCRAPER
+from .installation import Installation
+from .snapshot import Snapshot
 
 _TOKEN_PAUSES = (0.1, 0.3, 0.6, 1, 2)  # Kubernetes fills the Secret a moment after it is made
 
@@ -50,11 +49,12 @@ class Access:
     unverifiable: Sequence[str] = ()  # components with a certificate that is not the charm's
 
 
-def read(cluster: Cluster, installed: Sequence[Obj]) -> Access:
+def read(installation: Installation) -> Access:
     """Look at the pods of what is installed. One request for each DaemonSet, while all is well."""
+    snapshot, installed = installation.snapshot.again(), list(installation.objects.values())
     targets = list(_of_controller(installed))
     for daemon_set in components.among(of_kind(installed, DAEMON_SET)):
-        targets += _of_daemon_set(cluster, daemon_set) if endpoints(daemon_set) else []
+        targets += _of_daemon_set(snapshot, daemon_set) if endpoints(daemon_set) else []
     secrets = {name(obj): obj for obj in of_kind(installed, SECRET)}
     unverifiable = [
         endpoint.component
@@ -65,7 +65,7 @@ def read(cluster: Cluster, installed: Sequence[Obj]) -> Access:
     return Access(
         targets=sorted(set(targets)),
         ca=_text(secrets.get(certificate.NAME), "ca.crt"),
-        token=_token(cluster, secrets.get(SCRAPER)),
+        token=_token(snapshot, secrets.get(SCRAPER)),
         unverifiable=unverifiable,
     )
 
@@ -77,9 +77,9 @@ def _of_controller(installed: Sequence[Obj]) -> Iterator[Target]:
             yield from _targets(found, "", service["spec"]["clusterIP"])
 
 
-def _of_daemon_set(cluster: Cluster, daemon_set: Component) -> Iterator[Target]:
+def _of_daemon_set(snapshot: Snapshot, daemon_set: Component) -> Iterator[Target]:
     covered = set()
-    for obj in cluster.list(POD, daemon_set.namespace, labels=daemon_set.pod_query):
+    for obj in snapshot.stream(POD, daemon_set.namespace, daemon_set.pod_query):
         # By the pod's own spec, since a rollout may stall between two ports and schemes.
         pod, host = Component(obj), dig(obj, "status", "podIP")
         if host and endpoints(pod) and not is_terminating(obj):
@@ -87,8 +87,7 @@ def _of_daemon_set(cluster: Cluster, daemon_set: Component) -> Iterator[Target]:
             yield from _targets(endpoints(pod), pod.node, host)
     if len(covered) < daemon_set.counts.wanted and daemon_set.pod.get("hostNetwork"):
         # A pod that is being replaced keeps its target, and one that cannot start shows as down.
-        nodes = map(Node.of, cluster.list(NODE))
-        for node in scheduling.predict(daemon_set, nodes).eligible:
+        for node in scheduling.predict(daemon_set, snapshot.nodes).eligible:
             if node.name not in covered and node.addresses:
                 yield from _targets(endpoints(daemon_set), node.name, str(node.addresses[0]))
 
@@ -99,12 +98,12 @@ def _targets(found: Iterable[Endpoint], node: str, host: str) -> Iterator[Target
         yield Target(each.component, node, f"{host}:{each.port}", each.is_secure)
 
 
-def _token(cluster: Cluster, secret: Obj | None) -> str:
+def _token(snapshot: Snapshot, secret: Obj | None) -> str:
     for pause in _TOKEN_PAUSES:
         if not secret or _text(secret, "token"):
             break
         time.sleep(pause)
-        secret = cluster.refresh(secret)
+        secret = snapshot.again().current(secret)
     return _text(secret, "token")
 
 

@@ -67,7 +67,7 @@ def own_entries(obj: Obj, field: str) -> dict[str, str]:
 
 
 @dataclass(frozen=True)
-class Installation:
+class ForeignMetalLB:
     """The objects of one installation."""
 
     objects: Sequence[Obj]

@@ -1,0 +1,507 @@
+"""The words of every hold, cause and warning. `./dev tox -e docs` makes the manual's tables of it.
+
+Codes are released, and never change. Two entries may share one. In a fault or a fix, {subjects}
+and {option} stand for a Problem's own, and any other name for a parameter of `Entry.problem`.
+"""
+
+from collections import defaultdict
+from typing import Any
+
+from .errors import ConfigError, Obstacle
+from .problems import Entry, Problem
+from .words import Guess
+
+TOPICS: dict[str, list[Entry]] = defaultdict(list)  # by the name of their table in the manual
+
+
+class _Topic:
+    def __init__(self, name: str, *, can_force: bool = False) -> None:
+        self._entries = TOPICS[name]
+        self._can_force = can_force
+
+    def __call__(self, code: str, fault: str, fix: str = "", **more: Any) -> Entry:
+        self._entries.append(Entry(code, fault, fix, self._can_force, **more))
+        return self._entries[-1]
+
+
+def of_obstacle(obstacle: Obstacle) -> Problem:
+    """Return a refusal, or a failure of the cluster, which bring words of their own."""
+    option = obstacle.option if isinstance(obstacle, ConfigError) else ""
+    entry = MISSPELLED if isinstance(obstacle.fix, Guess) else REFUSED
+    return Problem(entry, (), option, (("fault", obstacle.fault), ("fix", obstacle.fix)))
+
+
+# fmt: off
+
+_hold = _Topic("holds", can_force=True)
+
+# Where the pods would run
+_NO_NODE = "no node can run the {workload}"
+NO_NODE = _hold("no-node", _NO_NODE, "check {options}")
+NO_NODE_TAINT = _hold(
+    "no-node", _NO_NODE, "add taint {taint} to tolerations", short_fault="no node fits")
+NO_NODE_TAINT_TYPO = _hold(
+    "no-node", _NO_NODE, "{source}: did you mean {taint}?", short_fault="no node fits",
+    is_guess=True)
+NO_NODE_CORDONED = _hold(
+    "no-node", _NO_NODE, "uncordon or repair a node with taint {taint}", short_fault="no node fits")
+NO_NODE_LABEL = _hold(
+    "no-node", _NO_NODE, "label a node {label}, or change {source}", short_fault="no node fits")
+NO_NODE_LABEL_TYPO = _hold(
+    "no-node", _NO_NODE, "{source} has {label}, did you mean {nearest}?",
+    short_fault="no node fits", is_guess=True)
+ALL_EXCLUDED = _hold(
+    "nodes-excluded",
+    "no node could announce: exclude-from-external-load-balancers is on {subjects}",
+    "set ignore-exclude-lb=true")
+ALL_WITHOUT_NETWORK = _hold(
+    "nodes-excluded", "no node could announce: the network is unavailable on {subjects}",
+    "repair it, or choose other nodes")
+NONE_SELECTED = _hold(
+    "no-node-selected", "{option}: none of the speakers' nodes has {labels}",
+    "label one, or place speakers on such a node")
+REPULSION = _hold(
+    "repulsion", "{option}: speakers in {domain} would repel each other and stall updates",
+    "choose nodes by a selector")
+NO_ROOM = _hold(
+    "no-room", "{option}: the {resource} request does not fit on {subjects}", "lower it",
+    note="On a node that has a speaker now, or on every node.")
+
+# Who would announce
+_SILENCED = "Service {subjects} would lose its last announcer"
+SILENCED = _hold(
+    "silenced", _SILENCED, "keep an advertisement and a speaker for it",
+    note="Nodes that are down and peers of the other IP family do not count.")
+SILENCED_LOCAL = _hold("silenced", _SILENCED, "it is Local, so keep a speaker beside its pods")
+SILENCED_NO_PEER = _hold("silenced", _SILENCED, "keep a BGP peer of its family on its nodes")
+SILENCED_EXCLUDED = _hold("silenced", _SILENCED, "set ignore-exclude-lb=true, or add nodes")
+SILENCED_INTERFACE = _hold("silenced", _SILENCED, "name an interface that MetalLB does not exclude")
+SILENCED_UNREADY = _hold("silenced", _SILENCED, "first repair the speaker on {nodes}")
+SILENCED_BY_SPEAKERS = _hold(
+    "silenced", _SILENCED + " while the speakers change", "change speakers and network one by one")
+SILENCED_BRIEFLY = _hold(
+    "silenced", _SILENCED + " for a moment", "keep another way to it during the change")
+SPLIT = _hold(
+    "split", "two nodes would answer for Service {subjects}, which share {address}",
+    "give them the same nodes")
+SPLIT_BRIEFLY = _hold(
+    "split", "two nodes would answer for Service {subjects} for a moment, which share {address}",
+    "first give them one advertisement")
+EMPTY_PASSWORD = _hold(
+    "dead-session", "{option}: the empty password {name} would withdraw Service {subjects}",
+    "give it a value")
+UNLISTED_SOURCE = _hold(
+    "dead-session",
+    "{option}: sourceAddress {address}, which no node lists, would withdraw Service {subjects}",
+    "correct it")
+NO_SAFE_ORDER = _hold(
+    "no-safe-order", "speakers cannot move while old and new ones disagree on {subjects}",
+    "change ignore-exclude-lb or the release by itself",
+    note="Only some of them would let that excluded or cordoned node announce.")
+
+# How the speakers would restart
+OTHER_PORT = _hold(
+    "split-election", "speakers on memberlist port {old} and {new} would hold two elections",
+    "keep the port in {option}")
+OTHER_LABELS = _hold(
+    "split-election",
+    "{option}: METALLB_ML_LABELS would not match the speakers, so each would elect alone",
+    "correct it")
+NO_MEMBERLIST = _hold(
+    "split-election", "{option}: without memberlist, nodes that have no speaker win elections",
+    "keep it on")
+OTHER_KEY = _hold(
+    "split-election", "Secret {secret} lacks the key of the running speakers",
+    "copy it from {source}, or delete the Secret", note="The charm never writes to your Secret.")
+ALL_AT_ONCE = _hold(
+    "all-at-once", "{option}: maxUnavailable {most} would stop all {speakers} speakers at once",
+    "lower it")
+SURGE = _hold(
+    "surge", "{option}: with maxSurge, a new speaker cannot get its ports and the update stalls",
+    "remove it")
+_AT_RESTART = "{fault}, so restarting speakers would {effect}"
+RESTART_REJECTED = _hold(
+    "config-rejected", _AT_RESTART, "first: {fix}",
+    note="They reject their configuration, whoever made it. A change that mends it goes through.")
+RESTART_WITHOUT_INTERFACE = _hold(
+    "interface-missing", _AT_RESTART, "first: {fix}",
+    note="A node lacks an advertised interface. A change that mends it goes through.")
+FETCH_REFUSED = _hold(
+    "fetch-refused", "a pod that fetches the image ahead would be refused: {reason}", "allow it",
+    note="If forced, each speaker pulls its image as it is replaced.")
+
+# Which addresses the Services would have
+ADDRESS_LOST = _hold(
+    "address-lost", "{option}: the change would take the address of Service {subjects}",
+    "keep it in a pool")
+ADDRESS_OUTSIDE_POOLS = _hold(
+    "address-in-no-pool", "a new controller would take the address of Service {subjects}",
+    "add it to a pool that may serve it")
+REALLOCATED = _hold(
+    "addresses-dealt-again",
+    "Service {subjects} would take an address in use if the controller restarts",
+    "add addresses first, or delete it",
+    note="v0.13 does this for pending Services, and v0.14.9 and later for a `PreferDualStack` "
+    "Service that lacks a family.")
+ANNOTATIONS_MOVE = _hold(
+    "annotations-wake", "{release} would move Service {subjects}",
+    "remove the metallb.io/ annotations, which {running} ignores")
+ANNOTATIONS_PART = _hold(
+    "annotations-wake", "{release} would part Service {subjects}",
+    "give them one metallb.io/allow-shared-ip")
+CLASS_CHANGE = _hold(
+    "class-change", "{option}: MetalLB would abandon Service {subjects}", "keep it as it is")
+WOULD_COVER_NODE = _hold(
+    "covers-node", "{option}: pool {pool} covers the address of node {subjects}", "leave it out",
+    note="Allowed in a cluster of one node.")
+RESERVED_RANGE = _hold(
+    "reserved-range", "{option}: pool {pool} overlaps {purpose} {range}", "use the nodes' network",
+    note="The Service range, a pod range or multicast.")
+
+# Which MetalLB would run
+DOWNGRADE = _hold(
+    "downgrade", "{option}: {release} is older than the running {running}",
+    "use {running} or later")
+LEGACY_POOL = _hold(
+    "legacy-pool", "{option}: {release} would ignore the legacy AddressPool {subjects}",
+    "make it an IPAddressPool")
+_ADOPT = "run `juju run {application}/leader adopt --wait=5m`"
+NOT_OWNED = _hold("not-owned", "this application does not own {example}", _ADOPT)
+OWNED_BY_HELM = _hold("not-owned", "MetalLB belongs to the Helm release {release}", _ADOPT)
+OWNED_BY_GITOPS = _hold("not-owned", "{source} manages MetalLB", "stop its syncing, then " + _ADOPT)
+NAME_TAKEN = _hold(
+    "name-taken", "{subjects} is not MetalLB's, which needs that name",
+    "rename it, or move it out of {namespace}")
+BEFORE_V0_13 = _hold(
+    "before-v0.13", "MetalLB {release} keeps its pools in ConfigMap {name}",
+    "upgrade it to v0.13 first")
+NEEDS_FRR = _hold(
+    "needs-frr", "FRRConfiguration {subjects} needs FRR-K8s",
+    "set bgp-backend=frr-k8s, or delete it")
+NETWORK_POLICY = _hold(
+    "network-policy", "NetworkPolicy {subjects} would not admit the new controller",
+    "copy it for app=metallb,component=controller")
+_ABSENT = "{option}: {subjects} does not exist", "create it and reconcile, or do without"
+NEEDS_VOLUME = _hold("needs", *_ABSENT, note="A Secret or a ConfigMap that a pod mounts.")
+NEEDS_DELETED = _hold(
+    "needs", "{option}: MetalLB's pods may not start without {subjects}", "keep it")
+
+
+_refusal = _Topic("refusals")
+
+REFUSED = _refusal(
+    "refused", "{fault}", "{fix}", note="The config is wrong, or the dry run of a write fails.")
+MISSPELLED = _refusal("refused", "{fault}", "{fix}", is_guess=True)
+BREAKS_OTHERS = _refusal("refused", "the change would break someone's {fault}", "{fix}")
+OTHER_APPLICATION = _refusal(
+    "other-application", "MetalLB belongs to {subjects}",
+    "remove this one, or that with keep-on-removal set")
+OTHER_NAMESPACE = _refusal(
+    "other-namespace", "{option}: MetalLB is installed in {namespace} and cannot move",
+    "set namespace={namespace}")
+SECOND_METALLB = _refusal(
+    "other-namespace", "{option}: a second MetalLB is installed in {namespace}", "delete that one")
+POD_SELECTOR = _refusal(
+    "pod-selector", "{kind} {name} has another pod selector, which cannot be changed",
+    "for an outage, run `kubectl delete {kind} {name} -n {namespace}`, then reconcile",
+    short_fault="another pod selector")
+NEEDS_KIND = _refusal(
+    "needs", "{option}: the cluster lacks the kind {kind} ({version})",
+    "install its CRD, then reconcile")
+NEEDS_NAMESPACE = _refusal(
+    "needs", "{option}: needs the namespace {namespace}", "create it, then reconcile")
+NEEDS_OBJECT = _refusal("needs", *_ABSENT, note="A PriorityClass or a ServiceAccount.")
+POD_SECURITY = _refusal(
+    "pod-security", "Pod Security level {level} would refuse the speakers",
+    "run `kubectl label --overwrite namespace {namespace} "
+    "pod-security.kubernetes.io/enforce=privileged`, then reconcile")
+POD_REFUSED = _refusal(
+    "pod-refused", "{workload} pods would be refused: {reason}", "check {options}")
+QUOTA = _refusal(
+    "quota", "{subjects} has no room for the new {workload} pods",
+    "raise its {resource} to {total}, then reconcile")
+
+
+_pending = _Topic("no-address")
+
+OTHER_CLASS = _pending(
+    "other-class", "its class is {theirs}, and MetalLB serves {ours}",
+    "match loadBalancerClass and load-balancer-class",
+    note="Having no class differs from having one. A Service's class cannot be edited.")
+ADDRESS_MALFORMED = _pending(
+    "address-malformed", "no address, loadBalancerIPs is malformed",
+    "give one address, or one of each family", note="With a comma, and no prefix length.")
+ADDRESS_TWICE = _pending(
+    "address-twice", "no address, it has both loadBalancerIPs and spec.loadBalancerIP",
+    "remove one")
+ADDRESS_IN_NO_POOL = _pending(
+    "address-in-no-pool", "no address, no pool has {address}", "ask for another, or add it")
+ADDRESS_IN_OTHER_POOL = _pending(
+    "address-in-other-pool", "no address, {address} is in pool {pool}, not {named}",
+    "correct address-pool or the address")
+ADDRESS_FAMILY = _pending(
+    "address-family", "no address, {address} does not match its ipFamilies", "correct either")
+NO_POOLS = _pending("no-pools", "no address pool", "set iprange or network-config")
+POOL_UNKNOWN = _pending(
+    "pool-unknown", "no address, there is no pool {pool}", "correct its address-pool annotation")
+POOL_ELSEWHERE = _pending(
+    "pool-elsewhere", "MetalLB ignores pool {pool}", "move it to namespace {namespace}")
+POOL_RESERVED = _pending(
+    "pool-reserved", "no address, pool {subjects} is reserved for others",
+    "widen its serviceAllocation, or use another pool")
+POOL_NOT_AUTOMATIC = _pending(
+    "pool-not-automatic", "no address, autoAssign is false for pool {subjects}",
+    "name a pool in the address-pool annotation")
+POOL_FAMILY = _pending(
+    "pool-family", "no address, there is no {family} in pool {subjects}", "add such a range")
+POOL_EXHAUSTED = _pending("pool-full", "no address, pool {subjects} is full", "add addresses")
+POOL_FULL = _pending(
+    "pool-full", "pool {subjects} is full", "add addresses",
+    note="A warning, before any Service waits.")
+SHARING_KEY = _pending(
+    "sharing-key", "no address, {holder} has {address} and no common sharing key",
+    "ask for another, or give both one allow-shared-ip")
+SHARING_PORT = _pending(
+    "sharing-port", "no address, port {port} of {address} is held by {holder}",
+    "use another port or address")
+SHARING_PODS = _pending(
+    "sharing-pods", "no address, Local policy, and {holder} has {address} for other pods",
+    "give both the Cluster policy, or one selector")
+CONTROLLER_DOWN = _pending(
+    "controller-down", "no address, the controller does not serve", "see its pod",
+    note="It is gone, unready or paused.")
+NOT_ALLOCATED = _pending(
+    "not-allocated", "no address yet", "read the controller's log",
+    note="By MetalLB's rules it should have one.")
+
+
+_silent = _Topic("no-announcer")
+
+OTHER_BALANCER = _silent(
+    "other-balancer", "another load balancer ({writer}) gave it {address}",
+    "turn that off, or part the two by load-balancer-class",
+    note="Such as Cilium, or k3s' ServiceLB, which `k3s server --disable=servicelb` turns off.")
+NO_POOL = _silent("no-pool", "no pool has {address}", "add it to iprange or network-config")
+NO_ADVERTISEMENT = _silent(
+    "no-advertisement", "no advertisement for pool {pool}", "add one to network-config",
+    note="Or none that selects this Service's labels.")
+NO_NODE_SELECTED = _silent(
+    "no-node-selected", "no announcer, as no speaker's node is selected for pool {pool}",
+    "label one, or correct the advertisement")
+NODES_EXCLUDED = _silent(
+    "nodes-excluded", "exclude-from-external-load-balancers is on {subjects}",
+    "remove it, or set ignore-exclude-lb=true", note="A label under `node.kubernetes.io/`.")
+NETWORK_UNAVAILABLE = _silent(
+    "network-unavailable", "NetworkUnavailable is set on {subjects}", "repair the node's network")
+NODE_CORDONED = _silent(
+    "node-cordoned", "this release announces nothing from the cordoned {subjects}",
+    "uncordon it, or upgrade", note="Only v0.14.9.")
+NO_PEER = _silent(
+    "no-peer", "no BGP peer can carry {address}",
+    "give its nodes a peer (IPv6 needs bgp-backend=frr-k8s)")
+NO_ENDPOINTS = _silent(
+    "no-endpoints", "no ready endpoint", "start its pods, or correct its selector")
+NO_LOCAL_ENDPOINT = _silent(
+    "no-local-endpoint", "Local policy without an endpoint on an announcing node",
+    "move a pod or a speaker, or use the Cluster policy")
+ENDPOINTS_WITHOUT_NODE = _silent(
+    "endpoints-without-node", "Local policy, and its endpoints name no node",
+    "give them a nodeName, or use the Cluster policy")
+INTERFACE_EXCLUDED = _silent(
+    "interface-excluded", "MetalLB excludes interface {subjects}",
+    "correct l2-interfaces or the advertisement",
+    note="The list, with `docker*` and `veth*`, is in the ConfigMap `metallb-excludel2`, which "
+    "you can [patch](patches.md).")
+INTERFACE_MISSING = _silent(
+    "interface-missing", "interface {subjects} is missing on {node}",
+    "correct l2-interfaces or the advertisement",
+    note="What the node announced before stays until it restarts, so the charm holds a restart.")
+CONFIG_REJECTED = _silent(
+    "config-rejected", "speakers reject their configuration", "mend or delete that resource",
+    note="They keep the last good one until they restart, so the charm holds a restart.")
+NOT_ANNOUNCED = _silent(
+    "not-announced", "no speaker reports announcing {address}", "read the speakers' logs")
+
+
+_several = _Topic("two-announcers")
+
+SPLIT_ADDRESS = _several(
+    "split-address", "two nodes answer for the shared {address}",
+    "give its Services the same advertisement and nodes",
+    note="If they are `Local`, they need the same pods too.")
+SPLIT_ELECTION = _several(
+    "split-election", "two nodes answer for {address}", "open port {port} between the speakers")
+STRICT_ARP = _several(
+    "strict-arp", "kube-proxy uses IPVS without strictARP, so every node answers ARP",
+    "set ipvs.strictARP in its ConfigMap", note="Settings that are passed as flags are not seen.")
+SELECTOR_UNDONE = _several(
+    "selector-undone", "l2-node-selector is undone by L2Advertisement {advertisement}",
+    "limit its ipAddressPools", note="Advertisements of one pool add up.")
+
+
+_bgp = _Topic("bgp")
+
+BGP_TIMEOUT = _bgp(
+    "bgp-timeout", "BGP peer {peer} does not answer",
+    "check its address, the firewall and the password", note="A wrong password looks the same.")
+BGP_UNREACHABLE = _bgp(
+    "bgp-unreachable", "BGP peer {peer} is unreachable", "check the router and peerAddress",
+    note="The connection is refused, or there is no route.")
+BGP_PEER_ASN = _bgp("bgp-peer-asn", "BGP peer {peer} is AS {theirs}, not {ours}", "correct peerASN")
+BGP_REJECTED = _bgp(
+    "bgp-rejected", "BGP peer {peer} hangs up", "check myASN, and the router's list of neighbours")
+BGP_SOURCE_ADDRESS = _bgp(
+    "bgp-source-address", "a node lacks the sourceAddress of BGP peer {peer}",
+    "remove it, or give the peer nodeSelectors", note="Only one node can have that address.")
+BGP_DOWN = _bgp(
+    "bgp-down", "the session with BGP peer {peer} is down", "read the router's log",
+    note="Any other reason, and every reason with FRR-K8s.")
+
+
+_pods = _Topic("pods")
+
+WORKLOAD_MISSING = _pods("workload-missing", "the {workload} is gone", "run the reconcile action")
+NO_SPEAKER = _pods("no-speaker", "no node runs a speaker", "see the preview action")
+ONE_SPEAKER = _pods(
+    "one-speaker", "only one speaker is left", "give a second node one, or its loss is an outage",
+    note="A warning, unless the cluster has one node.")
+NODE_DOWN = _pods("node-down", "node {node} is down", "repair or delete it")
+CRASH_LOOP = _pods(
+    "crash-loop", "crash loop of {workload} on {node}", "see `kubectl logs -p {pod}`")
+OUT_OF_MEMORY = _pods(
+    "out-of-memory", "out of memory: {workload} on {node}", "raise the memory limit in {option}")
+PORT_TAKEN = _pods(
+    "port-taken", "port {port} is taken on {node}",
+    "stop what holds it, or keep speakers off that node",
+    note="Docker Swarm and other users of memberlist take 7946.")
+IMAGE_PULL = _pods(
+    "image-pull", "{workload} cannot pull {image}", "check image-registry and its secrets")
+CANNOT_START = _pods("cannot-start", "{workload} cannot start on {node}", "describe its pod")
+UNSCHEDULABLE = _pods(
+    "unschedulable", "{workload} is Pending", "make room",
+    note="Lower its requests, or free a node.")
+PODS_REFUSED = _pods(
+    "pods-refused", "{workload} pods are refused", "allow them",
+    note="By Pod Security, a quota or another policy in MetalLB's namespace.")
+NOT_READY = _pods(
+    "not-ready", "{workload} is not ready on {node}", "check that node, and the pod's log")
+NOT_TERMINATING = _pods(
+    "not-terminating", "pod {pod} does not terminate", "repair or delete node {node}",
+    note="Its node does not confirm its end, which stalls a rollout.")
+CONTROLLER_REJECTS = _pods(
+    "controller-rejects", "the controller rejects its pools", "mend or delete that resource",
+    note="It keeps the last good ones.")
+WEBHOOK_UNREACHABLE = _pods(
+    "webhook-unreachable", "cannot reach webhook {webhook}",
+    "check proxy, firewall and network policy",
+    note="The API server's `NO_PROXY` needs the Service and pod ranges.")
+WEBHOOK_NOT_SERVED = _pods(
+    "webhook-unreachable", "waiting for the controller, which serves webhook {webhook}")
+WEBHOOK_LEFTOVER = _pods(
+    "webhook-leftover", "leftover ValidatingWebhookConfiguration {configuration}",
+    "delete it, then reconcile", note="An earlier MetalLB left it, and its Service is gone.")
+
+
+_lint = _Topic("lint")
+
+UNKNOWN_NAME = _lint(
+    "unknown-name", "{subjects}: spec.{field} names {name}, but no such {kind} exists", "add it")
+POOL_NOT_ADVERTISED = _lint(
+    "pool-not-advertised", "nothing announces pool {subjects}",
+    "add an L2Advertisement or a BGPAdvertisement")
+SELECTS_NO_POOL = _lint(
+    "advertisement-no-pool", "{subjects} selects no pool", "correct its ipAddressPoolSelectors")
+_SELECTS_NO_NODE = (
+    "{subjects} selects no speaker's node", "correct its nodeSelectors, or label a node")
+SELECTS_NO_NODE = _lint("advertisement-no-node", *_SELECTS_NO_NODE)
+HAS_NO_PEER = _lint("advertisement-no-peer", "{subjects} has no peer", "add a BGPPeer")
+HAS_NO_PEER_THERE = _lint(
+    "advertisement-no-peer", "{subjects} has no peer on its nodes", "give both a node in common")
+PEER_SELECTS_NO_NODE = _lint("peer-no-node", *_SELECTS_NO_NODE)
+PEER_SOURCE_ELSEWHERE = _lint(
+    "peer-no-node", "{subjects} has its sourceAddress on none of its speakers' nodes", "correct it")
+COVERS_NODE = _lint(
+    "covers-node", "pool {pools} covers the address of node {subjects}",
+    "keep Services off the ports that the node uses")
+
+
+_warning = _Topic("warnings")
+
+# What no order of writes can prevent, or the charm cannot know
+OLD_AND_NEW_SPEAKERS = _warning(
+    "leaves-v0.13", "speakers before and from v0.14 cannot hear each other, so two nodes may "
+    "answer for an address until all are replaced")
+POOL_SWAP = _warning(
+    "pool-swap", "pools in use are swapped with the controller paused, and a speaker that restarts "
+    "in that short stretch announces nothing until it ends")
+LONE_SPEAKER = _warning(
+    "lone-speaker", "the only speaker, on {subjects}, restarts, so all is silent for about 2 s")
+LONE_ANNOUNCER = _warning(
+    "lone-speaker",
+    "the only speaker for Service {subjects} restarts, so it is silent for about 2 s")
+SESSION_RESET = _warning(
+    "session-reset", "BGP sessions with {subjects} will reset, and their routes return only if the "
+    "router agrees with the new settings")
+PASSWORD_REMOVED = _warning(
+    "password-removed", "BGPPeer {subjects} loses its password", "remove it on the router too")
+UNSEEN_INTERFACE = _warning(
+    "unseen-interface",
+    "{advertisement} needs the interface {interfaces} on {subjects}, which the charm cannot see",
+    "check with `ip link` there")
+GOES_SILENT = _warning("goes-silent", "Service {subjects} would go silent")
+GOES_SILENT_WITHOUT = _warning("goes-silent", "without {gone}, Service {subjects} would go silent")
+NO_NODE_LEFT = _warning("no-node", "without {gone}, no node could run {workload}")
+POOL_LOST = _warning("no-pool", "no pool would let it keep its address")
+PODS_LOST = _warning("pods-lost", "until its pods run on other nodes")
+
+# Config that is unlikely to be meant
+BUGGY_ADDRESSES = _warning(
+    "buggy-addresses",
+    "pool {pool} hands out {subjects}, and some devices drop addresses that end in .0 or .255",
+    "{fix}")
+EMPTY_SECRET = _warning(
+    "empty-password", "the password {subjects} in bgp-passwords is empty", "give it a value")
+EMPTY_PEER_PASSWORD = _warning(
+    "empty-password", "{subjects} has an empty password", "give it a value, or remove the field")
+IDLE_TOLERATION = _warning(
+    "idle-toleration", "{option}: {toleration} meets no taint that keeps pods off a node",
+    "{suggestion}")
+EVICTIONS = _warning(
+    "evictions", "tolerationSeconds will evict the {workload} from {subjects} again and again")
+NO_PULL_SECRET = _warning(
+    "no-pull-secret", "the pull secret {subjects} does not exist in {namespace}", "create it there")
+
+# An adoption
+WOULD_SYNC_BACK = _warning(
+    "gitops", "{subjects} would put back what adopt replaces", "stop its syncing first")
+HELM_FORGETS = _warning(
+    "helm", "Helm would forget the release {subjects}, and all else that it holds")
+SETTING_LOST = _warning("setting-lost", "{change}")
+TARGET_LOST = _warning(
+    "target-lost", "{subjects} would select no pod",
+    "select app=metallb, or relate metrics-endpoint")
+
+# Monitoring
+CONSUMER_REJECTS = _warning(
+    "consumer-rejects", "{application} rejects the {data}", "see `juju show-unit {unit}`")
+OWN_CERTIFICATE = _warning(
+    "own-certificate", "scrapes cannot verify the {component}'s own certificate", "remove its flag")
+NO_TOKEN = _warning(
+    "no-token", "no token for scrapes yet", "check Secret metallb-scraper, then run reconcile")
+
+
+_status = _Topic("status")
+
+INVALID_RESOURCE = _status("invalid-resource", "{subjects}: {fault}", "{fix}")
+ONE_SERVICE = _status("service", "{subjects}", "{fix}")
+UNREACHABLE = _status("service", "{subjects} is unreachable", "{fix}")
+MANY_UNREACHABLE = _status("service", "{number} Services unreachable, such as {subjects}", "{fix}")
+SEVERAL = _status("several", "{subjects}", "see the diagnose action")
+NO_RECORD = _status("no-record", "no accepted config is in force")
+OUTAGE_WITHOUT_RECORD = _status(
+    "no-record", "{outage}, and no accepted config is in force", "see `preview`")
+PROGRESS = _status("progress", "{counts}")
+NODES_DONE = _status("progress", "{done}/{total} nodes done")
+NOT_GONE = _status("progress", "{subjects} is not gone yet")
+NOT_REPLACED = _status("progress", "pod {subjects} on {node} is not replaced yet")
+DELETED = _status("progress", "{subjects} was deleted, and the next hook restores it")

@@ -1,0 +1,106 @@
+"""The warnings about a config itself, whatever is installed now."""
+
+from collections.abc import Collection, Iterator
+from ipaddress import IPv4Address
+
+from ... import catalogue
+from ...change.plan import Plan
+from ...kube import scheduling, workloads
+from ...kube.objects import SECRET, dig, key, name, of_kind, spec
+from ...metallb import lint, pools
+from ...metallb.components import Component
+from ...metallb.kinds import NETWORK_KINDS, PEER
+from ...problems import Problem
+from ...render import Desired
+from ...words import suggestion
+
+_COMES_AND_GOES = "node.kubernetes.io/"  # the taints of a node's conditions
+
+
+def offline(desired: Desired, *, is_complete: bool) -> Iterator[Problem]:
+    """Yield those that need no cluster. `is_complete` says that no other resources exist."""
+    if is_complete:
+        resources = of_kind(desired.network, *NETWORK_KINDS)
+        yield from lint.of_network(resources, Component(desired.speaker))
+    yield from _buggy_addresses(desired)
+    yield from _empty_passwords(desired)
+
+
+def in_cluster(
+    plan: Plan, with_speaker: Collection[str], held: Collection[str], *, is_complete: bool
+) -> Iterator[Problem]:
+    """Yield all of them. `held` has the codes of the holds, which need not be said twice."""
+    network, nodes = plan.network_after, plan.snapshot.nodes
+    found = list(lint.of_network(network, plan.speaker)) if is_complete else []
+    found += lint.of_nodes(network, plan.speaker, nodes, with_speaker)
+    yield from (warning for warning in found if warning.code not in held)
+    yield from offline(plan.desired, is_complete=False)
+    yield from _idle_tolerations(plan)
+    yield from _missing_pull_secrets(plan)
+
+
+def of_evictions(plan: Plan) -> Iterator[Problem]:
+    """Yield the workloads with a timed toleration of a lasting taint."""
+    for workload in (plan.speaker, plan.controller):
+        if names := scheduling.nodes_that_evict(workload, plan.prediction(workload).eligible):
+            yield catalogue.EVICTIONS.problem(*set(names), workload=workload.role)
+
+
+def _buggy_addresses(desired: Desired) -> Iterator[Problem]:
+    for pool in pools.among(desired.network):
+        found = [
+            str(IPv4Address(number))
+            for span in pool.ranges
+            if span.version == 4
+            # The first .0 and the first .255 from the start of the range.
+            for number in (span.first + -span.first % 256, span.first | 255)
+            if number <= span.last and not pool.avoids(IPv4Address(number))
+        ]
+        if found:
+            is_iprange = desired.option_behind(pool.obj) == "iprange"
+            fix = "give iprange as first-last without them" if is_iprange else "set avoidBuggyIPs"
+            yield catalogue.BUGGY_ADDRESSES.problem(*found, pool=pool.name, fix=fix)
+
+
+def _empty_passwords(desired: Desired) -> Iterator[Problem]:
+    for secret in of_kind(desired.network, SECRET):
+        if not dig(secret, "data", "password"):
+            yield catalogue.EMPTY_SECRET.problem(name(secret))
+    for peer in of_kind(desired.network, PEER):
+        if spec(peer).get("password") == "" and not spec(peer).get("passwordSecret"):
+            yield catalogue.EMPTY_PEER_PASSWORD.problem(key(peer))
+
+
+def _idle_tolerations(plan: Plan) -> Iterator[Problem]:
+    taints = {taint for node in plan.snapshot.nodes for taint in node.taints}
+    layers = {
+        layer.source: layer.values.get("tolerations") or []
+        for workload in (plan.speaker, plan.controller)
+        for layer in plan.desired.layers_of(workload.obj)[1:]  # the first is the manifest's
+    }
+    for option, tolerations in layers.items():
+        for toleration in tolerations:
+            wanted, effect = toleration.get("key") or "", toleration.get("effect") or ""
+            if not wanted or wanted.startswith(_COMES_AND_GOES) or effect == "PreferNoSchedule":
+                continue
+            if not any(taint.is_tolerated_by(toleration) for taint in taints):
+                spelled = str(
+                    scheduling.Taint(wanted, toleration.get("value") or "", effect)
+                ).rstrip(":")
+                fix = suggestion(spelled, sorted(map(str, taints)))
+                yield catalogue.IDLE_TOLERATION.problem(
+                    option=option, toleration=spelled, suggestion=fix
+                )
+
+
+def _missing_pull_secrets(plan: Plan) -> Iterator[Problem]:
+    needed = {
+        (workload.namespace, reference["name"])
+        for workload in workloads.among(plan.manifest)
+        for reference in workload.pod.get("imagePullSecrets") or []
+        if reference.get("name")
+    }
+    provided = {(key(obj).namespace, name(obj)) for obj in of_kind(plan.manifest, SECRET)}
+    for namespace, secret in sorted(needed - provided):
+        if not plan.snapshot.get(SECRET, secret, namespace):
+            yield catalogue.NO_PULL_SECRET.problem(secret, namespace=namespace)
