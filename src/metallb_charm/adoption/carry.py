@@ -65,38 +65,38 @@ class Imported:
 
 def carry(source: Source, owner: Owner) -> Imported:
     """Return the config under which MetalLB behaves as it does in the source."""
-    installation = ForeignMetalLB(source.objects)
-    if not installation.release.is_from(releases.READS_POOL_RESOURCES):
-        fault = f"MetalLB {installation.release} keeps its pools in a ConfigMap"
+    foreign = ForeignMetalLB(source.objects)
+    if not foreign.release.is_from(releases.READS_POOL_RESOURCES):
+        fault = f"MetalLB {foreign.release} keeps its pools in a ConfigMap"
         raise ConfigError("import", fault, "upgrade it to v0.13 or later first")
     result = Imported(owner, {"namespace": source.namespace})
-    result.options["metallb-release"] = installation.bundled_release
-    result.notes += _about_release(installation)
-    has_frr_k8s = FRR_DAEMON in installation.workloads and FRR_K8S in bundle.backends(
-        installation.bundled_release
+    result.options["metallb-release"] = foreign.bundled_release
+    result.notes += _about_release(foreign)
+    has_frr_k8s = FRR_DAEMON in foreign.workloads and FRR_K8S in bundle.backends(
+        foreign.bundled_release
     )
     if has_frr_k8s:
         result.options["bgp-backend"] = FRR_K8S
 
     # A value that its option refuses is still a difference afterwards, and so gets a patch.
-    for option, value in settings.options(installation):
+    for option, value in settings.options(foreign):
         is_text = isinstance(value, str | bool)
         result.try_to_set({option: value if is_text else as_yaml([value])})
-    found = list(settings.patches(installation, result.render({}), result.notes))
+    found = list(settings.patches(foreign, result.render({}), result.notes))
     result.add_documents("manifest-patches", found)
     result.notes += _about_patches(found)
     resources = network.resources(source, owner.application, result.notes, has_frr_k8s=has_frr_k8s)
     result.add_documents("network-config", list(resources))
-    if installation.main.has_frr and not has_frr_k8s:
-        result.notes.insert(0, _about_frr(installation, source, result.render({})))
-    result.notes += _about_workloads(installation)
+    if foreign.main.has_frr and not has_frr_k8s:
+        result.notes.insert(0, _about_frr(foreign, source, result.render({})))
+    result.notes += _about_workloads(foreign)
     result.notes += _about_source(source)
     return result
 
 
-def _about_release(installation: ForeignMetalLB) -> Iterator[str]:
-    running, bundled = installation.release, releases.Release(installation.bundled_release)
-    if installation.is_upgraded:
+def _about_release(foreign: ForeignMetalLB) -> Iterator[str]:
+    running, bundled = foreign.release, releases.Release(foreign.bundled_release)
+    if foreign.is_upgraded:
         yield f"MetalLB {running} is not bundled, so the adopt action would upgrade it to {bundled}"
     elif running.version != bundled.version:
         yield (
@@ -105,14 +105,14 @@ def _about_release(installation: ForeignMetalLB) -> Iterator[str]:
         )
 
 
-def _about_frr(installation: ForeignMetalLB, source: Source, desired: Desired) -> str:
-    theirs = installation.main
-    mode = "FRR mode" if theirs.backend == "frr" else f"FRR-K8s of {installation.release}"
-    if theirs.backend == FRR_K8S and FRR_DAEMON not in installation.workloads:
+def _about_frr(foreign: ForeignMetalLB, source: Source, desired: Desired) -> str:
+    theirs = foreign.main
+    mode = "FRR mode" if theirs.backend == "frr" else f"FRR-K8s of {foreign.release}"
+    if theirs.backend == FRR_K8S and FRR_DAEMON not in foreign.workloads:
         mode = "The external FRR-K8s"
-    official = f"metallb-{theirs.backend}.yaml, the official file of {installation.release}"
+    official = f"metallb-{theirs.backend}.yaml, the official file of {foreign.release}"
     fix = f"manifest-override=@{official}"
-    if FRR_K8S in bundle.backends(installation.bundled_release):
+    if FRR_K8S in bundle.backends(foreign.bundled_release):
         fix = f"bgp-backend={FRR_K8S}, or {fix}"
     else:
         fix += f", or bgp-backend={FRR_K8S} with metallb-release={list(bundle.releases())[-1]}"
@@ -139,12 +139,12 @@ def _about_patches(found: list[Obj]) -> Iterator[str]:
                 yield f"{subject} image; edit it there when you change metallb-release"
 
 
-def _about_workloads(installation: ForeignMetalLB) -> Iterator[str]:
+def _about_workloads(foreign: ForeignMetalLB) -> Iterator[str]:
     """Yield a note for each way of running MetalLB that the charm does not offer."""
     for role in (SPEAKER, CONTROLLER):
-        if role not in installation.workloads:
+        if role not in foreign.workloads:
             yield f"Not carried: running without a {role}; the charm always runs one"
-    if controller := installation.workloads.get(CONTROLLER):
+    if controller := foreign.workloads.get(CONTROLLER):
         if (replicas := controller.obj["spec"].get("replicas", 1)) != 1:
             yield f"Not carried: {replicas} replicas of the controller; the charm runs exactly one"
         if (mode := controller.flag("webhook-mode")) not in (None, "enabled"):

@@ -40,20 +40,20 @@ def warnings(plan: Plan) -> list[Problem]:
 
 def changes(running: Sequence[Obj], desired: Desired) -> list[str]:
     """Return a line for each thing that the running workloads have and the desired ones lack."""
-    installation, ours = ForeignMetalLB(running), ForeignMetalLB(desired.manifest)
-    if not installation.main:
+    foreign, ours = ForeignMetalLB(running), ForeignMetalLB(desired.manifest)
+    if not foreign.main:
         return []
-    lines = list(_of_installation(installation, ours))
-    backend = bundle.backends(installation.bundled_release)[-1]
+    lines = list(_of_installation(foreign, ours))
+    backend = bundle.backends(foreign.bundled_release)[-1]
     losses: list[str] = []
-    for bundled in components.among(bundle.objects(installation.bundled_release, backend)):
+    for bundled in components.among(bundle.objects(foreign.bundled_release, backend)):
         job = bundled.job
-        if job in installation.workloads and job in ours.workloads:
-            theirs, wanted = installation.restated(bundled), without_defaults(ours.workloads[job])
+        if job in foreign.workloads and job in ours.workloads:
+            theirs, wanted = foreign.restated(bundled), without_defaults(ours.workloads[job])
             forms = (without_defaults(bundled), theirs, wanted)
             usual, old, new = (_as_operators_read(form, bundled) for form in forms)
             losses += (f"{job}: {loss}" for loss in _losses(usual, old, new))
-    losses += _of_frr_mode(installation.main, ours.main)
+    losses += _of_frr_mode(foreign.main, ours.main)
     if losses:
         losses.append("`metallb-charm import` prints a config that keeps what it can of these")
     return lines + losses
@@ -76,13 +76,13 @@ def _lost_targets(plan: Plan) -> Iterator[Problem]:
             yield catalogue.TARGET_LOST.problem(key(obj))
 
 
-def _of_installation(installation: ForeignMetalLB, ours: ForeignMetalLB) -> Iterator[str]:
-    if installation.release.version != ours.release.version:
-        yield f"MetalLB {installation.release} would become {ours.release}"
-    if installation.main.backend != ours.main.backend:
-        yield f"the BGP backend {installation.main.backend} would become {ours.main.backend}"
+def _of_installation(foreign: ForeignMetalLB, ours: ForeignMetalLB) -> Iterator[str]:
+    if foreign.release.version != ours.release.version:
+        yield f"MetalLB {foreign.release} would become {ours.release}"
+    if foreign.main.backend != ours.main.backend:
+        yield f"the BGP backend {foreign.main.backend} would become {ours.main.backend}"
     for role in (SPEAKER, CONTROLLER):
-        if role not in installation.workloads:
+        if role not in foreign.workloads:
             yield f"no {role} runs now, and one would be added"
 
 

@@ -19,13 +19,13 @@ Candidate = tuple[str, Any]  # an option and its value
 _EXCLUDED = "excludel2.yaml"
 
 
-def options(installation: ForeignMetalLB) -> Iterator[Candidate]:
+def options(foreign: ForeignMetalLB) -> Iterator[Candidate]:
     """Yield each option and value that matches their settings. The charm may still refuse it."""
-    usual = components.among(bundle.objects(installation.bundled_release))
+    usual = components.among(bundle.objects(foreign.bundled_release))
     theirs = {
-        workload.role: Component(installation.restated(workload))
+        workload.role: Component(foreign.restated(workload))
         for workload in usual
-        if workload.role in installation.workloads
+        if workload.role in foreign.workloads
     }
     yield from _shared_options(list(theirs.values()))
     for workload in usual:
@@ -91,11 +91,11 @@ def _added(theirs: dict[str, str], usual: dict[str, str]) -> dict[str, str]:
     }
 
 
-def patches(installation: ForeignMetalLB, desired: Desired, notes: list[str]) -> Iterator[Obj]:
+def patches(foreign: ForeignMetalLB, desired: Desired, notes: list[str]) -> Iterator[Obj]:
     """Yield the patches that make the rendered objects behave like theirs."""
     for ours in components.among(desired.manifest):
-        if ours.job in installation.workloads:
-            theirs = Component(installation.restated(ours))
+        if ours.job in foreign.workloads:
+            theirs = Component(foreign.restated(ours))
             notes += (
                 f"Not carried: {part} of the {ours.job} looks like it holds a password; "
                 "add it to manifest-patches, with the value from a Secret"
@@ -104,10 +104,10 @@ def patches(installation: ForeignMetalLB, desired: Desired, notes: list[str]) ->
             yield from _patch(
                 ours.obj, merge_patch(without_defaults(ours), without_defaults(theirs))
             )
-            yield from _account_patch(installation, ours, notes)
-    yield from _excluded_interfaces_patch(installation, desired)
-    yield from _frr_startup_patch(installation, desired)
-    yield from _webhooks_patch(installation, desired)
+            yield from _account_patch(foreign, ours, notes)
+    yield from _excluded_interfaces_patch(foreign, desired)
+    yield from _frr_startup_patch(foreign, desired)
+    yield from _webhooks_patch(foreign, desired)
 
 
 def carried_annotations(obj: Obj, holder: str, notes: list[str]) -> dict[str, str]:
@@ -159,15 +159,13 @@ def _remove_from_container(container: Obj, ours: Obj) -> Iterator[str]:
             container[field] = ours[field]
 
 
-def _account_patch(
-    installation: ForeignMetalLB, ours: Component, notes: list[str]
-) -> Iterator[Obj]:
+def _account_patch(foreign: ForeignMetalLB, ours: Component, notes: list[str]) -> Iterator[Obj]:
     if not ours.role and not ours.is_daemon_set:  # FRR-K8s's two workloads share theirs
         return
     account = _named(
-        installation,
+        foreign,
         "ServiceAccount",
-        installation.workloads[ours.job].pod.get("serviceAccountName"),
+        foreign.workloads[ours.job].pod.get("serviceAccountName"),
     )
     kept = carried_annotations(account, f"the {ours.job}'s ServiceAccount", notes)
     change: Obj = {"metadata": {"annotations": kept}} if kept else {}
@@ -177,11 +175,11 @@ def _account_patch(
     yield from _patch(target, change)
 
 
-def _excluded_interfaces_patch(installation: ForeignMetalLB, desired: Desired) -> Iterator[Obj]:
-    speaker = installation.workloads.get(SPEAKER, components.ABSENT)
-    text = _mounted(installation, speaker, EXCLUDED_INTERFACES_PATH).get(_EXCLUDED)
+def _excluded_interfaces_patch(foreign: ForeignMetalLB, desired: Desired) -> Iterator[Obj]:
+    speaker = foreign.workloads.get(SPEAKER, components.ABSENT)
+    text = _mounted(foreign, speaker, EXCLUDED_INTERFACES_PATH).get(_EXCLUDED)
     # An upgrade brings a new list, which replaces that of an earlier release.
-    usual = bundle.releases() if installation.is_upgraded else [desired.config.release]
+    usual = bundle.releases() if foreign.is_upgraded else [desired.config.release]
     lists = [
         {"announcedInterfacesToExclude": bundle.releases()[release]["excluded_interfaces"]}
         for release in usual
@@ -195,22 +193,22 @@ def _excluded_interfaces_patch(installation: ForeignMetalLB, desired: Desired) -
         yield from _patch(target, {"data": {_EXCLUDED: text}})
 
 
-def _frr_startup_patch(installation: ForeignMetalLB, desired: Desired) -> Iterator[Obj]:
+def _frr_startup_patch(foreign: ForeignMetalLB, desired: Desired) -> Iterator[Obj]:
     """Yield a patch that makes FRR accept incoming BGP connections, if theirs does."""
-    daemon = installation.workloads.get(FRR_DAEMON, components.ABSENT)
-    theirs = _mounted(installation, daemon, "/tmp/frr")  # noqa: S108
+    daemon = foreign.workloads.get(FRR_DAEMON, components.ABSENT)
+    theirs = _mounted(foreign, daemon, "/tmp/frr")  # noqa: S108
     for ours in desired.manifest:
         daemons = dig(ours, "data", "daemons")
         if daemons and "daemons" in theirs and " -p 0" not in theirs["daemons"]:
             yield from _patch(ours, {"data": {"daemons": daemons.replace(" -p 0", "")}})
 
 
-def _webhooks_patch(installation: ForeignMetalLB, desired: Desired) -> Iterator[Obj]:
+def _webhooks_patch(foreign: ForeignMetalLB, desired: Desired) -> Iterator[Obj]:
     """Yield a patch for `failurePolicy: Ignore`. Webhooks match by path, since names vary."""
     for ours in of_kind(desired.manifest, WEBHOOKS):
         lenient = {
             dig(webhook, "clientConfig", "service", "path")
-            for webhook in _named(installation, WEBHOOKS.name, name(ours)).get("webhooks") or []
+            for webhook in _named(foreign, WEBHOOKS.name, name(ours)).get("webhooks") or []
             if webhook.get("failurePolicy") == "Ignore"
         }
         entries = [
@@ -221,7 +219,7 @@ def _webhooks_patch(installation: ForeignMetalLB, desired: Desired) -> Iterator[
         yield from _patch(ours, {"webhooks": entries} if entries else {})
 
 
-def _mounted(installation: ForeignMetalLB, workload: Component, path: str) -> Obj:
+def _mounted(foreign: ForeignMetalLB, workload: Component, path: str) -> Obj:
     """Return the data of the ConfigMap that a container mounts at this path."""
     mounts = (
         mount for container in workload.containers for mount in container.get("volumeMounts") or []
@@ -230,13 +228,11 @@ def _mounted(installation: ForeignMetalLB, workload: Component, path: str) -> Ob
     volume: Obj = next(
         (volume for volume in workload.pod.get("volumes") or [] if volume["name"] in wanted), {}
     )
-    return _named(installation, "ConfigMap", dig(volume, "configMap", "name")).get("data") or {}
+    return _named(foreign, "ConfigMap", dig(volume, "configMap", "name")).get("data") or {}
 
 
-def _named(installation: ForeignMetalLB, kind: str, wanted: str | None) -> Obj:
-    return next(
-        (obj for obj in installation.objects if (obj["kind"], name(obj)) == (kind, wanted)), {}
-    )
+def _named(foreign: ForeignMetalLB, kind: str, wanted: str | None) -> Obj:
+    return next((obj for obj in foreign.objects if (obj["kind"], name(obj)) == (kind, wanted)), {})
 
 
 def _patch(target: Obj, change: Obj) -> Iterator[Obj]:

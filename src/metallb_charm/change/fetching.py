@@ -63,7 +63,7 @@ def _untried_images(move: Move) -> set[str]:
 
 
 def _may_fail_to_start(old: Component, wanted: Component) -> bool:
-    """For its image, or for the pods that it has to be near or apart from."""
+    """Return whether its image may stop it, or the pods that it must be near or apart from."""
     return (
         not wanted.images <= old.images
         or wanted.pod.get("imagePullSecrets") != old.pod.get("imagePullSecrets")

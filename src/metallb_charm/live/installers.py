@@ -30,33 +30,35 @@ from .snapshot import Snapshot
 
 
 def came_with(snapshot: Snapshot, running: Sequence[Obj], namespace: str) -> Iterator[Obj]:
-    """The objects that belong to these speakers and controllers, which someone else installed."""
-    here = [each for each in components.among(running) if each.namespace == namespace]
+    """Yield the objects that belong to these workloads, which someone else installed."""
+    here = [workload for workload in components.among(running) if workload.namespace == namespace]
     if not here:
         return
-    controller = next((each for each in here if each.role == CONTROLLER), here[0])
+    controller = next((workload for workload in here if workload.role == CONTROLLER), here[0])
     frr_k8s = _frr_k8s_of(snapshot, here, namespace)
     official = _official_objects(controller.release, namespace, has_frr_k8s=bool(frr_k8s))
     namesakes = filter(None, map(snapshot.current, official))
     yield from (obj for obj in namesakes if not is_a_neighbours(obj, running))
-    yield from (each.obj for each in frr_k8s)
+    yield from (workload.obj for workload in frr_k8s)
     yield from _access_of(snapshot, [*here, *frr_k8s], namespace)
     yield from _frr_startup_files(snapshot, [*here, *frr_k8s], namespace)
     yield from (obj for obj in snapshot.listed(WEBHOOKS) if is_metallbs_webhook(obj, namespace))
 
 
 def is_a_neighbours(obj: Obj, running: Iterable[Obj]) -> bool:
-    """Whether an object only shares a common name, such as `controller`, with one of MetalLB's."""
+    """Return whether an object only shares a name, such as `controller`, with one of MetalLB's."""
     marks = " ".join([name(obj), obj["apiVersion"], *labels(obj).values()])
     if "metallb" in marks or "frr" in marks or obj["kind"] == NAMESPACE.name:
         return False
-    installers = {ownership.helm_release(each) for each in running} or {None}
+    installers = {ownership.helm_release(workload) for workload in running} or {None}
     return ownership.helm_release(obj) not in installers
 
 
 def is_metallbs_webhook(obj: Obj, namespace: str) -> bool:
-    """Whether a webhook configuration, under any name, calls only the controller that runs here."""
-    called = [dig(each, "clientConfig", "service") or {} for each in obj.get("webhooks") or []]
+    """Return whether a webhook configuration calls only the controller that runs here."""
+    called = [
+        dig(webhook, "clientConfig", "service") or {} for webhook in obj.get("webhooks") or []
+    ]
     return bool(called) and all(
         service.get("namespace") == namespace
         and service.get("path", "").startswith("/validate-metallb-io-")
@@ -65,7 +67,7 @@ def is_metallbs_webhook(obj: Obj, namespace: str) -> bool:
 
 
 def helm_records(snapshot: Snapshot, objects: Iterable[Obj]) -> list[Obj]:
-    """The Secrets by which Helm would go on managing these objects."""
+    """Return the Secrets by which Helm would go on managing these objects."""
     releases = {
         (notes[ownership.HELM_NAME], notes.get(ownership.HELM_NAMESPACE, key(obj).namespace))
         for obj in objects
@@ -82,31 +84,35 @@ def helm_records(snapshot: Snapshot, objects: Iterable[Obj]) -> list[Obj]:
 def _frr_k8s_of(
     snapshot: Snapshot, running: Sequence[Component], namespace: str
 ) -> list[Component]:
-    """FRR-K8s's workloads, unless they were installed by themselves and may serve others too."""
-    if not any(each.backend == FRR_K8S for each in running):
+    """Return FRR-K8s's workloads, unless they were installed apart and may serve others too."""
+    if not any(workload.backend == FRR_K8S for workload in running):
         return []
-    if any(each.flag("frrk8s-namespace") for each in running):
+    if any(workload.flag("frrk8s-namespace") for workload in running):
         return []
     release = ownership.helm_release(running[0].obj)
     listed = [*snapshot.listed(DAEMON_SET, namespace), *snapshot.listed(DEPLOYMENT, namespace)]
-    found = (each for each in components.among(listed) if each.job and not each.role)
-    return [each for each in found if ownership.helm_release(each.obj) == release]
+    found = (
+        workload for workload in components.among(listed) if workload.job and not workload.role
+    )
+    return [workload for workload in found if ownership.helm_release(workload.obj) == release]
 
 
 def _frr_startup_files(
     snapshot: Snapshot, running: Sequence[Component], namespace: str
 ) -> Iterator[Obj]:
     """Their ConfigMap has the name of the Helm release in its own."""
-    volumes = (volume for each in running for volume in each.pod.get("volumes") or [])
-    names = (dig(each, "configMap", "name") for each in volumes if each["name"] == "frr-startup")
-    found = (snapshot.get(CONFIG_MAP, each, namespace) for each in names if each)
+    volumes = (volume for workload in running for volume in workload.pod.get("volumes") or [])
+    names = (
+        dig(volume, "configMap", "name") for volume in volumes if volume["name"] == "frr-startup"
+    )
+    found = (snapshot.get(CONFIG_MAP, title, namespace) for title in names if title)
     return filter(None, found)
 
 
 def _official_objects(release: Release, namespace: str, *, has_frr_k8s: bool) -> list[Obj]:
-    """The nearest bundled manifest, which names the objects that our release has dropped."""
+    """Return the nearest bundled manifest, which names the objects that our release has dropped."""
     oldest, *later = bundle.releases()
-    nearest = [oldest, *(each for each in later if release.is_from(Release(each).version))][-1]
+    nearest = [oldest, *(tag for tag in later if release.is_from(Release(tag).version))][-1]
     objects = bundle.objects(nearest)
     if has_frr_k8s:  # its objects have the same names in every release
         objects += (obj for obj in bundle.objects(later[-1], FRR_K8S) if "frr" in name(obj))
@@ -118,12 +124,12 @@ def _official_objects(release: Release, namespace: str, *, has_frr_k8s: bool) ->
 
 
 def _access_of(snapshot: Snapshot, running: Sequence[Component], namespace: str) -> Iterator[Obj]:
-    """Their accounts and the roles of those, where these carry the workloads' own labels."""
-    accounts = {each.pod.get("serviceAccountName") for each in running}
+    """Yield their accounts and those accounts' roles, where these have the workloads' labels."""
+    accounts = {workload.pod.get("serviceAccountName") for workload in running}
     marks = {
         (label, value)
-        for each in running
-        for label, value in labels(each.obj).items()
+        for workload in running
+        for label, value in labels(workload.obj).items()
         if label in ("app", "app.kubernetes.io/name")
     }
 

@@ -31,11 +31,11 @@ class Record(msgspec.Struct, frozen=True):
         )
 
     def consenting_to(self, codes: frozenset[str]) -> "Record":
-        """The same config, with these holds overridden and no others."""
+        """Return the same config, with these holds overridden and no others."""
         return Record(self.options, self.constraints, codes)
 
     def as_secret(self, namespace: str) -> Obj:
-        """The form in which it is stored."""
+        """Return the form in which it is stored."""
         packed = zlib.compress(msgspec.json.encode(self, order="deterministic"))
         secret = header(SECRET, ownership.RECORD_SECRET, namespace)
         data = {"record": base64.b64encode(packed).decode()}

@@ -94,8 +94,8 @@ def _of_daemon_set(snapshot: Snapshot, daemon_set: Component) -> Iterator[Target
 
 def _targets(found: Iterable[Endpoint], node: str, host: str) -> Iterator[Target]:
     host = f"[{host}]" if ":" in host else host
-    for each in found:
-        yield Target(each.component, node, f"{host}:{each.port}", each.is_secure)
+    for endpoint in found:
+        yield Target(endpoint.component, node, f"{host}:{endpoint.port}", endpoint.is_secure)
 
 
 def _token(snapshot: Snapshot, secret: Obj | None) -> str:

@@ -32,17 +32,17 @@ class Allocation:
         )
 
     def used(self, pool: Pool, version: int) -> int:
-        """How many of a pool's addresses Services hold. Several may share one."""
+        """Return how many of a pool's addresses Services hold. Several may share one."""
         return self._used[pool.name, version]
 
     def is_full(self, pool: Pool, version: int) -> bool:
-        """Whether the pool has addresses of a family, and none to spare."""
+        """Return whether the pool has addresses of a family, and none to spare."""
         # Later releases count for themselves, which helps where we saw only some Services.
         counted = dig(pool.obj, "status", f"assignedIPv{version}") or 0
         return 0 < pool.size(version) <= max(self.used(pool, version), counted)
 
     def obstacle(self, service: Service) -> Problem | None:
-        """What keeps it from an address. None if the rules give it one."""
+        """Return what keeps it from an address, or None if the rules give it one."""
         request = service.request
         if request.mistake:
             is_twice = request.mistake == "both"
@@ -53,13 +53,15 @@ class Allocation:
             hint = suggestion(request.pool, self._pools.named) if is_few else ""
             return catalogue.POOL_UNKNOWN.problem(pool=request.pool, detail=hint)
         if request.addresses:
-            return next(filter(None, (self._to_take(service, a) for a in request.addresses)), None)
+            return next(
+                filter(None, (self._of_requested(service, a) for a in request.addresses)), None
+            )
         if named and not self._pools.admits(named, service):
             return catalogue.POOL_RESERVED.problem(named.name)
-        return self._to_draw([named], service.families) if named else self._to_any_pool(service)
+        return self._of_pools([named], service.families) if named else self._of_any_pool(service)
 
-    def _to_take(self, service: Service, address: Address) -> Problem | None:
-        asked, named = {each.version for each in service.request.addresses}, service.request.pool
+    def _of_requested(self, service: Service, address: Address) -> Problem | None:
+        asked, named = {ip.version for ip in service.request.addresses}, service.request.pool
         if asked != set(service.families) and not service.prefers_both_families:
             return catalogue.ADDRESS_FAMILY.problem(address=address)
         if not (pool := self._pools.holding(address)):
@@ -70,9 +72,9 @@ class Allocation:
             )
         if not self._pools.admits(pool, service):
             return catalogue.POOL_RESERVED.problem(pool.name)
-        return self._to_share(service, address) if address in self.holders else None
+        return self._of_sharing(service, address) if address in self.holders else None
 
-    def _to_share(self, service: Service, address: Address) -> Problem | None:
+    def _of_sharing(self, service: Service, address: Address) -> Problem | None:
         holders = self.holders[address]
         first, sharing_key = holders[0], service.request.sharing_key
         if not sharing_key or sharing_key != first.request.sharing_key:
@@ -80,42 +82,42 @@ class Allocation:
         if service.local_pods != first.local_pods:
             return catalogue.SHARING_PODS.problem(address=address, holder=first)
         if address not in self._ports:
-            self._ports[address] = {port: each for each in holders for port in each.ports}
+            self._ports[address] = {port: holder for holder in holders for port in holder.ports}
         for port in service.ports:
             if holder := self._ports[address].get(port):
                 return catalogue.SHARING_PORT.problem(port=port, address=address, holder=holder)
         return None
 
-    def _to_draw(self, pools: Sequence[Pool], families: tuple[int, ...]) -> Problem | None:
-        """Why none of these pools, which all let the Service in, has an address for it."""
+    def _of_pools(self, pools: Sequence[Pool], families: tuple[int, ...]) -> Problem | None:
+        """Return why none of these pools, which all let the Service in, has an address for it."""
         able = [pool for pool in pools if all(map(pool.size, families))]
         if not able:
-            family = " with ".join(f"IPv{each}" for each in families)
+            family = " with ".join(f"IPv{version}" for version in families)
             return catalogue.POOL_FAMILY.problem(*_names(pools), family=family)
-        if all(any(self.is_full(pool, each) for each in families) for pool in able):
+        if all(any(self.is_full(pool, version) for version in families) for pool in able):
             return catalogue.POOL_EXHAUSTED.problem(*_names(able))
         return None
 
-    def _to_any_pool(self, service: Service) -> Problem | None:
+    def _of_any_pool(self, service: Service) -> Problem | None:
         families = service.families
         if families not in self._verdicts:
-            self._verdicts[families] = self._to_open_pools(families)
+            self._verdicts[families] = self._of_open_pools(families)
         shared = self._verdicts[families]
         if shared and (reserved := self._reserved_for.get(str(service))):
-            own = self._to_draw(reserved, families)
+            own = self._of_pools(reserved, families)
             return shared if own and own.entry is catalogue.POOL_FAMILY else own
         return shared
 
-    def _to_open_pools(self, families: tuple[int, ...]) -> Problem | None:
-        """The answer for any Service that has no pool reserved for it."""
+    def _of_open_pools(self, families: tuple[int, ...]) -> Problem | None:
+        """Return the obstacle of any Service that has no pool reserved for it."""
         if not self._pools:
             return catalogue.NO_POOLS.problem()
         able = [pool for pool in self._pools if all(map(pool.size, families))]
         if not able:
-            return self._to_draw(list(self._pools), families)
+            return self._of_pools(list(self._pools), families)
         unreserved = [pool for pool in able if not _is_reserved(pool)]
         if automatic := list(filter(_is_automatic, unreserved)):
-            return self._to_draw(automatic, families)
+            return self._of_pools(automatic, families)
         if automatic := list(filter(_is_automatic, able)):
             return catalogue.POOL_RESERVED.problem(*_names(automatic))
         return catalogue.POOL_NOT_AUTOMATIC.problem(*_names(able))
@@ -131,7 +133,9 @@ class Allocation:
         found = defaultdict(list)
         for pool in filter(_is_reserved, filter(_is_automatic, self._pools)):
             if namespaces := self._pools.namespaces_of(pool):
-                candidates = [name for each in namespaces for name in by_namespace.get(each, ())]
+                candidates = [
+                    name for namespace in namespaces for name in by_namespace.get(namespace, ())
+                ]
             else:
                 chosen = spec(pool.obj)["serviceAllocation"].get("serviceSelectors")
                 candidates = list(by_label.select(chosen))

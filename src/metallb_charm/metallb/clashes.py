@@ -23,10 +23,10 @@ class Clashes:
         self._nodes = nodes
 
     def of_preferences(self, selections: Selections) -> list[Clash]:
-        """Advertisements that give one route two values of localPref."""
+        """Return the advertisements that give one route two values of localPref."""
         found: dict[tuple[str, str], Clash] = {}
         for (rivals, versions), pool in _contested(selections).items():
-            advertisements = [each for rival in rivals for each in rival.advertisements]
+            advertisements = [obj for rival in rivals for obj in rival.advertisements]
             for group in self._sending_one_route(advertisements, versions):
                 for one, other in self._differing(group, _preference):
                     ours = f"{_preference(one)}" if "localPref" in spec(one) else "0 (unset)"
@@ -38,7 +38,7 @@ class Clashes:
         return list(found.values())
 
     def of_frr_peers(self, peers: Sequence[Obj]) -> list[Clash]:
-        """Peers that one FRR cannot serve together."""
+        """Return the peers that one FRR cannot serve together."""
         by_vrf = _grouped(peers, lambda given: given.get("vrf") or "")
         by_router = _grouped(
             peers,
@@ -66,27 +66,36 @@ class Clashes:
     def _sending_one_route(
         self, advertisements: Sequence[Obj], versions: frozenset[int]
     ) -> Iterator[list[Obj]]:
-        """Groups with one prefix length and one peer. Those that select Services are exempt."""
-        general = [each for each in advertisements if not spec(each).get("serviceSelectors")]
+        """Yield groups with one prefix length and peer. Those that select Services are exempt."""
+        general = [
+            advertisement
+            for advertisement in advertisements
+            if not spec(advertisement).get("serviceSelectors")
+        ]
         is_exact = self._release.is_from(releases.COMPARES_USED_FAMILIES)
         for version in versions if is_exact else _LENGTHS:
             by_length: dict[int, list[Obj]] = defaultdict(list)
-            for each in general:
-                by_length[spec(each).get(*_LENGTHS[version])].append(each)
+            for advertisement in general:
+                by_length[spec(advertisement).get(*_LENGTHS[version])].append(advertisement)
             for group in by_length.values():
                 to_all = _distinct(
-                    (each for each in group if not spec(each).get("peers")), _preference
+                    (
+                        advertisement
+                        for advertisement in group
+                        if not spec(advertisement).get("peers")
+                    ),
+                    _preference,
                 )
                 by_peer: dict[str, list[Obj]] = defaultdict(list)
-                for each in group:
-                    for peer in spec(each).get("peers") or []:
-                        by_peer[peer].append(each)
+                for advertisement in group:
+                    for peer in spec(advertisement).get("peers") or []:
+                        by_peer[peer].append(advertisement)
                 yield from ([*to_all, *to_one] for to_one in by_peer.values() or [[]])
 
     def _differing(
         self, group: Sequence[Obj], value: Callable[[Obj], Hashable], *, by_node: bool = True
     ) -> Iterator[tuple[Obj, Obj]]:
-        """Pairs on one node that differ in a value, each in both orders."""
+        """Yield the pairs on one node that differ in a value, each in both orders."""
         if len(set(map(value, group))) < 2:
             return
         group = _distinct(group, value)
@@ -101,13 +110,13 @@ class Clashes:
                     break
 
     def _nodes_of(self, group: Sequence[Obj]) -> list[Iterable[Hashable]]:
-        given = [spec(each).get("nodeSelectors") or [] for each in group]
+        given = [spec(obj).get("nodeSelectors") or [] for obj in group]
         if self._index:
-            return [sorted(self._index.select(each)) for each in given]
+            return [sorted(self._index.select(choices)) for choices in given]
         # Imagine one node for each selector.
-        terms = [[frozenset(selectors.term(one)) for one in each or [{}]] for each in given]
-        everywhere = list(dict.fromkeys(term for each in terms for term in each))
-        return [each if all(each) else everywhere for each in terms]
+        terms = [[frozenset(selectors.term(one)) for one in choices or [{}]] for choices in given]
+        everywhere = list(dict.fromkeys(term for own in terms for term in own))
+        return [own if all(own) else everywhere for own in terms]
 
     @cached_property
     def _index(self) -> selectors.Index | None:
@@ -115,14 +124,16 @@ class Clashes:
 
 
 def _contested(selections: Selections) -> dict[tuple[tuple[Selection, ...], frozenset[int]], str]:
-    """One pool's name for each mix of selections and families that has several preferences."""
-    preferences = {each: set(map(_preference, each.advertisements)) for each in selections}
+    """Return a pool's name for each mix of selections and families with several preferences."""
+    preferences = {
+        selection: set(map(_preference, selection.advertisements)) for selection in selections
+    }
     rivals: dict[str, list[Selection]] = defaultdict(list)
     versions = {}
     for selection in selections:
         for pool in selection.pools:
             rivals[pool.name].append(selection)
-            versions[pool.name] = frozenset(each.version for each in pool.ranges)
+            versions[pool.name] = frozenset(span.version for span in pool.ranges)
     mixes = {(tuple(found), versions[pool]): pool for pool, found in rivals.items()}
     return {
         mix: pool
@@ -137,11 +148,11 @@ def _preference(advertisement: Obj) -> int:
 
 def _grouped(objects: Iterable[Obj], key: Callable[[Obj], Hashable]) -> Iterable[list[Obj]]:
     groups: dict[Hashable, list[Obj]] = defaultdict(list)
-    for each in objects:
-        groups[key(spec(each))].append(each)
+    for obj in objects:
+        groups[key(spec(obj))].append(obj)
     return groups.values()
 
 
 def _distinct(objects: Iterable[Obj], value: Callable[[Obj], Hashable]) -> list[Obj]:
-    """One of each that have the same value and the same node selectors."""
+    """Return one object for each pair of a value and node selectors."""
     return list({(value(o), repr(spec(o).get("nodeSelectors"))): o for o in objects}.values())

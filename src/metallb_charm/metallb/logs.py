@@ -34,7 +34,7 @@ class Log:
 
     is_empty: bool = False
     rejection: str | None = None  # "" if it accepted its configuration, None if it does not say
-    has_reloaded: bool = False  # so `lacks` and `announced` cover every Service
+    has_reloaded: bool = False  # so `missing` and `announced` cover every Service
     sessions: dict[str, Attempt] = field(default_factory=dict)  # by the peer's address
     missing: dict[str, MissingInterface] = field(default_factory=dict)  # by the Service's address
     announced: set[str] = field(default_factory=set)  # addresses, on layer 2

@@ -34,9 +34,9 @@ class Selection:
         """For each address family, the range that limits aggregation most."""
         found: dict[int, Block] = {}
         for pool in self.pools:
-            for each in pool.ranges:
-                block = Block(each.shortest_prefix, each.text, pool.name)
-                found[each.version] = max(block, found.get(each.version, block))
+            for span in pool.ranges:
+                block = Block(span.shortest_prefix, span.text, pool.name)
+                found[span.version] = max(block, found.get(span.version, block))
         return found
 
 
@@ -46,16 +46,18 @@ class Selections:
     def __init__(self, pools: Pools, advertisements: Sequence[Obj]) -> None:
         self.everything = Selection(list(pools))
         self._by_wording: dict[str, Selection] = {}
-        for each in advertisements:
-            if _wording(each) not in self._by_wording:
-                self._by_wording[_wording(each)] = Selection(pools.chosen_by(each))
-            self.of(each).advertisements.append(each)
+        for advertisement in advertisements:
+            if _wording(advertisement) not in self._by_wording:
+                self._by_wording[_wording(advertisement)] = Selection(
+                    pools.chosen_by(advertisement)
+                )
+            self.of(advertisement).advertisements.append(advertisement)
 
     def __iter__(self) -> Iterator[Selection]:
         return iter(self._by_wording.values())
 
     def of(self, advertisement: Obj) -> Selection:
-        """What one of the advertisements selects."""
+        """Return what one of the advertisements selects."""
         return self._by_wording[_wording(advertisement)]
 
 

@@ -98,13 +98,13 @@ class Network:
 
     @cached_property
     def _aliases(self) -> Counter[str]:
-        lists = [spec(each).get("communities") or [] for each in of_kind(self.resources, COMMUNITY)]
+        lists = [spec(obj).get("communities") or [] for obj in of_kind(self.resources, COMMUNITY)]
         return Counter(alias.get("name", "") for aliases in lists for alias in aliases)
 
     @cached_property
     def _echoing_peers(self) -> set[str]:
         profiles = of_kind(self.resources, BFD_PROFILE)
-        echoing = {name(each) for each in profiles if spec(each).get("echoMode")}
+        echoing = {name(profile) for profile in profiles if spec(profile).get("echoMode")}
         peers = of_kind(self.resources, PEER)
         return {name(peer) for peer in peers if spec(peer).get("bfdProfile") in echoing}
 
@@ -253,12 +253,12 @@ def _repeats(given: Obj, but: str = "") -> Iterator[Invalid]:
 
 
 def _normal_form(item: object) -> str:
-    """The same for two entries that differ only in empty fields, or in the order of values."""
+    """Return one text for entries that differ only in empty fields, or the order of values."""
     if not isinstance(item, dict):
         return str(item)
     tests = [
-        {**each, "values": sorted(each.get("values") or [])}
-        for each in item.get("matchExpressions") or []
+        {**test, "values": sorted(test.get("values") or [])}
+        for test in item.get("matchExpressions") or []
     ]
     whole = {**item, "matchExpressions": tests, "values": sorted(item.get("values") or [])}
     return json.dumps({field: value for field, value in whole.items() if value}, sort_keys=True)
