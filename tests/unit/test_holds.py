@@ -1,6 +1,10 @@
 """While newer config is held, the last accepted one stays in force. Consent is for one change."""
 
+import json
+
 import pytest
+
+from lab.memory.store import Failure
 
 from ..lab.helpers import HOME, RANGE, USUAL_SPEAKERS, in_home, thing, uids
 from ..oracle import Oracle
@@ -204,3 +208,36 @@ def test_another_application_keeps_metallb_for_as_long_as_it_exists(memory, serv
     assert [each.data["applied"] for each in answers] == [not is_alive] * 2
     assert ("belongs to application metallb in model net" in serving.whole_message) == is_alive
     assert uids(memory.pods("speaker")) == before
+
+
+def test_a_hold_after_the_first_writes_does_not_bring_back_the_config_before(memory, unit):
+    unit.install()
+    memory.delete(memory.get("Deployment", "controller", HOME))
+    for secret in ("memberlist", "metallb-charm-key"):
+        memory.delete(memory.get("Secret", secret, HOME))
+    memory.advance()
+    memory.deny(lambda _, obj: obj["metadata"]["name"] == "metallb-charm-key")
+    unit.config({"log-level": "debug"})
+    assert unit.level == "blocked"
+    for kind, name in (("Deployment", "controller"), ("DaemonSet", "speaker")):
+        assert "--log-level=debug" in json.dumps(memory.get(kind, name, HOME)["spec"])
+
+
+def test_a_read_that_a_guard_is_refused_stops_no_repair_and_hides_no_outage(memory, unit):
+    def refuse(request):
+        if request.startswith("GET") and "%25" in request:
+            raise Failure(400, "Name parameter invalid")
+
+    memory.add_service("web", "192.0.2.1", on=["work-1"])
+    unit.install()
+    memory.rest.before_request = refuse
+    pod = {"volumes": [{"name": "extra", "secret": {"secretName": "a%b"}}]}
+    patch = {"kind": "DaemonSet", "metadata": {"name": "speaker"}}
+    memory.delete(memory.get("L2Advertisement", "net-metallb", HOME))
+    unit.config({"manifest-patches": json.dumps(patch | {"spec": {"template": {"spec": pod}}})})
+    assert memory.get("L2Advertisement", "net-metallb", HOME)
+    assert unit.action("preview").data["holds"][0]["code"] == "refused"
+    memory.kubelet.crashing.add("speaker")
+    memory.advance()
+    unit.hook()
+    assert unit.message.startswith("no speaker serves")

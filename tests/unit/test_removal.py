@@ -4,7 +4,7 @@ import pytest
 from ops import testing
 
 from lab.memory.store import Failure
-from metallb_charm.kube.objects import key, owner_references
+from metallb_charm.kube.objects import Kind, key, owner_references
 
 from .. import charts
 from ..lab.helpers import HOME, USUAL_SPEAKERS, in_home, thing, uids
@@ -243,3 +243,17 @@ def test_the_token_is_revoked_without_relation_broken_and_under_a_hold(memory, s
         "delete ServiceAccount metallb-scraper",
         "delete Secret metallb-scraper",
     ]
+
+
+def test_an_aggregated_api_that_answers_404_keeps_the_namespace(memory, unit, monkeypatch):
+    def not_found(request):
+        if request.endswith("/widgets"):
+            raise Failure(404, "not found")
+
+    unit.install()
+    kinds, version = memory.kinds, "projectcalico.org/v3"
+    monkeypatch.setattr(memory, "kinds", lambda: [*kinds(), Kind(version, "Widget", "widgets")])
+    memory.put(thing("Widget", "theirs", HOME, version))
+    memory.rest.before_request = not_found
+    unit.remove()
+    assert memory.get("Widget", "theirs", HOME)

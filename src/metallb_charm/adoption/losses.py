@@ -20,7 +20,7 @@ from ..words import cut
 from .differences import Path, differences, value_at
 from .foreign import ForeignMetalLB
 
-_POD_MONITOR = Kind("monitoring.coreos.com/v1", "PodMonitor", "podmonitors")
+_POD_MONITOR = Kind("monitoring.coreos.com/v1", "PodMonitor", "podmonitors", may_lack_crd=True)
 _OBVIOUS_STEPS = ("spec", "template", "containers", "args", SPEAKER, CONTROLLER)
 
 

@@ -42,7 +42,6 @@ class Outcome(NamedTuple):
 
     @property
     def written(self) -> list[Obj]:
-        """The objects of the stages that were begun."""
         return [write.obj for stage in (*self.done, *self.pending[:1]) for write in stage.writes]
 
 

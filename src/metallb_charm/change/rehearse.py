@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from .. import catalogue
 from ..diagnosis.pods import awaits_account
 from ..errors import ConfigError
 from ..kube import workloads
@@ -26,11 +25,8 @@ _BY_METALLB = re.compile(r'webhook "[a-z0-9]+validationwebhook\.metallb\.io"')
 
 
 def holds(cluster: Cluster, order: Order) -> list[Problem]:
-    """Return the first write that would not go through, or else the pods that would not."""
-    try:
-        _writes(cluster, order.plan, order.writes)
-    except (ConfigError, Refused) as refusal:
-        return [catalogue.of_obstacle(refusal)]
+    """Raise for the first write that would not go through, or return the pods that would not."""
+    _writes(cluster, order.plan, order.writes)
     admissions = (_admission(cluster, order.plan, workload) for workload in _starting(order))
     return [hold for admission in admissions for hold in pods.holds(order, admission)]
 

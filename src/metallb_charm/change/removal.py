@@ -153,7 +153,12 @@ def _resources_in(snapshot: Snapshot, crd: Obj) -> Iterator[Obj]:
     spec = crd["spec"]
     # Any other version would need the conversion webhook, which may be gone.
     stored = next(version["name"] for version in spec["versions"] if version["storage"])
-    kind = Kind(f"{spec['group']}/{stored}", spec["names"]["kind"], spec["names"]["plural"])
+    kind = Kind(
+        f"{spec['group']}/{stored}",
+        spec["names"]["kind"],
+        spec["names"]["plural"],
+        may_lack_crd=True,
+    )
     return (obj for obj in snapshot.stream(kind, "") if not ownership.is_made_by_metallb(obj))
 
 
@@ -178,7 +183,9 @@ def _strangers_in(snapshot: Snapshot, namespace: str, ours: Collection[Key]) -> 
     for kind in snapshot.namespaced_kinds(may_vanish=_is_metallbs):
         if kind.name == "Event":
             continue
-        for obj in snapshot.stream(kind, namespace):
+        for obj in snapshot.stream(
+            kind._replace(may_lack_crd=_is_metallbs(kind.api_version)), namespace
+        ):
             # A dependent is not counted, because its parent is.
             is_dependent = any(
                 parent["kind"] in _WITH_DEPENDENTS for parent in owner_references(obj)

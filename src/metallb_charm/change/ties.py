@@ -23,12 +23,10 @@ def tie(objects: Iterable[Obj], binding: Obj) -> list[Write]:
 
 
 def cut(objects: Iterable[Obj]) -> list[Write]:
-    """Return the writes that undo `tie`."""
     return [_with_owners(obj, other_owners(obj)) for obj in filter(is_tied, objects)]
 
 
 def is_tied(obj: Obj) -> bool:
-    """Return whether the object goes with Juju's binding."""
     return other_owners(obj) != owner_references(obj)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from .. import catalogue
 from ..diagnosis import configuration, pods
-from ..kube.objects import POD, Obj, dig, is_terminating, key
+from ..kube.objects import Obj, dig, is_terminating, key
 from ..kube.workloads import Workload
 from ..live.installation import Installation
 from ..live.snapshot import Snapshot
@@ -26,7 +26,7 @@ def obstacle(installation: Installation, wait: Wait, live: Workload) -> Problem 
     if wait.until is Until.GONE:
         return pods.worst(_still_there(live)) if live else None
     if wait.until is Until.PODS_GONE:
-        left = _pods_of(snapshot, Workload(wait.workload))
+        left = snapshot.pods_of(Workload(wait.workload))
         return pods.worst(problem for pod in left for problem in _still_there(pod))
     if wait.until is Until.CONTENT:
         return pods.worst(configuration.hidden_faults(installation))
@@ -48,7 +48,7 @@ def _of_rollout(snapshot: Snapshot, wait: Wait, live: Workload) -> Iterator[Prob
     elif (
         live.has_misscheduled_pods
         and live.replaces_pods
-        and (outdated := live.outdated(_pods_of(snapshot, live)))
+        and (outdated := live.outdated(snapshot.pods_of(live)))
     ):
         yield catalogue.NOT_REPLACED.problem(outdated[0].name, node=outdated[0].node).for_now()
     else:
@@ -63,7 +63,7 @@ def _is_rolled_out(live: Workload, until: Until) -> bool:
 
 
 def _on_nodes(snapshot: Snapshot, wait: Wait, live: Workload) -> Iterator[Problem]:
-    found = [pod for pod in _pods_of(snapshot, live) if not is_terminating(pod.obj)]
+    found = [pod for pod in snapshot.pods_of(live) if not is_terminating(pod.obj)]
     if wait.until is Until.FETCHED:
         # After a change of mind, a pod may still be one that tried the earlier images.
         found = [pod for pod in found if live.has_current_template(pod)]
@@ -76,10 +76,6 @@ def _on_nodes(snapshot: Snapshot, wait: Wait, live: Workload) -> Iterator[Proble
     name = SPEAKER if wait.until is Until.FETCHED else live.name
     yield from (pods.of_pod(name, pod) for pod in found if pod.node in missing or not pod.node)
     yield from pods.refusals(snapshot, live, len(found)) if live.is_observed else ()
-
-
-def _pods_of(snapshot: Snapshot, workload: Workload) -> list[Workload]:
-    return list(map(Workload, snapshot.listed(POD, workload.namespace, labels=workload.pod_query)))
 
 
 def _has_its_images(pod: Workload) -> bool:

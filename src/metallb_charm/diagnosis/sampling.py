@@ -40,16 +40,9 @@ def diagnose(installation: Installation, *, may_lag: bool = False) -> Diagnosis:
 def _from_sample(installation: Installation) -> Diagnosis:
     """Read a sample with the nodes that could announce. Read all only if it can show nothing."""
     sampled = installation.again(is_sample=True)
-    snapshot = sampled.snapshot
-    if not snapshot.nodes.is_whole:
-        placed = _asked_of_speakers(installation.speaker)
-        snapshot.candidates = snapshot.add_nodes_with(
-            placed + _asked_of_announcers(sampled.network)
-        )
-        if not snapshot.candidates:  # the speakers' own nodes then show why
-            snapshot.add_nodes_with(placed)
-        elif not snapshot.candidates.is_whole:
-            snapshot.candidates[:0] = snapshot.add_nodes_named(_hosts_of_local_services(sampled))
+    if not sampled.snapshot.nodes.is_whole:
+        asked = _asked_of_speakers(sampled.speaker), _asked_of_announcers(sampled.network)
+        sampled.snapshot.widen_sample(*asked, lambda: _hosts_of_local_services(sampled))
     diagnosis = Diagnosis(sampled)
     return Diagnosis(installation.again()) if _is_inconclusive(diagnosis) else diagnosis
 

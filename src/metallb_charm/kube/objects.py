@@ -17,6 +17,7 @@ class Kind(NamedTuple):
     name: str
     plural: str
     namespaced: bool = True
+    may_lack_crd: bool = False  # and so have no objects. For any other kind, a 404 is an error.
 
 
 _RBAC = "rbac.authorization.k8s.io/v1"

@@ -35,7 +35,6 @@ class Record(msgspec.Struct, frozen=True):
         return Record(self.options, self.constraints, codes)
 
     def as_secret(self, namespace: str) -> Obj:
-        """Return the form in which it is stored."""
         packed = zlib.compress(msgspec.json.encode(self, order="deterministic"))
         secret = header(SECRET, ownership.RECORD_SECRET, namespace)
         data = {"record": base64.b64encode(packed).decode()}

@@ -1,26 +1,28 @@
 """MetalLB's own kinds."""
 
 from collections.abc import Iterable
+from functools import partial
 
 from ..kube.objects import MANIFEST_KINDS, SERVICE, Kind, Obj, dig
 
-BFD_PROFILE = Kind("metallb.io/v1beta1", "BFDProfile", "bfdprofiles")
-COMMUNITY = Kind("metallb.io/v1beta1", "Community", "communities")
-POOL = Kind("metallb.io/v1beta1", "IPAddressPool", "ipaddresspools")
-PEER = Kind("metallb.io/v1beta2", "BGPPeer", "bgppeers")
-L2_ADVERTISEMENT = Kind("metallb.io/v1beta1", "L2Advertisement", "l2advertisements")
-BGP_ADVERTISEMENT = Kind("metallb.io/v1beta1", "BGPAdvertisement", "bgpadvertisements")
+_kind = partial(Kind, may_lack_crd=True)
+BFD_PROFILE = _kind("metallb.io/v1beta1", "BFDProfile", "bfdprofiles")
+COMMUNITY = _kind("metallb.io/v1beta1", "Community", "communities")
+POOL = _kind("metallb.io/v1beta1", "IPAddressPool", "ipaddresspools")
+PEER = _kind("metallb.io/v1beta2", "BGPPeer", "bgppeers")
+L2_ADVERTISEMENT = _kind("metallb.io/v1beta1", "L2Advertisement", "l2advertisements")
+BGP_ADVERTISEMENT = _kind("metallb.io/v1beta1", "BGPAdvertisement", "bgpadvertisements")
 # MetalLB's configuration, each kind before those that refer to it.
 NETWORK_KINDS = (BFD_PROFILE, COMMUNITY, POOL, PEER, L2_ADVERTISEMENT, BGP_ADVERTISEMENT)
 
-LEGACY_POOL = Kind("metallb.io/v1beta1", "AddressPool", "addresspools")
-CONFIGURATION_STATE = Kind("metallb.io/v1beta1", "ConfigurationState", "configurationstates")
-L2_STATUS = Kind("metallb.io/v1beta1", "ServiceL2Status", "servicel2statuses")
-BGP_STATUS = Kind("metallb.io/v1beta1", "ServiceBGPStatus", "servicebgpstatuses")
-SESSION_STATE = Kind("frrk8s.metallb.io/v1beta1", "BGPSessionState", "bgpsessionstates")
+LEGACY_POOL = _kind("metallb.io/v1beta1", "AddressPool", "addresspools")
+CONFIGURATION_STATE = _kind("metallb.io/v1beta1", "ConfigurationState", "configurationstates")
+L2_STATUS = _kind("metallb.io/v1beta1", "ServiceL2Status", "servicel2statuses")
+BGP_STATUS = _kind("metallb.io/v1beta1", "ServiceBGPStatus", "servicebgpstatuses")
+SESSION_STATE = _kind("frrk8s.metallb.io/v1beta1", "BGPSessionState", "bgpsessionstates")
 POOL_CRD = f"{POOL.plural}.metallb.io"
 PEER_CRD = f"{PEER.plural}.metallb.io"  # it names the controller's Service, for conversions
-FRR_CONFIGURATION = Kind("frrk8s.metallb.io/v1beta1", "FRRConfiguration", "frrconfigurations")
+FRR_CONFIGURATION = _kind("frrk8s.metallb.io/v1beta1", "FRRConfiguration", "frrconfigurations")
 
 KNOWN_KINDS = {(kind.api_version, kind.name): kind for kind in MANIFEST_KINDS + NETWORK_KINDS}
 
