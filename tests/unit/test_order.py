@@ -28,6 +28,11 @@ def only(*resources):
     return {"iprange": "", **network(*resources)}
 
 
+def label(memory, nodes, labels):
+    for name in nodes:
+        memory.patch(memory.get("Node", name), {"metadata": {"labels": labels}})
+
+
 def change(unit, options):
     """Make the change, and assert that no moment of it does harm beyond `preview`'s warnings."""
     memory, harm = unit.cluster, []
@@ -246,3 +251,20 @@ def test_an_image_that_admission_rewrites_is_no_drift(memory, unit):
     assert (unit.level, unit.writes) == ("active", [])
     unit.config({"metallb-release": "v0.15.3"})
     assert "older than the running v0.16.1" in unit.whole_message
+
+
+@pytest.mark.usefixtures("web")
+@pytest.mark.parametrize("staying", [["work-2"], ["control", "work-2"]])
+def test_speakers_do_not_stop_while_their_successor_heeds_the_exclude_label(memory, unit, staying):
+    """A speaker on `control` is no help, since the advertisement leaves it out."""
+    label(memory, ["work-2"], {EXCLUDE: ""})
+    label(memory, ["work-1", "work-2"], {"announces": "yes"})
+    label(memory, staying, {"stays": "yes"})
+    unit.install({"l2-node-selector": "announces=yes"})
+    flag, move = {"ignore-exclude-lb": True}, {"speaker-node-selector": "stays=yes"}
+    change(unit, flag | move)
+    assert (unit.level, unit.writes) == ("blocked", [])
+    assert "old and new ones disagree on work-2" in unit.whole_message
+    change(unit, {"speaker-node-selector": ""})
+    change(unit, move)
+    assert (unit.level, memory.nodes_with("speaker")) == ("active", staying)

@@ -80,7 +80,7 @@ def _on_unready_nodes(move: Move) -> Problem | None:
 
 def _on_the_way(order: Order, before: Reach) -> Problem | None:
     plan, move = order.plan, order.move
-    if move.keeps_disputed_nodes and move.needs_overlap:
+    if move.keeps_disputed_nodes and (move.needs_overlap or _relies_on_disputed_nodes(move)):
         return catalogue.NO_SAFE_ORDER.problem(*move.disputed)
     nodes = move.ready | move.target if move.needs_overlap else move.target
     if move.goes_first and (lost := move.silenced(before, move.reach(plan.network_now, nodes))):
@@ -92,6 +92,13 @@ def _on_the_way(order: Order, before: Reach) -> Problem | None:
         if parted := _split(catalogue.SPLIT_BRIEFLY, move, before, meanwhile):
             return parted[0]
     return None
+
+
+def _relies_on_disputed_nodes(move: Move) -> bool:
+    """Return whether speakers stop for which only the disputed nodes could stand in."""
+    network = move.plan.network_now if move.goes_first else move.plan.network_after
+    before = move.reach(move.plan.network_now, move.started - move.disputed, old=True)
+    return bool(move.silenced(before, move.reach(network, move.target - move.disputed)))
 
 
 def _narrowest_states(order: Order) -> Iterator[list[Obj]]:
