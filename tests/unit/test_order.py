@@ -4,7 +4,7 @@ import pytest
 
 from lab.cluster import node
 
-from ..lab.helpers import EDGE_TAINT, EXCLUDE, HOME, RANGE, USUAL_SPEAKERS, uids
+from ..lab.helpers import EDGE_TAINT, EXCLUDE, HOME, RANGE, USUAL_SPEAKERS, in_home, uids
 from ..oracle import Oracle
 from ..samples import network, peer, pool, resource
 
@@ -268,3 +268,29 @@ def test_speakers_do_not_stop_while_their_successor_heeds_the_exclude_label(memo
     change(unit, {"speaker-node-selector": ""})
     change(unit, move)
     assert (unit.level, memory.nodes_with("speaker")) == ("active", staying)
+
+
+@pytest.mark.usefixtures("web", "architectures")
+def test_frr_goes_before_peers_that_only_native_bgp_allows(unit):
+    routed = (pool("main", RANGE), bgp(), peer())
+    unit.install(only(*routed) | {"bgp-backend": "frr-k8s"})
+    change(unit, only(*routed, peer("twin")) | {"bgp-backend": "native"})
+    assert unit.level == "active"
+    assert unit.writes.index("apply DaemonSet speaker") < unit.writes.index("apply BGPPeer twin")
+
+
+@pytest.mark.usefixtures("web", "architectures")
+def test_what_only_frr_rejects_does_not_hold_leaving_it(memory, unit):
+    unit.install(only(pool("main", RANGE), bgp(), peer()) | {"bgp-backend": "frr-k8s"})
+    memory.apply(in_home(peer("twin")), "kubectl")
+    change(unit, {"bgp-backend": "native"})
+    assert unit.level == "active"
+
+
+@pytest.mark.usefixtures("web", "architectures")
+def test_leaving_frr_is_held_if_each_backend_rejects_the_others_configuration(unit):
+    routed = (pool("main", RANGE), bgp(), peer())
+    unit.install(only(*routed, resource("BFDProfile", "x")) | {"bgp-backend": "frr-k8s"})
+    change(unit, only(*routed, peer("twin")) | {"bgp-backend": "native"})
+    assert (unit.level, unit.writes) == ("blocked", [])
+    assert "MetalLB rejects BFDProfile x" in unit.whole_message

@@ -68,7 +68,8 @@ def _hidden_faults(order: Order) -> Iterator[Problem]:
         )
         return
     # Another release or backend may well accept what the running one does not.
-    is_alike = move.old.release == plan.speaker.release and not move.gains_frr
+    keeps_backend = all(pod.has_frr == plan.speaker.has_frr for pod in move.other_sorts)
+    is_alike = move.old.release == plan.speaker.release and keeps_backend
     for problem in () if is_mended_first else hidden_faults(plan.installation):
         is_rejection = problem.entry is catalogue.CONFIG_REJECTED
         if is_alike or not is_rejection:
