@@ -294,3 +294,20 @@ def test_leaving_frr_is_held_if_each_backend_rejects_the_others_configuration(un
     change(unit, only(*routed, peer("twin")) | {"bgp-backend": "native"})
     assert (unit.level, unit.writes) == ("blocked", [])
     assert "MetalLB rejects BFDProfile x" in unit.whole_message
+
+
+@pytest.mark.parametrize("selector", ["", "first=yes"], ids=["among others", "alone"])
+def test_a_speaker_that_is_restarting_gets_no_image_that_its_node_lacks(memory, unit, selector):
+    label(memory, ["work-1"], {"first": "yes"})
+    memory.add_service("web", "192.0.2.1", on=["work-1"], local=True)
+    unit.install({"speaker-node-selector": selector})
+    memory.kubelet.stalled.add("work-1")
+    memory.delete(next(p for p in memory.pods("speaker") if p["spec"]["nodeName"] == "work-1"))
+    memory.advance()
+    unit.config({"image-registry": "m.example"})
+    assert "apply DaemonSet speaker" not in unit.writes
+    assert "fetching images" in unit.message
+    memory.kubelet.recover()
+    memory.advance()
+    change(unit, {})
+    assert unit.level == "active"

@@ -49,7 +49,6 @@ VICTIMS = {
 }
 # Faults of the charm's.
 KNOWN_FAULTS = {
-    186: "a lone speaker that is restarting gets an image that its node has not pulled yet",
     207: "with no speaker running, preview does not warn that the lone one will restart again",
     261: "a pool that is renamed while the speakers move is held, though nothing would be silent",
 }

@@ -26,7 +26,7 @@ def stage(move: Move, fetcher: Obj | None) -> Stage:
     if not fetcher:
         return Stage("")
     able = (move.target | move.started) & move.plan.prediction(Workload(fetcher)).names
-    nodes = (able & move.started) or able  # a new node has no speaker to lose
+    nodes = (able & move.occupied) or able  # a new node has no speaker to lose
     writes = applying(filter(move.plan.differs, [fetcher]))
     return Stage("fetching images", writes, [Wait(Until.FETCHED, fetcher, nodes)])
 
@@ -36,7 +36,7 @@ def fetcher(move: Move) -> Obj | None:
     plan = move.plan
     images = _untried_images(move)
     is_waived = plan.record and catalogue.FETCH_REFUSED.code in plan.record.consent
-    if not images or not plan.speakers.started_pods or is_waived:
+    if not images or not (plan.speakers.started_pods or move.occupied) or is_waived:
         return None
     placed = _daemon_set(plan, images)
     # Speakers that go first are replaced on the nodes that they are about to leave, too.
@@ -44,7 +44,7 @@ def fetcher(move: Move) -> Obj | None:
     nodes = move.placed | temporary
     # A quota may have no room for a pod on every node, so try only those that need it.
     if plan.snapshot.listed(QUOTA, plan.namespace):
-        nodes = (move.irreplaceable & move.started) | temporary
+        nodes = (move.irreplaceable & move.occupied) | temporary
     if nodes == move.placed:
         return placed
     return forms.on_nodes(placed, nodes, move.old.obj, replace=True) if nodes else None
