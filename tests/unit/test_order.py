@@ -311,3 +311,15 @@ def test_a_speaker_that_is_restarting_gets_no_image_that_its_node_lacks(memory, 
     memory.advance()
     change(unit, {})
     assert unit.level == "active"
+
+
+@pytest.mark.usefixtures("web")
+def test_a_pool_may_be_renamed_while_speakers_and_its_advertisement_move(memory, unit):
+    """The speakers that are to stop still serve while the pool is swapped."""
+
+    def serving(name, zone):
+        return only(pool(name, RANGE), layer2(ipAddressPools=[name], nodeSelectors=on(zone=zone)))
+
+    unit.install(serving("old", "a"))
+    change(unit, serving("new", "b") | {"speaker-node-selector": "zone=b"})
+    assert (unit.level, memory.nodes_with("speaker")) == ("active", ["work-2"])

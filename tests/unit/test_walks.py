@@ -50,7 +50,6 @@ VICTIMS = {
 # Faults of the charm's.
 KNOWN_FAULTS = {
     207: "with no speaker running, preview does not warn that the lone one will restart again",
-    261: "a pool that is renamed while the speakers move is held, though nothing would be silent",
 }
 
 

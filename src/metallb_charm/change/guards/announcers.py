@@ -82,7 +82,7 @@ def _on_the_way(order: Order, before: Reach) -> Problem | None:
     plan, move = order.plan, order.move
     if move.keeps_disputed_nodes and (move.needs_overlap or _relies_on_disputed_nodes(move)):
         return catalogue.NO_SAFE_ORDER.problem(*move.disputed)
-    nodes = move.ready | move.target if move.needs_overlap else move.target
+    nodes = _nodes_while_configuring(move)
     if move.goes_first and (lost := move.silenced(before, move.reach(plan.network_now, nodes))):
         return catalogue.SILENCED_BY_SPEAKERS.problem(*lost)
     for state in _narrowest_states(order):
@@ -92,6 +92,13 @@ def _on_the_way(order: Order, before: Reach) -> Problem | None:
         if parted := _split(catalogue.SPLIT_BRIEFLY, move, before, meanwhile):
             return parted[0]
     return None
+
+
+def _nodes_while_configuring(move: Move) -> frozenset[str]:
+    """Return the nodes that have a speaker while the configuration is written."""
+    if move.needs_overlap:
+        return move.ready | move.target
+    return move.target if move.goes_first else move.kept
 
 
 def _relies_on_disputed_nodes(move: Move) -> bool:
