@@ -46,7 +46,6 @@ class Oracle:
         self._warnings = []
         self._excused = set()  # the breaches that were warned of, and have not ended yet
         self._unnamed = set()  # the Services that a warning's "and 2 more" has been spent on
-        self._overdue = set()  # the speakers that awaited their replacement as the change began
         self._keys = {}  # by pod, as it was at the start
         self._images = set()  # each a node and an image that it has
         # By DaemonSet, the nodes that have had its pod without a break in their place.
@@ -68,7 +67,6 @@ class Oracle:
     def warned(self, warnings):
         """A change begins. The warnings of the one before excuse only what is under way."""
         self._warnings, self._unnamed = list(warnings), set()
-        self._overdue = World(self._read).outdated_speakers()
 
     def harm(self):
         """Every breach, in words."""
@@ -83,11 +81,7 @@ class Oracle:
         # A pool swap hides a Service's silence, and does not end it.
         hidden = {breach for breach in self._excused if breach.service in world.unserved}
         self._excused = hidden | {
-            breach
-            for breach in found
-            if breach in self._excused
-            or self._is_warned_of(breach)
-            or self.is_restart_of_earlier_rollout(world, breach)
+            breach for breach in found if breach in self._excused or self._is_warned_of(breach)
         }
         return [
             breach.text + (", with no warning" if breach.exception else "")
@@ -108,14 +102,6 @@ class Oracle:
         for speaker in speakers:
             if speaker.has_frr and world.has_twin_peers(speaker.node):
                 yield f"the speaker on {speaker.node} rejects two peers with one address"
-
-    def is_restart_of_earlier_rollout(self, world, breach):
-        """A fault of the charm's: `preview` warns only if the speakers' template is to change.
-
-        So a change during a rollout can leave a Service to one old speaker, with no warning.
-        """
-        is_lone = breach.exception == LONE_SPEAKER
-        return is_lone and (breach.node, world.speaker_generation) in self._overdue
 
     def _is_warned_of(self, breach):
         warnings = [text for text in self._warnings if breach.exception in text]
@@ -220,8 +206,6 @@ class World:
         self.pools, self.peers = named("IPAddressPool"), named("BGPPeer")
         self.layer2, self.bgp = read("L2Advertisement"), read("BGPAdvertisement")
         self.has_bfd = bool(read("BFDProfile"))
-        notes = self.daemon_sets.get("speaker", {}).get("metadata", {}).get("annotations", {})
-        self.speaker_generation = notes.get("deprecated.daemonset.template.generation")
         self.secrets = named("Secret")
         self.services = {name: s for name, s in named("Service").items() if addresses_of(s)}
         self.held = {(n, each) for n, s in self.services.items() for each in addresses_of(s)}
@@ -249,15 +233,6 @@ class World:
             return set()
         pod = self.daemon_sets[name]["spec"]["template"]["spec"]
         return {n for n, node in self.nodes.items() if fits(pod, node, "NoSchedule", "NoExecute")}
-
-    def outdated_speakers(self):
-        """Their nodes, with the generation of the template that is to replace them."""
-        return {
-            (pod["spec"]["nodeName"], self.speaker_generation)
-            for pod in self.pods
-            if running_in(pod, "speaker")
-            and labels(pod).get("pod-template-generation") != self.speaker_generation
-        }
 
     def containers(self, name):
         return self.daemon_sets[name]["spec"]["template"]["spec"]["containers"]

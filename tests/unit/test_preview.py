@@ -284,3 +284,23 @@ def test_many_nodes_and_services_fit_the_result(unit, memory):
     assert len(answer.report) + len(json.dumps(answer.data, separators=",:")) <= 80_000
     assert (answer.data["truncated"], answer.data["services_count"]) == (True, 400)
     assert answer.data["stages"]
+
+
+@pytest.mark.parametrize(("zone", "is_warned"), [("b", True), ("a", False)])
+def test_a_service_that_is_left_to_a_speaker_of_an_earlier_rollout(unit, memory, zone, is_warned):
+    """The rollout stalls at its first node, so work-2 is the last to restart."""
+    memory.add_service("web", "192.0.2.1", on=["work-1"])
+    memory.patch(memory.get("Node", "control"), {"metadata": {"labels": {"zone": "a"}}})
+    unit.install()
+    memory.kubelet.stalled.add("control")
+    unit.config({"log-level": "debug"})
+    report = preview(unit, {"l2-node-selector": f"zone={zone}"}).report
+    assert ("the only speaker for Service apps/web restarts" in report) == is_warned
+
+
+def test_a_lone_speaker_that_is_restarting_will_restart_again(unit, memory):
+    unit.install({"speaker-node-selector": "zone=b"})
+    memory.kubelet.stalled.add("work-2")
+    unit.config({"log-level": "debug"})
+    assert "only speaker" not in preview(unit).report
+    assert "the only speaker, on work-2, restarts" in preview(unit, {"log-level": "warn"}).report

@@ -19,7 +19,7 @@ from metallb_charm.errors import Blocked, Waiting
 from metallb_charm.kube.client import Cluster
 
 from .. import walks
-from ..oracle import Oracle, version_of
+from ..oracle import version_of
 from ..samples import OWNER
 
 # Faults to put into the charm: what is replaced, and by what. No other line knows its insides.
@@ -46,10 +46,6 @@ VICTIMS = {
     "silenced": ["nobody announces"],
     # The charm also holds where the candidates differ and one node wins anyway, which harms nobody.
     "split": ["all answer", "different candidates"],
-}
-# Faults of the charm's.
-KNOWN_FAULTS = {
-    207: "with no speaker running, preview does not warn that the lone one will restart again",
 }
 
 
@@ -218,15 +214,7 @@ def test_a_usual_walk_notices_a_broken_charm(monkeypatch, fault, seed, words):
         take_walk(seed, STEPS)
 
 
-@pytest.mark.xfail(strict=True, raises=AssertionError, reason="once it does, drop the excuse")
-def test_preview_warns_of_a_lone_speaker_that_an_earlier_rollout_restarts(monkeypatch):
-    monkeypatch.setattr(Oracle, "is_restart_of_earlier_rollout", lambda *_: False)
-    take_walk(128, 5)
-
-
 @pytest.mark.long
 @pytest.mark.parametrize("seed", range(100, 300))
-def test_many_walks(request, seed):
-    if reason := KNOWN_FAULTS.get(seed):
-        request.applymarker(pytest.mark.xfail(strict=True, raises=AssertionError, reason=reason))
+def test_many_walks(seed):
     take_walk(seed, 10)

@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from .. import catalogue
 from ..kube.objects import SECRET, Obj, key, name, of_kind, spec
 from ..metallb.kinds import L2_ADVERTISEMENT, PEER, secret_name
+from ..metallb.reach import Reach
 from ..problems import Problem
 from ..words import some
+from .move import Move
 from .plan import Plan
 from .stages import Order
 
@@ -14,10 +16,10 @@ from .stages import Order
 def of(order: Order) -> Iterator[Problem]:
     """Yield the risks of these stages."""
     plan, move = order.plan, order.move
-    if move.is_relevant and move.restarts:
-        if move.splits_election and len(move.started | move.target) > 1:
-            yield catalogue.OLD_AND_NEW_SPEAKERS.problem()
-        yield from _lone_speakers(order)
+    is_replacing = move.is_relevant and move.restarts
+    if is_replacing and move.splits_election and len(move.started | move.target) > 1:
+        yield catalogue.OLD_AND_NEW_SPEAKERS.problem()
+    yield from _lone_speakers(move)
     if order.pauses_controller:
         yield catalogue.POOL_SWAP.problem()
     if plan.changes_network and plan.running_speaker:
@@ -27,25 +29,37 @@ def of(order: Order) -> Iterator[Problem]:
         yield from _unseen_interfaces(order)
 
 
-def _lone_speakers(order: Order) -> Iterator[Problem]:
-    plan, move = order.plan, order.move
-    if len(move.target) == 1 and (move.staying or move.needs_overlap):
-        yield catalogue.LONE_SPEAKER.problem(*move.target)
-        return
-    # Speakers that go first restart under the old configuration, and those on disputed nodes last.
-    network = plan.network_now if move.goes_first else plan.network_after
-    # FRR's daemons restart ahead of the speakers, before any new node serves.
-    nodes = move.staying if move.daemon_sets[1:] and not move.needs_overlap else move.target
-    reach = move.reach(network, nodes - move.disputed or nodes)
-    alone = {
-        str(service)
-        for service in plan.addressed
-        for address in service.addresses
-        if (found := reach.of(service, address, move.hosts(service)))
-        if len(found.layer2 | found.bgp) == 1
-    }
+def _lone_speakers(move: Move) -> Iterator[Problem]:
+    plan, overdue = move.plan, move.overdue
+    restarting = move.target if move.restarts and move.occupied else overdue
+    alone: set[str] = set()
+    if len(move.target) == 1 and move.target <= restarting:
+        if move.target <= move.occupied or move.needs_overlap:
+            yield catalogue.LONE_SPEAKER.problem(*move.target)
+        overdue -= move.target
+    elif restarting:
+        # Speakers that go first restart under the old configuration, those on disputed nodes last.
+        network = plan.network_now if move.goes_first else plan.network_after
+        # FRR's daemons restart ahead of the speakers, before any new node serves.
+        nodes = move.staying if move.daemon_sets[1:] and not move.needs_overlap else move.target
+        alone = _left_to(move, restarting, move.reach(network, nodes - move.disputed or nodes))
+    # An earlier rollout waits for no stage, so it may meet either configuration.
+    if overdue and plan.running_speaker.replaces_pods:
+        for network in (plan.network_now, plan.network_after):
+            alone |= _left_to(move, overdue, move.reach(network, move.kept, old=True))
     if alone:
         yield catalogue.LONE_ANNOUNCER.problem(*alone)
+
+
+def _left_to(move: Move, nodes: frozenset[str], reach: Reach) -> set[str]:
+    """Return the Services with an address whose only announcer is one of these nodes."""
+    return {
+        str(service)
+        for service in move.plan.addressed
+        for address in service.addresses
+        if (found := reach.of(service, address, move.hosts(service)))
+        if len(announcers := found.layer2 | found.bgp) == 1 and announcers <= nodes
+    }
 
 
 def _session_resets(order: Order) -> Iterator[Problem]:
