@@ -24,7 +24,6 @@ def _load(text: str) -> list[Any]:
 
 @cache
 def defaults() -> dict[str, str | bool]:
-    """Return every option, with its default."""
     (config,) = _load((ROOT / "config.yaml").read_text("utf-8"))
     return {name: option.get("default", "") for name, option in config["options"].items()}
 
@@ -37,7 +36,6 @@ def releases() -> dict[str, Obj]:
 
 
 def backends(release: str) -> list[str]:
-    """Return the BGP backends that are bundled for a release."""
     return ["native", "frr-k8s"] if releases()[release]["frr_k8s"] else ["native"]
 
 

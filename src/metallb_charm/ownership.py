@@ -88,7 +88,6 @@ def old_charm_application(obj: Obj) -> str | None:
 
 
 def helm_release(obj: Obj) -> str | None:
-    """Return the Helm release that an object belongs to."""
     if release := annotations(obj).get(HELM_NAME):
         return release
     is_helms = labels(obj).get(MANAGED_BY) == "Helm"
@@ -106,7 +105,6 @@ def gitops_source(obj: Obj) -> str | None:
 
 
 def managers(obj: Obj) -> set[str]:
-    """Return the field managers that have written to the object."""
     return {entry.get("manager", "") for entry in entries(obj)}
 
 

@@ -34,7 +34,6 @@ class Layer:
 
     @property
     def spread(self) -> list[Obj]:
-        """The topology spread constraints."""
         return self.values.get("topologySpreadConstraints") or []
 
     @property

@@ -137,7 +137,6 @@ def _pod_items(obj: Obj) -> int:
 
 
 def _image_name(obj: Obj) -> int:
-    """Return the length of the longest image name."""
     return max((len(_as(str, dig(item, "image"))) for item in _containers(obj)), default=0)
 
 

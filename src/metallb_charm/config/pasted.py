@@ -55,7 +55,6 @@ def bare(option: str, text: str) -> str:
 
 @cache
 def _parents() -> dict[str, tuple[str, ...]]:
-    """Return each option's parent keys."""
     parents = dict(_OTHER_PARENTS)
     for field in pod_options.FIELDS:
         keys = (field.name, field.option, *field.other_parents)

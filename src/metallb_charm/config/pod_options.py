@@ -80,7 +80,6 @@ def all_labels(values: LayerValues[Mapping[str, str]]) -> dict[str, str]:
 
 
 def all_items(values: LayerValues[list[Obj]]) -> list[Obj]:
-    """Return the lists, one after another."""
     return [item for _, items in values for item in items]
 
 
@@ -90,7 +89,6 @@ def one_name(values: LayerValues[str]) -> str:
 
 
 def all_resources(values: LayerValues[Obj]) -> Obj:
-    """Return every request and limit."""
     total = {}
     for part in ("requests", "limits"):
         if amounts := all_keys([(layer, value.get(part, {})) for layer, value in values]):

@@ -40,12 +40,10 @@ class Change(NamedTuple):
 
 
 def entries(obj: Obj) -> list[Obj]:
-    """Return the object's `managedFields`."""
     return dig(obj, "metadata", "managedFields") or []
 
 
 def union(one: Fields, other: Fields) -> Fields:
-    """Return the fields that either tree has."""
     merged = dict(one)
     for step, below in other.items():
         if step in merged and bool(merged[step]) != bool(below):  # a leaf, and a parent too

@@ -93,22 +93,18 @@ def dig(value: Any, *path: str) -> Any:
 
 
 def key(obj: Obj) -> Key:
-    """Return an object's identity."""
     return Key(obj["kind"], obj["metadata"].get("namespace") or "", name(obj))
 
 
 def name(obj: Obj) -> str:
-    """Return an object's name."""
     return str(obj["metadata"]["name"])
 
 
 def labels(obj: Obj) -> dict[str, str]:
-    """Return an object's labels."""
     return dig(obj, "metadata", "labels") or {}
 
 
 def annotations(obj: Obj) -> dict[str, str]:
-    """Return an object's annotations."""
     return dig(obj, "metadata", "annotations") or {}
 
 
@@ -140,7 +136,6 @@ def owner_references(obj: Obj) -> list[Obj]:
 
 
 def is_terminating(obj: Obj) -> bool:
-    """Return whether the object's deletion has begun."""
     return bool(dig(obj, "metadata", "deletionTimestamp"))
 
 
@@ -151,6 +146,5 @@ def condition(obj: Obj, wanted: str) -> Obj:
 
 
 def of_kind(objects: Iterable[Obj], *kinds: Kind) -> list[Obj]:
-    """Return the objects of these kinds."""
     names = {kind.name for kind in kinds}
     return [obj for obj in objects if obj["kind"] in names]

@@ -95,7 +95,6 @@ class Prediction:
 
     @property
     def names(self) -> frozenset[str]:
-        """The eligible nodes' names."""
         return frozenset(node.name for node in self.eligible)
 
     def __str__(self) -> str:

@@ -40,12 +40,10 @@ class Workload:
 
     @property
     def name(self) -> str:
-        """Its name."""
         return dig(self.obj, "metadata", "name") or ""
 
     @property
     def namespace(self) -> str:
-        """Its namespace."""
         return dig(self.obj, "metadata", "namespace") or ""
 
     @property
@@ -71,7 +69,6 @@ class Workload:
 
     @property
     def images(self) -> set[str]:
-        """The images that its pods pull."""
         return {container["image"] for container in self.containers if container.get("image")}
 
     @property
@@ -91,7 +88,6 @@ class Workload:
 
     @property
     def counts(self) -> Counts:
-        """How many of its pods are wanted, updated and available."""
         status = self.obj.get("status") or {}
         if self.is_daemon_set:
             fields = ("desiredNumberScheduled", "updatedNumberScheduled", "numberAvailable")

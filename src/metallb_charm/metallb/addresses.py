@@ -24,12 +24,10 @@ class Range:
         return address.version == self.version and self.first <= int(address) <= self.last
 
     def overlaps(self, other: "Range") -> bool:
-        """Return whether the two share an address."""
         same_family = self.version == other.version
         return same_family and self.first <= other.last and other.first <= self.last
 
     def without(self, other: "Range") -> list["Range"]:
-        """Return what is left when the other range is taken out."""
         if not self.overlaps(other):
             return [self]
         ends = [(self.first, other.first - 1), (other.last + 1, self.last)]

@@ -151,5 +151,4 @@ class Pools:
 
 
 def among(objects: Iterable[Obj]) -> list[Pool]:
-    """Return the pools among these objects."""
     return [Pool.of(obj) for obj in of_kind(objects, POOL)]

@@ -57,7 +57,6 @@ class Selections:
         return iter(self._by_wording.values())
 
     def of(self, advertisement: Obj) -> Selection:
-        """Return what one of the advertisements selects."""
         return self._by_wording[_wording(advertisement)]
 
 

@@ -47,7 +47,6 @@ class Desired:
         )
 
     def layers_of(self, workload: Obj) -> Sequence[Layer]:
-        """Return the layers that a workload's placement is the sum of."""
         return self.layers[workload["kind"], name(workload)]
 
     def option_behind(self, obj: Obj) -> str:

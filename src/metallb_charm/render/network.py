@@ -83,7 +83,6 @@ def _as_typed(password: str) -> str:
 
 
 def password_in(secret: Obj) -> str:
-    """Return the password that a Secret holds."""
     return base64.b64decode(dig(secret, "data", "password") or "").decode(errors="replace")
 
 

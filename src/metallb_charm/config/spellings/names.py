@@ -24,7 +24,6 @@ def object_name(text: str) -> str:
 
 
 def namespace(text: str) -> str:
-    """Check the name of a namespace."""
     if len(text) > 63 or not re.fullmatch(_DNS_LABEL, text):
         raise Invalid(f"{quote(text)} is not a namespace name", "use up to 63 lower-case a-z 0-9 -")
     return text

@@ -24,7 +24,6 @@ _WHOLE_PAIR = re.compile(rf"({shorthand.QUOTED})(?=\s*(?:[,;]|$)|\s+[^\s=])")
 
 
 def labels(text: str) -> dict[str, str]:
-    """Read labels for a pod."""
     return _check_labels(_read_pairs(text, "write key=value"))
 
 
@@ -43,7 +42,6 @@ def annotations(text: str) -> dict[str, str]:
 
 
 def affinity(text: str) -> Obj:
-    """Read a pod's `affinity`."""
     return dict(conform(shorthand.as_yaml(text) or {}, _AFFINITY))
 
 

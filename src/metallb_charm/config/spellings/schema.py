@@ -33,12 +33,10 @@ _KEYWORD_TYPES: Obj = {
 
 
 def record(*, required: Sequence[str] = (), check: object = None, **fields: Obj) -> Obj:
-    """Return the schema of a map with these fields."""
     return {"type": "object", "properties": fields, "required": required, "check": check}
 
 
 def list_of(item: Obj, at_least: int = 0) -> Obj:
-    """Return the schema of a list."""
     return {"type": "array", "items": item, "minItems": at_least}
 
 
@@ -87,7 +85,6 @@ def conform(value: Any, schema: Obj, path: Path = ()) -> Any:
 
 
 def _unknown_field(name: str, known: Iterable[str], path: Path) -> Invalid:
-    """Return the refusal of a key that the map at this path cannot have."""
     # `password:secret`, with no space, reads as one key. Show only its first word.
     word = re.split(r"[:=\s]", name)[0]
     hint = suggestion(word, known) if word == name else f"write `{word[:64]}: value`"

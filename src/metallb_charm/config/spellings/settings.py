@@ -19,17 +19,14 @@ _LOGIN = re.compile(r"(?:^|[\s,;])[\w$+-]+:(?!//|[0-9]\w{0,4}\b)\S")  # user:pas
 
 
 def boolean(text: str) -> bool:
-    """Read true or false."""
     return BOOLEANS[keyword(shorthand.word(text), list(BOOLEANS))]
 
 
 def namespace(text: str) -> str:
-    """Read a namespace's name."""
     return names.namespace(shorthand.word(text))
 
 
 def release(text: str) -> str:
-    """Read the name of a bundled release."""
     bundled = bundle.releases()
     wanted = "v" + shorthand.word(text).lower().removeprefix("v")
     if wanted not in bundled:
@@ -39,7 +36,6 @@ def release(text: str) -> str:
 
 
 def log_level(text: str) -> str:
-    """Read one of MetalLB's log levels."""
     word = shorthand.word(text)
     return keyword("warn" if word.lower() == "warning" else word, LOG_LEVELS)
 
@@ -73,7 +69,6 @@ def load_balancer_class(text: str) -> str:
 
 
 def interfaces(text: str) -> tuple[str, ...]:
-    """Read the names of network interfaces."""
     words = shorthand.words(shorthand.items(text))
     for name in words:
         if not re.fullmatch(r"[\w.@+-]{1,15}", name, re.ASCII):
