@@ -1,11 +1,11 @@
 """Server-side apply, worked out without the server: who owns a field, and what would change."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from . import defaults
-from .objects import Obj, dig
+from .objects import Obj, created, dig
 from .quantities import amount
 
 FIELD_MANAGER = "metallb-charm"
@@ -41,6 +41,15 @@ class Change(NamedTuple):
 
 def entries(obj: Obj) -> list[Obj]:
     return dig(obj, "metadata", "managedFields") or []
+
+
+def last_edit(objects: Iterable[Obj]) -> str:
+    """Return when the spec of any of these was last written, as text that sorts by time."""
+    times = [""]
+    for obj in objects:
+        edits = [entry for entry in entries(obj) if "f:spec" in entry.get("fieldsV1", {})]
+        times += [created(obj), *(edit.get("time", "") for edit in edits)]
+    return max(times)
 
 
 def union(one: Fields, other: Fields) -> Fields:

@@ -5,6 +5,7 @@ strip fields from a manifest that is newer than the models.
 """
 
 from collections.abc import Iterable, Mapping
+from datetime import datetime, timedelta, timezone
 from typing import Any, NamedTuple
 
 Obj = dict[str, Any]
@@ -128,6 +129,15 @@ def with_metadata(obj: Obj, field: str, entries: Mapping[str, str]) -> Obj:
 def created(obj: Obj) -> str:
     """Return the object's creation time, as text that sorts by time."""
     return dig(obj, "metadata", "creationTimestamp") or ""
+
+
+def age(timestamp: str | None) -> timedelta:
+    """Return the time since a timestamp, or zero if it is missing or unreadable."""
+    try:
+        then = datetime.fromisoformat((timestamp or "").replace("Z", "+00:00"))
+        return datetime.now(timezone.utc) - then
+    except (ValueError, TypeError):
+        return timedelta()
 
 
 def owner_references(obj: Obj) -> list[Obj]:

@@ -117,24 +117,36 @@ def requiring(terms: Sequence[Obj]) -> Obj:
     return {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": list(terms)}}} if terms else {}
 
 
-class _Rules(NamedTuple):
-    """What a workload's pods ask of a node."""
+class _Rules:
+    """What a workload's pods ask of a node. Each `by_` gives a reason against one, or ""."""
 
-    selector: selectors.Term
-    terms: list[selectors.Term]
-    tolerations: list[Obj]
-    topology_keys: list[str]
-
-    @classmethod
-    def of(cls, workload: Workload) -> "_Rules":
+    def __init__(self, workload: Workload) -> None:
         pod = workload.pod
-        return cls(
-            selector=selectors.equalities(pod.get("nodeSelector") or {}),
-            terms=[selectors.term(term) for term in node_terms(pod.get("affinity") or {})],
-            tolerations=[*(pod.get("tolerations") or []), *_automatic_tolerations(workload)],
-            # A DaemonSet makes a pod even for a node that lacks the key.
-            topology_keys=[] if workload.is_daemon_set else _spread_keys(pod),
-        )
+        self.selector = selectors.equalities(pod.get("nodeSelector") or {})
+        self.terms = [selectors.term(term) for term in node_terms(pod.get("affinity") or {})]
+        self.tolerations = [*(pod.get("tolerations") or []), *_automatic_tolerations(workload)]
+        # A DaemonSet makes a pod even for a node that lacks the key.
+        self.topology_keys = [] if workload.is_daemon_set else _spread_keys(pod)
+
+    def by_labels(self, node: Node) -> str:
+        if unmet := selectors.first_unmet(self.selector, node.labels):
+            return f"lacks {unmet}"
+        failures = []
+        for term in filter(None, self.terms):  # an empty term matches nothing
+            if not (unmet := selectors.first_unmet(term, node.labels)):
+                return ""
+            failures.append(unmet)
+        spelled = " or ".join(map(str, list(dict.fromkeys(failures))[:3]))
+        return f"fails affinity {spelled or 'with an empty term'}" if self.terms else ""
+
+    def by_taints(self, node: Node) -> str:
+        if not (taints := self.untolerated(node)):
+            return ""
+        return "is cordoned" if taints[0] == _CORDON else f"has taint {taints[0]}"
+
+    def by_topology(self, node: Node) -> str:
+        missing = [key for key in self.topology_keys if key not in node.labels]
+        return f"lacks the spread key {missing[0]}" if missing else ""
 
     def untolerated(self, node: Node) -> list[Taint]:
         return [
@@ -144,14 +156,10 @@ class _Rules(NamedTuple):
 
 def predict(workload: Workload, nodes: Iterable[Node]) -> Prediction:
     """Judge each node by the workload's node selector, required node affinity and tolerations."""
-    rules = _Rules.of(workload)
+    rules = _Rules(workload)
     eligible, excluded = [], {}
     for node in nodes:
-        if (
-            reason := _by_labels(node, rules)
-            or _by_taints(node, rules)
-            or _by_topology(node, rules)
-        ):
+        if reason := rules.by_labels(node) or rules.by_taints(node) or rules.by_topology(node):
             excluded[node.name] = cut(reason, 160)
         else:
             eligible.append(node)
@@ -160,10 +168,8 @@ def predict(workload: Workload, nodes: Iterable[Node]) -> Prediction:
 
 def blocking_taints(workload: Workload, nodes: Iterable[Node]) -> list[Taint]:
     """Return the taints that alone keep the workload off some node, the most common first."""
-    rules = _Rules.of(workload)
-    matching = (
-        node for node in nodes if not (_by_labels(node, rules) or _by_topology(node, rules))
-    )
+    rules = _Rules(workload)
+    matching = (node for node in nodes if not (rules.by_labels(node) or rules.by_topology(node)))
     taints = Counter(taint for node in matching for taint in rules.untolerated(node))
     return [taint for taint, _ in taints.most_common()]
 
@@ -201,29 +207,6 @@ def can_block_successor(workload: Workload) -> bool:
 def _spread_keys(pod: Obj) -> list[str]:
     rules = pod.get("topologySpreadConstraints") or []
     return [rule["topologyKey"] for rule in rules if rule["whenUnsatisfiable"] == "DoNotSchedule"]
-
-
-def _by_topology(node: Node, rules: _Rules) -> str:
-    missing = [key for key in rules.topology_keys if key not in node.labels]
-    return f"lacks the spread key {missing[0]}" if missing else ""
-
-
-def _by_labels(node: Node, rules: _Rules) -> str:
-    if unmet := selectors.first_unmet(rules.selector, node.labels):
-        return f"lacks {unmet}"
-    failures = []
-    for term in filter(None, rules.terms):  # an empty term matches nothing
-        if not (unmet := selectors.first_unmet(term, node.labels)):
-            return ""
-        failures.append(unmet)
-    spelled = " or ".join(map(str, list(dict.fromkeys(failures))[:3]))
-    return f"fails affinity {spelled or 'with an empty term'}" if rules.terms else ""
-
-
-def _by_taints(node: Node, rules: _Rules) -> str:
-    if not (taints := rules.untolerated(node)):
-        return ""
-    return "is cordoned" if taints[0] == _CORDON else f"has taint {taints[0]}"
 
 
 def _automatic_tolerations(workload: Workload) -> list[Obj]:
