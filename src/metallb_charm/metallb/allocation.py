@@ -7,7 +7,7 @@ from functools import cached_property
 from .. import catalogue
 from ..kube import selectors
 from ..kube.addresses import Address
-from ..kube.objects import dig, spec
+from ..kube.objects import dig
 from ..problems import Problem
 from ..words import suggestion
 from .pools import Pool, Pools
@@ -115,10 +115,10 @@ class Allocation:
         able = [pool for pool in self._pools if all(map(pool.size, families))]
         if not able:
             return self._of_pools(list(self._pools), families)
-        unreserved = [pool for pool in able if not _is_reserved(pool)]
-        if automatic := list(filter(_is_automatic, unreserved)):
-            return self._of_pools(automatic, families)
-        if automatic := list(filter(_is_automatic, able)):
+        automatic = [pool for pool in able if pool.is_automatic]
+        if unreserved := [pool for pool in automatic if not _is_reserved(pool)]:
+            return self._of_pools(unreserved, families)
+        if automatic:
             return catalogue.POOL_RESERVED.problem(*_names(automatic))
         return catalogue.POOL_NOT_AUTOMATIC.problem(*_names(able))
 
@@ -131,27 +131,22 @@ class Allocation:
         for name, service in pending.items():
             by_namespace[service.namespace].append(name)
         found = defaultdict(list)
-        for pool in filter(_is_reserved, filter(_is_automatic, self._pools)):
+        reserved = [pool for pool in self._pools if pool.is_automatic and _is_reserved(pool)]
+        for pool in reserved:
             if namespaces := self._pools.namespaces_of(pool):
                 candidates = [
                     name for namespace in namespaces for name in by_namespace.get(namespace, ())
                 ]
             else:
-                chosen = spec(pool.obj)["serviceAllocation"].get("serviceSelectors")
-                candidates = list(by_label.select(chosen))
+                candidates = list(by_label.select(pool.reservation.get("serviceSelectors")))
             for name in candidates:
                 if self._pools.admits(pool, pending[name]):
                     found[name].append(pool)
         return found
 
 
-def _is_automatic(pool: Pool) -> bool:
-    return bool(spec(pool.obj).get("autoAssign", True))
-
-
 def _is_reserved(pool: Pool) -> bool:
-    limits = spec(pool.obj).get("serviceAllocation") or {}
-    return any(map(limits.get, ("namespaces", "namespaceSelectors", "serviceSelectors")))
+    return any(map(pool.reservation.get, ("namespaces", "namespaceSelectors", "serviceSelectors")))
 
 
 def _names(pools: Sequence[Pool]) -> list[str]:

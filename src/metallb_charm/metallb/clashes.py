@@ -1,18 +1,18 @@
 """Resources that are each fine alone, and that MetalLB refuses to run on one node."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 from ..errors import Invalid
 from ..kube import selectors
 from ..kube.objects import Obj, name, spec
 from . import releases
-from .selections import Selection, Selections
+from .pools import Selection
 
 NodeLabels = Mapping[str, Mapping[str, str]]
 Clash = tuple[Obj, Invalid]  # one of the two resources, and what is wrong; the other gets its own
-_LENGTHS = {4: ("aggregationLength", 32), 6: ("aggregationLengthV6", 128)}
+AGGREGATION = {4: ("aggregationLength", 32), 6: ("aggregationLengthV6", 128)}  # with defaults
 
 
 class Clashes:
@@ -22,7 +22,7 @@ class Clashes:
         self._release = release
         self._nodes = nodes
 
-    def of_preferences(self, selections: Selections) -> list[Clash]:
+    def of_preferences(self, selections: Collection[Selection]) -> list[Clash]:
         """Return the advertisements that give one route two values of localPref."""
         found: dict[tuple[str, str], Clash] = {}
         for (rivals, versions), pool in _contested(selections).items():
@@ -39,18 +39,16 @@ class Clashes:
 
     def of_frr_peers(self, peers: Sequence[Obj]) -> list[Clash]:
         """Return the peers that one FRR cannot serve together."""
-        by_vrf = _grouped(peers, lambda given: given.get("vrf") or "")
-        by_router = _grouped(
-            peers,
-            lambda given: (
-                given.get("peerAddress") or given.get("interface"),
-                given.get("vrf") or "",
-            ),
-        )
+        by_vrf, by_router = defaultdict(list), defaultdict(list)
+        for peer in peers:
+            vrf = spec(peer).get("vrf") or ""
+            router = spec(peer).get("peerAddress") or spec(peer).get("interface")
+            by_vrf[vrf].append(peer)
+            by_router[router, vrf].append(peer)
         rules: list[tuple[Iterable[Sequence[Obj]], Callable[[Obj], Hashable], str]] = [
             ([peers], lambda peer: spec(peer).get("routerID") or "", "has another routerID"),
-            (by_vrf, lambda peer: spec(peer).get("myASN"), "has another myASN"),
-            (by_router, name, "has the same address"),
+            (by_vrf.values(), lambda peer: spec(peer).get("myASN"), "has another myASN"),
+            (by_router.values(), name, "has the same address"),
         ]
         by_node = self._release.is_from(releases.COMPARES_PEERS_BY_NODE)
         fix = "change one" + (
@@ -73,10 +71,10 @@ class Clashes:
             if not spec(advertisement).get("serviceSelectors")
         ]
         is_exact = self._release.is_from(releases.COMPARES_USED_FAMILIES)
-        for version in versions if is_exact else _LENGTHS:
+        for version in versions if is_exact else AGGREGATION:
             by_length: dict[int, list[Obj]] = defaultdict(list)
             for advertisement in general:
-                by_length[spec(advertisement).get(*_LENGTHS[version])].append(advertisement)
+                by_length[spec(advertisement).get(*AGGREGATION[version])].append(advertisement)
             for group in by_length.values():
                 to_all = _distinct(
                     (
@@ -123,7 +121,9 @@ class Clashes:
         return selectors.Index(self._nodes()) if self._nodes else None
 
 
-def _contested(selections: Selections) -> dict[tuple[tuple[Selection, ...], frozenset[int]], str]:
+def _contested(
+    selections: Collection[Selection],
+) -> dict[tuple[tuple[Selection, ...], frozenset[int]], str]:
     """Return a pool's name for each mix of selections and families with several preferences."""
     preferences = {
         selection: set(map(_preference, selection.advertisements)) for selection in selections
@@ -144,13 +144,6 @@ def _contested(selections: Selections) -> dict[tuple[tuple[Selection, ...], froz
 
 def _preference(advertisement: Obj) -> int:
     return spec(advertisement).get("localPref") or 0
-
-
-def _grouped(objects: Iterable[Obj], key: Callable[[Obj], Hashable]) -> Iterable[list[Obj]]:
-    groups: dict[Hashable, list[Obj]] = defaultdict(list)
-    for obj in objects:
-        groups[key(spec(obj))].append(obj)
-    return groups.values()
 
 
 def _distinct(objects: Iterable[Obj], value: Callable[[Obj], Hashable]) -> list[Obj]:

@@ -1,10 +1,11 @@
-"""Address pools, and which one serves a Service."""
+"""Address pools, which one serves a Service, and which ones an advertisement selects."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 from ..errors import Invalid
 from ..kube import selectors
@@ -35,6 +36,14 @@ class Pool:
                 ranges.append(one_range(text, mask_host_bits=True))
         return cls(obj, name(obj), tuple(ranges))
 
+    @property
+    def is_automatic(self) -> bool:
+        return bool(spec(self.obj).get("autoAssign", True))
+
+    @property
+    def reservation(self) -> Obj:
+        return spec(self.obj).get("serviceAllocation") or {}
+
     def holds(self, address: Address) -> bool:
         """Return whether the pool may hand out this address."""
         return not self.avoids(address) and any(address in span for span in self.ranges)
@@ -53,6 +62,37 @@ class Pool:
             for span in ranges
             for ending in skipped
         )
+
+
+class Block(NamedTuple):
+    """One range of a pool, with the prefix length of the widest block inside it."""
+
+    prefix: int
+    text: str
+    pool: str
+
+
+@dataclass(eq=False)
+class Selection:
+    """Some pools, and the advertisements that select just these."""
+
+    pools: Sequence[Pool]
+    advertisements: list[Obj] = field(default_factory=list)
+
+    @cached_property
+    def ipv6_pool(self) -> str:
+        """The name of one pool with IPv6 addresses, or ""."""
+        return next((pool.name for pool in self.pools if pool.size(6)), "")
+
+    @cached_property
+    def narrowest(self) -> dict[int, Block]:
+        """For each address family, the range that limits aggregation most."""
+        found: dict[int, Block] = {}
+        for pool in self.pools:
+            for span in pool.ranges:
+                block = Block(span.shortest_prefix, span.text, pool.name)
+                found[span.version] = max(block, found.get(span.version, block))
+        return found
 
 
 class Pools:
@@ -87,17 +127,16 @@ class Pools:
 
     def namespaces_of(self, pool: Pool) -> frozenset[str]:
         """Return the namespaces that the pool is reserved for."""
-        reserved = spec(pool.obj).get("serviceAllocation") or {}
         if pool.name not in self._reserved_for:
-            chosen = reserved.get("namespaceSelectors")
+            chosen = pool.reservation.get("namespaceSelectors")
             matched = self._namespace_index.select(chosen) if chosen else frozenset()
-            listed = reserved.get("namespaces")
+            listed = pool.reservation.get("namespaces")
             self._reserved_for[pool.name] = matched.union(listed) if listed else matched
         return self._reserved_for[pool.name]
 
     def admits(self, pool: Pool, service: Service) -> bool:
         """Return whether the pool's reservation lets the Service in."""
-        reserved, allowed = spec(pool.obj).get("serviceAllocation") or {}, self.namespaces_of(pool)
+        reserved, allowed = pool.reservation, self.namespaces_of(pool)
         # MetalLB takes an empty set of namespaces for no limit, even if selectors left it empty.
         in_namespace = not allowed or service.namespace in allowed
         return in_namespace and selectors.selects(reserved.get("serviceSelectors"), service.labels)
@@ -123,7 +162,7 @@ class Pools:
         elif request.pool:
             asked_for = [self.named.get(request.pool)]
         else:
-            asked_for = [pool for pool in self if spec(pool.obj).get("autoAssign", True)]
+            asked_for = [pool for pool in self if pool.is_automatic]
         return [
             pool
             for pool in filter(None, asked_for)
@@ -141,6 +180,15 @@ class Pools:
             names |= self._pool_index.select(by_label)
         return [self.named[pool_name] for pool_name in sorted(names) if pool_name in self.named]
 
+    def selections(self, advertisements: Iterable[Obj]) -> dict[str, Selection]:
+        """Group advertisements by `wording`, so that a thousand of all pools cost as one does."""
+        found: dict[str, Selection] = {}
+        for advertisement in advertisements:
+            if (choice := wording(advertisement)) not in found:
+                found[choice] = Selection(self.chosen_by(advertisement))
+            found[choice].advertisements.append(advertisement)
+        return found
+
     @cached_property
     def _namespace_index(self) -> selectors.Index:
         return selectors.Index(self._namespaces())
@@ -152,3 +200,8 @@ class Pools:
 
 def among(objects: Iterable[Obj]) -> list[Pool]:
     return [Pool.of(obj) for obj in of_kind(objects, POOL)]
+
+
+def wording(advertisement: Obj) -> str:
+    """Return a text that is the same for advertisements that select their pools alike."""
+    return repr([spec(advertisement).get(f) for f in ("ipAddressPools", "ipAddressPoolSelectors")])

@@ -19,7 +19,7 @@ from ..kube.objects import Kind, Obj, key, name, of_kind, spec
 from ..problems import Problem
 from ..words import quote
 from . import releases
-from .clashes import Clashes, NodeLabels
+from .clashes import AGGREGATION, Clashes, NodeLabels
 from .components import Component
 from .kinds import (
     BFD_PROFILE,
@@ -30,8 +30,7 @@ from .kinds import (
     POOL,
     secret_name,
 )
-from .pools import Pools
-from .selections import Selection, Selections
+from .pools import Pools, Selection, wording
 
 _FRR_PEER_FIELDS = (
     *("bfdProfile", "vrf", "connectTime", "enableGracefulRestart", "disableMP"),
@@ -63,10 +62,11 @@ class Network:
         """Yield the references to pools and peers that MetalLB would silently ignore."""
         for obj in self.resources:
             for field, kind in (("ipAddressPools", POOL), ("peers", PEER)):
-                for unknown in self._unknown(kind, spec(obj).get(field) or []):
-                    yield catalogue.UNKNOWN_NAME.problem(
-                        key(obj), field=field, name=quote(unknown), kind=kind.name
-                    )
+                for named in spec(obj).get(field) or []:
+                    if self._is_unknown(kind, named):
+                        yield catalogue.UNKNOWN_NAME.problem(
+                            key(obj), field=field, name=quote(named), kind=kind.name
+                        )
 
     def _mistakes(self) -> Iterator[tuple[Obj, Invalid]]:
         yield from self._overlaps()
@@ -81,7 +81,7 @@ class Network:
         for obj in self.resources:
             yield from ((obj, wrong) for wrong in checks[obj["kind"]](obj))
         clashes = Clashes(self.speaker.release, self.nodes)
-        yield from clashes.of_preferences(self._selections)
+        yield from clashes.of_preferences(self._selections.values())
         yield from [] if self._is_native else clashes.of_frr_peers(of_kind(self.resources, PEER))
 
     @cached_property
@@ -93,8 +93,12 @@ class Network:
         return Pools(self.resources)
 
     @cached_property
-    def _selections(self) -> Selections:
-        return Selections(self._pools, of_kind(self.resources, BGP_ADVERTISEMENT))
+    def _selections(self) -> dict[str, Selection]:
+        return self._pools.selections(of_kind(self.resources, BGP_ADVERTISEMENT))
+
+    @cached_property
+    def _all_pools(self) -> Selection:
+        return Selection(list(self._pools))
 
     @cached_property
     def _aliases(self) -> Counter[str]:
@@ -112,8 +116,8 @@ class Network:
     def _names(self) -> set[tuple[str, str]]:
         return {(obj["kind"], name(obj)) for obj in self.resources}
 
-    def _unknown(self, kind: Kind, names: Sequence[str]) -> list[str]:
-        return [name for name in names if (kind.name, name) not in self._names and self.is_complete]
+    def _is_unknown(self, kind: Kind, name: str) -> bool:
+        return self.is_complete and (kind.name, name) not in self._names
 
     def _overlaps(self) -> Iterator[tuple[Obj, Invalid]]:
         ranges = [(addresses, pool) for pool in self._pools for addresses in pool.ranges]
@@ -131,12 +135,9 @@ class Network:
             )
             if _seconds(given.get("keepaliveTime", "0")):
                 yield _needs_frr("spec.keepaliveTime")
-        if given.get("bfdProfile"):
-            for unknown in self._unknown(BFD_PROFILE, [given["bfdProfile"]]):
-                yield Invalid(
-                    f"spec.bfdProfile names {quote(unknown)}, but no such BFDProfile exists",
-                    "add it",
-                )
+        if (profile := given.get("bfdProfile")) and self._is_unknown(BFD_PROFILE, profile):
+            fault = f"spec.bfdProfile names {quote(profile)}, but no such BFDProfile exists"
+            yield Invalid(fault, "add it")
         if secret_name(peer) and given.get("password"):
             yield Invalid("spec.password and spec.passwordSecret are both set", "keep one")
         elif secret_name(peer) and (problem := self.check_password(secret_name(peer))):
@@ -172,19 +173,17 @@ class Network:
                 yield from self._community_value(community)
             elif self.is_complete:
                 yield Invalid(f"no Community defines the alias {quote(community)}", "add it")
-        chosen = self._selections.of(advertisement)
+        chosen = self._selections[wording(advertisement)]
         is_choosy = self.speaker.release.is_from(releases.ALLOWS_IPV6_BESIDE_BGP)
-        beside = chosen if is_choosy else self._selections.everything
+        beside = chosen if is_choosy else self._all_pools
         if beside.ipv6_pool and self._is_native:
             yield _needs_frr(f"IPv6 in pool {beside.ipv6_pool} beside BGP")
-        if chosen.ipv6_pool and self._echoes(given.get("peers") or []):
+        peers = given.get("peers") or self._echoing_peers  # naming none means every peer
+        if chosen.ipv6_pool and not self._echoing_peers.isdisjoint(peers):
             yield Invalid(
                 f"sends IPv6 pool {chosen.ipv6_pool} to a peer with BFD echoMode", "turn that off"
             )
         yield from _aggregation(given, chosen)
-
-    def _echoes(self, named: Sequence[str]) -> bool:
-        return not self._echoing_peers.isdisjoint(named) if named else bool(self._echoing_peers)
 
 
 def _needs_frr(feature: str) -> Invalid:
@@ -229,7 +228,7 @@ def _timers(given: Obj, release: releases.Release) -> Iterator[Invalid]:
 
 
 def _aggregation(given: Obj, chosen: Selection) -> Iterator[Invalid]:
-    for version, field, bits in ((4, "aggregationLength", 32), (6, "aggregationLengthV6", 128)):
+    for version, (field, bits) in AGGREGATION.items():
         length, narrowest = given.get(field, bits), chosen.narrowest.get(version)
         if length > bits:
             yield Invalid(f"spec.{field} {length} is longer than an address", f"use at most {bits}")
