@@ -3,9 +3,9 @@
 import json
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from math import ceil, prod
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..errors import ConfigError
 from ..kube.objects import Obj, dig, key
@@ -57,39 +57,32 @@ def check_node_terms(layers: Sequence[Layer]) -> None:
 
 def check_object(obj: Obj, parts_of: Callable[[Obj], Parts]) -> None:
     """Refuse an object that is too large, and name the option that adds most to the excess."""
-    if not (excess := _first_excess(obj)):
+    if not (excess := next(_excesses(obj), None)):
         return
+    measure, fault, fix = excess
     shares: Counter[str] = Counter()
     for option, part in parts_of(obj):
-        shares[option] += excess.measure(part)
+        shares[option] += measure(part)
     option = max(shares, key=shares.__getitem__)
-    raise ConfigError(option, f"{cut(str(key(obj)), 80)} {excess.fault}", excess.fix)
+    raise ConfigError(option, f"{cut(str(key(obj)), 80)} {fault}", fix)
 
 
-class _Excess(NamedTuple):
-    measure: Callable[[Obj], int]
-    fault: str
-    fix: str
-
-
-def _first_excess(obj: Obj) -> _Excess | None:
+def _excesses(obj: Obj) -> Iterator[tuple[Callable[[Obj], int], str, str]]:
+    """Yield the measure of each limit that the object is over, with the fault and the fix."""
     if (size := _size(obj)) <= MAX_IMAGE_NAME:  # too small for any limit, as most resources are
-        return None
+        return
     if size > MAX_OBJECT:
-        return _Excess(_size, f"would be {_over(size, MAX_OBJECT)}", "shorten this option")
+        yield _size, f"would be {_over(size, MAX_OBJECT)}", "shorten this option"
     for measure in (_annotations, _pod_annotations):
         if (size := measure(obj)) > MAX_ANNOTATIONS:
-            fault = f"has annotations of {_over(size, MAX_ANNOTATIONS)}"
-            return _Excess(measure, fault, "shorten them")
+            yield measure, f"has annotations of {_over(size, MAX_ANNOTATIONS)}", "shorten them"
     if (size := _selector_keys(obj)) > MAX_SELECTOR_KEYS:
         fault = f"has a selector of {size} keys, over {MAX_SELECTOR_KEYS}"
-        return _Excess(_selector_keys, fault, "use fewer")
+        yield _selector_keys, fault, "use fewer"
     if (size := _pod_items(obj)) > MAX_POD_ITEMS:
-        return _Excess(_pod_items, f"has {size} list items, over {MAX_POD_ITEMS}", "use fewer")
+        yield _pod_items, f"has {size} list items, over {MAX_POD_ITEMS}", "use fewer"
     if _image_name(obj) > MAX_IMAGE_NAME:
-        fault = f"has an image name of over {MAX_IMAGE_NAME} characters"
-        return _Excess(_image_name, fault, "correct it")
-    return None
+        yield _image_name, f"has an image name of over {MAX_IMAGE_NAME} characters", "correct it"
 
 
 def _over(size: int, most: int) -> str:

@@ -115,20 +115,17 @@ def all_tolerations(values: LayerValues[list[Obj]]) -> list[Obj]:
 
 def all_affinities(values: LayerValues[Obj]) -> Obj:
     """Return the affinity that holds when every layer's does."""
-    total = requiring(_node_terms([layer for layer, _ in values if layer.node_terms]))
+    total: Obj = {}
+    if layers := [layer for layer, _ in values if layer.node_terms]:
+        limits.check_node_terms(layers)
+        # (a or b) and c is (a and c) or (b and c).
+        choices = product(*(layer.node_terms for layer in layers))
+        total = requiring([_joined(choice) for choice in choices])
     for _, value in values:
         for kind, rule in APPENDED_RULES:
             if terms := dig(value, kind, rule):
                 total.setdefault(kind, {}).setdefault(rule, []).extend(terms)
     return total
-
-
-def _node_terms(layers: Sequence[Layer]) -> list[Obj]:
-    """Return the terms that meet every layer: (a or b) and c is (a and c) or (b and c)."""
-    if not layers:
-        return []
-    limits.check_node_terms(layers)
-    return [_joined(terms) for terms in product(*(layer.node_terms for layer in layers))]
 
 
 def _joined(terms: Sequence[Obj]) -> Obj:

@@ -1,8 +1,7 @@
 """`manifest-patches`: which object each patch is for, and what no patch may do."""
 
 import json
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .. import bundle, redact
@@ -56,7 +55,7 @@ def read(documents: Sequence[Any], namespace: str) -> list[Document]:
 
 def apply(obj: Obj, documents: Sequence[Document]) -> Obj | None:
     """Return the object after these patches of it, in their order. None if one deletes it."""
-    with _about(key(obj)):
+    try:
         patched: Obj | None = obj
         for document in documents:
             if patched is None:
@@ -66,6 +65,10 @@ def apply(obj: Obj, documents: Sequence[Document]) -> Obj | None:
             _check_deletion(obj)
         else:
             _check_change(obj, patched)
+    except Invalid as invalid:
+        # Most paths start like this, and a status has room for 120 characters.
+        fault = invalid.fault.removeprefix("spec.template.spec.")
+        raise ConfigError(OPTION, f"{_title(key(obj))}: {fault}", invalid.fix) from None
     return patched
 
 
@@ -94,16 +97,6 @@ def harmless_values(config: Config) -> set[str]:
     from_options = [dict(layer.values) for layers in config.layers.values() for layer in layers]
     workloads = [workload.obj for workload in components.among(bundled)]
     return redact.free_form_values([*workloads, *from_options, *config.network_documents])
-
-
-@contextmanager
-def _about(target: Key) -> Iterator[None]:
-    try:
-        yield
-    except Invalid as invalid:
-        # Most paths start like this, and a status has room for 120 characters.
-        fault = invalid.fault.removeprefix("spec.template.spec.")
-        raise ConfigError(OPTION, f"{_title(target)}: {fault}", invalid.fix) from None
 
 
 def _title(target: Key) -> str:

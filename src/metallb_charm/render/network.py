@@ -66,20 +66,16 @@ def resources(config: Config, manifest: Sequence[Obj], pool_name: str) -> list[O
 def password_secrets(network: Sequence[Obj], passwords: Mapping[str, str]) -> list[Obj]:
     """Return a Secret for each key of the Juju secret that a peer names."""
     named = {secret_name(peer): key(peer).namespace for peer in of_kind(network, PEER)}
-    return [
-        {
-            **header(SECRET, name, namespace),
-            "type": "kubernetes.io/basic-auth",
-            "data": {"password": base64.b64encode(_as_typed(passwords[name]).encode()).decode()},
-        }
-        for name, namespace in named.items()
-        if name in passwords
-    ]
-
-
-def _as_typed(password: str) -> str:
-    """Strip the byte-order mark and line ends that `key#file=` keeps from the file."""
-    return password.removeprefix("\ufeff").rstrip("\r\n")
+    secrets = []
+    for name, namespace in named.items():
+        if name in passwords:
+            # `key#file=` keeps the file's byte-order mark and line ends.
+            password = passwords[name].removeprefix("\ufeff").rstrip("\r\n")
+            secret = header(SECRET, name, namespace)
+            secret["type"] = "kubernetes.io/basic-auth"
+            secret["data"] = {"password": base64.b64encode(password.encode()).decode()}
+            secrets.append(secret)
+    return secrets
 
 
 def password_in(secret: Obj) -> str:
@@ -104,10 +100,10 @@ def _layer2(config: Config, name: str) -> list[Obj]:
 def _resource(document: Any, namespace: str, manifest: Sequence[Obj]) -> Obj:
     kind = _kind(document)
     schema = _schema(kind, document.get("apiVersion"), manifest)
-    fields = {"apiVersion": TEXT, "kind": TEXT, "metadata": _METADATA}
-    fields["spec"] = dig(schema, "properties", "spec") or record()
+    of_spec = dig(schema, "properties", "spec") or record()
     needed = ["metadata", *(["spec"] if kind in (POOL, PEER) else [])]
-    typed = conform(_as_written(document), {**record(required=needed), "properties": fields})
+    whole = record(apiVersion=TEXT, kind=TEXT, metadata=_METADATA, spec=of_spec, required=needed)
+    typed = conform(_as_written(document), whole)
     if (written := typed["metadata"].get("namespace") or namespace) != namespace:
         raise Invalid(f"metadata.namespace is {quote(written)}, not MetalLB's", "remove that line")
     spec = typed.get("spec", {})
@@ -126,7 +122,9 @@ def _resource(document: Any, namespace: str, manifest: Sequence[Obj]) -> Obj:
 
 
 def _kind(document: Any) -> Kind:
-    if _is_from_before_crds(document):
+    # The old ConfigMap, its contents, or the Helm value that held them.
+    is_config_map = dig(document, "kind") == "ConfigMap" and dig(document, "data", "config")
+    if is_config_map or dig(document, "address-pools") or dig(document, "configInline"):
         raise Invalid("is the format before v0.13", "convert it with MetalLB's configmaptocrs")
     if not isinstance(dig(document, "kind"), str):
         raise Invalid("has no kind", "give MetalLB resources, and a file as network-config=@file")
@@ -136,12 +134,6 @@ def _kind(document: Any) -> Kind:
         return _KINDS[keyword(document["kind"], list(_KINDS))]
     except Invalid:
         raise Invalid("kind must be MetalLB's", suggestion(document["kind"], _KINDS)) from None
-
-
-def _is_from_before_crds(document: Any) -> bool:
-    """Return whether it is the old ConfigMap, its contents, or the Helm value that held them."""
-    is_config_map = dig(document, "kind") == "ConfigMap" and dig(document, "data", "config")
-    return bool(is_config_map or dig(document, "address-pools") or dig(document, "configInline"))
 
 
 def _as_written(document: Obj) -> Obj:

@@ -15,7 +15,6 @@ from ..kube.objects import (
     of_kind,
 )
 from ..metallb import components
-from ..metallb.components import Component
 from ..metallb.metrics import endpoints
 from . import certificate
 from .metrics import binding
@@ -57,9 +56,11 @@ def state(owned: Iterable[Obj], *, is_related: bool | None) -> Scraping:
     if is_related is None:
         is_related = SCRAPER in map(name, of_kind(objects, SERVICE_ACCOUNT))
     secrets = [secret for secret in of_kind(objects, SECRET) if name(secret) == certificate.NAME]
+    pods = [workload.pod for workload in components.among(objects)]
+    volumes = [volume.get("name") for pod in pods for volume in pod.get("volumes") or []]
     return Scraping(
         is_related=is_related,
-        is_mounted=any(map(_has_mount, components.among(objects))),
+        is_mounted=certificate.NAME in volumes,
         certificate=max(secrets, key=created, default={}),  # during a move, each namespace has one
     )
 
@@ -73,9 +74,3 @@ def _scraper(namespace: str) -> list[Obj]:
     token["metadata"]["annotations"] = {"kubernetes.io/service-account.name": SCRAPER}
     account = header(SERVICE_ACCOUNT, SCRAPER, namespace)
     return [account, role, binding(SCRAPER, SCRAPER, [(SCRAPER, namespace)]), token]
-
-
-def _has_mount(workload: Component) -> bool:
-    return any(
-        volume.get("name") == certificate.NAME for volume in workload.pod.get("volumes") or []
-    )

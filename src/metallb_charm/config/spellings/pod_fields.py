@@ -151,7 +151,11 @@ def _requirements(*operators: str) -> Obj:
 def _preferences(field: str, term: Obj) -> Obj:
     weight = {"type": "integer", "minimum": 1, "maximum": 100}
     fields = {"weight": weight, field: term}
-    return list_of({"type": "object", "properties": fields, "required": tuple(fields)})
+    return list_of(record(required=tuple(fields), **fields))
+
+
+def _rules(required: Obj, preferred: Obj) -> Obj:
+    return {"type": "object", "properties": {REQUIRED: required, PREFERRED: preferred}}
 
 
 _KEY: Obj = {**TEXT, "check": names.label_key}
@@ -181,20 +185,11 @@ _POD_TERM = record(
     mismatchLabelKeys=list_of(_KEY),
     required=("topologyKey",),
 )
-_POD_RULES: Obj = {
-    "type": "object",
-    "properties": {
-        REQUIRED: list_of(_POD_TERM),
-        PREFERRED: _preferences("podAffinityTerm", _POD_TERM),
-    },
-}
-_NODE_RULES: Obj = {
-    "type": "object",
-    "properties": {
-        REQUIRED: record(nodeSelectorTerms=list_of(_NODE_TERM, 1), required=("nodeSelectorTerms",)),
-        PREFERRED: _preferences("preference", _NODE_TERM),
-    },
-}
+_POD_RULES = _rules(list_of(_POD_TERM), _preferences("podAffinityTerm", _POD_TERM))
+_NODE_RULES = _rules(
+    record(nodeSelectorTerms=list_of(_NODE_TERM, 1), required=("nodeSelectorTerms",)),
+    _preferences("preference", _NODE_TERM),
+)
 _AFFINITY = record(nodeAffinity=_NODE_RULES, podAffinity=_POD_RULES, podAntiAffinity=_POD_RULES)
 _SPREAD = record(
     maxSkew=_POSITIVE,

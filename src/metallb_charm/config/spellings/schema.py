@@ -155,7 +155,8 @@ def _typed(value: Any, model: Any, path: Path) -> Any:
     if is_null(value):
         return None
     if NoneType in get_args(model):
-        model = _without_none(model)
+        choices = [choice for choice in get_args(model) if choice is not NoneType]
+        model = choices[0] if len(choices) == 1 else int | str  # the models' one other union
     if getattr(model, "__name__", "") == "JSONSchemaProps":
         model = Any  # its maps hold further schemas, where every other model's hold text
     if model is Any and isinstance(value, str):
@@ -203,11 +204,6 @@ def _typed_scalar(value: Any, model: Any, path: Path) -> Any:
         raise Invalid(f"{where(path)} must be {_SCALARS[model]}")
     # Where Kubernetes wants text, `7947` and `true` stay the text that was typed.
     return read if type(read) in (model, *get_args(model)) else text
-
-
-def _without_none(optional: Any) -> Any:
-    choices = [choice for choice in get_args(optional) if choice is not NoneType]
-    return choices[0] if len(choices) == 1 else int | str  # the models' one other union
 
 
 def _is_struct(model: Any) -> bool:

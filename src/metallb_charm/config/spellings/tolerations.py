@@ -72,7 +72,10 @@ def _from_shorthand(text: str) -> Iterator[Obj]:
     words = [word for line in lines for word in line]
     if len(words) > 1 and words[0] in ("kubectl", "microk8s", "juju"):
         raise Invalid("is a whole command", "give only the taints, as key=value:Effect")
-    if _names_fields(words):
+    # The words may be a toleration's fields, but `key=a` alone is a taint.
+    fields = [match for word in words if (match := _FIELD.fullmatch(word))]
+    names_given = {match[1].lower() for match in fields}
+    if len(names_given) > 1 or any(_is_meant_as_keyword(match[2]) for match in fields):
         yield from _from_fields(words)
         return
     for line in lines:
@@ -88,13 +91,6 @@ def _words(line: str) -> list[str]:
     # Close the gaps around = and :, except where `a= b=c` starts a new taint.
     line = re.sub(r"(?<=[=:]) (?![^ ,;=]{1,320} ?=)", "", " ".join(line.split()))
     return shorthand.words(re.sub(" (?=[=:])", "", line))
-
-
-def _names_fields(words: Sequence[str]) -> bool:
-    """Return whether the words are a toleration's fields. `key=a` alone is a taint."""
-    fields = [match for word in words if (match := _FIELD.fullmatch(word))]
-    names_given = {match[1].lower() for match in fields}
-    return len(names_given) > 1 or any(_is_meant_as_keyword(match[2]) for match in fields)
 
 
 def _from_fields(words: Sequence[str]) -> list[Obj]:
