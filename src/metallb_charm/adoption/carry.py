@@ -7,10 +7,10 @@ from .. import bundle, config
 from ..config.spellings.settings import FRR_K8S, NATIVE
 from ..documents import as_yaml
 from ..errors import ConfigError
-from ..kube.objects import MANIFEST_KINDS, Obj, dig, key
+from ..kube.objects import MANIFEST_KINDS, Obj, dig, key, of_kind
 from ..metallb import releases
 from ..metallb.components import CONTROLLER, FRR_DAEMON, SPEAKER, Component
-from ..metallb.kinds import NETWORK_KINDS
+from ..metallb.kinds import NETWORK_KINDS, POOL
 from ..ownership import Owner
 from ..render import Desired, render
 from ..words import some
@@ -33,11 +33,10 @@ class Imported:
     """A config that the charm accepts, and the notes to print with it."""
 
     owner: Owner
-    options: dict[str, str | bool] = field(default_factory=dict)
+    options: dict[str, str | bool]
     notes: list[str] = field(default_factory=list)
 
     def render(self, more: Obj) -> Desired:
-        """Return the objects that the charm would render from this config and more options."""
         return render(config.parse(self.options | more), self.owner)
 
     def try_to_set(self, more: Obj) -> ConfigError | None:
@@ -56,9 +55,8 @@ class Imported:
         accepted: list[Obj] = []
         for document in documents:
             if refusal := self.try_to_set({option: as_yaml([*accepted, document])}):
-                self.notes.append(
-                    f"Not carried: {key(document)}, which the charm refuses: {refusal}"
-                )
+                note = f"Not carried: {key(document)}, which the charm refuses: {refusal}"
+                self.notes.append(note)
             else:
                 accepted.append(document)
 
@@ -69,12 +67,10 @@ def carry(source: Source, owner: Owner) -> Imported:
     if not foreign.release.is_from(releases.READS_POOL_RESOURCES):
         fault = f"MetalLB {foreign.release} keeps its pools in a ConfigMap"
         raise ConfigError("import", fault, "upgrade it to v0.13 or later first")
-    result = Imported(owner, {"namespace": source.namespace})
-    result.options["metallb-release"] = foreign.bundled_release
+    release = foreign.bundled_release
+    result = Imported(owner, {"namespace": source.namespace, "metallb-release": release})
     result.notes += _about_release(foreign)
-    has_frr_k8s = FRR_DAEMON in foreign.workloads and FRR_K8S in bundle.backends(
-        foreign.bundled_release
-    )
+    has_frr_k8s = FRR_DAEMON in foreign.workloads and FRR_K8S in bundle.backends(release)
     if has_frr_k8s:
         result.options["bgp-backend"] = FRR_K8S
 
@@ -160,7 +156,7 @@ def _about_source(source: Source) -> Iterator[str]:
     for kind in sorted(others):
         names = some([key(obj).name for obj in source.objects if obj["kind"] == kind])
         yield f"Not carried: {kind} {names}; {_ADVICE.get(kind, 'manage it yourself')}"
-    if not source.is_live and not any(obj["kind"] == "IPAddressPool" for obj in source.objects):
+    if not source.is_live and not of_kind(source.objects, POOL):
         yield (
             "The input has no IPAddressPool. The charm leaves the cluster's pools as they are; "
             "to have it manage them, import from the cluster instead"

@@ -12,7 +12,7 @@ from typing import Any
 from .. import bundle
 from ..kube import selectors
 from ..kube.defaults import split_image, without_defaults
-from ..kube.objects import Obj, dig, labels
+from ..kube.objects import Obj, annotations, dig, labels
 from ..metallb import components, flags
 from ..metallb.components import CONTROLLER, SPEAKER, Component
 from ..metallb.releases import Release
@@ -56,6 +56,11 @@ _FRR_CHARTS_TIMINGS: tuple[Obj, ...] = (
 )
 
 
+def plain(workload: Component) -> Component:
+    """Return a copy without what the API server would fill in."""
+    return Component(without_defaults(workload))
+
+
 def own_entries(obj: Obj, field: str) -> dict[str, str]:
     """Return the labels or annotations that an operator put on an object or on a pod template."""
     found: dict[str, str] = dig(obj, "metadata", field) or {}
@@ -75,9 +80,8 @@ class ForeignMetalLB:
     @cached_property
     def workloads(self) -> dict[str, Component]:
         """The workloads of MetalLB and FRR-K8s, by the names that ours have."""
-        return {
-            workload.job: workload for workload in components.among(self.objects) if workload.job
-        }
+        found = components.among(self.objects)
+        return {workload.job: workload for workload in found if workload.job}
 
     @property
     def main(self) -> Component:
@@ -102,10 +106,10 @@ class ForeignMetalLB:
         """Whether the bundled release is newer than the one that runs."""
         return not self.release.is_from(Release(self.bundled_release).version)
 
-    def restated(self, bundled: Component) -> Obj:
+    def restated(self, bundled: Component) -> Component:
         """Return their workload with the bundled one's names and wiring, and without defaults."""
         theirs = self.workloads[bundled.job]
-        ours, result = Component(without_defaults(bundled)), Component(without_defaults(theirs))
+        ours, result = plain(bundled), plain(theirs)
         self._reselect(result, theirs)
         _restate_frame(result, ours)
         if theirs.backend == "frr":
@@ -115,23 +119,19 @@ class ForeignMetalLB:
         else:
             _restate_frr_k8s(result, ours)
         self._restate_images(result, ours)
-        return without_defaults(result)
+        return plain(result)
 
     def _reselect(self, result: Component, theirs: Component) -> None:
         """Make rules that select MetalLB's pods by an installer's labels select ours instead."""
         rules = [result.pod.get("affinity"), result.pod.get("topologySpreadConstraints")]
+        roles = [role for role in (SPEAKER, CONTROLLER) if role in self.workloads]
+        pods = {role: labels(self.workloads[role].template) for role in roles}
         for rule in _with_field(rules, "labelSelector"):
-            keys = {test.key for test in selectors.term(rule["labelSelector"])}
+            selector = rule["labelSelector"]
+            keys = {test.key for test in selectors.term(selector)}
             if keys <= own_entries(theirs.template, "labels").keys():
                 continue
-            found = [
-                role
-                for role in (SPEAKER, CONTROLLER)
-                if role in self.workloads
-                and selectors.selects(
-                    [rule["labelSelector"]], labels(self.workloads[role].template)
-                )
-            ]
+            found = [role for role in roles if selectors.selects([selector], pods[role])]
             if found:
                 component = {"component": found[0]} if len(found) == 1 else {}
                 rule["labelSelector"] = {"matchLabels": {"app": "metallb", **component}}
@@ -153,33 +153,26 @@ def _restate_frame(result: Component, ours: Component) -> None:
     """Take our labels, selector, ServiceAccount and way of replacing pods."""
     old_selector = result.pod_labels
     for target, source in ((result.obj, ours.obj), (result.template, ours.template)):
-        own = {
-            label: value
-            for label, value in own_entries(target, "labels").items()
-            if label not in old_selector
-        }
-        annotated = dig(source, "metadata", "annotations") or {}
+        given = own_entries(target, "labels")
+        own = {label: value for label, value in given.items() if label not in old_selector}
         target["metadata"] = {
             "labels": labels(source) | own | ours.pod_labels,
-            "annotations": annotated | own_entries(target, "annotations"),
+            "annotations": annotations(source) | own_entries(target, "annotations"),
         }
     spec = result.obj["spec"]
     for field in ("selector", "replicas", "revisionHistoryLimit"):
-        _copy(field, ours.obj["spec"], spec)
+        copy_field(field, ours.obj["spec"], spec)
     if "strategy" not in spec:  # ours is there only where the default would deadlock
-        _copy("strategy", ours.obj["spec"], spec)
-    _copy("serviceAccountName", ours.pod, result.pod)
+        copy_field("strategy", ours.obj["spec"], spec)
+    copy_field("serviceAccountName", ours.pod, result.pod)
     if not result.pod["terminationGracePeriodSeconds"]:  # the charts', with no time to hand over
-        _copy("terminationGracePeriodSeconds", ours.pod, result.pod)
+        copy_field("terminationGracePeriodSeconds", ours.pod, result.pod)
 
 
 def _remove_frr_mode(pod: Obj) -> None:
     for field in ("containers", "initContainers"):
-        pod[field] = [
-            container
-            for container in pod.get(field, [])
-            if container["name"] not in FRR_MODE_CONTAINERS
-        ]
+        containers = pod.get(field, [])
+        pod[field] = [each for each in containers if each["name"] not in FRR_MODE_CONTAINERS]
     pod.pop("shareProcessNamespace", None)
 
 
@@ -191,7 +184,7 @@ def _restate_metallb(result: Component, ours: Component) -> None:
     if given := flags.read(container):
         _restate_flags(container, given, our_container)
     elif not container.get("args"):  # else they are a script, which stays as it is
-        _copy("args", our_container, container)
+        copy_field("args", our_container, container)
     scraped = result.template["metadata"]["annotations"]
     if scraped.get("prometheus.io/port") == ours.flag("port"):
         scraped["prometheus.io/port"] = result.flag("port")
@@ -201,11 +194,8 @@ def _restate_metallb(result: Component, ours: Component) -> None:
         if variable["name"] not in _WIRING_VARIABLES and variable != _ASSUMED_VARIABLE:
             env[variable["name"]] = variable
     if result.is_daemon_set and not has_election:
-        env = {
-            name: variable
-            for name, variable in env.items()
-            if name not in ("METALLB_ML_LABELS", "METALLB_ML_BIND_ADDR")
-        }
+        env.pop("METALLB_ML_LABELS", None)
+        env.pop("METALLB_ML_BIND_ADDR", None)
     container["env"] = list(env.values())
 
     ports = container.setdefault("ports", [])
@@ -239,26 +229,21 @@ def _restate_frr_k8s(result: Component, ours: Component) -> None:
     # It goes where MetalLB's own pods do, unless it has rules of its own.
     for field in ("affinity", "priorityClassName"):
         if field not in result.pod:
-            _copy(field, ours.pod, result.pod)
+            copy_field(field, ours.pod, result.pod)
     selector = result.pod.get("nodeSelector", {}).items() - {("kubernetes.io/os", "linux")}
     result.pod["nodeSelector"] = ours.pod.get("nodeSelector", {}) | dict(sorted(selector))
-    tolerated = ours.pod.get("tolerations", [])
-    more = [
-        toleration
-        for toleration in result.pod.get("tolerations", [])
-        if toleration not in tolerated
-    ]
-    result.pod["tolerations"] = tolerated + more
+    usual, tolerated = ours.pod.get("tolerations", []), result.pod.get("tolerations", [])
+    result.pod["tolerations"] = usual + [each for each in tolerated if each not in usual]
 
 
 def _with_chart_values(ours: Obj, theirs: Obj) -> Obj:
     """Return a copy of our FRR-K8s container, with what the chart's values set in theirs."""
     container = dict(ours)
     for setting in ("image", "imagePullPolicy", "resources"):
-        _copy(setting, theirs, container)
+        copy_field(setting, theirs, container)
     for probe in ("livenessProbe", "readinessProbe", "startupProbe"):
         if _timing(theirs.get(probe)) not in _FRR_CHARTS_TIMINGS:
-            _copy(probe, theirs, container)
+            copy_field(probe, theirs, container)
     _restate_flags(container, flags.read(theirs), ours)
     return container
 
@@ -279,18 +264,15 @@ def _restate_flags(container: Obj, given: dict[str, str], ours: Obj) -> None:
 
 
 def _restate_volumes(result: Component, ours: Component) -> None:
-    mounted = {
-        mount["name"]
-        for container in result.containers
-        for mount in container.get("volumeMounts", [])
-    }
-    volumes = {
-        volume["name"]: volume for volume in result.pod.get("volumes", []) + ours.pod["volumes"]
-    }
+    mounted: set[str] = set()
+    for container in result.containers:
+        mounted.update(mount["name"] for mount in container.get("volumeMounts", []))
+    volumes = {each["name"]: each for each in result.pod.get("volumes", []) + ours.pod["volumes"]}
     result.pod["volumes"] = [volume for name, volume in volumes.items() if name in mounted]
 
 
-def _copy(field: str, source: Obj, target: Obj) -> None:
+def copy_field(field: str, source: Obj, target: Obj) -> None:
+    """Where the source lacks the field, the target loses it."""
     target.pop(field, None)
     if field in source:
         target[field] = source[field]

@@ -8,7 +8,7 @@ from typing import Any
 from .. import bundle, catalogue, ownership
 from ..change.plan import Plan
 from ..kube import selectors
-from ..kube.defaults import split_image, without_defaults
+from ..kube.defaults import split_image
 from ..kube.objects import SERVICE, Kind, Obj, key, labels, spec
 from ..kube.quantities import amount
 from ..metallb import components, flags
@@ -18,7 +18,7 @@ from ..redact import HIDDEN, looks_secret, masked
 from ..render import Desired
 from ..words import cut
 from .differences import Path, differences, value_at
-from .foreign import ForeignMetalLB
+from .foreign import ForeignMetalLB, plain
 
 _POD_MONITOR = Kind("monitoring.coreos.com/v1", "PodMonitor", "podmonitors", may_lack_crd=True)
 _OBVIOUS_STEPS = ("spec", "template", "containers", "args", SPEAKER, CONTROLLER)
@@ -49,8 +49,7 @@ def changes(running: Sequence[Obj], desired: Desired) -> list[str]:
     for bundled in components.among(bundle.objects(foreign.bundled_release, backend)):
         job = bundled.job
         if job in foreign.workloads and job in ours.workloads:
-            theirs, wanted = foreign.restated(bundled), without_defaults(ours.workloads[job])
-            forms = (without_defaults(bundled), theirs, wanted)
+            forms = (plain(bundled), foreign.restated(bundled), plain(ours.workloads[job]))
             usual, old, new = (_as_operators_read(form, bundled) for form in forms)
             losses += (f"{job}: {loss}" for loss in _losses(usual, old, new))
     losses += _of_frr_mode(foreign.main, ours.main)
@@ -69,9 +68,8 @@ def _lost_targets(plan: Plan) -> Iterator[Problem]:
     for obj in (*plan.snapshot.listed(SERVICE, plan.namespace), *monitors):
         given = spec(obj).get("selector") or {}
         selector = [given if obj in monitors else {"matchLabels": given}]
-        before, after = (
-            any(selectors.selects(selector, pod) for pod in pods) for pods in (old, new)
-        )
+        before = any(selectors.selects(selector, pod) for pod in old)
+        after = any(selectors.selects(selector, pod) for pod in new)
         if given and before and not after and key(obj) not in plan.installation.ours:
             yield catalogue.TARGET_LOST.problem(key(obj))
 
@@ -97,9 +95,9 @@ def _of_frr_mode(theirs: Component, ours: Component) -> Iterator[str]:
                 yield from (f"{SPEAKER}: {container['name']}.{loss}" for loss in losses)
 
 
-def _as_operators_read(workload: Obj, bundled: Component) -> Obj:
+def _as_operators_read(workload: Component, bundled: Component) -> Obj:
     """Return a copy in which each flag, variable and port is one setting under its name."""
-    result = Component(copy.deepcopy(workload))
+    result = copy.deepcopy(workload)
     programs = {container["name"] for container in bundled.containers}  # a sidecar's args stay
     for container in result.containers:
         if container["name"] in programs and (given := flags.read(container)):

@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import chain, count
 
 from .. import ownership
-from ..kube.objects import Obj, dig, key, labels, name, of_kind, spec
+from ..kube.objects import Obj, key, labels, name, of_kind, owner_references, spec
 from ..metallb.components import Component
-from ..metallb.kinds import NETWORK_KINDS, PEER, in_creation_order
+from ..metallb.kinds import FRR_CONFIGURATION, NETWORK_KINDS, PEER, in_creation_order
 from ..metallb.validation import Network
 from ..redact import looks_secret
 from ..words import some
@@ -46,7 +46,7 @@ def resources(
     passwords: dict[str, str] = {}  # a key of the Juju secret, and its peer
     frr = _frr_configurations(source)
     for obj in [*in_creation_order(of_kind(source.objects, *NETWORK_KINDS)), *frr]:
-        if dig(obj, "metadata", "ownerReferences"):
+        if owner_references(obj):
             notes.append(f"Not carried: {key(obj)} is owned by another object; {_UNTOUCHED}")
         elif obj in frr and (looks_secret(spec(obj)) or not has_frr_k8s):
             reason = "holds a password" if has_frr_k8s else "needs FRR-K8s"
@@ -64,7 +64,7 @@ def resources(
 
 def _frr_configurations(source: Source) -> list[Obj]:
     """Return the FRRConfigurations that people wrote, without those that speakers write."""
-    found = (obj for obj in source.objects if obj["kind"] == "FRRConfiguration")
+    found = of_kind(source.objects, FRR_CONFIGURATION)
     return [obj for obj in found if not ownership.is_made_by_metallb(obj)]
 
 
@@ -75,17 +75,13 @@ def _as_written(obj: Obj, notes: list[str]) -> Obj:
         metadata["labels"] = kept
     if kept := carried_annotations(obj, str(key(obj)), notes):
         metadata["annotations"] = kept
-    given = {
+    written = {"apiVersion": obj["apiVersion"], "kind": obj["kind"], "metadata": metadata}
+    written["spec"] = {
         field: value
         for field, value in spec(obj).items()
         if value not in (_DEFAULTS.get(field), None, {}, [])
     }
-    return {
-        "apiVersion": obj["apiVersion"],
-        "kind": obj["kind"],
-        "metadata": metadata,
-        "spec": given,
-    }
+    return written
 
 
 def _marks_an_owner(label: str) -> bool:

@@ -5,14 +5,14 @@ from typing import Any
 
 from .. import bundle, documents
 from ..errors import Invalid
-from ..kube.defaults import split_image, without_defaults
+from ..kube.defaults import split_image
 from ..kube.objects import WEBHOOKS, Obj, annotations, dig, labels, name, of_kind
 from ..metallb import components, flags
 from ..metallb.components import FRR_DAEMON, SPEAKER, Component
 from ..redact import looks_secret
 from ..render import Desired
 from .differences import merge_patch
-from .foreign import EXCLUDED_INTERFACES_PATH, ForeignMetalLB, own_entries
+from .foreign import EXCLUDED_INTERFACES_PATH, ForeignMetalLB, copy_field, own_entries, plain
 
 Candidate = tuple[str, Any]  # an option and its value
 
@@ -21,23 +21,16 @@ _EXCLUDED = "excludel2.yaml"
 
 def options(foreign: ForeignMetalLB) -> Iterator[Candidate]:
     """Yield each option and value that matches their settings. The charm may still refuse it."""
-    usual = components.among(bundle.objects(foreign.bundled_release))
-    theirs = {
-        workload.role: Component(foreign.restated(workload))
-        for workload in usual
-        if workload.role in foreign.workloads
-    }
+    bundled = components.among(bundle.objects(foreign.bundled_release))
+    usual = {ours.role: ours for ours in bundled if ours.role in foreign.workloads}
+    theirs = {role: foreign.restated(ours) for role, ours in usual.items()}
     yield from _shared_options(list(theirs.values()))
-    for workload in usual:
-        if workload.role in theirs:
-            found = _role_options(theirs[workload.role], Component(without_defaults(workload)))
-            yield from (
-                (f"{workload.role}-{stem}", value) for stem, value in found.items() if value
-            )
+    for role, ours in usual.items():
+        found = _role_options(theirs[role], plain(ours))
+        yield from ((f"{role}-{stem}", value) for stem, value in found.items() if value)
     if speaker := theirs.get(SPEAKER):
-        usual_pod = components.find([workload.obj for workload in usual], SPEAKER).pod
         tolerated = speaker.pod.get("tolerations", [])
-        if any(toleration not in tolerated for toleration in usual_pod["tolerations"]):
+        if any(toleration not in tolerated for toleration in usual[SPEAKER].pod["tolerations"]):
             yield "speaker-on-control-plane", False
         if speaker.flag("ignore-exclude-lb") == "true":
             yield "ignore-exclude-lb", True
@@ -50,24 +43,21 @@ def _shared_options(programs: list[Component]) -> Iterator[Candidate]:
         yield "log-level", level
     if main.served_class:
         yield "load-balancer-class", main.served_class
-    registries = {
-        split_image(program.container["image"])[0].removesuffix(f"/metallb/{program.role}")
-        for program in programs
-        if split_image(program.container["image"])[0].endswith(f"/metallb/{program.role}")
-    }
+    registries, secrets = set(), []
+    for program in programs:
+        repository, suffix = split_image(program.container["image"])[0], f"/metallb/{program.role}"
+        if repository.endswith(suffix):
+            registries.add(repository.removesuffix(suffix))
+        secrets += [secret["name"] for secret in program.pod.get("imagePullSecrets", [])]
     if len(registries) == 1 and registries != {"quay.io"}:
         yield "image-registry", registries.pop()
-    secrets = (
-        secret["name"] for program in programs for secret in program.pod.get("imagePullSecrets", [])
-    )
     if names := " ".join(dict.fromkeys(secrets)):
         yield "image-pull-secrets", names
 
 
 def _role_options(theirs: Component, usual: Component) -> Obj:
-    tolerated, usual_tolerations = (
-        workload.pod.get("tolerations", []) for workload in (theirs, usual)
-    )
+    tolerated = theirs.pod.get("tolerations", [])
+    usual_tolerations = usual.pod.get("tolerations", [])
     if all(toleration in tolerated for toleration in usual_tolerations):
         tolerated = [toleration for toleration in tolerated if toleration not in usual_tolerations]
     return {
@@ -84,26 +74,22 @@ def _role_options(theirs: Component, usual: Component) -> Obj:
 
 def _added(theirs: dict[str, str], usual: dict[str, str]) -> dict[str, str]:
     """Return the entries that the manifest lacks. An option cannot change those that it has."""
-    return {
-        key: value
-        for key, value in theirs.items()
-        if key not in usual and not looks_secret({key: value})
-    }
+    added = {key: value for key, value in theirs.items() if key not in usual}
+    return {key: value for key, value in added.items() if not looks_secret({key: value})}
 
 
 def patches(foreign: ForeignMetalLB, desired: Desired, notes: list[str]) -> Iterator[Obj]:
     """Yield the patches that make the rendered objects behave like theirs."""
     for ours in components.among(desired.manifest):
         if ours.job in foreign.workloads:
-            theirs = Component(foreign.restated(ours))
+            theirs = foreign.restated(ours)
             notes += (
                 f"Not carried: {part} of the {ours.job} looks like it holds a password; "
                 "add it to manifest-patches, with the value from a Secret"
-                for part in _remove_secrets(theirs, Component(without_defaults(ours)))
+                for part in _remove_secrets(theirs, plain(ours))
             )
-            yield from _patch(
-                ours.obj, merge_patch(without_defaults(ours), without_defaults(theirs))
-            )
+            change = merge_patch(plain(ours).obj, plain(theirs).obj)
+            yield from _patch(ours.obj["kind"], ours.name, change)
             yield from _account_patch(foreign, ours, notes)
     yield from _excluded_interfaces_patch(foreign, desired)
     yield from _frr_startup_patch(foreign, desired)
@@ -154,25 +140,19 @@ def _remove_from_container(container: Obj, ours: Obj) -> Iterator[str]:
     if {"command", "args"} & set(secret):  # a script and its shell go together
         secret += ["command", "args"]
     for field in secret:
-        container.pop(field, None)
-        if field in ours:
-            container[field] = ours[field]
+        copy_field(field, ours, container)
 
 
 def _account_patch(foreign: ForeignMetalLB, ours: Component, notes: list[str]) -> Iterator[Obj]:
     if not ours.role and not ours.is_daemon_set:  # FRR-K8s's two workloads share theirs
         return
-    account = _named(
-        foreign,
-        "ServiceAccount",
-        foreign.workloads[ours.job].pod.get("serviceAccountName"),
-    )
+    their_pod = foreign.workloads[ours.job].pod
+    account = _named(foreign, "ServiceAccount", their_pod.get("serviceAccountName"))
     kept = carried_annotations(account, f"the {ours.job}'s ServiceAccount", notes)
     change: Obj = {"metadata": {"annotations": kept}} if kept else {}
     if account.get("imagePullSecrets"):
         change["imagePullSecrets"] = account["imagePullSecrets"]
-    target = {"kind": "ServiceAccount", "metadata": {"name": ours.pod["serviceAccountName"]}}
-    yield from _patch(target, change)
+    yield from _patch("ServiceAccount", ours.pod["serviceAccountName"], change)
 
 
 def _excluded_interfaces_patch(foreign: ForeignMetalLB, desired: Desired) -> Iterator[Obj]:
@@ -180,17 +160,14 @@ def _excluded_interfaces_patch(foreign: ForeignMetalLB, desired: Desired) -> Ite
     text = _mounted(foreign, speaker, EXCLUDED_INTERFACES_PATH).get(_EXCLUDED)
     # An upgrade brings a new list, which replaces that of an earlier release.
     usual = bundle.releases() if foreign.is_upgraded else [desired.config.release]
-    lists = [
-        {"announcedInterfacesToExclude": bundle.releases()[release]["excluded_interfaces"]}
-        for release in usual
-    ]
+    interfaces = (bundle.releases()[release]["excluded_interfaces"] for release in usual)
+    lists = [{"announcedInterfacesToExclude": patterns} for patterns in interfaces]
     try:
         is_usual = not text or documents.load(text) in lists
     except Invalid:
         is_usual = False
     if not is_usual:
-        target = {"kind": "ConfigMap", "metadata": {"name": "metallb-excludel2"}}
-        yield from _patch(target, {"data": {_EXCLUDED: text}})
+        yield from _patch("ConfigMap", "metallb-excludel2", {"data": {_EXCLUDED: text}})
 
 
 def _frr_startup_patch(foreign: ForeignMetalLB, desired: Desired) -> Iterator[Obj]:
@@ -200,7 +177,8 @@ def _frr_startup_patch(foreign: ForeignMetalLB, desired: Desired) -> Iterator[Ob
     for ours in desired.manifest:
         daemons = dig(ours, "data", "daemons")
         if daemons and "daemons" in theirs and " -p 0" not in theirs["daemons"]:
-            yield from _patch(ours, {"data": {"daemons": daemons.replace(" -p 0", "")}})
+            change = {"data": {"daemons": daemons.replace(" -p 0", "")}}
+            yield from _patch(ours["kind"], name(ours), change)
 
 
 def _webhooks_patch(foreign: ForeignMetalLB, desired: Desired) -> Iterator[Obj]:
@@ -216,26 +194,24 @@ def _webhooks_patch(foreign: ForeignMetalLB, desired: Desired) -> Iterator[Obj]:
             for webhook in ours["webhooks"]
             if webhook["clientConfig"]["service"]["path"] in lenient
         ]
-        yield from _patch(ours, {"webhooks": entries} if entries else {})
+        yield from _patch(WEBHOOKS.name, name(ours), {"webhooks": entries} if entries else {})
 
 
 def _mounted(foreign: ForeignMetalLB, workload: Component, path: str) -> Obj:
     """Return the data of the ConfigMap that a container mounts at this path."""
-    mounts = (
-        mount for container in workload.containers for mount in container.get("volumeMounts") or []
-    )
+    mounts = (mount for each in workload.containers for mount in each.get("volumeMounts") or [])
     wanted = {mount["name"] for mount in mounts if mount["mountPath"] == path}
-    volume: Obj = next(
-        (volume for volume in workload.pod.get("volumes") or [] if volume["name"] in wanted), {}
-    )
-    return _named(foreign, "ConfigMap", dig(volume, "configMap", "name")).get("data") or {}
+    for volume in workload.pod.get("volumes") or []:
+        if volume["name"] in wanted:
+            return _named(foreign, "ConfigMap", dig(volume, "configMap", "name")).get("data") or {}
+    return {}
 
 
 def _named(foreign: ForeignMetalLB, kind: str, wanted: str | None) -> Obj:
     return next((obj for obj in foreign.objects if (obj["kind"], name(obj)) == (kind, wanted)), {})
 
 
-def _patch(target: Obj, change: Obj) -> Iterator[Obj]:
+def _patch(kind: str, target: str, change: Obj) -> Iterator[Obj]:
     if change:
-        metadata = {"name": name(target), **change.pop("metadata", {})}
-        yield {"kind": target["kind"], "metadata": metadata, **change}
+        metadata = {"name": target, **change.pop("metadata", {})}
+        yield {"kind": kind, "metadata": metadata, **change}

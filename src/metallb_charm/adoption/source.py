@@ -6,35 +6,21 @@ from dataclasses import dataclass
 from .. import documents
 from ..config import override
 from ..errors import ConfigError, Invalid
-from ..kube.objects import (
-    CONFIG_MAP,
-    CRD,
-    DAEMON_SET,
-    DEPLOYMENT,
-    WEBHOOKS,
-    Obj,
-    dig,
-    key,
-    name,
-    of_kind,
-    spec,
-)
+from ..kube.objects import CRD, DAEMON_SET, DEPLOYMENT, WEBHOOKS, Obj, dig, key, name, of_kind, spec
 from ..live import trust
 from ..live.snapshot import Snapshot
 from ..metallb import components
 from ..metallb.kinds import NETWORK_KINDS
 from ..words import cut, some
 
+_PROMETHEUS = "monitoring.coreos.com/v1"
 # What is read beside the workloads: to be carried, or to be named as left behind.
 _KINDS = (
     *(("v1", "ConfigMap"), ("v1", "ServiceAccount")),
     *((kind.api_version, kind.name) for kind in NETWORK_KINDS),
     *(("metallb.io/v1beta1", "AddressPool"), ("frrk8s.metallb.io/v1beta1", "FRRConfiguration")),
     *(("networking.k8s.io/v1", "NetworkPolicy"), ("policy/v1", "PodDisruptionBudget")),
-    *(
-        ("monitoring.coreos.com/v1", kind)
-        for kind in ("PodMonitor", "ServiceMonitor", "PrometheusRule")
-    ),
+    *((_PROMETHEUS, kind) for kind in ("PodMonitor", "ServiceMonitor", "PrometheusRule")),
 )
 
 
@@ -53,9 +39,8 @@ def from_cluster(snapshot: Snapshot, namespace: str | None) -> Source:
         running = [*snapshot.listed(DEPLOYMENT, namespace), *snapshot.listed(DAEMON_SET, namespace)]
     else:
         running = trust.metallb_workloads(snapshot)
-    chosen = _namespace_of_metallb(
-        running, namespace, "the cluster", "check the kubeconfig and --namespace"
-    )
+    fix = "check the kubeconfig and --namespace"
+    chosen = _namespace_of_metallb(running, namespace, "the cluster", fix)
     objects = [*snapshot.listed(DEPLOYMENT, chosen), *snapshot.listed(DAEMON_SET, chosen)]
     for kind in filter(None, (snapshot.kind(*version_and_name) for version_and_name in _KINDS)):
         objects += snapshot.listed(kind, chosen)
@@ -96,10 +81,8 @@ def _objects(text: str) -> Iterator[Obj]:
 
 def _fault_of(obj: Obj) -> str:
     """Return a fault that the API server would refuse and lightkube's models allow, or ""."""
-    files = (obj.get("data") or {}) if obj["kind"] == CONFIG_MAP.name else {}
-    containers = (
-        container for workload in components.among([obj]) for container in workload.containers
-    )
+    files = (obj.get("data") or {}) if obj["kind"] == "ConfigMap" else {}
+    containers = (each for workload in components.among([obj]) for each in workload.containers)
     if not isinstance(spec(obj), dict):
         return "has a spec that is not a map"
     if not all(isinstance(content, str) for content in files.values()):
@@ -125,7 +108,6 @@ def _namespace_of_metallb(objects: Sequence[Obj], wanted: str | None, origin: st
         place = f" in the namespace {wanted}" if wanted else ""
         raise ConfigError(origin, f"has no MetalLB{place}", fix)
     if len(namespaces) > 1:
-        raise ConfigError(
-            origin, f"has a MetalLB in {some(namespaces)}", "choose one with --namespace"
-        )
+        fault = f"has a MetalLB in {some(namespaces)}"
+        raise ConfigError(origin, fault, "choose one with --namespace")
     return namespaces.pop()
