@@ -7,25 +7,12 @@ from typing import Any
 from ..change.plan import Plan
 from ..kube.client import Cluster, Forbidden
 from ..kube.fields import FIELD_MANAGER
-from ..kube.objects import (
-    CLUSTER_ROLE,
-    CLUSTER_ROLE_BINDING,
-    NODE,
-    PRIORITY_CLASS,
-    ROLE,
-    ROLE_BINDING,
-    SECRET,
-    WEBHOOKS,
-    Kind,
-    Obj,
-    header,
-    key,
-)
+from ..kube.objects import NODE, Kind, Obj, header, key
 
 # What Kubernetes' `view` role hides, and a report can do without. Any other refusal is an error.
 _DISPENSABLE = {
-    *(kind.name for kind in (SECRET, ROLE, ROLE_BINDING, CLUSTER_ROLE, CLUSTER_ROLE_BINDING)),
-    *(WEBHOOKS.name, PRIORITY_CLASS.name, "ServiceCIDR"),
+    *("Secret", "Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding"),
+    *("ValidatingWebhookConfiguration", "PriorityClass", "ServiceCIDR"),
 }
 
 
@@ -36,7 +23,6 @@ class NodesOnly(Cluster):
         self._nodes = nodes
 
     def list(self, kind: Kind, namespace: str = "", **_: object) -> Iterator[Obj]:
-        """Return the nodes, and no object of any other kind."""
         return iter(self._nodes if kind is NODE else ())
 
     def get(self, kind: Kind, name: str, namespace: str = "") -> Obj:

@@ -29,7 +29,6 @@ class _Start(NamedTuple):
 def preview(
     arguments: argparse.Namespace, request: Request, without_nodes: Sequence[str], rows: int
 ) -> Report:
-    """Return what the action would say."""
     start = _start(arguments, request)
     cluster = start.cluster
     passwords = _stand_in_passwords(cluster, start.request)
@@ -39,7 +38,6 @@ def preview(
 
 
 def diagnose(arguments: argparse.Namespace, request: Request) -> Report:
-    """Return what the action would say."""
     start = _start(arguments, request)
     try:
         report = flows.diagnose(start.cluster, start.request, arguments.service or "")

@@ -63,18 +63,16 @@ def _add_file(deployment: Deployment, path: str) -> None:
     # The 1 MiB limit is for each value, and is checked later.
     found = documents.load_all(documents.clean(read(path), limit=None))
     if not found:
-        raise Invalid(
-            "is empty", "check the command that wrote it, or leave it out for the defaults"
-        )
+        fix = "check the command that wrote it, or leave it out for the defaults"
+        raise Invalid("is empty", fix)
     for document in found:  # a bundle's overlays follow it
         _check_is_juju_config(document, path, deployment.application or "metallb")
         if "applications" in document:
             _add_bundle(deployment, document["applications"], Path(path).parent)
         elif isinstance(settings := document.get("settings"), dict):  # as `juju config` prints
             deployment.application = deployment.application or document.get("application")
-            deployment.options |= config.from_map(
-                {option: dig(setting, "value") for option, setting in settings.items()}
-            )
+            options = {option: dig(setting, "value") for option, setting in settings.items()}
+            deployment.options |= config.from_map(options)
         elif _is_bare_options(document):
             deployment.options |= config.from_map(document)
         else:
@@ -88,16 +86,11 @@ def _check_is_juju_config(document: Any, path: str, application: str) -> None:
         raise Invalid("must be a Juju config file or a bundle")
     if "apiVersion" in document and "kind" in document:
         raise Invalid("holds Kubernetes objects", "give it as network-config=@file")
-    if _is_helm_values(document, application):
+    values = document.get(application, document)  # a subchart's stand under its name
+    if isinstance(values, dict) and not _CHART_KEYS.isdisjoint(values):
         quoted = shlex.quote(str(Path(path).expanduser()))  # a shell expands no ~ in quotes
         pipeline = f"helm template metallb metallb/metallb -f {quoted} | metallb-charm import"
         raise Invalid("is Helm values", f"convert it with `{pipeline}`")
-
-
-def _is_helm_values(document: Obj, application: str) -> bool:
-    """Return whether the chart's keys are at the top, or under the name of a subchart."""
-    values = document.get(application, document)
-    return isinstance(values, dict) and not _CHART_KEYS.isdisjoint(values)
 
 
 def _add_bundle(deployment: Deployment, applications: Any, folder: Path) -> None:
@@ -195,9 +188,7 @@ def _simplified(value: Any, field: str = "") -> Any:
     """Return a plain copy without nulls or times. A label with no value becomes empty."""
     if isinstance(value, dict):
         if field == "labels":
-            return {
-                label: "" if text is None else _simplified(text) for label, text in value.items()
-            }
+            return {key: "" if text is None else _simplified(text) for key, text in value.items()}
         return {
             name: _simplified(item, name)
             for name, item in value.items()

@@ -4,9 +4,12 @@ import argparse
 import json
 import os
 import sys
+import textwrap
 from collections.abc import Sequence
 
 from .. import __version__, config
+from ..adoption import source
+from ..adoption.carry import carry
 from ..change import guards
 from ..change.guards import configuration
 from ..change.plan import Plan
@@ -16,7 +19,7 @@ from ..config.spellings import names, nodes
 from ..documents import as_yaml
 from ..errors import Blocked, ConfigError, Invalid, Waiting
 from ..flows import Request
-from ..kube.client import Forbidden
+from ..kube.client import Cluster, Forbidden
 from ..live.installation import Installation
 from ..live.snapshot import Snapshot
 from ..ownership import Owner
@@ -25,7 +28,6 @@ from ..reports import preview
 from ..reports.layout import Report, of_images
 from ..reports.preview import warnings
 from . import deployed, files
-from . import import_command as importing
 from .clusters import NodesOnly
 
 REFUSED, UNREACHABLE = 1, 3  # argparse exits with 2
@@ -36,14 +38,14 @@ _NOT_CHECKED = "what runs now, Services, Secrets, priority classes and the API s
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit code."""
     arguments = _parser().parse_args(argv)
-    other_way = ", or use --nodes" if arguments.run is _preview else ""
+    is_preview = arguments.run is _preview
+    other_way = ", or use --nodes" if is_preview else ""
     try:
         report: Report = arguments.run(arguments, _request(arguments))
     except Forbidden as refusal:
         return _fail(f"{refusal}; use a kubeconfig that has this right{other_way}", UNREACHABLE)
     except ConfigError as refusal:
         if arguments.format == "json":
-            is_preview = arguments.run is _preview
             data = preview.refusal(refusal).data if is_preview else {"blocked": str(refusal)}
             _show(json.dumps(data, indent=2))
         return _fail(str(refusal), REFUSED)
@@ -116,6 +118,36 @@ def _preview(arguments: argparse.Namespace, request: Request) -> Report:
     return Report(f"{text}\nNot checked: {_NOT_CHECKED}", data | {"not_checked": _NOT_CHECKED})
 
 
+def _import(arguments: argparse.Namespace, request: Request) -> Report:
+    """Return a Juju config file. Its notes are comments, and go to standard error too."""
+    found, owner = _source(arguments), request.owner
+    result = carry(found, owner)
+    origin = "the cluster" if found.is_live else "the given objects"
+    notes = "\n".join([f"Imported from {origin}, namespace {found.namespace}.", *result.notes])
+    if not sys.stdout.isatty():
+        print(notes, file=sys.stderr)
+    text = f"{textwrap.indent(notes, '# ')}\n{as_yaml([{owner.application: result.options}])}"
+    data = {"application": owner.application, "options": result.options, "notes": result.notes}
+    return Report(text.rstrip("\n"), data)
+
+
+def _source(arguments: argparse.Namespace) -> source.Source:
+    path = arguments.file or "-"
+    origin = "standard input" if path == "-" else path
+    wants_cluster = arguments.kubeconfig or arguments.context
+    if arguments.file and wants_cluster:
+        raise ConfigError(origin, "cannot be read beside a cluster", "leave out one of the two")
+    has_input = arguments.file or not (wants_cluster or sys.stdin.isatty())
+    try:
+        text = files.read(path) if has_input else ""
+    except Invalid as invalid:
+        raise invalid.of_option(origin) from None
+    if arguments.file or text.strip():
+        return source.from_text(text, origin, arguments.namespace)
+    snapshot = Snapshot(Cluster(arguments.kubeconfig, arguments.context))
+    return source.from_cluster(snapshot, arguments.namespace)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="metallb-charm",
@@ -173,6 +205,13 @@ def _parser() -> argparse.ArgumentParser:
     command.set_defaults(run=_images)
 
     command = commands.add_parser("import", help="print the config of an existing MetalLB")
-    importing.add_arguments(command)
-    command.set_defaults(run=importing.run, config=[], constraints=None)
+    add = command.add_argument
+    add("file", nargs="?", help="output of helm template (default: standard input, or the cluster)")
+    add("-n", "--namespace", help="where MetalLB runs (default: wherever it is found)")
+    add("--kubeconfig", metavar="FILE", help="default: as for kubectl")
+    add("--context", help="default: the current one")
+    add("--model", help="the Juju model (default: metallb)")
+    add("--application", help="the name that the config is printed under (default: metallb)")
+    add("--format", choices=["text", "json"], default="text", help="default: text")
+    command.set_defaults(run=_import, config=[], constraints=None)
     return parser
