@@ -159,9 +159,8 @@ class _Survey:
         everyone = self._snapshot.services
         found = [service for service in everyone if wanted in (str(service), service.name)]
         if len(found) > 1:
-            raise Blocked(
-                f"service: several are called {wanted}", f"use {some(list(map(str, found)))}"
-            )
+            fix = f"use {some(list(map(str, found)))}"
+            raise Blocked(f"service: several are called {wanted}", fix)
         if not found:
             hint = suggestion(wanted, map(str, everyone)) if everyone else "the cluster has none"
             raise Blocked(f"service: no LoadBalancer Service is called {quote(wanted)}", hint)
@@ -263,13 +262,12 @@ class _Survey:
         ]
 
     def _pods(self) -> list[_Pod]:
-        rows = [
-            _Pod(pod.name, workload.name, pod.node, dig(pod.obj, "status", "phase"), pod.is_ready)
-            for workload in self._installation.workloads
-            for pod in map(
-                Workload, self._snapshot.stream(POD, workload.namespace, workload.pod_query)
-            )
-        ]
+        rows = []
+        for workload in self._installation.workloads:
+            found = self._snapshot.stream(POD, workload.namespace, workload.pod_query)
+            for pod in map(Workload, found):
+                phase = dig(pod.obj, "status", "phase")
+                rows.append(_Pod(pod.name, workload.name, pod.node, phase, pod.is_ready))
         return sorted(rows, key=lambda row: row.ready)
 
     def _why_unknown(self) -> Iterator[str]:

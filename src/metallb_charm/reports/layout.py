@@ -46,7 +46,6 @@ def counted(**lists: Sequence[object]) -> Obj:
 
 
 def of_images(images: Sequence[str]) -> Report:
-    """Return the answer of `list-images`."""
     return Report("\n".join(images), {"count": len(images), "images": images})
 
 

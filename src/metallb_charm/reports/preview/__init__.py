@@ -1,17 +1,13 @@
 """`preview`: what a config would do, with nothing written."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
 from ... import catalogue
 from ...adoption import losses
-from ...change import risks
-from ...change.plan import Plan
+from ...change import guards, risks
 from ...change.stages import Order
-from ...change.steps import Stage
 from ...errors import ConfigError
 from ...kube.objects import Obj, key
 from ...kube.scheduling import NOT_PREDICTED, Prediction
@@ -49,7 +45,7 @@ def report(
             if name not in known:
                 fault = f"no node is named {quote(name)}"
                 raise ConfigError("without-nodes", fault, suggestion(name, known))
-    preview = _Preview(order, holds, frozenset(without_nodes), is_complete)
+    preview = _Preview(order, holds, frozenset(without_nodes), is_complete=is_complete)
     return Report(preview.text(rows), preview.data())
 
 
@@ -58,14 +54,36 @@ def refusal(error: ConfigError) -> Report:
     return Report(f"Refused: {error}", _data(_NOWHERE, _NOWHERE, [catalogue.of_obstacle(error)]))
 
 
-@dataclass(frozen=True)
 class _Preview:
     """Placement and announcers leave out the nodes that are `gone`. Writes and holds do not."""
 
-    order: Order
-    holds: Sequence[Problem]
-    gone: frozenset[str]
-    is_complete: bool
+    def __init__(
+        self, order: Order, holds: Sequence[Problem], gone: frozenset[str], *, is_complete: bool
+    ) -> None:
+        plan = order.plan
+        self.plan, self.holds, self.gone = plan, holds, gone
+        # Once refused, nothing would be done, and the resources need not make sense together.
+        self.is_refused = guards.is_refused(holds)
+        self.edits = changes.of(plan)
+        self.stages = [] if self.is_refused else order.stages
+
+        now = {pod.node for pod in plan.speakers.started_pods}
+        self.placed = order.move.placed - gone
+        self.moves = {
+            "lose": sorted(now - self.placed),
+            "gain": sorted(self.placed - now),
+            "keep": sorted(now & self.placed),
+        }
+        self.speaker = self._prediction(plan.speaker)
+        self.controller = self._prediction(plan.controller)
+        self.forecast = None if self.is_refused else services.Forecast(order.move, gone)
+        self.announcers = self.forecast.rows if self.forecast else []
+        self.silent = sorted({row.name for row in self.announcers if row.goes_silent})
+
+        self.writes = [str(key(obj)) for obj in (*plan.changed, *plan.changed_network)]
+        self.deleted = rollout.deletions(plan, self.stages)
+        self.restarts = [] if self.is_refused else rollout.restarts(order, self.deleted)
+        self.warnings = list(self._warnings(order, is_complete=is_complete))
 
     def data(self) -> Obj:
         data = _data(self.speaker, self.controller, self.holds)
@@ -90,8 +108,8 @@ class _Preview:
         parts = [
             ["Changes:", *edits] if edits else [],
             ["Stages:", *stages] if stages else [],
-            [table(_HEADER, _rows(self.moves, self.speaker, self.controller), rows)],
-            [self.forecast.text(rows)] if self.announcers else [],
+            [table(_HEADER, list(self._rows()), rows)],
+            [self.forecast.text(rows)] if self.forecast and self.announcers else [],
             list(self._summary(rows)),
         ]
         return "\n\n".join("\n".join(part) for part in parts if part)
@@ -107,7 +125,7 @@ class _Preview:
         yield f"Eligible for the controller: {self.controller}"
         yield f"Would write: {some(self.writes, 5) or 'nothing'}"
         if self.deleted:
-            yield f"Would delete: {some(list(map(self._deletion, self.deleted)), rows)}"
+            yield f"Would delete: {some(self._deletions(), rows)}"
         if not self.is_refused:
             yield f"Would restart: {rollout.restart_text(self.restarts)}"
         yield from first([f"Warning: {cut(str(w), 500)}" for w in self.warnings], 2 * rows)
@@ -115,50 +133,6 @@ class _Preview:
             yield f"{'Held' if hold.can_force else 'Refused'}: {hold}"
         unknown = "; while it is refused, stages and announcers" if self.is_refused else ""
         yield f"Not predicted: {NOT_PREDICTED}{unknown}"
-
-    @property
-    def plan(self) -> Plan:
-        return self.order.plan
-
-    @property
-    def is_refused(self) -> bool:
-        """Then nothing would be done, and the resources need not even make sense together."""
-        return not all(hold.can_force for hold in self.holds)
-
-    # Placement and announcers
-
-    @cached_property
-    def speaker(self) -> Prediction:
-        return self._prediction(self.plan.speaker)
-
-    @cached_property
-    def controller(self) -> Prediction:
-        return self._prediction(self.plan.controller)
-
-    @cached_property
-    def placed(self) -> frozenset[str]:
-        return self.order.move.placed - self.gone
-
-    @cached_property
-    def moves(self) -> dict[str, list[str]]:
-        now, after = {pod.node for pod in self.plan.speakers.started_pods}, self.placed
-        return {
-            "lose": sorted(now - after),
-            "gain": sorted(after - now),
-            "keep": sorted(now & after),
-        }
-
-    @cached_property
-    def forecast(self) -> services.Forecast:
-        return services.Forecast(self.order.move, self.gone)
-
-    @property
-    def announcers(self) -> list[services.Row]:
-        return [] if self.is_refused else self.forecast.rows
-
-    @cached_property
-    def silent(self) -> list[str]:
-        return sorted({row.name for row in self.announcers if row.goes_silent})
 
     def _prediction(self, workload: Workload) -> Prediction:
         found = self.plan.prediction(workload)
@@ -171,68 +145,37 @@ class _Preview:
         places = some(self.controller.names) or "no node"
         return f"the controller {'would have to move, and ' if moves else ''}could run on {places}"
 
-    # The writes
+    def _deletions(self) -> list[str]:
+        wanted = set(map(key, self.plan.desired.network))
+        deleted = map(key, self.deleted)
+        return [f"{each} (and make it again)" if each in wanted else str(each) for each in deleted]
 
-    @cached_property
-    def stages(self) -> Sequence[Stage]:
-        return [] if self.is_refused else self.order.stages
-
-    @cached_property
-    def writes(self) -> list[str]:
-        return [str(key(obj)) for obj in (*self.plan.changed, *self.plan.changed_network)]
-
-    @cached_property
-    def deleted(self) -> list[Obj]:
-        return rollout.deletions(self.plan, self.stages)
-
-    @cached_property
-    def edits(self) -> list[changes.ObjectChange]:
-        return changes.of(self.plan)
-
-    @cached_property
-    def restarts(self) -> list[rollout.Restart]:
-        return [] if self.is_refused else rollout.restarts(self.order, self.deleted)
-
-    def _deletion(self, obj: Obj) -> str:
-        return f"{key(obj)} (and make it again)" if key(obj) in self._wanted else str(key(obj))
-
-    @cached_property
-    def _wanted(self) -> set[object]:
-        return set(map(key, self.plan.desired.network))
-
-    @cached_property
-    def warnings(self) -> list[Problem]:
-        plan, gone, found = self.plan, some(self.gone), []
+    def _warnings(self, order: Order, *, is_complete: bool) -> Iterator[Problem]:
+        plan, gone = self.plan, some(self.gone)
         if self.silent:
             entry = catalogue.GOES_SILENT_WITHOUT if gone else catalogue.GOES_SILENT
-            found.append(entry.problem(*self.silent, gone=gone))
-        for workload, left in (
-            ("a speaker", self.placed),
-            ("the controller", self.controller.names),
-        ):
-            if gone and not left:
-                found.append(catalogue.NO_NODE_LEFT.problem(gone=gone, workload=workload))
-        found += warnings.of_evictions(plan)
+            yield entry.problem(*self.silent, gone=gone)
+        if gone and not self.placed:
+            yield catalogue.NO_NODE_LEFT.problem(gone=gone, workload="a speaker")
+        if gone and not self.controller.names:
+            yield catalogue.NO_NODE_LEFT.problem(gone=gone, workload="the controller")
+        yield from warnings.of_evictions(plan)
         if not self.is_refused:
             held = {hold.code for hold in self.holds}
-            found += [*losses.warnings(plan), *risks.of(self.order)]
-            found += warnings.in_cluster(plan, self.placed, held, is_complete=self.is_complete)
-        return found
+            yield from losses.warnings(plan)
+            yield from risks.of(order)
+            yield from warnings.in_cluster(plan, self.placed, held, is_complete=is_complete)
 
-
-def _rows(
-    moves: Mapping[str, list[str]], speaker: Prediction, controller: Prediction
-) -> list[list[str]]:
-    """Return one for each node, those that change first."""
-    verdicts = {node: verdict for verdict, nodes in moves.items() for node in nodes}
-    verdicts |= {node: "out" for node in sorted(speaker.excluded) if node not in verdicts}
-    rows = []
-    for node, verdict in verdicts.items():
-        why, other = speaker.excluded.get(node, ""), controller.excluded.get(node, "")
-        if other not in ("", why):
-            why = f"{why}; controller: {other}".removeprefix("; ")
-        rows.append([node, verdict, "out" if other else "eligible", why])
-    return rows
+    def _rows(self) -> Iterator[list[str]]:
+        """Yield one for each node, those that change first."""
+        excluded = self.speaker.excluded
+        verdicts = {node: verdict for verdict, nodes in self.moves.items() for node in nodes}
+        verdicts |= {node: "out" for node in sorted(excluded) if node not in verdicts}
+        for node, verdict in verdicts.items():
+            why, other = excluded.get(node, ""), self.controller.excluded.get(node, "")
+            if other not in ("", why):
+                why = f"{why}; controller: {other}".removeprefix("; ")
+            yield [node, verdict, "out" if other else "eligible", why]
 
 
 def _data(speaker: Prediction, controller: Prediction, holds: Sequence[Problem]) -> Obj:

@@ -89,7 +89,8 @@ def _whole(obj: Obj, old: Obj, new: Obj) -> list[Edit]:
 
 def _edits(plan: Plan, obj: Obj, harmless: Collection[str]) -> list[Edit | Summary]:
     changes = [change for change in plan.field_changes(obj) if not _is_bookkeeping(change.path)]
-    in_schema = [c for c in changes if obj["kind"] == CRD.name and _is_schema(c.path)]
+    is_crd = obj["kind"] == CRD.name
+    in_schema = [change for change in changes if is_crd and change.path[:2] == ("spec", "versions")]
     in_rules = [change for change in changes if change.path[0] == "rules"]
     summarised = set(map(id, (*in_schema, *in_rules)))
     return [
@@ -102,10 +103,6 @@ def _edits(plan: Plan, obj: Obj, harmless: Collection[str]) -> list[Edit | Summa
 def _is_bookkeeping(path: fields.Path) -> bool:
     is_mark = path[:2] in (("metadata", "labels"), ("metadata", "annotations"))
     return is_mark and ownership.is_bookkeeping(path[-1])
-
-
-def _is_schema(path: fields.Path) -> bool:
-    return path[:2] == ("spec", "versions")
 
 
 def _edit(obj: Obj, change: Change, harmless: Collection[str] = ()) -> Edit:
@@ -136,10 +133,8 @@ def _of_schema(changes: Sequence[Change]) -> str:
 
 def _of_rules(live: Obj, wanted: Obj) -> str:
     old, new = _permissions(live), _permissions(wanted)
-    return (
-        "; ".join(_gains_and_losses(_by_target(new - old), _by_target(old - new)))
-        or "the same permissions, written differently"
-    )
+    parts = _gains_and_losses(_by_target(new - old), _by_target(old - new))
+    return "; ".join(parts) or "the same permissions, written differently"
 
 
 def _gains_and_losses(gained: set[str], lost: set[str]) -> Iterator[str]:

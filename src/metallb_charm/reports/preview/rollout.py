@@ -12,7 +12,7 @@ from ...change.steps import Stage
 from ...kube.objects import POD, Obj, dig, is_terminating, key, labels, of_kind
 from ...kube.workloads import Workload
 from ...metallb import components
-from ...metallb.components import CONTROLLER, Component
+from ...metallb.components import CONTROLLER
 from ...words import count, some
 from ..layout import first
 
@@ -37,7 +37,6 @@ class Restart(Struct):
 
 
 def steps(stages: Sequence[Stage]) -> list[Step]:
-    """Return each stage's name, writes and waits."""
     return [
         Step(name, list(map(str, writes)), len(writes), list(map(str, waits)))
         for name, writes, waits, _ in stages
@@ -45,7 +44,7 @@ def steps(stages: Sequence[Stage]) -> list[Step]:
 
 
 def stage_lines(found: Sequence[Stage]) -> Iterator[str]:
-    """Yield the same for people, with neighbouring writes of one kind on one line."""
+    """Yield the stages for people, with neighbouring writes of one kind on one line."""
     for number, stage in enumerate(found, 1):
         yield f"{number}. {stage.name}"
         runs = groupby(stage.writes, lambda write: f"{write.verb} {write.obj['kind']}")
@@ -88,7 +87,8 @@ def restarts(order: Order, deleted: Sequence[Obj]) -> list[Restart]:
             continue
         eligible = plan.prediction(workload).names
         for pod in pods:
-            is_its = pod.role == role if role else _has_labels_of(pod, workload)
+            has_its_labels = workload.pod_labels.items() <= labels(pod.obj).items()
+            is_its = pod.role == role if role else has_its_labels
             stays = pod.node in eligible or not workload.is_daemon_set
             is_old = is_new or (is_midway and not live.has_current_template(pod))
             if is_its and stays and (is_old or key(pod.obj) in doomed):
@@ -103,7 +103,3 @@ def restart_text(found: Sequence[Restart]) -> str:
         nodes[restart.workload].append(restart.node or "no node")
     parts = [f"{count(len(on), f'{name} pod')} ({some(on, 5)})" for name, on in nodes.items()]
     return ", ".join(parts) or "no pod"
-
-
-def _has_labels_of(pod: Component, workload: Workload) -> bool:
-    return workload.pod_labels.items() <= labels(pod.obj).items()

@@ -31,9 +31,8 @@ class Nodes(Struct):
     def __str__(self) -> str:
         parts = [self.layer2 or f"one of {self.layer2_count} nodes"] if self.layer2_count else []
         if self.bgp_count:
-            parts.append(
-                f"BGP: {some(self.bgp) if self.bgp_count <= 3 else f'{self.bgp_count} nodes'}"
-            )
+            routers = some(self.bgp) if self.bgp_count <= 3 else f"{self.bgp_count} nodes"
+            parts.append(f"BGP: {routers}")
         return "; ".join(parts)
 
 
@@ -54,16 +53,16 @@ class Forecast:
     def __init__(self, move: Move, gone: Collection[str]) -> None:
         plan = move.plan
         self._gone, self._class = gone, plan.controller.served_class
-        self._served = {
-            str(service): service for service in plan.snapshot.services_of(plan.controller)
-        }
+        served = plan.snapshot.services_of(plan.controller)
+        self._served = {str(service): service for service in served}
         self._addressed = {str(service): service for service in plan.addressed}
         self._services = [s for s in (self._addressed | self._served).values() if s.addresses]
         self._endpoints = plan.snapshot.endpoints(self._services)
-        self._before = move.reach(
-            plan.network_now, move.started, old=bool(plan.speakers.started_pods)
-        )
+        has_speakers = bool(plan.speakers.started_pods)
+        self._before = move.reach(plan.network_now, move.started, old=has_speakers)
         self._after = move.reach(plan.network_after, move.target.difference(gone))
+        self._hashes_left = _HASHES
+        self._first = cache(lambda nodes: heapq.nsmallest(_ROUTERS_SHOWN, nodes))
 
     @cached_property
     def rows(self) -> list[Row]:
@@ -74,17 +73,15 @@ class Forecast:
             for address in service.addresses
         ]
         found.sort(key=lambda case: (bool(case[3]), not case[2]))  # for the elections' budget
-        describe, rows = _Describer(), []
+        rows = []
         for service, address, now, later in found:
-            nodes, cause = (describe(service, now), describe(service, later)), later.cause
+            nodes = self._described(service, now), self._described(service, later)
+            cause = later.cause.code if later.cause else ""
             is_lost = bool(now and not later)
-            rows.append(
-                Row(str(service), str(address), *nodes, cause.code if cause else "", is_lost)
-            )
+            rows.append(Row(str(service), str(address), *nodes, cause, is_lost))
         return sorted(rows, key=lambda row: (not row.goes_silent, row.now == row.after))
 
     def text(self, most: int) -> str:
-        """Return the first rows as a table."""
         cells = [
             (row.name, row.address, str(row.now) or "nobody", str(row.after) or self._nobody(row))
             for row in self.rows[:most]
@@ -115,15 +112,8 @@ class Forecast:
             why = self._after.explain(self._later(service, address), service, address)
         return f"nobody: {why.fault}"
 
-
-class _Describer:
-    """Holds elections until its budget is spent, and from then on only counts the candidates."""
-
-    def __init__(self) -> None:
-        self._hashes_left = _HASHES
-        self._first = cache(lambda nodes: heapq.nsmallest(_ROUTERS_SHOWN, nodes))
-
-    def __call__(self, service: Service, found: Announcers) -> Nodes:
+    def _described(self, service: Service, found: Announcers) -> Nodes:
+        """Hold elections until the budget is spent, and from then on only count the candidates."""
         self._hashes_left -= len(found.layer2)
         is_affordable = self._hashes_left >= 0 or len(found.layer2) == 1
         elected = found.elected(service) if is_affordable else ""

@@ -84,9 +84,8 @@ def _idle_tolerations(plan: Plan) -> Iterator[Problem]:
             if not wanted or wanted.startswith(_COMES_AND_GOES) or effect == "PreferNoSchedule":
                 continue
             if not any(taint.is_tolerated_by(toleration) for taint in taints):
-                spelled = str(
-                    scheduling.Taint(wanted, toleration.get("value") or "", effect)
-                ).rstrip(":")
+                tolerated = scheduling.Taint(wanted, toleration.get("value") or "", effect)
+                spelled = str(tolerated).rstrip(":")
                 fix = suggestion(spelled, sorted(map(str, taints)))
                 yield catalogue.IDLE_TOLERATION.problem(
                     option=option, toleration=spelled, suggestion=fix
