@@ -49,7 +49,6 @@ class Monitoring:
 
     @property
     def is_scraped(self) -> bool:
-        """Whether some scraper is related."""
         return bool(self._relations(METRICS))
 
     def publish(self, access: Access | None) -> None:
@@ -141,9 +140,9 @@ def _job(scheme: str, targets: Sequence[Target]) -> Obj:
     groups = []
     for target in targets:
         # The consumer gives all targets one `instance`, so only these labels keep them apart.
-        labels = {COMPONENT_LABEL: target.component} | (
-            {"node": target.node} if target.node else {}
-        )
+        labels = {COMPONENT_LABEL: target.component}
+        if target.node:
+            labels["node"] = target.node
         groups.append({"targets": [target.address], "labels": labels})
     return {"job_name": scheme, "scheme": scheme, "static_configs": groups}
 
