@@ -11,7 +11,7 @@ from lab.hooks import CHECKOUT
 
 from ..samples import REQUIRED, node_affinity
 
-# Written against the first release, with only the imports that it promised to keep.
+# Written against the charm that wrote format 1, with only the imports that it promised to keep.
 PROGRAM = """
 import json, sys
 from metallb_charm import config, errors

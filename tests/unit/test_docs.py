@@ -7,7 +7,7 @@ from itertools import pairwise
 import pytest
 
 from lab.hooks import CHECKOUT
-from metallb_charm import catalogue, config
+from metallb_charm import __version__, catalogue, config
 from metallb_charm.change.guards import configuration
 from metallb_charm.config import constraints
 from tools import reference
@@ -65,6 +65,13 @@ def test_every_yaml_example_is_used_by_a_command():
 def test_the_reference_is_current():
     for path, text in reference.pages().items():
         assert path.read_text() == text, "run ./dev tox -e docs"
+
+
+def test_the_version_is_the_same_everywhere():
+    for name in ("pyproject.toml", "uv.lock"):
+        assert f'name = "metallb-charm"\nversion = "{__version__}"' in (CHECKOUT / name).read_text()
+    headings = re.findall("^## (.+)", (CHECKOUT / "CHANGELOG.md").read_text(), re.MULTILINE)
+    assert headings[0] == __version__
 
 
 def test_the_manual_has_every_hold_and_cause():
