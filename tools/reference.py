@@ -12,6 +12,21 @@ from metallb_charm.problems import Entry
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs" / "reference.md"
 _TABLE = re.compile(r"(<!-- from the catalogue: ([a-z-]+) -->\n)(?:\|.*\n)*")
+# Parameters whose own names would read badly as blanks.
+_BLANKS = {
+    "subjects": "names",
+    "most": "limit",
+    "speakers": "count",
+    "example": "object",
+    "running": "current",
+    "nearest": "similar_label",
+    "named": "other_pool",
+    "holder": "other_service",
+    "writer": "name",
+    "domain": "label",
+    "purpose": "reserved",
+    "configuration": "name",
+}
 _HEAD = """\
 <!-- Written by `./dev tox -e docs` from config.yaml and actions.yaml. Edit those. -->
 # Options and actions
@@ -45,7 +60,7 @@ def _table(topic: str) -> str:
 
 
 def _with_blanks(template: str) -> str:
-    return re.sub(r"\{(\w+)\}", lambda m: m[1].replace("subjects", "names").upper(), template)
+    return re.sub(r"\{(\w+)\}", lambda m: _BLANKS.get(m[1], m[1]).upper(), template)
 
 
 def _options_and_actions() -> str:

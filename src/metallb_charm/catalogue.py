@@ -62,7 +62,8 @@ NONE_SELECTED = _hold(
     "label one, or place speakers on such a node")
 REPULSION = _hold(
     "repulsion", "{option}: speakers in {domain} would repel each other and stall updates",
-    "choose nodes by a selector")
+    "choose nodes by a selector",
+    note="A required pod anti-affinity allows one speaker among nodes that share this label.")
 NO_ROOM = _hold(
     "no-room", "{option}: the {resource} request does not fit on {subjects}", "lower it",
     note="On a node that has a speaker now, or on every node.")
@@ -71,16 +72,19 @@ NO_ROOM = _hold(
 _SILENCED = "Service {subjects} would lose its last announcer"
 SILENCED = _hold(
     "silenced", _SILENCED, "keep an advertisement and a speaker for it",
-    note="Nodes that are down and peers of the other IP family do not count.")
-SILENCED_LOCAL = _hold("silenced", _SILENCED, "it is Local, so keep a speaker beside its pods")
-SILENCED_NO_PEER = _hold("silenced", _SILENCED, "keep a BGP peer of its family on its nodes")
+    note="No node would announce its address. Nodes that are down and BGP peers of the other IP "
+    "family do not count.")
+SILENCED_LOCAL = _hold(
+    "silenced", _SILENCED, "its traffic policy is Local, so keep a speaker on its pods' nodes")
+SILENCED_NO_PEER = _hold("silenced", _SILENCED, "keep a BGP peer of its IP family on its nodes")
 SILENCED_EXCLUDED = _hold("silenced", _SILENCED, "set ignore-exclude-lb=true, or add nodes")
 SILENCED_INTERFACE = _hold("silenced", _SILENCED, "name an interface that MetalLB does not exclude")
 SILENCED_UNREADY = _hold("silenced", _SILENCED, "first repair the speaker on {nodes}")
 SILENCED_BY_SPEAKERS = _hold(
-    "silenced", _SILENCED + " while the speakers change", "change speakers and network one by one")
+    "silenced", _SILENCED + " while the speakers change",
+    "change speakers and network separately")
 SILENCED_BRIEFLY = _hold(
-    "silenced", _SILENCED + " for a moment", "keep another way to it during the change")
+    "silenced", _SILENCED + " for a moment", "keep another advertisement or peer for it meanwhile")
 SPLIT = _hold(
     "split", "two nodes would answer for Service {subjects}, which share {address}",
     "give them the same nodes")
@@ -89,7 +93,7 @@ SPLIT_BRIEFLY = _hold(
     "first give them one advertisement")
 EMPTY_PASSWORD = _hold(
     "dead-session", "{option}: the empty password {name} would withdraw Service {subjects}",
-    "give it a value")
+    "give it a value", note="The BGP session would fail, and the router would drop the route.")
 UNLISTED_SOURCE = _hold(
     "dead-session",
     "{option}: sourceAddress {address}, which no node lists, would withdraw Service {subjects}",
@@ -101,17 +105,17 @@ NO_SAFE_ORDER = _hold(
 
 # How the speakers would restart
 OTHER_PORT = _hold(
-    "split-election", "speakers on memberlist port {old} and {new} would hold two elections",
-    "keep the port in {option}")
+    "split-election", "speakers on memberlist ports {old} and {new} would elect separately",
+    "keep the port in {option}", note="Several nodes would then answer for one layer 2 address.")
 OTHER_LABELS = _hold(
     "split-election",
-    "{option}: METALLB_ML_LABELS would not match the speakers, so each would elect alone",
+    "{option}: METALLB_ML_LABELS would not match the speakers, so each would elect itself",
     "correct it")
 NO_MEMBERLIST = _hold(
     "split-election", "{option}: without memberlist, nodes that have no speaker win elections",
     "keep it on")
 OTHER_KEY = _hold(
-    "split-election", "Secret {secret} lacks the key of the running speakers",
+    "split-election", "Secret {secret} lacks the running speakers' memberlist key",
     "copy it from {source}, or delete the Secret", note="The charm never writes to your Secret.")
 ALL_AT_ONCE = _hold(
     "all-at-once", "{option}: maxUnavailable {most} would stop all {speakers} speakers at once",
@@ -122,12 +126,14 @@ SURGE = _hold(
 _AT_RESTART = "{fault}, so restarting speakers would {effect}"
 RESTART_REJECTED = _hold(
     "config-rejected", _AT_RESTART, "first: {fix}",
-    note="They reject their configuration, whoever made it. A change that mends it goes through.")
+    note="Such as `speakers reject their configuration, so restarting speakers would silence "
+    "Service apps/web`. Running speakers keep their last valid configuration, and new ones have "
+    "none. A change that fixes the fault is not held.")
 RESTART_WITHOUT_INTERFACE = _hold(
     "interface-missing", _AT_RESTART, "first: {fix}",
-    note="A node lacks an advertised interface. A change that mends it goes through.")
+    note="The same, where a node lacks an interface that an L2Advertisement names.")
 FETCH_REFUSED = _hold(
-    "fetch-refused", "a pod that fetches the image ahead would be refused: {reason}", "allow it",
+    "fetch-refused", "the pod that pre-pulls the image would be refused: {reason}", "allow it",
     note="If forced, each speaker pulls its image as it is replaced.")
 
 # Which addresses the Services would have
@@ -141,22 +147,22 @@ REALLOCATED = _hold(
     "addresses-dealt-again",
     "Service {subjects} would take an address in use if the controller restarts",
     "add addresses first, or delete it",
-    note="v0.13 does this for pending Services, and v0.14.9 and later for a `PreferDualStack` "
-    "Service that lacks a family.")
+    note="A controller that starts can allocate another Service's address to a pending Service "
+    "(v0.13), or to a `PreferDualStack` Service that lacks an IP family (v0.14.9 and later).")
 ANNOTATIONS_MOVE = _hold(
-    "annotations-wake", "{release} would move Service {subjects}",
+    "annotations-wake", "{release} would move Service {subjects} to another address",
     "remove the metallb.io/ annotations, which {running} ignores")
 ANNOTATIONS_PART = _hold(
-    "annotations-wake", "{release} would part Service {subjects}",
+    "annotations-wake", "{release} would stop Service {subjects} sharing an address",
     "give them one metallb.io/allow-shared-ip")
 CLASS_CHANGE = _hold(
-    "class-change", "{option}: MetalLB would abandon Service {subjects}", "keep it as it is")
+    "class-change", "{option}: MetalLB would stop serving Service {subjects}", "keep the old class")
 WOULD_COVER_NODE = _hold(
-    "covers-node", "{option}: pool {pool} covers the address of node {subjects}", "leave it out",
-    note="Allowed in a cluster of one node.")
+    "covers-node", "{option}: pool {pool} covers the address of node {subjects}",
+    "take it out of the pool", note="Allowed in a cluster of one node.")
 RESERVED_RANGE = _hold(
     "reserved-range", "{option}: pool {pool} overlaps {purpose} {range}", "use the nodes' network",
-    note="The Service range, a pod range or multicast.")
+    note="The range is the cluster's Service range, a node's pod range or multicast.")
 
 # Which MetalLB would run
 DOWNGRADE = _hold(
@@ -181,7 +187,7 @@ NEEDS_FRR = _hold(
 NETWORK_POLICY = _hold(
     "network-policy", "NetworkPolicy {subjects} would not admit the new controller",
     "copy it for app=metallb,component=controller")
-_ABSENT = "{option}: {subjects} does not exist", "create it and reconcile, or do without"
+_ABSENT = "{option}: {subjects} does not exist", "create it and reconcile, or do not name it"
 NEEDS_VOLUME = _hold("needs", *_ABSENT, note="A Secret or a ConfigMap that a pod mounts.")
 NEEDS_DELETED = _hold(
     "needs", "{option}: MetalLB's pods may not start without {subjects}", "keep it")
@@ -192,10 +198,12 @@ _refusal = _Topic("refusals")
 REFUSED = _refusal(
     "refused", "{fault}", "{fix}", note="The config is wrong, or the dry run of a write fails.")
 MISSPELLED = _refusal("refused", "{fault}", "{fix}", is_guess=True)
-BREAKS_OTHERS = _refusal("refused", "the change would break someone's {fault}", "{fix}")
+BREAKS_OTHERS = _refusal(
+    "refused", "the change would break someone's {fault}", "{fix}",
+    note="It names a MetalLB resource that the charm did not make, and what would be wrong.")
 OTHER_APPLICATION = _refusal(
     "other-application", "MetalLB belongs to {subjects}",
-    "remove this one, or that with keep-on-removal set")
+    "remove this application, or that one with keep-on-removal set")
 OTHER_NAMESPACE = _refusal(
     "other-namespace", "{option}: MetalLB is installed in {namespace} and cannot move",
     "set namespace={namespace}")
@@ -203,7 +211,7 @@ SECOND_METALLB = _refusal(
     "other-namespace", "{option}: a second MetalLB is installed in {namespace}", "delete that one")
 POD_SELECTOR = _refusal(
     "pod-selector", "{kind} {name} has another pod selector, which cannot be changed",
-    "for an outage, run `kubectl delete {kind} {name} -n {namespace}`, then reconcile",
+    "accept an outage: run `kubectl delete {kind} {name} -n {namespace}`, then reconcile",
     short_fault="another pod selector")
 NEEDS_KIND = _refusal(
     "needs", "{option}: the cluster lacks the kind {kind} ({version})",
@@ -230,7 +238,8 @@ OTHER_CLASS = _pending(
     note="Having no class differs from having one. A Service's class cannot be edited.")
 ADDRESS_MALFORMED = _pending(
     "address-malformed", "no address, loadBalancerIPs is malformed",
-    "give one address, or one of each family", note="With a comma, and no prefix length.")
+    "give one address, or one of each family",
+    note="This is an annotation. Put a comma between IPv4 and IPv6, and give no prefix length.")
 ADDRESS_TWICE = _pending(
     "address-twice", "no address, it has both loadBalancerIPs and spec.loadBalancerIP",
     "remove one")
@@ -240,7 +249,8 @@ ADDRESS_IN_OTHER_POOL = _pending(
     "address-in-other-pool", "no address, {address} is in pool {pool}, not {named}",
     "correct address-pool or the address")
 ADDRESS_FAMILY = _pending(
-    "address-family", "no address, {address} does not match its ipFamilies", "correct either")
+    "address-family", "no address, {address} does not match its ipFamilies",
+    "correct the address or ipFamilies")
 NO_POOLS = _pending("no-pools", "no address pool", "set iprange or network-config")
 POOL_UNKNOWN = _pending(
     "pool-unknown", "no address, there is no pool {pool}", "correct its address-pool annotation")
@@ -260,7 +270,8 @@ POOL_FULL = _pending(
     note="A warning, before any Service waits.")
 SHARING_KEY = _pending(
     "sharing-key", "no address, {holder} has {address} and no common sharing key",
-    "ask for another, or give both one allow-shared-ip")
+    "ask for another, or give both one allow-shared-ip",
+    note="Services share an address only if their `allow-shared-ip` annotations are equal.")
 SHARING_PORT = _pending(
     "sharing-port", "no address, port {port} of {address} is held by {holder}",
     "use another port or address")
@@ -268,8 +279,8 @@ SHARING_PODS = _pending(
     "sharing-pods", "no address, Local policy, and {holder} has {address} for other pods",
     "give both the Cluster policy, or one selector")
 CONTROLLER_DOWN = _pending(
-    "controller-down", "no address, the controller does not serve", "see its pod",
-    note="It is gone, unready or paused.")
+    "controller-down", "no address, the controller is down", "check its pod",
+    note="It is missing, not ready, or paused by the charm while pools are swapped.")
 NOT_ALLOCATED = _pending(
     "not-allocated", "no address yet", "read the controller's log",
     note="By MetalLB's rules it should have one.")
@@ -279,12 +290,12 @@ _silent = _Topic("no-announcer")
 
 OTHER_BALANCER = _silent(
     "other-balancer", "another load balancer ({writer}) gave it {address}",
-    "turn that off, or part the two by load-balancer-class",
+    "turn that off, or separate them by load-balancer-class",
     note="Such as Cilium, or k3s' ServiceLB, which `k3s server --disable=servicelb` turns off.")
 NO_POOL = _silent("no-pool", "no pool has {address}", "add it to iprange or network-config")
 NO_ADVERTISEMENT = _silent(
     "no-advertisement", "no advertisement for pool {pool}", "add one to network-config",
-    note="Or none that selects this Service's labels.")
+    note="No L2Advertisement or BGPAdvertisement covers the pool, or none selects this Service.")
 NO_NODE_SELECTED = _silent(
     "no-node-selected", "no announcer, as no speaker's node is selected for pool {pool}",
     "label one, or correct the advertisement")
@@ -300,10 +311,12 @@ NO_PEER = _silent(
     "no-peer", "no BGP peer can carry {address}",
     "give its nodes a peer (IPv6 needs bgp-backend=frr-k8s)")
 NO_ENDPOINTS = _silent(
-    "no-endpoints", "no ready endpoint", "start its pods, or correct its selector")
+    "no-endpoints", "no ready endpoint", "start its pods, or correct its selector",
+    note="MetalLB announces a Service only while it has a ready pod.")
 NO_LOCAL_ENDPOINT = _silent(
     "no-local-endpoint", "Local policy without an endpoint on an announcing node",
-    "move a pod or a speaker, or use the Cluster policy")
+    "move a pod or a speaker, or use the Cluster policy",
+    note="With `externalTrafficPolicy: Local`, only the nodes of its pods announce it.")
 ENDPOINTS_WITHOUT_NODE = _silent(
     "endpoints-without-node", "Local policy, and its endpoints name no node",
     "give them a nodeName, or use the Cluster policy")
@@ -315,10 +328,10 @@ INTERFACE_EXCLUDED = _silent(
 INTERFACE_MISSING = _silent(
     "interface-missing", "interface {subjects} is missing on {node}",
     "correct l2-interfaces or the advertisement",
-    note="What the node announced before stays until it restarts, so the charm holds a restart.")
+    note="The speaker keeps its earlier announcements until it restarts, so restarts are held.")
 CONFIG_REJECTED = _silent(
-    "config-rejected", "speakers reject their configuration", "mend or delete that resource",
-    note="They keep the last good one until they restart, so the charm holds a restart.")
+    "config-rejected", "speakers reject their configuration", "fix or delete that resource",
+    note="They keep the last valid one until they restart, so restarts are held.")
 NOT_ANNOUNCED = _silent(
     "not-announced", "no speaker reports announcing {address}", "read the speakers' logs")
 
@@ -330,13 +343,15 @@ SPLIT_ADDRESS = _several(
     "give its Services the same advertisement and nodes",
     note="If they are `Local`, they need the same pods too.")
 SPLIT_ELECTION = _several(
-    "split-election", "two nodes answer for {address}", "open port {port} between the speakers")
+    "split-election", "two nodes answer for {address}", "open port {port} between the speakers",
+    note="Speakers that cannot reach each other each elect an announcer.")
 STRICT_ARP = _several(
     "strict-arp", "kube-proxy uses IPVS without strictARP, so every node answers ARP",
     "set ipvs.strictARP in its ConfigMap", note="Settings that are passed as flags are not seen.")
 SELECTOR_UNDONE = _several(
-    "selector-undone", "l2-node-selector is undone by L2Advertisement {advertisement}",
-    "limit its ipAddressPools", note="Advertisements of one pool add up.")
+    "selector-undone", "l2-node-selector is widened by L2Advertisement {advertisement}",
+    "limit its ipAddressPools",
+    note="A node announces a pool if any of the pool's advertisements selects it.")
 
 
 _bgp = _Topic("bgp")
@@ -349,7 +364,8 @@ BGP_UNREACHABLE = _bgp(
     note="The connection is refused, or there is no route.")
 BGP_PEER_ASN = _bgp("bgp-peer-asn", "BGP peer {peer} is AS {theirs}, not {ours}", "correct peerASN")
 BGP_REJECTED = _bgp(
-    "bgp-rejected", "BGP peer {peer} hangs up", "check myASN, and the router's list of neighbours")
+    "bgp-rejected", "BGP peer {peer} rejects the session",
+    "check myASN, and the router's list of neighbours")
 BGP_SOURCE_ADDRESS = _bgp(
     "bgp-source-address", "a node lacks the sourceAddress of BGP peer {peer}",
     "remove it, or give the peer nodeSelectors", note="Only one node can have that address.")
@@ -363,7 +379,7 @@ _pods = _Topic("pods")
 WORKLOAD_MISSING = _pods("workload-missing", "the {workload} is gone", "run the reconcile action")
 NO_SPEAKER = _pods("no-speaker", "no node runs a speaker", "see the preview action")
 ONE_SPEAKER = _pods(
-    "one-speaker", "only one speaker is left", "give a second node one, or its loss is an outage",
+    "one-speaker", "only one speaker is left", "run a second, or losing it is an outage",
     note="A warning, unless the cluster has one node.")
 NODE_DOWN = _pods("node-down", "node {node} is down", "repair or delete it")
 CRASH_LOOP = _pods(
@@ -387,9 +403,9 @@ NOT_READY = _pods(
     "not-ready", "{workload} is not ready on {node}", "check that node, and the pod's log")
 NOT_TERMINATING = _pods(
     "not-terminating", "pod {pod} does not terminate", "repair or delete node {node}",
-    note="Its node does not confirm its end, which stalls a rollout.")
+    note="Its node does not confirm that it has stopped, which stalls a rollout.")
 CONTROLLER_REJECTS = _pods(
-    "controller-rejects", "the controller rejects its pools", "mend or delete that resource",
+    "controller-rejects", "the controller rejects its pools", "fix or delete that resource",
     note="It keeps the last good ones.")
 WEBHOOK_UNREACHABLE = _pods(
     "webhook-unreachable", "cannot reach webhook {webhook}",
@@ -429,13 +445,14 @@ _warning = _Topic("warnings")
 
 # What no order of writes can prevent, or the charm cannot know
 OLD_AND_NEW_SPEAKERS = _warning(
-    "leaves-v0.13", "speakers before and from v0.14 cannot hear each other, so two nodes may "
+    "leaves-v0.13", "v0.13 speakers and newer ones cannot hear each other, so two nodes may "
     "answer for an address until all are replaced")
 POOL_SWAP = _warning(
     "pool-swap", "pools in use are swapped with the controller paused, and a speaker that restarts "
-    "in that short stretch announces nothing until it ends")
+    "during the swap announces nothing until it ends")
 LONE_SPEAKER = _warning(
-    "lone-speaker", "the only speaker, on {subjects}, restarts, so all is silent for about 2 s")
+    "lone-speaker",
+    "the only speaker, on {subjects}, restarts, so nothing is announced for about 2 s")
 LONE_ANNOUNCER = _warning(
     "lone-speaker",
     "the only speaker for Service {subjects} restarts, so it is silent for about 2 s")
@@ -457,14 +474,14 @@ PODS_LOST = _warning("pods-lost", "until its pods run on other nodes")
 # Config that is unlikely to be meant
 BUGGY_ADDRESSES = _warning(
     "buggy-addresses",
-    "pool {pool} hands out {subjects}, and some devices drop addresses that end in .0 or .255",
+    "pool {pool} allocates {subjects}, and some devices drop addresses that end in .0 or .255",
     "{fix}")
 EMPTY_SECRET = _warning(
     "empty-password", "the password {subjects} in bgp-passwords is empty", "give it a value")
 EMPTY_PEER_PASSWORD = _warning(
     "empty-password", "{subjects} has an empty password", "give it a value, or remove the field")
 IDLE_TOLERATION = _warning(
-    "idle-toleration", "{option}: {toleration} meets no taint that keeps pods off a node",
+    "idle-toleration", "{option}: {toleration} matches no taint that keeps pods off a node",
     "{suggestion}")
 EVICTIONS = _warning(
     "evictions", "tolerationSeconds will evict the {workload} from {subjects} again and again")
@@ -475,7 +492,7 @@ NO_PULL_SECRET = _warning(
 WOULD_SYNC_BACK = _warning(
     "gitops", "{subjects} would put back what adopt replaces", "stop its syncing first")
 HELM_FORGETS = _warning(
-    "helm", "Helm would forget the release {subjects}, and all else that it holds")
+    "helm", "Helm would forget the release {subjects}, and stop managing the rest of it")
 SETTING_LOST = _warning("setting-lost", "{change}")
 TARGET_LOST = _warning(
     "target-lost", "{subjects} would select no pod",
@@ -485,7 +502,8 @@ TARGET_LOST = _warning(
 CONSUMER_REJECTS = _warning(
     "consumer-rejects", "{application} rejects the {data}", "see `juju show-unit {unit}`")
 OWN_CERTIFICATE = _warning(
-    "own-certificate", "scrapes cannot verify the {component}'s own certificate", "remove its flag")
+    "own-certificate", "scrapes cannot verify the {component}'s own certificate",
+    "remove the flag that sets it")
 NO_TOKEN = _warning(
     "no-token", "no token for scrapes yet", "check Secret metallb-scraper, then run reconcile")
 

@@ -119,7 +119,7 @@ def test_a_controller_does_not_restart_while_an_address_is_in_no_pool(memory, se
     ("waking", "words"),
     [
         ({"metallb.io/loadBalancerIPs": "192.0.2.9"}, "would move"),
-        ({"metallb.io/allow-shared-ip": "another"}, "would part"),
+        ({"metallb.io/allow-shared-ip": "another"}, "sharing an address"),
     ],
 )
 def test_an_upgrade_does_not_wake_annotations_that_move_a_service(memory, unit, waking, words):
@@ -157,7 +157,7 @@ def test_a_controller_does_not_restart_while_a_service_lacks_its_second_family(m
 
 def test_speakers_may_narrow_but_not_away_from_a_local_service(memory, serving):
     memory.add_service("local", "192.0.2.2", on=["work-1"], local=True)
-    words = ("apps/local", "keep a speaker beside its pods")
+    words = ("apps/local", "keep a speaker on its pods' nodes")
     assert_held(serving, {"speaker-node-selector": "zone=b"}, "silenced", *words)
     assert_passes(serving, {"speaker-node-selector": "zone=a"}, ["speaker"])
 
@@ -189,7 +189,7 @@ def test_an_ipv6_service_keeps_an_ipv6_peer(memory, unit):
     unit.install(
         {"iprange": "", "bgp-backend": "frr-k8s", **peering("203.0.113.1", "2001:db8:f::1")}
     )
-    assert_held(unit, peering("203.0.113.1"), "silenced", "apps/six", "of its family")
+    assert_held(unit, peering("203.0.113.1"), "silenced", "apps/six", "of its IP family")
     assert_passes(unit, peering("2001:db8:f::1"))
 
 

@@ -38,7 +38,7 @@ WITHOUT_A_CLUSTER = [
     (network(l2(ipAddressPoolSelectors=[{"matchLabels": {"a": "b"}}])), "floor selects no pool"),
     (network(SHOP, bgp()), "BGPAdvertisement uplink has no peer"),
     (network(SHOP, bgp(), peer(password="")), "BGPPeer router has an empty password"),
-    ({"iprange": "198.51.100.0/24"}, "hands out 198.51.100.0, 198.51.100.255"),
+    ({"iprange": "198.51.100.0/24"}, "allocates 198.51.100.0, 198.51.100.255"),
     (network(pool("a", "10.1.0.250-10.1.1.5"), l2()), "set avoidBuggyIPs"),
 ]
 WITH_NODES = [
@@ -47,7 +47,7 @@ WITH_NODES = [
     (network(SHOP, l2(), peer(**on(zone="z"))), "BGPPeer router selects no speaker's node"),
     (network(SHOP, bgp(**on(zone="a")), peer(**on(zone="b"))), "uplink has no peer on its nodes"),
     ({"tolerations": "dedicated=egde:NoSchedule"}, f"did you mean {EDGE_TAINT}?"),
-    ({"controller-tolerations": "gpu"}, "controller-tolerations: gpu meets no taint"),
+    ({"controller-tolerations": "gpu"}, "controller-tolerations: gpu matches no taint"),
 ]
 SOUND = [
     {"iprange": RANGE, "tolerations": EDGE_TAINT, "image-pull-secrets": "mirror"},
