@@ -15,7 +15,7 @@ from tools import reference
 from ..samples import override, rendered
 
 PAGES = sorted(
-    [*CHECKOUT.glob("*.md"), *CHECKOUT.glob("docs/*.md"), *CHECKOUT.glob("terraform/*.md")]
+    [*CHECKOUT.glob("*.md"), *CHECKOUT.glob("docs/**/*.md"), *CHECKOUT.glob("terraform/*.md")]
 )
 SETS_OPTIONS = re.compile(
     r"(juju (deploy|config|refresh|run \S+ preview)|metallb-charm|\./dev demo) "
@@ -96,3 +96,11 @@ def test_no_command_is_one_that_juju_4_lacks(page):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_to_sections_lead_to_a_heading(page):
+    for target, section in re.findall(r"\]\((?!https?:)([^)#]*)#([^)]+)", page.read_text()):
+        text = (page.parent / (target or page.name)).read_text().lower()
+        headings = re.findall("^#+ (.+)", text, re.MULTILINE)
+        assert section in [re.sub(r"[^\w -]", "", words).replace(" ", "-") for words in headings]

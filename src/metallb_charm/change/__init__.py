@@ -1,1 +1,1 @@
-"""Every write, and what may stop one. docs/order-of-writes.md explains the order."""
+"""Every write, and what may stop one. docs/contributing/order-of-writes.md has the order."""

@@ -1,4 +1,6 @@
-"""The order of the writes, as a value. docs/order-of-writes.md says why each prefix is safe.
+"""The order of the writes, as a value.
+
+docs/contributing/order-of-writes.md says why each prefix is safe.
 
 Nothing remembers how far a change has come. From any state that a prefix leaves, the same rules
 give the stages that remain.
