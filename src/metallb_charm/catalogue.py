@@ -53,7 +53,8 @@ NO_NODE_LABEL_TYPO = _hold(
 ALL_EXCLUDED = _hold(
     "nodes-excluded",
     "no node could announce: exclude-from-external-load-balancers is on {subjects}",
-    "set ignore-exclude-lb=true")
+    "set ignore-exclude-lb=true",
+    note="v0.13 ignores this label, so set the option with the upgrade.")
 ALL_WITHOUT_NETWORK = _hold(
     "nodes-excluded", "no node could announce: the network is unavailable on {subjects}",
     "repair it, or choose other nodes")
@@ -63,7 +64,7 @@ NONE_SELECTED = _hold(
 REPULSION = _hold(
     "repulsion", "{option}: speakers in {domain} would repel each other and stall updates",
     "choose nodes by a selector",
-    note="A required pod anti-affinity allows one speaker among nodes that share this label.")
+    note="By required pod anti-affinity.")
 NO_ROOM = _hold(
     "no-room", "{option}: the {resource} request does not fit on {subjects}", "lower it",
     note="On a node that has a speaker now, or on every node.")
@@ -72,8 +73,7 @@ NO_ROOM = _hold(
 _SILENCED = "Service {subjects} would lose its last announcer"
 SILENCED = _hold(
     "silenced", _SILENCED, "keep an advertisement and a speaker for it",
-    note="No node would announce its address. Nodes that are down and BGP peers of the other IP "
-    "family do not count.")
+    note="Nodes that are down and BGP peers of the other IP family do not count.")
 SILENCED_LOCAL = _hold(
     "silenced", _SILENCED, "its traffic policy is Local, so keep a speaker on its pods' nodes")
 SILENCED_NO_PEER = _hold("silenced", _SILENCED, "keep a BGP peer of its IP family on its nodes")
@@ -93,7 +93,7 @@ SPLIT_BRIEFLY = _hold(
     "first give them one advertisement")
 EMPTY_PASSWORD = _hold(
     "dead-session", "{option}: the empty password {name} would withdraw Service {subjects}",
-    "give it a value", note="The BGP session would fail, and the router would drop the route.")
+    "give it a value", note="Its BGP session would fail.")
 UNLISTED_SOURCE = _hold(
     "dead-session",
     "{option}: sourceAddress {address}, which no node lists, would withdraw Service {subjects}",
@@ -127,8 +127,7 @@ _AT_RESTART = "{fault}, so restarting speakers would {effect}"
 RESTART_REJECTED = _hold(
     "config-rejected", _AT_RESTART, "first: {fix}",
     note="Such as `speakers reject their configuration, so restarting speakers would silence "
-    "Service apps/web`. Running speakers keep their last valid configuration, and new ones have "
-    "none. A change that fixes the fault is not held.")
+    "Service apps/web`. A change that fixes the fault is not held.")
 RESTART_WITHOUT_INTERFACE = _hold(
     "interface-missing", _AT_RESTART, "first: {fix}",
     note="The same, where a node lacks an interface that an L2Advertisement names.")
@@ -162,15 +161,17 @@ WOULD_COVER_NODE = _hold(
     "take it out of the pool", note="Allowed in a cluster of one node.")
 RESERVED_RANGE = _hold(
     "reserved-range", "{option}: pool {pool} overlaps {purpose} {range}", "use the nodes' network",
-    note="The range is the cluster's Service range, a node's pod range or multicast.")
+    note="The Service range, a pod range or multicast.")
 
 # Which MetalLB would run
 DOWNGRADE = _hold(
     "downgrade", "{option}: {release} is older than the running {running}",
-    "use {running} or later")
+    "use {running} or later",
+    note="If forced, fields that the older release lacks are lost. Undoing an upgrade that has "
+    "not reached every speaker is not held.")
 LEGACY_POOL = _hold(
     "legacy-pool", "{option}: {release} would ignore the legacy AddressPool {subjects}",
-    "make it an IPAddressPool")
+    "make it an IPAddressPool", note="From v0.14.2. If forced, it and its CRD stay, unused.")
 _ADOPT = "run `juju run {application}/leader adopt --wait=5m`"
 NOT_OWNED = _hold("not-owned", "this application does not own {example}", _ADOPT)
 OWNED_BY_HELM = _hold("not-owned", "MetalLB belongs to the Helm release {release}", _ADOPT)
@@ -180,13 +181,13 @@ NAME_TAKEN = _hold(
     "rename it, or move it out of {namespace}")
 BEFORE_V0_13 = _hold(
     "before-v0.13", "MetalLB {release} keeps its pools in ConfigMap {name}",
-    "upgrade it to v0.13 first")
+    "upgrade it to v0.13 first", note="Convert its pools too.")
 NEEDS_FRR = _hold(
     "needs-frr", "FRRConfiguration {subjects} needs FRR-K8s",
     "set bgp-backend=frr-k8s, or delete it")
 NETWORK_POLICY = _hold(
     "network-policy", "NetworkPolicy {subjects} would not admit the new controller",
-    "copy it for app=metallb,component=controller")
+    "copy it for app=metallb,component=controller", note="Likewise the speakers' policy.")
 _ABSENT = "{option}: {subjects} does not exist", "create it and reconcile, or do not name it"
 NEEDS_VOLUME = _hold("needs", *_ABSENT, note="A Secret or a ConfigMap that a pod mounts.")
 NEEDS_DELETED = _hold(
@@ -200,7 +201,7 @@ REFUSED = _refusal(
 MISSPELLED = _refusal("refused", "{fault}", "{fix}", is_guess=True)
 BREAKS_OTHERS = _refusal(
     "refused", "the change would break someone's {fault}", "{fix}",
-    note="It names a MetalLB resource that the charm did not make, and what would be wrong.")
+    note="A MetalLB resource that the charm did not make.")
 OTHER_APPLICATION = _refusal(
     "other-application", "MetalLB belongs to {subjects}",
     "remove this application, or that one with keep-on-removal set")
@@ -311,8 +312,7 @@ NO_PEER = _silent(
     "no-peer", "no BGP peer can carry {address}",
     "give its nodes a peer (IPv6 needs bgp-backend=frr-k8s)")
 NO_ENDPOINTS = _silent(
-    "no-endpoints", "no ready endpoint", "start its pods, or correct its selector",
-    note="MetalLB announces a Service only while it has a ready pod.")
+    "no-endpoints", "no ready endpoint", "start its pods, or correct its selector")
 NO_LOCAL_ENDPOINT = _silent(
     "no-local-endpoint", "Local policy without an endpoint on an announcing node",
     "move a pod or a speaker, or use the Cluster policy",
