@@ -13,7 +13,8 @@ from unittest.mock import patch
 
 import metallb_charm
 from metallb_charm.kube import credentials
-from metallb_charm.kube.objects import CLUSTER_ROLE_BINDING, header, is_terminating, labels
+from metallb_charm.kube.kinds import CLUSTER_ROLE_BINDING
+from metallb_charm.kube.objects import header, is_terminating, labels
 
 from ..api import Obj
 from . import controllers, metallb

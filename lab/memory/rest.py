@@ -9,7 +9,8 @@ import httpx2
 import msgspec
 from lightkube.core.generic_client import BasicRequest
 
-from metallb_charm.kube.objects import Kind, dig, header, labels
+from metallb_charm.kube.kinds import Kind
+from metallb_charm.kube.objects import dig, header, labels
 
 from ..api import Obj
 from .store import Failure, Store

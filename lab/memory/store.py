@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from metallb_charm.kube import objects
-from metallb_charm.kube.objects import Kind, dig
+from metallb_charm.kube.kinds import Kind
+from metallb_charm.kube.objects import dig
 
 from ..api import Obj
 from . import managed

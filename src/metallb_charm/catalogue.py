@@ -52,11 +52,13 @@ NO_NODE_LABEL_TYPO = _hold(
     short_fault="no node fits", is_guess=True)
 ALL_EXCLUDED = _hold(
     "nodes-excluded",
-    "no node could announce: exclude-from-external-load-balancers is on {subjects}",
+    "no speaker's node could announce: the label "
+    "node.kubernetes.io/exclude-from-external-load-balancers is on {subjects}",
     "set ignore-exclude-lb=true",
+    short_fault="the speakers' nodes have the label exclude-from-external-load-balancers",
     note="v0.13 ignores this label, so set the option with the upgrade.")
 ALL_WITHOUT_NETWORK = _hold(
-    "nodes-excluded", "no node could announce: the network is unavailable on {subjects}",
+    "nodes-excluded", "no speaker's node could announce: the network is unavailable on {subjects}",
     "repair it, or choose other nodes")
 NONE_SELECTED = _hold(
     "no-node-selected", "{option}: none of the speakers' nodes has {labels}",

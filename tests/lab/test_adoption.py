@@ -90,7 +90,7 @@ def what_runs(lab):
         elif kind == "Secret" and "secretkey" in obj.get("data", {}):
             found[kind, name] = obj["data"]  # the charm copied one key, and MetalLB made the other
     found["pods"] = sorted(
-        (each.job, each.obj["metadata"]["generateName"].split("-")[0])
+        (each.bundled_name, each.obj["metadata"]["generateName"].split("-")[0])
         for each in components.among(lab.api.list("Pod", HOME))
     )
     revisions = names(lab.api.list("ControllerRevision"))
@@ -235,7 +235,8 @@ def test_the_backend_switches_both_ways(lab, app):
     finish(app)
     running = components.among(lab.api.list("Pod", HOME))
     nodes = {
-        job: {p.node for p in running if p.job == job} for job in ("speaker", "frr-k8s-daemon")
+        job: {p.node for p in running if p.bundled_name == job}
+        for job in ("speaker", "frr-k8s-daemon")
     }
     assert nodes["speaker"] == nodes["frr-k8s-daemon"]
     assert {each.backend for each in running if each.role} == {"frr-k8s"}

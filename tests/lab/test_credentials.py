@@ -5,7 +5,7 @@ import pytest
 
 from lab import credentials
 from metallb_charm.kube.client import Cluster
-from metallb_charm.kube.objects import NAMESPACE
+from metallb_charm.kube.kinds import NAMESPACE
 
 from ..conftest import unavailable
 

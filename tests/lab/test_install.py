@@ -12,6 +12,7 @@ from .helpers import (
     assert_held,
     controller,
     install,
+    settled,
     snapshot,
     speaker,
     uids,
@@ -111,6 +112,9 @@ def test_the_pool_does_not_wait_for_an_image(lab, app):
     install(app)
     assert lab.api.get("IPAddressPool", "net-metallb", HOME)
     assert app.status[0] == "blocked"
+    assert "cannot pull quay.io/metallb/" in app.status[1]  # whichever pod failed first
+    settled(lambda: lab.api.list("DaemonSet", HOME))
+    app.hook()
     assert "cannot pull quay.io/metallb/controller:v0.16.1" in app.status[1]
 
 

@@ -11,7 +11,8 @@ from metallb_charm import bundle
 from metallb_charm.adoption import source
 from metallb_charm.adoption.carry import carry
 from metallb_charm.kube.client import Cluster
-from metallb_charm.kube.objects import WEBHOOKS, key, labels
+from metallb_charm.kube.kinds import WEBHOOKS
+from metallb_charm.kube.objects import key, labels
 from metallb_charm.live.snapshot import Snapshot
 from metallb_charm.metallb import components
 from metallb_charm.ownership import HELM_NAME, HELM_NAMESPACE
@@ -71,7 +72,9 @@ def assert_held(unit, *words):
 def left(memory):
     """Every object but pods, of which there is only the job."""
     found = (obj for obj in memory.everything() if obj["kind"] not in ("Pod", "Node"))
-    jobs = sorted((each.job, each.node) for each in components.among(memory.all("Pod", HOME)))
+    jobs = sorted(
+        (each.bundled_name, each.node) for each in components.among(memory.all("Pod", HOME))
+    )
     return jobs, {key(obj): (labels(obj), obj.get("spec")) for obj in found}
 
 

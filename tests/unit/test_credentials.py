@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from metallb_charm.errors import Blocked, Waiting
 from metallb_charm.kube.client import Cluster
-from metallb_charm.kube.objects import NAMESPACE
+from metallb_charm.kube.kinds import NAMESPACE
 
 V1 = "client.authentication.k8s.io/v1"
 

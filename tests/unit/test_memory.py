@@ -3,7 +3,7 @@
 import pytest
 
 from metallb_charm.kube.client import Cluster, WebhookDown
-from metallb_charm.kube.objects import NODE
+from metallb_charm.kube.kinds import NODE
 
 from ..lab.helpers import HOME, USUAL_SPEAKERS, in_home, thing, uids
 from ..samples import pool

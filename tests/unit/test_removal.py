@@ -4,7 +4,8 @@ import pytest
 from ops import testing
 
 from lab.memory.store import Failure
-from metallb_charm.kube.objects import Kind, key, owner_references
+from metallb_charm.kube.kinds import Kind
+from metallb_charm.kube.objects import key, owner_references
 
 from .. import charts
 from ..lab.helpers import HOME, USUAL_SPEAKERS, in_home, thing, uids

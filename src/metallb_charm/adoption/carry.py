@@ -7,7 +7,8 @@ from .. import bundle, config
 from ..config.spellings.settings import FRR_K8S, NATIVE
 from ..documents import as_yaml
 from ..errors import ConfigError
-from ..kube.objects import MANIFEST_KINDS, Obj, dig, key, of_kind
+from ..kube.kinds import MANIFEST_KINDS
+from ..kube.objects import Obj, dig, key, of_kind
 from ..metallb import releases
 from ..metallb.components import CONTROLLER, FRR_DAEMON, SPEAKER, Component
 from ..metallb.kinds import NETWORK_KINDS, POOL

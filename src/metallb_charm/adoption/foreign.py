@@ -81,7 +81,7 @@ class ForeignMetalLB:
     def workloads(self) -> dict[str, Component]:
         """The workloads of MetalLB and FRR-K8s, by the names that ours have."""
         found = components.among(self.objects)
-        return {workload.job: workload for workload in found if workload.job}
+        return {workload.bundled_name: workload for workload in found if workload.bundled_name}
 
     @property
     def main(self) -> Component:
@@ -108,7 +108,7 @@ class ForeignMetalLB:
 
     def restated(self, bundled: Component) -> Component:
         """Return their workload with the bundled one's names and wiring, and without defaults."""
-        theirs = self.workloads[bundled.job]
+        theirs = self.workloads[bundled.bundled_name]
         ours, result = plain(bundled), plain(theirs)
         self._reselect(result, theirs)
         _restate_frame(result, ours)

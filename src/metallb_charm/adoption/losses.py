@@ -9,7 +9,8 @@ from .. import bundle, catalogue, ownership
 from ..change.plan import Plan
 from ..kube import selectors
 from ..kube.defaults import split_image
-from ..kube.objects import SERVICE, Kind, Obj, key, labels, spec
+from ..kube.kinds import SERVICE, Kind
+from ..kube.objects import Obj, key, labels, spec
 from ..kube.quantities import amount
 from ..metallb import components, flags
 from ..metallb.components import CONTROLLER, SPEAKER, Component
@@ -47,11 +48,11 @@ def changes(running: Sequence[Obj], desired: Desired) -> list[str]:
     backend = bundle.backends(foreign.bundled_release)[-1]
     losses: list[str] = []
     for bundled in components.among(bundle.objects(foreign.bundled_release, backend)):
-        job = bundled.job
-        if job in foreign.workloads and job in ours.workloads:
-            forms = (plain(bundled), foreign.restated(bundled), plain(ours.workloads[job]))
+        bundled_name = bundled.bundled_name
+        if bundled_name in foreign.workloads and bundled_name in ours.workloads:
+            forms = (plain(bundled), foreign.restated(bundled), plain(ours.workloads[bundled_name]))
             usual, old, new = (_as_operators_read(form, bundled) for form in forms)
-            losses += (f"{job}: {loss}" for loss in _losses(usual, old, new))
+            losses += (f"{bundled_name}: {loss}" for loss in _losses(usual, old, new))
     losses += _of_frr_mode(foreign.main, ours.main)
     if losses:
         losses.append("`metallb-charm import` prints a config that keeps what it can of these")

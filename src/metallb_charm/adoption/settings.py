@@ -6,7 +6,8 @@ from typing import Any
 from .. import bundle, documents
 from ..errors import Invalid
 from ..kube.defaults import split_image
-from ..kube.objects import WEBHOOKS, Obj, annotations, dig, labels, name, of_kind
+from ..kube.kinds import WEBHOOKS
+from ..kube.objects import Obj, annotations, dig, labels, name, of_kind
 from ..metallb import components, flags
 from ..metallb.components import FRR_DAEMON, SPEAKER, Component
 from ..redact import looks_secret
@@ -81,10 +82,10 @@ def _added(theirs: dict[str, str], usual: dict[str, str]) -> dict[str, str]:
 def patches(foreign: ForeignMetalLB, desired: Desired, notes: list[str]) -> Iterator[Obj]:
     """Yield the patches that make the rendered objects behave like theirs."""
     for ours in components.among(desired.manifest):
-        if ours.job in foreign.workloads:
+        if ours.bundled_name in foreign.workloads:
             theirs = foreign.restated(ours)
             notes += (
-                f"Not carried: {part} of the {ours.job} looks like it holds a password; "
+                f"Not carried: {part} of the {ours.bundled_name} looks like it holds a password; "
                 "add it to manifest-patches, with the value from a Secret"
                 for part in _remove_secrets(theirs, plain(ours))
             )
@@ -146,9 +147,9 @@ def _remove_from_container(container: Obj, ours: Obj) -> Iterator[str]:
 def _account_patch(foreign: ForeignMetalLB, ours: Component, notes: list[str]) -> Iterator[Obj]:
     if not ours.role and not ours.is_daemon_set:  # FRR-K8s's two workloads share theirs
         return
-    their_pod = foreign.workloads[ours.job].pod
+    their_pod = foreign.workloads[ours.bundled_name].pod
     account = _named(foreign, "ServiceAccount", their_pod.get("serviceAccountName"))
-    kept = carried_annotations(account, f"the {ours.job}'s ServiceAccount", notes)
+    kept = carried_annotations(account, f"the {ours.bundled_name}'s ServiceAccount", notes)
     change: Obj = {"metadata": {"annotations": kept}} if kept else {}
     if account.get("imagePullSecrets"):
         change["imagePullSecrets"] = account["imagePullSecrets"]

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from .. import documents
 from ..config import override
 from ..errors import ConfigError, Invalid
-from ..kube.objects import CRD, DAEMON_SET, DEPLOYMENT, WEBHOOKS, Obj, dig, key, name, of_kind, spec
+from ..kube.kinds import CRD, DAEMON_SET, DEPLOYMENT, WEBHOOKS
+from ..kube.objects import Obj, dig, key, name, of_kind, spec
 from ..live import trust
 from ..live.snapshot import Snapshot
 from ..metallb import components

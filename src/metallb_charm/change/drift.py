@@ -12,7 +12,8 @@ import json
 from .. import ownership
 from ..kube import fields
 from ..kube.fields import FIELD_MANAGER, Change, Fields
-from ..kube.objects import NAMESPACE, Obj, annotations, labels, of_kind, with_metadata
+from ..kube.kinds import NAMESPACE
+from ..kube.objects import Obj, annotations, labels, of_kind, with_metadata
 from ..metallb import components
 from ..metallb.kinds import NETWORK_KINDS
 from ..ownership import DIGEST, Owner

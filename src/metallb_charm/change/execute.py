@@ -11,7 +11,8 @@ from .. import catalogue
 from ..diagnosis import environment, pods
 from ..kube import workloads
 from ..kube.client import Cluster, Conflict, Missing, Refused, WebhookDown
-from ..kube.objects import CRD, Key, Obj, key
+from ..kube.kinds import CRD
+from ..kube.objects import Key, Obj, key
 from ..kube.workloads import Workload
 from ..live.installation import Installation
 from ..problems import Problem

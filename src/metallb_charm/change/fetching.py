@@ -5,7 +5,8 @@ from collections.abc import Collection
 
 from .. import catalogue
 from ..kube import scheduling
-from ..kube.objects import DAEMON_SET, LIMIT_RANGE, QUOTA, Obj, dig, header, key, labels
+from ..kube.kinds import DAEMON_SET, LIMIT_RANGE, QUOTA
+from ..kube.objects import Obj, dig, header, key, labels
 from ..kube.scheduling import REQUIRED
 from ..kube.workloads import Workload
 from ..metallb.components import Component

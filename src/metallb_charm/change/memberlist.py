@@ -5,7 +5,8 @@ and keeps a copy. A Secret that the user made stays theirs.
 """
 
 from .. import ownership
-from ..kube.objects import DEPLOYMENT, SECRET, Obj, annotations, created, dig, header
+from ..kube.kinds import DEPLOYMENT, SECRET
+from ..kube.objects import Obj, annotations, created, dig, header
 from ..metallb.components import Component
 from . import ties
 from .plan import Plan

@@ -5,18 +5,8 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from graphlib import CycleError, TopologicalSorter
 
-from ..kube.objects import (
-    SECRET,
-    Kind,
-    Obj,
-    header,
-    key,
-    labels,
-    name,
-    of_kind,
-    spec,
-    with_metadata,
-)
+from ..kube.kinds import SECRET, Kind
+from ..kube.objects import Obj, header, key, labels, name, of_kind, spec, with_metadata
 from ..metallb.addresses import Range
 from ..metallb.kinds import (
     BFD_PROFILE,

@@ -8,10 +8,8 @@ from functools import cached_property
 from .. import ownership
 from ..kube import scheduling, workloads
 from ..kube.fields import Change
+from ..kube.kinds import CONFIG_MAP, NAMESPACE, SECRET
 from ..kube.objects import (
-    CONFIG_MAP,
-    NAMESPACE,
-    SECRET,
     Key,
     Obj,
     annotations,

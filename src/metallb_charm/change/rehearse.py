@@ -8,7 +8,8 @@ from ..diagnosis.pods import awaits_account
 from ..errors import ConfigError
 from ..kube import workloads
 from ..kube.client import Cluster, Denied, Missing, Refused, WebhookDown
-from ..kube.objects import CRD, POD, Obj, header, key, of_kind
+from ..kube.kinds import CRD, POD
+from ..kube.objects import Obj, header, key, of_kind
 from ..kube.workloads import Workload
 from ..metallb.kinds import BGP_ADVERTISEMENT, NETWORK_KINDS, POOL
 from ..problems import Problem

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from .. import ownership
 from ..errors import Blocked, Waiting
-from ..kube.objects import (
+from ..kube.kinds import (
     CRD,
     DAEMON_SET,
     DEPLOYMENT,
@@ -18,8 +18,10 @@ from ..kube.objects import (
     SECRET,
     SERVICE_ACCOUNT,
     WEBHOOKS,
-    Key,
     Kind,
+)
+from ..kube.objects import (
+    Key,
     Obj,
     annotations,
     header,
@@ -95,7 +97,7 @@ def _orphans(snapshot: Snapshot, namespace: str, owned: Sequence[Obj]) -> list[O
     return [
         pod.obj
         for pod in snapshot.pods(namespace)
-        if pod.job and POD_REVISION in labels(pod.obj) and not is_terminating(pod.obj)
+        if pod.bundled_name and POD_REVISION in labels(pod.obj) and not is_terminating(pod.obj)
         if all(parent["uid"] in detaching for parent in ties.other_owners(pod.obj))
     ]
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from .. import catalogue
-from ..kube.objects import SECRET, Obj, key, name, of_kind, spec
+from ..kube.kinds import SECRET
+from ..kube.objects import Obj, key, name, of_kind, spec
 from ..metallb.kinds import L2_ADVERTISEMENT, PEER, secret_name
 from ..metallb.reach import Reach
 from ..problems import Problem

@@ -11,7 +11,8 @@ from functools import cached_property
 
 from .. import ownership
 from ..kube import workloads
-from ..kube.objects import NAMESPACE, SECRET, WEBHOOKS, Obj, annotations, key, of_kind
+from ..kube.kinds import NAMESPACE, SECRET, WEBHOOKS
+from ..kube.objects import Obj, annotations, key, of_kind
 from ..kube.workloads import Workload
 from ..live.installation import ANCHOR
 from ..metallb.kinds import L2_ADVERTISEMENT, NETWORK_KINDS, POOL

@@ -4,14 +4,8 @@ from collections.abc import Iterator
 
 from .. import ownership
 from ..kube.fields import FIELD_MANAGER
-from ..kube.objects import (
-    CONTROLLER_REVISION,
-    DAEMON_SET,
-    Obj,
-    is_terminating,
-    labels,
-    owner_references,
-)
+from ..kube.kinds import CONTROLLER_REVISION, DAEMON_SET
+from ..kube.objects import Obj, is_terminating, labels, owner_references
 from ..kube.workloads import POD_GENERATION
 from ..live import installers
 from ..metallb import components
@@ -70,22 +64,26 @@ def release_speakers(plan: Plan) -> Stage:
 
 def relabel_speakers(plan: Plan) -> Stage:
     """Give them our selector's labels, by which our speakers also find their peers."""
-    replaced = {workload.job for workload in _replaced(plan)}
+    replaced = {workload.bundled_name for workload in _replaced(plan)}
     writes: list[Write] = []
     for ours in components.among(plan.manifest):
-        if ours.is_daemon_set and ours.job and (ours.job in replaced or not plan.live(ours.obj)):
+        if (
+            ours.is_daemon_set
+            and ours.bundled_name
+            and (ours.bundled_name in replaced or not plan.live(ours.obj))
+        ):
             writes += _handing_over(plan, ours)
     return Stage("adopting the old speakers", writes)
 
 
 def _replaced(plan: Plan) -> list[Component]:
-    """Return the live workloads whose job one of ours takes, under another name."""
-    jobs = {workload.job for workload in components.among(plan.manifest)} - {""}
+    """Return the live workloads that one of ours replaces under another name."""
+    ours = {workload.bundled_name for workload in components.among(plan.manifest)} - {""}
     leaving = components.among(plan.obsolete)
     return [
         workload
         for workload in leaving
-        if workload.job in jobs and workload.namespace == plan.namespace
+        if workload.bundled_name in ours and workload.namespace == plan.namespace
     ]
 
 
@@ -101,12 +99,14 @@ def _handing_over(plan: Plan, ours: Component) -> Iterator[Write]:
     pods = [
         pod.obj
         for pod in plan.snapshot.pods(plan.namespace)
-        if pod.job == ours.job and is_left_behind(pod.obj)
+        if pod.bundled_name == ours.bundled_name and is_left_behind(pod.obj)
         if POD_GENERATION in labels(pod.obj)
         or not ours.pod_labels.items() <= labels(pod.obj).items()
     ]
     for revision in plan.snapshot.listed(CONTROLLER_REVISION, plan.namespace) if pods else ():
         history = Component({"kind": DAEMON_SET.name, **(revision.get("data") or {})})
-        if history.job == ours.job and is_left_behind(revision):  # nothing else would delete it
+        if history.bundled_name == ours.bundled_name and is_left_behind(
+            revision
+        ):  # nothing else would delete it
             yield Write("delete", revision)
     yield from (Write("patch", pod, change) for pod in pods)

@@ -6,7 +6,8 @@ delete its own ClusterRoleBinding. Objects that name that binding as their owner
 
 from collections.abc import Iterable
 
-from ..kube.objects import CLUSTER_ROLE_BINDING, Obj, name, owner_references
+from ..kube.kinds import CLUSTER_ROLE_BINDING
+from ..kube.objects import Obj, name, owner_references
 from .steps import Write
 
 

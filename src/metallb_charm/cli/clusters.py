@@ -7,7 +7,8 @@ from typing import Any
 from ..change.plan import Plan
 from ..kube.client import Cluster, Forbidden
 from ..kube.fields import FIELD_MANAGER
-from ..kube.objects import NODE, Kind, Obj, header, key
+from ..kube.kinds import NODE, Kind
+from ..kube.objects import Obj, header, key
 
 # What Kubernetes' `view` role hides, and a report can do without. Any other refusal is an error.
 _DISPENSABLE = {

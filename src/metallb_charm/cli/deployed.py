@@ -9,7 +9,8 @@ from .. import config, flows, ownership
 from ..errors import Blocked, ConfigError, Waiting
 from ..flows import Request
 from ..kube.client import Cluster, Forbidden
-from ..kube.objects import SECRET, of_kind
+from ..kube.kinds import SECRET
+from ..kube.objects import of_kind
 from ..live import record, trust
 from ..live.snapshot import Snapshot
 from ..metallb.kinds import PEER, secret_name

@@ -16,7 +16,8 @@ from lightkube.models.core_v1 import Node
 from .. import bundle, config, documents
 from ..config.spellings import names
 from ..errors import ConfigError, Invalid
-from ..kube.objects import NODE, Obj, dig
+from ..kube.kinds import NODE
+from ..kube.objects import Obj, dig
 from ..words import quote, some
 
 _CHART_KEYS = frozenset(

@@ -7,7 +7,8 @@ from lightkube import LoadResourceError, codecs
 
 from .. import documents
 from ..errors import Invalid
-from ..kube.objects import CRD, MANIFEST_KINDS, NAMESPACE, Key, Obj, dig, key, name, of_kind
+from ..kube.kinds import CRD, MANIFEST_KINDS, NAMESPACE
+from ..kube.objects import Key, Obj, dig, key, name, of_kind
 from ..kube.workloads import Workload
 from ..metallb import components
 from ..metallb.kinds import NETWORK_KINDS, POOL_CRD

@@ -7,7 +7,8 @@ from .. import catalogue, documents
 from ..errors import Invalid
 from ..kube import events
 from ..kube.client import WebhookDown
-from ..kube.objects import CONFIG_MAP, EVENT, SERVICE, WEBHOOKS, Obj, dig, key, name
+from ..kube.kinds import CONFIG_MAP, EVENT, SERVICE, WEBHOOKS
+from ..kube.objects import Obj, dig, key, name
 from ..live.snapshot import Snapshot
 from ..metallb.kinds import POOL
 from ..problems import Problem

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from .objects import SERVICE, Obj, key
+from .kinds import SERVICE
+from .objects import Obj, key
 
 
 class ServiceEvent(NamedTuple):

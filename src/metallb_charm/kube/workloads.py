@@ -4,18 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .objects import (
-    DAEMON_SET,
-    DEPLOYMENT,
-    POD,
-    Obj,
-    annotations,
-    condition,
-    dig,
-    is_terminating,
-    labels,
-    of_kind,
-)
+from .kinds import DAEMON_SET, DEPLOYMENT, POD
+from .objects import Obj, annotations, condition, dig, is_terminating, labels, of_kind
 
 POD_GENERATION = "pod-template-generation"  # a label on a DaemonSet's pods
 POD_REVISION = "controller-revision-hash"

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from .. import bundle, ownership
 from ..config.spellings.settings import FRR_K8S
-from ..kube.objects import (
+from ..kube.kinds import (
     CLUSTER_ROLE,
     CLUSTER_ROLE_BINDING,
     CONFIG_MAP,
@@ -16,13 +16,8 @@ from ..kube.objects import (
     SECRET,
     SERVICE_ACCOUNT,
     WEBHOOKS,
-    Obj,
-    annotations,
-    dig,
-    key,
-    labels,
-    name,
 )
+from ..kube.objects import Obj, annotations, dig, key, labels, name
 from ..metallb import components
 from ..metallb.components import CONTROLLER, Component
 from ..metallb.releases import Release
@@ -92,7 +87,9 @@ def _frr_k8s_of(
     release = ownership.helm_release(running[0].obj)
     listed = [*snapshot.listed(DAEMON_SET, namespace), *snapshot.listed(DEPLOYMENT, namespace)]
     found = (
-        workload for workload in components.among(listed) if workload.job and not workload.role
+        workload
+        for workload in components.among(listed)
+        if workload.bundled_name and not workload.role
     )
     return [workload for workload in found if ownership.helm_release(workload.obj) == release]
 

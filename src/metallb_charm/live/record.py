@@ -7,7 +7,8 @@ from collections.abc import Mapping
 import msgspec
 
 from .. import bundle, ownership
-from ..kube.objects import SECRET, Obj, dig, header, labels, name, with_metadata
+from ..kube.kinds import SECRET
+from ..kube.objects import Obj, dig, header, labels, name, with_metadata
 from ..ownership import Owner
 from . import trust
 from .snapshot import Snapshot

@@ -7,17 +7,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..kube import scheduling
-from ..kube.objects import (
-    DAEMON_SET,
-    POD,
-    SECRET,
-    SERVICE,
-    Obj,
-    dig,
-    is_terminating,
-    name,
-    of_kind,
-)
+from ..kube.kinds import DAEMON_SET, POD, SECRET, SERVICE
+from ..kube.objects import Obj, dig, is_terminating, name, of_kind
 from ..metallb import components
 from ..metallb.components import CONTROLLER, Component
 from ..metallb.metrics import Endpoint, endpoints

@@ -7,7 +7,7 @@ configurations, and MetalLB's own say where it runs.
 
 from collections import Counter
 
-from ..kube.objects import (
+from ..kube.kinds import (
     CLUSTER_ROLE,
     CLUSTER_ROLE_BINDING,
     CRD,
@@ -15,10 +15,8 @@ from ..kube.objects import (
     DEPLOYMENT,
     NAMESPACE,
     WEBHOOKS,
-    Obj,
-    dig,
-    name,
 )
+from ..kube.objects import Obj, dig, name
 from ..metallb import components
 from ..metallb.components import Component
 from ..metallb.kinds import PEER_CRD

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable
 
 from ..kube.defaults import split_image
-from ..kube.objects import DAEMON_SET, DEPLOYMENT, POD, Obj, annotations, dig, of_kind
+from ..kube.kinds import DAEMON_SET, DEPLOYMENT, POD
+from ..kube.objects import Obj, annotations, dig, of_kind
 from ..kube.workloads import Workload
 from . import flags, releases
 from .releases import Release
@@ -52,7 +53,7 @@ class Component(Workload):
         return CONTROLLER if self.container else ""
 
     @property
-    def job(self) -> str:
+    def bundled_name(self) -> str:
         """The name of the bundled workload that does the same: its role, or one of FRR-K8s's."""
         commands = [(container.get("command") or [])[:1] for container in self.containers]
         if self.role or (["/frr-k8s"] not in commands and ["/statuscleaner"] not in commands):

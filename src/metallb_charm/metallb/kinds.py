@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from functools import partial
 
-from ..kube.objects import MANIFEST_KINDS, SERVICE, Kind, Obj, dig
+from ..kube.kinds import MANIFEST_KINDS, SERVICE, Kind
+from ..kube.objects import Obj, dig
 
 _kind = partial(Kind, may_lack_crd=True)
 BFD_PROFILE = _kind("metallb.io/v1beta1", "BFDProfile", "bfdprofiles")

@@ -15,7 +15,8 @@ from itertools import pairwise
 from .. import catalogue
 from ..errors import Invalid
 from ..kube.addresses import maybe_address
-from ..kube.objects import Kind, Obj, key, name, of_kind, spec
+from ..kube.kinds import Kind
+from ..kube.objects import Obj, key, name, of_kind, spec
 from ..problems import Problem
 from ..words import quote
 from . import releases

@@ -5,7 +5,8 @@ import hashlib
 import json
 from datetime import datetime, timedelta
 
-from ..kube.objects import SECRET, Obj, annotations, header
+from ..kube.kinds import SECRET
+from ..kube.objects import Obj, annotations, header
 from ..ownership import CHECKSUM, RENEW_AFTER
 
 NAME = "metallb-metrics-certificate"

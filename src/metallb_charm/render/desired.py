@@ -9,7 +9,8 @@ from ..config import Config, limits
 from ..config.layers import MANIFEST, Layer
 from ..errors import ConfigError
 from ..kube import workloads
-from ..kube.objects import NAMESPACE, SECRET, Key, Obj, key, name, of_kind
+from ..kube.kinds import NAMESPACE, SECRET
+from ..kube.objects import Key, Obj, key, name, of_kind
 from ..metallb import components
 from ..metallb.components import CONTROLLER, SPEAKER, Component
 from ..metallb.kinds import L2_ADVERTISEMENT, POOL, in_creation_order

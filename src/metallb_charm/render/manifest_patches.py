@@ -10,7 +10,8 @@ from ..config.spellings import pod_fields, schema
 from ..documents import is_null
 from ..errors import ConfigError, Invalid
 from ..kube import strategic_merge
-from ..kube.objects import CRD, MANIFEST_KINDS, NAMESPACE, Key, Obj, annotations, dig, key, labels
+from ..kube.kinds import CRD, MANIFEST_KINDS, NAMESPACE
+from ..kube.objects import Key, Obj, annotations, dig, key, labels
 from ..metallb import components
 from ..metallb.components import CONTROLLER, Component
 from ..metallb.kinds import NETWORK_KINDS, POOL_CRD
@@ -140,7 +141,7 @@ def _check_change(before: Obj, after: Obj) -> None:
             if entry not in read_map(before):
                 raise Invalid(f"{quote(entry)} is set by the charm or Juju", "remove it")
     if fault := override.fault_of(after):
-        raise Invalid(f"the result {fault}", "mend the patch")
+        raise Invalid(f"the result {fault}", "fix the patch")
     if components.among([after]):
         _check_workload(Component(before), Component(after))
         _check_as_options(Component(before), Component(after))

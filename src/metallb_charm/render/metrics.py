@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from ..kube.objects import CLUSTER_ROLE, CLUSTER_ROLE_BINDING, SERVICE, Obj, header, name
+from ..kube.kinds import CLUSTER_ROLE, CLUSTER_ROLE_BINDING, SERVICE
+from ..kube.objects import Obj, header, name
 from ..metallb import components
 from ..metallb.components import CONTROLLER, Component
 from ..metallb.metrics import FRR_K8S, endpoints

@@ -9,7 +9,8 @@ from ..config.spellings import names, pod_fields
 from ..config.spellings.schema import TEXT, TEXT_MAP, conform, keyword, list_of, record
 from ..documents import PASSWORD
 from ..errors import Invalid
-from ..kube.objects import CRD, SECRET, Key, Kind, Obj, dig, header, key, of_kind
+from ..kube.kinds import CRD, SECRET, Kind
+from ..kube.objects import Key, Obj, dig, header, key, of_kind
 from ..metallb.addresses import one_range
 from ..metallb.kinds import (
     FRR_CONFIGURATION,

@@ -14,7 +14,8 @@ from ..config import Config
 from ..config.layers import Layer
 from ..errors import ConfigError
 from ..kube import scheduling
-from ..kube.objects import CRD, DAEMON_SET, DEPLOYMENT, NAMESPACE, Key, Obj, dig, key, of_kind
+from ..kube.kinds import CRD, DAEMON_SET, DEPLOYMENT, NAMESPACE
+from ..kube.objects import Key, Obj, dig, key, of_kind
 from ..metallb import flags, releases
 from ..metallb.components import Component
 from ..metallb.kinds import KNOWN_KINDS

@@ -4,16 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
 
-from ..kube.objects import (
-    CLUSTER_ROLE,
-    SECRET,
-    SERVICE_ACCOUNT,
-    Obj,
-    created,
-    header,
-    name,
-    of_kind,
-)
+from ..kube.kinds import CLUSTER_ROLE, SECRET, SERVICE_ACCOUNT
+from ..kube.objects import Obj, created, header, name, of_kind
 from ..metallb import components
 from ..metallb.metrics import endpoints
 from . import certificate

@@ -13,7 +13,8 @@ from ..diagnosis.services import Finding, other_class
 from ..errors import Blocked, ConfigError, Waiting
 from ..kube import workloads
 from ..kube.client import Forbidden, WebhookDown
-from ..kube.objects import POD, dig, key, name, of_kind
+from ..kube.kinds import POD
+from ..kube.objects import dig, key, name, of_kind
 from ..kube.workloads import Workload
 from ..live import installation
 from ..live.snapshot import Snapshot

@@ -6,7 +6,8 @@ It looks only at what is about to change, and sees the cluster only through the 
 from collections.abc import Iterator, Sequence
 
 from ... import catalogue
-from ...kube.objects import DAEMON_SET, POD, key
+from ...kube.kinds import DAEMON_SET, POD
+from ...kube.objects import key
 from ...problems import Problem
 from ..plan import Plan
 from ..stages import Order

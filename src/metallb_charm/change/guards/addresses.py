@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from ... import catalogue
-from ...kube.objects import SERVICE, of_kind, spec
+from ...kube.kinds import SERVICE
+from ...kube.objects import of_kind, spec
 from ...metallb import releases
 from ...metallb.addresses import Range, one_range
 from ...metallb.kinds import POOL

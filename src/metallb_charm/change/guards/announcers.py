@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from ... import catalogue
 from ...kube.addresses import Address, maybe_address
-from ...kube.objects import SECRET, Obj, dig, key, name, of_kind, spec
+from ...kube.kinds import SECRET
+from ...kube.objects import Obj, dig, key, name, of_kind, spec
 from ...metallb.kinds import L2_ADVERTISEMENT, PEER, POOL, secret_name
 from ...metallb.reach import Reach
 from ...metallb.services import Service, by_address

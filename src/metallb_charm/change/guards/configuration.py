@@ -6,7 +6,8 @@ from functools import partial
 
 from ... import catalogue
 from ...errors import ConfigError, Invalid
-from ...kube.objects import SECRET, Obj, dig, key, name, of_kind
+from ...kube.kinds import SECRET
+from ...kube.objects import Obj, dig, key, name, of_kind
 from ...metallb.components import Component
 from ...metallb.kinds import NETWORK_KINDS
 from ...metallb.validation import Network

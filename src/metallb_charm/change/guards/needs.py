@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ... import catalogue
 from ...kube import workloads
-from ...kube.objects import (
+from ...kube.kinds import (
     CLUSTER_ROLE,
     CLUSTER_ROLE_BINDING,
     CONFIG_MAP,
@@ -15,12 +15,9 @@ from ...kube.objects import (
     ROLE_BINDING,
     SECRET,
     SERVICE_ACCOUNT,
-    Key,
     Kind,
-    dig,
-    key,
-    of_kind,
 )
+from ...kube.objects import Key, dig, key, of_kind
 from ...kube.workloads import Workload
 from ...live.installation import extra_places
 from ...metallb.components import Component

@@ -7,18 +7,8 @@ from collections.abc import Iterator, Sequence
 
 from ... import catalogue, ownership
 from ...kube import selectors, workloads
-from ...kube.objects import (
-    NAMESPACE,
-    NETWORK_POLICY,
-    STATEFUL_SET,
-    Obj,
-    is_terminating,
-    key,
-    labels,
-    name,
-    of_kind,
-    spec,
-)
+from ...kube.kinds import NAMESPACE, NETWORK_POLICY, STATEFUL_SET
+from ...kube.objects import Obj, is_terminating, key, labels, name, of_kind, spec
 from ...live import installation, trust
 from ...metallb import components, releases
 from ...metallb.components import CONTROLLER, FRR_DAEMON, Component
@@ -113,8 +103,10 @@ def _unfit_installations(plan: Plan) -> Iterator[Problem]:
 
 def _needs_of_frr_k8s(plan: Plan) -> Iterator[Problem]:
     """No speaker reads an FRRConfiguration, so none would complain when its sessions end."""
-    leaving = {workload.job for workload in components.among(plan.obsolete)}
-    if FRR_DAEMON not in leaving - {workload.job for workload in components.among(plan.manifest)}:
+    leaving = {workload.bundled_name for workload in components.among(plan.obsolete)}
+    if FRR_DAEMON not in leaving - {
+        workload.bundled_name for workload in components.among(plan.manifest)
+    }:
         return
     deleted = set(map(key, plan.obsolete))
     found = plan.snapshot.listed(FRR_CONFIGURATION, plan.namespace)

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from ... import catalogue
 from ...diagnosis.placement import why_nowhere
 from ...kube import scheduling, selectors, workloads
-from ...kube.objects import NAMESPACE, labels, name, of_kind
+from ...kube.kinds import NAMESPACE
+from ...kube.objects import labels, name, of_kind
 from ...kube.workloads import Workload
 from ...metallb import reach
 from ...metallb.reach import EXCLUDE_LABEL

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from ... import catalogue
 from ...kube import quantities
-from ...kube.objects import POD, QUOTA, Obj, dig, key, labels, name, spec
+from ...kube.kinds import POD, QUOTA
+from ...kube.objects import Obj, dig, key, labels, name, spec
 from ...kube.scheduling import Node
 from ...kube.workloads import Workload
 from ...metallb.components import Component

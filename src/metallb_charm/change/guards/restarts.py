@@ -62,7 +62,7 @@ def _hidden_faults(order: Order) -> Iterator[Problem]:
     starts_early = move.goes_first or move.needs_overlap or not move.restarts
     is_mended_first = plan.changes_network and not starts_early
     for problem, obj in configuration.rejected(plan, plan.speaker, after=is_mended_first).items():
-        fault, fix = f"MetalLB rejects {key(obj)}", problem.fix or "mend it"
+        fault, fix = f"MetalLB rejects {key(obj)}", problem.fix or "fix it"
         yield catalogue.RESTART_REJECTED.problem(
             fault=fault, effect=_effect(plan), fix=fix, detail=problem.fault
         )

@@ -104,7 +104,7 @@ def _conform_map(value: Obj, schema: Obj, path: Path) -> Obj:
             typed[name] = conform(item, others, (*path, name))
         elif previous == PASSWORD:  # so it may be the part of a password that follows a comma
             fault = f"the field after {where((*path, PASSWORD))} is not known"
-            raise Invalid(fault, "mend it, or quote the password")
+            raise Invalid(fault, "fix it, or quote the password")
         else:
             raise _unknown_field(name, fields, path)
         previous = name

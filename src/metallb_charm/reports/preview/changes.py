@@ -13,7 +13,8 @@ from ... import ownership
 from ...change.plan import Plan
 from ...kube import fields, workloads
 from ...kube.fields import Change
-from ...kube.objects import CRD, MANIFEST_KINDS, POD, SECRET, Obj, key, spec
+from ...kube.kinds import CRD, MANIFEST_KINDS, POD, SECRET
+from ...kube.objects import Obj, key, spec
 from ...redact import HIDDEN, masked
 from ...render.manifest_patches import harmless_values
 from ...words import count, cut, some

@@ -9,7 +9,8 @@ from msgspec import Struct
 from ...change.plan import Plan
 from ...change.stages import Order
 from ...change.steps import Stage
-from ...kube.objects import POD, Obj, dig, is_terminating, key, labels, of_kind
+from ...kube.kinds import POD
+from ...kube.objects import Obj, dig, is_terminating, key, labels, of_kind
 from ...kube.workloads import Workload
 from ...metallb import components
 from ...metallb.components import CONTROLLER

@@ -6,7 +6,8 @@ from ipaddress import IPv4Address
 from ... import catalogue
 from ...change.plan import Plan
 from ...kube import scheduling, workloads
-from ...kube.objects import SECRET, dig, key, name, of_kind, spec
+from ...kube.kinds import SECRET
+from ...kube.objects import dig, key, name, of_kind, spec
 from ...metallb import lint, pools
 from ...metallb.components import Component
 from ...metallb.kinds import NETWORK_KINDS, PEER
