@@ -122,10 +122,8 @@ class _Executor:
             raise rehearse.refusal_of(self._plan, write.obj, refusal) from None
 
     def _delete(self, write: Write) -> None:
-        is_crd = write.obj["kind"] == CRD.name
-        perform(
-            self._cluster, removal.of_crd(self.look().snapshot, write.obj) if is_crd else [write]
-        )
+        is_crd, snapshot = write.obj["kind"] == CRD.name, self._plan.snapshot
+        perform(self._cluster, removal.of_crd(snapshot, write.obj) if is_crd else [write])
         self._live.pop(key(write.obj), None)
         self._start_clock(write.obj)
 

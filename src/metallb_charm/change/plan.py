@@ -51,7 +51,6 @@ class Plan:
         return self.installation.objects.get(key(obj), {})
 
     def node_labels(self) -> dict[str, Mapping[str, str]]:
-        """Return each node's labels."""
         return {node.name: node.labels for node in self.snapshot.nodes}
 
     def secret(self, name: str) -> Obj:
@@ -85,7 +84,6 @@ class Plan:
 
     @property
     def namespace(self) -> str:
-        """MetalLB's namespace."""
         return self.desired.config.namespace
 
     @cached_property
@@ -129,7 +127,6 @@ class Plan:
 
     @property
     def snapshot(self) -> Snapshot:
-        """The look at the cluster that the plan goes by."""
         return self.installation.snapshot
 
     @property
@@ -160,7 +157,6 @@ class Plan:
 
     @property
     def has_namespace(self) -> bool:
-        """Whether MetalLB's namespace exists yet."""
         return Key(NAMESPACE.name, "", self.namespace) in self.installation.objects
 
     @cached_property

@@ -117,10 +117,8 @@ def _everything(
     in_use, last = _pools_in_use(snapshot, Pools(owned)), of_kind(owned, CRD, NAMESPACE)
     for obj in in_use:
         logger.warning("Keeping %s: a Service has an address from it", key(obj))
-    rest = (
-        obj for obj in reversed(in_creation_order(owned)) if obj not in (*first, *in_use, *last)
-    )
-    yield from deleting(rest)
+    rest = [obj for obj in owned if obj not in (*first, *in_use, *last)]
+    yield from deleting(reversed(in_creation_order(rest)))
     for crd in sorted(of_kind(last, CRD), key=lambda obj: key(obj) == ANCHOR):
         if any(_resources_in(snapshot, crd)):
             logger.warning("Keeping %s: it still has resources", key(crd))
@@ -155,12 +153,8 @@ def _resources_in(snapshot: Snapshot, crd: Obj) -> Iterator[Obj]:
     spec = crd["spec"]
     # Any other version would need the conversion webhook, which may be gone.
     stored = next(version["name"] for version in spec["versions"] if version["storage"])
-    kind = Kind(
-        f"{spec['group']}/{stored}",
-        spec["names"]["kind"],
-        spec["names"]["plural"],
-        may_lack_crd=True,
-    )
+    version, names = f"{spec['group']}/{stored}", spec["names"]
+    kind = Kind(version, names["kind"], names["plural"], may_lack_crd=True)
     return (obj for obj in snapshot.stream(kind, "") if not ownership.is_made_by_metallb(obj))
 
 
@@ -185,13 +179,10 @@ def _strangers_in(snapshot: Snapshot, namespace: str, ours: Collection[Key]) -> 
     for kind in snapshot.namespaced_kinds(may_vanish=_is_metallbs):
         if kind.name == "Event":
             continue
-        for obj in snapshot.stream(
-            kind._replace(may_lack_crd=_is_metallbs(kind.api_version)), namespace
-        ):
+        listed = kind._replace(may_lack_crd=_is_metallbs(kind.api_version))
+        for obj in snapshot.stream(listed, namespace):
             # A dependent is not counted, because its parent is.
-            is_dependent = any(
-                parent["kind"] in _WITH_DEPENDENTS for parent in owner_references(obj)
-            )
+            is_dependent = any(owner["kind"] in _WITH_DEPENDENTS for owner in owner_references(obj))
             # Endpoints have no parent on record, but they copy their Service's labels.
             is_dependent |= kind.name == "Endpoints" and bool(ownership.owner_of(obj))
             is_ours = key(obj) in ours or ownership.is_made_by_metallb(obj)

@@ -15,7 +15,6 @@ from .stages import Order
 
 
 def of(order: Order) -> Iterator[Problem]:
-    """Yield the risks of these stages."""
     plan, move = order.plan, order.move
     is_replacing = move.is_relevant and move.restarts
     if is_replacing and move.splits_election and len(move.started | move.target) > 1:

@@ -56,7 +56,6 @@ class Order:
 
     @property
     def writes(self) -> list[Write]:
-        """The writes of all stages."""
         return [write for stage in self.stages for write in stage.writes]
 
     @cached_property

@@ -54,10 +54,8 @@ class Stage(NamedTuple):
 
 
 def applying(objects: Iterable[Obj]) -> list[Write]:
-    """Return a write for each of these objects."""
     return [Write("apply", obj) for obj in objects]
 
 
 def deleting(objects: Iterable[Obj]) -> list[Write]:
-    """Return a deletion for each of these objects."""
     return [Write("delete", obj) for obj in objects]

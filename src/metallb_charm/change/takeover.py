@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from .. import ownership
 from ..kube.fields import FIELD_MANAGER
 from ..kube.kinds import CONTROLLER_REVISION, DAEMON_SET
-from ..kube.objects import Obj, is_terminating, labels, owner_references
+from ..kube.objects import Obj, is_terminating, key, labels, of_kind, owner_references
 from ..kube.workloads import POD_GENERATION
 from ..live import installers
 from ..metallb import components
 from ..metallb.components import CONTROLLER, Component
 from .plan import Plan
-from .steps import Stage, Until, Wait, Write
+from .steps import Stage, Until, Wait, Write, deleting
 
 
 def claims(plan: Plan) -> list[Write]:
@@ -45,8 +45,7 @@ def stop_controller(plan: Plan) -> Stage:
         waits.append(Wait(Until.QUIET, plan.controller.obj))
     # A webhook under another name would not get our controller's CA, and refuse every write.
     strays = [obj for obj in plan.obsolete if installers.is_metallbs_webhook(obj, plan.namespace)]
-    writes = [Write("delete", obj) for obj in (*old, *strays)]
-    return Stage("stopping the old controller", writes, waits)
+    return Stage("stopping the old controller", deleting([*old, *strays]), waits)
 
 
 def release_speakers(plan: Plan) -> Stage:
@@ -66,12 +65,8 @@ def relabel_speakers(plan: Plan) -> Stage:
     """Give them our selector's labels, by which our speakers also find their peers."""
     replaced = {workload.bundled_name for workload in _replaced(plan)}
     writes: list[Write] = []
-    for ours in components.among(plan.manifest):
-        if (
-            ours.is_daemon_set
-            and ours.bundled_name
-            and (ours.bundled_name in replaced or not plan.live(ours.obj))
-        ):
+    for ours in components.among(of_kind(plan.manifest, DAEMON_SET)):
+        if ours.bundled_name in replaced or (ours.bundled_name and not plan.live(ours.obj)):
             writes += _handing_over(plan, ours)
     return Stage("adopting the old speakers", writes)
 
@@ -79,12 +74,8 @@ def relabel_speakers(plan: Plan) -> Stage:
 def _replaced(plan: Plan) -> list[Component]:
     """Return the live workloads that one of ours replaces under another name."""
     ours = {workload.bundled_name for workload in components.among(plan.manifest)} - {""}
-    leaving = components.among(plan.obsolete)
-    return [
-        workload
-        for workload in leaving
-        if workload.bundled_name in ours and workload.namespace == plan.namespace
-    ]
+    leaving = components.among(obj for obj in plan.obsolete if key(obj).namespace == plan.namespace)
+    return [workload for workload in leaving if workload.bundled_name in ours]
 
 
 def _handing_over(plan: Plan, ours: Component) -> Iterator[Write]:
@@ -100,13 +91,10 @@ def _handing_over(plan: Plan, ours: Component) -> Iterator[Write]:
         pod.obj
         for pod in plan.snapshot.pods(plan.namespace)
         if pod.bundled_name == ours.bundled_name and is_left_behind(pod.obj)
-        if POD_GENERATION in labels(pod.obj)
-        or not ours.pod_labels.items() <= labels(pod.obj).items()
+        if POD_GENERATION in labels(pod.obj) or not ours.selects(pod)
     ]
     for revision in plan.snapshot.listed(CONTROLLER_REVISION, plan.namespace) if pods else ():
         history = Component({"kind": DAEMON_SET.name, **(revision.get("data") or {})})
-        if history.bundled_name == ours.bundled_name and is_left_behind(
-            revision
-        ):  # nothing else would delete it
-            yield Write("delete", revision)
+        if history.bundled_name == ours.bundled_name and is_left_behind(revision):
+            yield Write("delete", revision)  # nothing else would
     yield from (Write("patch", pod, change) for pod in pods)

@@ -24,11 +24,8 @@ def tie(objects: Iterable[Obj], binding: Obj) -> list[Write]:
 
 
 def cut(objects: Iterable[Obj]) -> list[Write]:
-    return [_with_owners(obj, other_owners(obj)) for obj in filter(is_tied, objects)]
-
-
-def is_tied(obj: Obj) -> bool:
-    return other_owners(obj) != owner_references(obj)
+    tied = (obj for obj in objects if other_owners(obj) != owner_references(obj))
+    return [_with_owners(obj, other_owners(obj)) for obj in tied]
 
 
 def other_owners(obj: Obj) -> list[Obj]:

@@ -81,9 +81,8 @@ def _on_nodes(snapshot: Snapshot, wait: Wait, live: Workload) -> Iterator[Proble
 def _has_its_images(pod: Workload) -> bool:
     def was_tried(status: Obj) -> bool:
         waiting = dig(status, "state", "waiting")
-        return bool(
-            status.get("imageID") or not waiting or waiting.get("reason") in _AFTER_THE_PULL
-        )
+        is_past_pull = not waiting or waiting.get("reason") in _AFTER_THE_PULL
+        return bool(status.get("imageID") or is_past_pull)
 
     statuses = container_statuses(pod)
     return len(statuses) >= len(pod.containers) and all(map(was_tried, statuses))

@@ -110,9 +110,12 @@ class Workload:
         """For a DaemonSet, whether pods run on nodes that would get none now."""
         return bool(dig(self.obj, "status", "numberMisscheduled"))
 
+    def selects(self, pod: "Workload") -> bool:
+        return self.pod_labels.items() <= labels(pod.obj).items()
+
     def outdated(self, pods: Sequence["Workload"]) -> list["Workload"]:
         """Return its pods of an earlier template. `counts` misses one that lost its toleration."""
-        own = [pod for pod in pods if self.pod_labels.items() <= labels(pod.obj).items()]
+        own = list(filter(self.selects, pods))
         current = {
             labels(pod.obj).get(POD_REVISION) for pod in own if self.has_current_template(pod)
         }

@@ -66,6 +66,10 @@ class Component(Workload):
         """The role whose options place it: any DaemonSet goes with the speakers."""
         return SPEAKER if self.is_daemon_set else CONTROLLER
 
+    def is_workload_of(self, pod: "Component") -> bool:
+        """Return whether the pod is its own, or does the same under another installer's name."""
+        return pod.role == self.role if self.role else self.selects(pod)
+
     def flag(self, name: str) -> str | None:
         """Return the value of one of MetalLB's flags. A boolean's is "true" or "false"."""
         return flags.read(self.container).get(name)

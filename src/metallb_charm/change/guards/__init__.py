@@ -20,7 +20,7 @@ _AGAINST_SPEAKERS = {catalogue.RESTART_REJECTED, catalogue.RESTART_WITHOUT_INTER
 
 def holds(order: Order) -> list[Problem]:
     """Return the reasons to hold these stages that show without a dry run."""
-    found = list(owners.holds(order.plan))
+    found = owners.holds(order.plan)
     if not is_refused(found):
         found += configuration.holds(order.plan)
     if not is_refused(found):  # or else the resources need not even make sense together
@@ -44,7 +44,7 @@ def is_refused(found: Sequence[Problem]) -> bool:
 
 def is_ours_to_change(plan: Plan) -> bool:
     """Return False where MetalLB runs in another namespace, or is another application's."""
-    return not is_refused(list(owners.holds(plan)))
+    return not is_refused(owners.holds(plan))
 
 
 def unaffected(order: Order, found: Sequence[Problem]) -> list[Stage]:

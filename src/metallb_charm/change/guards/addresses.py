@@ -1,6 +1,7 @@
 """Holding a change after which the controller would allocate the addresses differently."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import product
 
 from ... import catalogue
 from ...kube.kinds import SERVICE
@@ -134,9 +135,7 @@ def _reallocated(release: Release, services: Sequence[Service], known: Pools) ->
         if not service.addresses and not is_orderly:
             asked = service.request.addresses
             families = (4, 6) if service.prefers_both_families else service.families
-            sources = {
-                (pool.name, family) for pool in known.fitting(service) for family in families
-            }
+            sources = set(product((pool.name for pool in known.fitting(service)), families))
             return bool(in_use & sources and (not asked or exposed.keys() & asked))
         if len(service.addresses) == 1 and service.prefers_both_families:
             pool, missing = known.serving(service), 6 if service.addresses[0].version == 4 else 4

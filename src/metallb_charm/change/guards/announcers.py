@@ -34,10 +34,7 @@ def holds(order: Order) -> Iterator[Problem]:
         return
     before = move.reach(plan.network_now, move.started, old=True)
     after = move.reach(plan.network_after, move.target)
-    if in_the_end := [
-        *_silenced(move, before, after),
-        *_split(catalogue.SPLIT, move, before, after),
-    ]:
+    if in_the_end := _silenced(move, before, after) + _split(catalogue.SPLIT, move, before, after):
         yield from in_the_end
     elif meanwhile := _on_unready_nodes(move) or _on_the_way(order, before):
         yield meanwhile

@@ -19,7 +19,6 @@ from ..plan import Plan
 
 
 def holds(plan: Plan) -> list[Problem]:
-    """Return every objection."""
     owner = plan.desired.owner
     found = [plan.installation.objects[k] for k in sorted(plan.installation.ours)]
     # What a removed application left is no objection while we leave it alone.
@@ -96,17 +95,15 @@ def _other_namespaces(found: Sequence[Obj], namespace: str) -> Iterator[Problem]
 def _unfit_installations(plan: Plan) -> Iterator[Problem]:
     old = plan.running_controller or plan.running_speaker
     if old and not old.release.is_from(releases.READS_POOL_RESOURCES):
-        yield catalogue.BEFORE_V0_13.problem(
-            release=old.release, name=old.flag("config") or "config"
-        )
+        config_map = old.flag("config") or "config"
+        yield catalogue.BEFORE_V0_13.problem(release=old.release, name=config_map)
 
 
 def _needs_of_frr_k8s(plan: Plan) -> Iterator[Problem]:
     """No speaker reads an FRRConfiguration, so none would complain when its sessions end."""
     leaving = {workload.bundled_name for workload in components.among(plan.obsolete)}
-    if FRR_DAEMON not in leaving - {
-        workload.bundled_name for workload in components.among(plan.manifest)
-    }:
+    staying = {workload.bundled_name for workload in components.among(plan.manifest)}
+    if FRR_DAEMON not in leaving - staying:
         return
     deleted = set(map(key, plan.obsolete))
     found = plan.snapshot.listed(FRR_CONFIGURATION, plan.namespace)

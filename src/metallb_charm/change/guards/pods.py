@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ... import catalogue
 from ...kube import quantities
 from ...kube.kinds import POD, QUOTA
-from ...kube.objects import Obj, dig, key, labels, name, spec
+from ...kube.objects import Obj, dig, key, name, spec
 from ...kube.scheduling import Node
 from ...kube.workloads import Workload
 from ...metallb.components import Component
@@ -133,9 +133,5 @@ def _taken(
 
 
 def _pods_of(order: Order, workload: Workload) -> list[Component]:
-    role = Component(workload.obj).role
-    return [
-        pod
-        for pod in order.plan.snapshot.pods(workload.namespace)
-        if (pod.role == role if role else workload.pod_labels.items() <= labels(pod.obj).items())
-    ]
+    pods = order.plan.snapshot.pods(workload.namespace)
+    return list(filter(Component(workload.obj).is_workload_of, pods))

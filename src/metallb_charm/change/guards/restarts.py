@@ -11,7 +11,7 @@ from ...metallb import releases
 from ...metallb.components import Component
 from ...metallb.kinds import LEGACY_POOL
 from ...metallb.releases import Release
-from ...problems import Problem
+from ...problems import Entry, Problem
 from ...words import some
 from .. import memberlist
 from ..plan import Plan
@@ -56,35 +56,30 @@ def _least_release(component: Component) -> Release:
     return Release("v0.14.0" if is_later else "")
 
 
-def _hidden_faults(order: Order) -> Iterator[Problem]:
+def _hidden_faults(order: Order) -> list[Problem]:
     """Running speakers keep what they last accepted. A new one has nothing to keep."""
     plan, move = order.plan, order.move
     starts_early = move.goes_first or move.needs_overlap or not move.restarts
     is_mended_first = plan.changes_network and not starts_early
     for problem, obj in configuration.rejected(plan, plan.speaker, after=is_mended_first).items():
         fault, fix = f"MetalLB rejects {key(obj)}", problem.fix or "fix it"
-        yield catalogue.RESTART_REJECTED.problem(
-            fault=fault, effect=_effect(plan), fix=fix, detail=problem.fault
-        )
-        return
+        return [_at_restart(plan, catalogue.RESTART_REJECTED, fault, fix, problem.fault)]
     # Another release or backend may well accept what the running one does not.
     keeps_backend = all(pod.has_frr == plan.speaker.has_frr for pod in move.other_sorts)
     is_alike = move.old.release == plan.speaker.release and keeps_backend
-    for problem in () if is_mended_first else hidden_faults(plan.installation):
-        is_rejection = problem.entry is catalogue.CONFIG_REJECTED
-        if is_alike or not is_rejection:
-            entry = (
-                catalogue.RESTART_REJECTED if is_rejection else catalogue.RESTART_WITHOUT_INTERFACE
-            )
-            yield entry.problem(
-                fault=problem.fault, effect=_effect(plan), fix=problem.fix, detail=problem.detail
-            )
-            return
+    holds = {catalogue.INTERFACE_MISSING: catalogue.RESTART_WITHOUT_INTERFACE}
+    if is_alike:
+        holds[catalogue.CONFIG_REJECTED] = catalogue.RESTART_REJECTED
+    for found in () if is_mended_first else hidden_faults(plan.installation):
+        if found.entry in holds:
+            return [_at_restart(plan, holds[found.entry], found.fault, found.fix, found.detail)]
+    return []
 
 
-def _effect(plan: Plan) -> str:
+def _at_restart(plan: Plan, hold: Entry, fault: str, fix: str, detail: str) -> Problem:
     victims = some(list(map(str, plan.addressed)), 2)
-    return f"silence Service {victims}" if victims else "leave them silent"
+    effect = f"silence Service {victims}" if victims else "leave them silent"
+    return hold.problem(fault=fault, effect=effect, fix=fix, detail=detail)
 
 
 def _elections(plan: Plan) -> Iterator[Problem]:

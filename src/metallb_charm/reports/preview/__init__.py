@@ -148,7 +148,7 @@ class _Preview:
     def _deletions(self) -> list[str]:
         wanted = set(map(key, self.plan.desired.network))
         deleted = map(key, self.deleted)
-        return [f"{each} (and make it again)" if each in wanted else str(each) for each in deleted]
+        return [f"{gone} (and make it again)" if gone in wanted else str(gone) for gone in deleted]
 
     def _warnings(self, order: Order, *, is_complete: bool) -> Iterator[Problem]:
         plan, gone = self.plan, some(self.gone)

@@ -10,7 +10,7 @@ from ...change.plan import Plan
 from ...change.stages import Order
 from ...change.steps import Stage
 from ...kube.kinds import POD
-from ...kube.objects import Obj, dig, is_terminating, key, labels, of_kind
+from ...kube.objects import Obj, dig, is_terminating, key, of_kind
 from ...kube.workloads import Workload
 from ...metallb import components
 from ...metallb.components import CONTROLLER
@@ -87,12 +87,10 @@ def restarts(order: Order, deleted: Sequence[Obj]) -> list[Restart]:
         if not (is_new or is_midway or doomed):
             continue
         eligible = plan.prediction(workload).names
-        for pod in pods:
-            has_its_labels = workload.pod_labels.items() <= labels(pod.obj).items()
-            is_its = pod.role == role if role else has_its_labels
+        for pod in filter(workload.is_workload_of, pods):
             stays = pod.node in eligible or not workload.is_daemon_set
             is_old = is_new or (is_midway and not live.has_current_template(pod))
-            if is_its and stays and (is_old or key(pod.obj) in doomed):
+            if stays and (is_old or key(pod.obj) in doomed):
                 found.append(Restart(workload.name, pod.name, pod.node))
     return sorted(found, key=lambda restart: (restart.workload, restart.node))
 
