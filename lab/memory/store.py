@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 
-from metallb_charm.kube import objects
+from metallb_charm.kube import kinds, objects
 from metallb_charm.kube.kinds import Kind
 from metallb_charm.kube.objects import dig
 
@@ -12,7 +12,7 @@ from . import managed
 from .clock import Clock
 
 TEMPLATE_GENERATION = "deprecated.daemonset.template.generation"
-BUILT_IN = [each for each in vars(objects).values() if isinstance(each, Kind)]
+BUILT_IN = [each for each in vars(kinds).values() if isinstance(each, Kind)]
 _POD_DEFAULTS: Obj = {"dnsPolicy": "ClusterFirst", "restartPolicy": "Always"}
 # Called with CREATE, UPDATE or DELETE and the object. It may change the object, or raise Failure.
 Admission = Callable[[str, Obj], None]
