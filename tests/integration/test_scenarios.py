@@ -101,7 +101,12 @@ async def test_relations_to_prometheus_and_grafana(juju, chosen):
     assert [group["labels"].get("node") for group in job["static_configs"]] == [None, chosen]
     shown = json.loads((await juju.integrate("grafana-dashboard", "grafana-k8s"))["dashboards"])
     assert list(shown["templates"]) == ["file:metallb"]
-    assert "warning" not in (await juju.messages())[0]
+    # The one speaker is a warning where there are several nodes, and monitoring adds none.
+    message = (await juju.messages())[0]
+    if len(juju.api.list("Node")) > 1:
+        assert message.startswith(f"warning: only one speaker is left (on {chosen}); ")
+    else:
+        assert "warning" not in message
 
     speakers = uids(juju, "speaker")
     assert juju.api.get("Secret", "metallb-scraper", HOME)
