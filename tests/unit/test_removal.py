@@ -107,11 +107,7 @@ def test_without_jujus_binding_nothing_that_serves_is_deleted(memory, serving):
     assert any("only a scale to zero" in line for line in serving.log)
 
 
-@pytest.mark.parametrize("has_service", [False, True])
-def test_removal_at_any_point_of_an_adoption_leaves_no_ownerless_pod(memory, has_service):
-    test_adoption.install(memory, charts.like_a_chart())
-    if has_service:
-        memory.add_service("web", "192.0.2.1", on=["work-1"])
+def adopting_until_detached(memory):
     unit = test_adoption.deploy(memory)
 
     def stop_once_detached(_):
@@ -121,6 +117,15 @@ def test_removal_at_any_point_of_an_adoption_leaves_no_ownerless_pod(memory, has
     memory.rest.before_request = stop_once_detached
     unit.action("adopt")
     memory.rest.before_request = lambda _: None
+    return unit
+
+
+@pytest.mark.parametrize("has_service", [False, True])
+def test_removal_at_any_point_of_an_adoption_leaves_no_ownerless_pod(memory, has_service):
+    test_adoption.install(memory, charts.like_a_chart())
+    if has_service:
+        memory.add_service("web", "192.0.2.1", on=["work-1"])
+    unit = adopting_until_detached(memory)
     detached = uids(ownerless_pods(memory))
     assert len(detached) == 3
     if has_service:
@@ -133,15 +138,7 @@ def test_removal_at_any_point_of_an_adoption_leaves_no_ownerless_pod(memory, has
 def test_an_adoption_goes_on_after_a_scale_to_zero(memory):
     test_adoption.install(memory, charts.like_a_chart())
     memory.add_service("web", "192.0.2.1", on=["work-1"])
-    unit = test_adoption.deploy(memory)
-
-    def stop_once_detached(_):
-        if ownerless_pods(memory):
-            raise Failure(503, "unavailable")
-
-    memory.rest.before_request = stop_once_detached
-    unit.action("adopt")
-    memory.rest.before_request = lambda _: None
+    unit = adopting_until_detached(memory)
     unit.scale_to_zero()
     unit.change(planned_units=1)
     unit.hook("install")
