@@ -171,8 +171,11 @@ def _restate_frame(result: Component, ours: Component) -> None:
 
 def _remove_frr_mode(pod: Obj) -> None:
     for field in ("containers", "initContainers"):
-        containers = pod.get(field, [])
-        pod[field] = [each for each in containers if each["name"] not in FRR_MODE_CONTAINERS]
+        pod[field] = [
+            container
+            for container in pod.get(field, [])
+            if container["name"] not in FRR_MODE_CONTAINERS
+        ]
     pod.pop("shareProcessNamespace", None)
 
 
@@ -233,7 +236,7 @@ def _restate_frr_k8s(result: Component, ours: Component) -> None:
     selector = result.pod.get("nodeSelector", {}).items() - {("kubernetes.io/os", "linux")}
     result.pod["nodeSelector"] = ours.pod.get("nodeSelector", {}) | dict(sorted(selector))
     usual, tolerated = ours.pod.get("tolerations", []), result.pod.get("tolerations", [])
-    result.pod["tolerations"] = usual + [each for each in tolerated if each not in usual]
+    result.pod["tolerations"] = usual + [added for added in tolerated if added not in usual]
 
 
 def _with_chart_values(ours: Obj, theirs: Obj) -> Obj:
@@ -267,7 +270,8 @@ def _restate_volumes(result: Component, ours: Component) -> None:
     mounted: set[str] = set()
     for container in result.containers:
         mounted.update(mount["name"] for mount in container.get("volumeMounts", []))
-    volumes = {each["name"]: each for each in result.pod.get("volumes", []) + ours.pod["volumes"]}
+    both = result.pod.get("volumes", []) + ours.pod["volumes"]
+    volumes = {volume["name"]: volume for volume in both}
     result.pod["volumes"] = [volume for name, volume in volumes.items() if name in mounted]
 
 

@@ -200,7 +200,7 @@ def _webhooks_patch(foreign: ForeignMetalLB, desired: Desired) -> Iterator[Obj]:
 
 def _mounted(foreign: ForeignMetalLB, workload: Component, path: str) -> Obj:
     """Return the data of the ConfigMap that a container mounts at this path."""
-    mounts = (mount for each in workload.containers for mount in each.get("volumeMounts") or [])
+    mounts = (m for container in workload.containers for m in container.get("volumeMounts") or [])
     wanted = {mount["name"] for mount in mounts if mount["mountPath"] == path}
     for volume in workload.pod.get("volumes") or []:
         if volume["name"] in wanted:

@@ -83,7 +83,7 @@ def _objects(text: str) -> Iterator[Obj]:
 def _fault_of(obj: Obj) -> str:
     """Return a fault that the API server would refuse and lightkube's models allow, or ""."""
     files = (obj.get("data") or {}) if obj["kind"] == "ConfigMap" else {}
-    containers = (each for workload in components.among([obj]) for each in workload.containers)
+    containers = Workload(obj).containers if components.among([obj]) else []
     if not isinstance(spec(obj), dict):
         return "has a spec that is not a map"
     if not all(isinstance(content, str) for content in files.values()):
