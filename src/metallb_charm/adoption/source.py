@@ -8,6 +8,7 @@ from ..config import override
 from ..errors import ConfigError, Invalid
 from ..kube.kinds import CRD, DAEMON_SET, DEPLOYMENT, WEBHOOKS
 from ..kube.objects import Obj, dig, key, name, of_kind, spec
+from ..kube.workloads import Workload
 from ..live import trust
 from ..live.snapshot import Snapshot
 from ..metallb import components
