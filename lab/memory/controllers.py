@@ -179,8 +179,11 @@ def _revision(store: Store, workload: Obj, kind: str) -> tuple[str, Obj]:
     if digest not in labels(newest).values():
         label = "pod-template-hash" if kind == "ReplicaSet" else "controller-revision-hash"
         metadata = _child_of(workload, digest, {**labels(template), label: digest})
-        metadata["annotations"] = {_REVISION: str(int(annotations(newest).get(_REVISION, 0)) + 1)}
-        newest = store.put({"apiVersion": "apps/v1", "kind": kind, "metadata": metadata})
+        number = int(annotations(newest).get(_REVISION, 0)) + 1
+        metadata["annotations"] = {_REVISION: str(number)}
+        record = {"data": {"spec": {"template": template}}, "revision": number}
+        record = record if kind == "ControllerRevision" else {}
+        newest = store.put({"apiVersion": "apps/v1", "kind": kind, "metadata": metadata, **record})
     return digest, newest
 
 

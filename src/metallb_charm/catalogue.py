@@ -136,6 +136,9 @@ RESTART_WITHOUT_INTERFACE = _hold(
 FETCH_REFUSED = _hold(
     "fetch-refused", "the pod that pre-pulls the image would be refused: {reason}", "allow it",
     note="If forced, each speaker pulls its image as it is replaced.")
+RELABEL_REFUSED = _hold(
+    "relabel-refused", "the pods that stay cannot be relabelled: {reason}", "allow it",
+    note="If forced, a change of placement restarts them, one at a time.")
 
 # Which addresses the Services would have
 ADDRESS_LOST = _hold(
@@ -384,6 +387,9 @@ ONE_SPEAKER = _pods(
     "one-speaker", "only one speaker is left", "run a second, or losing it is an outage",
     note="A warning, unless the cluster has one node.")
 NODE_DOWN = _pods("node-down", "node {node} is down", "repair or delete it")
+NODE_GONE = _pods(
+    "node-gone", "node {node} is gone, and its pod is not yet",
+    note="Kubernetes deletes the pod in about a minute.")
 CRASH_LOOP = _pods(
     "crash-loop", "crash loop of {workload} on {node}", "see `kubectl logs -p {pod}`")
 OUT_OF_MEMORY = _pods(
@@ -522,6 +528,7 @@ OUTAGE_WITHOUT_RECORD = _status(
     "no-record", "{outage}, and no accepted config is in force", "see `preview`")
 PROGRESS = _status("progress", "{counts}")
 NODES_DONE = _status("progress", "{done}/{total} nodes done")
+SETTLING = _status("progress", "{subjects} is settling")
 NOT_GONE = _status("progress", "{subjects} is not gone yet")
 NOT_REPLACED = _status("progress", "pod {subjects} on {node} is not replaced yet")
-DELETED = _status("progress", "{subjects} was deleted, and the next hook restores it")
+DELETED = _status("progress", "{subjects} was deleted, and is about to be restored")

@@ -6,6 +6,7 @@ import re
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
+from unittest.mock import patch
 
 import yaml
 from ops import testing
@@ -19,6 +20,7 @@ from metallb_charm.metallb.kinds import in_creation_order
 from ..lab.helpers import HOME, RANGE, in_home
 from ..samples import OWNER, pool, resource
 
+PAUSE, LONGEST_WAIT = 5, 20  # seconds: the timer's first, and the most that a hook may wait
 MODEL = testing.Model(OWNER.model, uuid="5a1f0c52-7d43-4b0e-9c55-2f6d1e8a7b30")
 
 
@@ -30,13 +32,33 @@ class Answer(NamedTuple):
     failure: str
 
 
+class FakeTimer:
+    """The real one is a process, which the lab tests."""
+
+    reason, longest_pause = None, None
+
+    @property
+    def is_set(self):
+        return self.reason is not None
+
+    def set(self, reason, longest_pause):
+        self.reason, self.longest_pause = reason, longest_pause
+
+    def cancel(self):
+        self.reason, self.longest_pause = None, None
+
+
 class Deployed:
-    """One unit. After a hook or an action, `writes` and `started` are of that one alone."""
+    """One unit. `writes` and `started` are of the last hook or action, and its wakes."""
 
     def __init__(self, cluster):
         self.cluster = cluster
         self.state = testing.State(leader=True, model=MODEL)
         self.writes, self.started, self.log = [], [], []
+        self.timer = FakeTimer()
+        self.patience = 55  # seconds for which a change that is under way is followed
+        self.statuses = []  # each that was set, in order
+        self.seconds = []  # that each hook took
 
     @property
     def level(self):
@@ -98,19 +120,40 @@ class Deployed:
         return Answer(results.get("report", ""), json.loads(results.get("json", "{}")), failure)
 
     def _run(self, event):
-        cluster, failure = self.cluster, ""
+        cluster = self.cluster
         cluster.advance(0)
         writes, started = len(cluster.writes), len(cluster.kubelet.started)
-        with testing.Context(MetallbCharm, **_description()) as context:
+        deadline, self.log = cluster.clock.monotonic() + self.patience, []
+        self.statuses, self.seconds = [], []
+        answer = self._dispatch(event)
+        while self._is_under_way and cluster.clock.monotonic() + PAUSE < deadline:
+            cluster.advance(PAUSE)
+            self._dispatch(lambda on: on.update_status())
+        self.writes = list(map(str, cluster.writes[writes:]))
+        pods = cluster.kubelet.started[started:]
+        self.started = [labels(pod).get("component", "other") for pod in pods]
+        return answer
+
+    @property
+    def _is_under_way(self):
+        """Only after a hook that has waited, as one does that changes a workload."""
+        return self.timer.is_set and self.level == "maintenance" and self.seconds[0] >= PAUSE
+
+    def _dispatch(self, event):
+        failure, start = "", self.cluster.clock.monotonic()
+        with (
+            testing.Context(MetallbCharm, **_description()) as context,
+            patch("charm.Timer", lambda *_: self.timer),
+        ):
             try:
                 self.state = context.run(event(context.on), self.state)
             except testing.ActionFailed as failed:
                 self.state, failure = failed.state, failed.message
-        self.writes = list(map(str, cluster.writes[writes:]))
-        pods = cluster.kubelet.started[started:]
-        self.started = [labels(pod).get("component", "other") for pod in pods]
-        self.log = [line.message for line in context.juju_log]
+        self.log = [line.message for line in context.juju_log] + self.log
+        self.statuses += [*context.unit_status_history[1:], self.state.unit_status]
+        self.seconds.append(self.cluster.clock.monotonic() - start)
         assert len(self.message) <= 120, self.message
+        assert self.seconds[-1] <= LONGEST_WAIT or self.state.planned_units == 0, self.seconds
         return context.action_results or {}, failure
 
 

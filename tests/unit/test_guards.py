@@ -159,7 +159,7 @@ def test_speakers_may_narrow_but_not_away_from_a_local_service(memory, serving):
     memory.add_service("local", "192.0.2.2", on=["work-1"], local=True)
     words = ("apps/local", "keep a speaker on its pods' nodes")
     assert_held(serving, {"speaker-node-selector": "zone=b"}, "silenced", *words)
-    assert_passes(serving, {"speaker-node-selector": "zone=a"}, ["speaker"])
+    assert_passes(serving, {"speaker-node-selector": "zone=a"})
 
 
 def test_an_advertisement_may_be_renamed_but_not_dropped(serving):
@@ -213,7 +213,7 @@ def test_a_service_is_not_left_to_a_speaker_that_does_not_come_up(memory, servin
     memory.kubelet.unready.add("work-1")
     words = ("apps/web", "first repair the speaker on work-1")
     assert_held(serving, {"speaker-node-selector": "zone=a"}, "silenced", *words)
-    assert_passes(serving, {"speaker-node-selector": "zone=b"}, ["speaker"])
+    assert_passes(serving, {"speaker-node-selector": "zone=b"})
 
 
 @pytest.mark.parametrize(
@@ -256,7 +256,7 @@ def test_speakers_do_not_move_while_the_exclude_flag_changes(memory, unit):
 def test_a_workload_needs_a_node(serving, role):
     options = {f"{role}-node-selector": "edge=true"}
     assert_held(serving, options, "no-node", f"no node can run the {role}", "tolerations")
-    started = ["speaker"] * 4 if role == "speaker" else ["controller"]  # a move has two steps
+    started = ["speaker"] * 2 if role == "speaker" else ["controller"]
     assert_passes(serving, options | {f"{role}-tolerations": EDGE_TAINT}, started)
 
 

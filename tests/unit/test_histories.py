@@ -49,11 +49,12 @@ def test_an_unready_speaker_stops_no_change_of_the_network(memory, unit):
     assert "apply IPAddressPool net-metallb" in unit.writes
 
 
-def test_speakers_that_only_gain_nodes_are_written_once(memory, unit):
+def test_speakers_that_only_gain_nodes_need_no_first_step(memory, unit):
     unit.install({"speaker-node-selector": "zone=a"})
     memory.add_service("web", "192.0.2.1", on=["work-2"], local=True)
     unit.config({"speaker-node-selector": ""})
-    assert unit.writes.count("apply DaemonSet speaker") == 1
+    assert not any("step 1" in status.message for status in unit.statuses)
+    assert unit.started == ["speaker"] * 2
 
 
 def test_a_speaker_that_is_replaced_before_it_leaves_fetches_too(memory, unit):

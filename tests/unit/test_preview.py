@@ -12,7 +12,7 @@ from ops import testing
 from lab.cluster import node
 from metallb_charm.redact import HIDDEN, masked
 
-from ..lab.helpers import EDGE_TAINT, HOME, RANGE, thing
+from ..lab.helpers import EDGE_TAINT, HOME, RANGE, names, thing
 from ..samples import network, override, peer, pool, resource
 
 L2 = resource("L2Advertisement", "lan")
@@ -66,7 +66,10 @@ def test_the_writes_and_restarts_are_those_that_follow(unit, memory, change):
     unit.config(change)
     assert unit.level == "active", unit.message
     planned = [write for stage in data["stages"] for write in stage["writes"]]
-    assert planned == unit.writes
+    # Pods that the change itself starts have no name yet.
+    unnamed = {f"patch Pod {name}" for name in pod_names(memory) - set(names(before))}
+    written = [write for write in unit.writes if write not in unnamed]
+    assert [write.replace("relabel ", "patch ") for write in planned] == written
     memory.advance()
     replaced = {
         pod["metadata"]["name"]
@@ -242,9 +245,13 @@ def test_without_the_node_that_has_a_peers_source_address(unit, memory):
     assert "BGPPeer router has its sourceAddress on none of" in answer.report
 
 
-def test_a_move_to_one_node_warns_of_its_restart(serving):
+def test_the_only_speaker_is_warned_of_just_when_it_restarts(serving):
     change = {"speaker-node-selector": "edge=true,zone=a", "speaker-tolerations": EDGE_TAINT}
-    assert "Warning: the only speaker, on edge-1, restarts" in preview(serving, change).report
+    assert "restarts" not in preview(serving, change).report
+    serving.config(change)
+    assert serving.started == ["speaker"]
+    report = preview(serving, {"log-level": "debug"}).report
+    assert "Warning: the only speaker, on edge-1, restarts" in report
 
 
 def test_an_unknown_node_is_refused(serving):

@@ -86,6 +86,11 @@ class Driver:
             status = ("waiting", str(obstacle))
         return status, memory.writes[before:]
 
+    def install(self, options):
+        self.hook(options, None)
+        self.pause(None)
+        assert self.hook(options, None)[0][0] == "active"
+
     def add_fault(self, rng, options):
         kubelet = self.memory.kubelet
         faults = {
@@ -163,7 +168,7 @@ def take_walk(seed, steps):
 
     with MemoryCluster(*nodes).connected() as memory:
         walk = walks.Walk(rng, driver := Driver(memory))
-        driver.hook(walk.settings.as_options(), None)
+        driver.install(walk.settings.as_options())
         for name, (addresses, hosts, is_local, tier) in walks.services(rng).items():
             notes = {"metallb.universe.tf/allow-shared-ip": "key"} if "shared" in name else {}
             given = {"on": hosts, "local": is_local, "labels": {"tier": tier}, "annotations": notes}
@@ -173,7 +178,7 @@ def take_walk(seed, steps):
         walk.run(steps)
         found = installed(memory)
     with MemoryCluster(*nodes).connected() as fresh:
-        Driver(fresh).hook(walk.settings.as_options(), None)
+        Driver(fresh).install(walk.settings.as_options())
         assert found == installed(fresh), walk.told()
     for hold in held:  # only now, since the charm is connected to one cluster at a time
         assert_victims(*hold)

@@ -2,8 +2,9 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -22,9 +23,12 @@ from .steps import Stage, Until, Wait, Write
 
 logger = logging.getLogger(__name__)
 
-ROLLOUT_SECONDS = 55  # how long a hook that changed a workload waits in all
+# A hook keeps actions and other config waiting. With the status's own pauses, these make 20 s.
+ROLLOUT_SECONDS = 12  # how long one that has changed a workload waits for pods, in all
+WAIT_SECONDS = 14  # the same, with the short waits below
 BRIEF_SECONDS = 3  # for a webhook to answer, or the speakers to catch up, in any hook
 QUIET_SECONDS = 5
+RELABEL_SECONDS = 15  # thousands of pods are relabelled over several hooks
 _CLAIM_ATTEMPTS = 5
 
 
@@ -32,27 +36,39 @@ class Outcome(NamedTuple):
     """What was done, what is pending, and why."""
 
     installation: Installation  # as the writes left it
-    done: Sequence[Stage] = ()
+    written: Sequence[Obj] = ()  # in this hook
     pending: Sequence[Stage] = ()  # the first of these is under way
     obstacle: Problem | None = None
+    has_waited: bool = False  # so the plan is too old to go on with
 
     @property
     def is_stuck(self) -> bool:
         """Whether the pending stages wait for more than a pod that is on its way."""
         return bool(self.obstacle and not self.obstacle.is_temporary)
 
-    @property
-    def written(self) -> list[Obj]:
-        return [write.obj for stage in (*self.done, *self.pending[:1]) for write in stage.writes]
+
+@dataclass
+class Hook:
+    """What the runs of one hook share, above all their patience."""
+
+    cluster: Cluster
+    written: list[Obj] = field(default_factory=list)
+    seconds_waited: float = 0
+    awaits_pods: bool = False  # not until a workload has changed
+    last_activity: float = field(default_factory=lambda: time.monotonic())
 
 
-def run(cluster: Cluster, plan: Plan, stages: Sequence[Stage]) -> Outcome:
-    """Go as far as one hook can."""
-    executor = _Executor(cluster, plan)
+def run(
+    hook: Hook, plan: Plan, stages: Sequence[Stage], on_stage: Callable[[str], None]
+) -> Outcome:
+    """Go up to the end of the first wait. `on_stage` hears of each stage that has work to do."""
+    executor = _Executor(hook, plan, on_stage)
     for index, stage in enumerate(stages):
         if obstacle := executor.run(stage):
-            return Outcome(executor.look(), stages[:index], stages[index:], obstacle)
-    return Outcome(executor.look(), stages)
+            return Outcome(executor.look(), hook.written, stages[index:], obstacle)
+        if executor.has_waited:
+            return Outcome(executor.look(), hook.written, has_waited=True)
+    return Outcome(executor.look(), hook.written)
 
 
 def perform(cluster: Cluster, writes: Iterable[Write]) -> None:
@@ -76,25 +92,47 @@ def attempt(cluster: Cluster, writes: Iterable[Write]) -> None:
 
 
 class _Executor:
-    def __init__(self, cluster: Cluster, plan: Plan) -> None:
+    def __init__(self, hook: Hook, plan: Plan, on_stage: Callable[[str], None]) -> None:
+        self.has_waited = False
         self._live: dict[Key, Obj] = dict(plan.installation.objects)
-        self._cluster = cluster
-        self._plan = plan
-        self._deadline = 0.0  # no waiting for pods until a workload has changed
+        self._hook, self._cluster, self._plan = hook, hook.cluster, plan
+        self._on_stage = on_stage
 
     def look(self) -> Installation:
         return replace(self._plan.installation, objects=self._live).again()
 
     def run(self, stage: Stage) -> Problem | None:
+        # All or none, since a later write may undo an earlier one of the same object.
+        writes = () if all(map(self._is_done, stage.writes)) else stage.writes
         try:
             # Again, as the webhook that is up by now may be new, or may have been down before.
-            writes = [*stage.writes, *stage.rehearses]
-            self._retry(partial(rehearse.network, self._cluster, self._plan, writes))
-            for write in stage.writes:
-                self._retry(partial(self._write, write))
+            rehearsed = [*writes, *stage.rehearses]
+            self._retry(partial(rehearse.network, self._cluster, self._plan, rehearsed))
+            if self.has_waited:
+                return None
+            if writes:
+                self._on_stage(stage.name)
+            if unfinished := self._write_all(writes):
+                return unfinished
         except WebhookDown as failure:
             return self._why_down(failure)
-        return next(filter(None, map(self._await, stage.waits)), None)
+        # What a stage waits for may have come at once, but the plan has not seen it.
+        self.has_waited |= bool(writes and stage.waits)
+        return next(filter(None, (self._await(stage, wait) for wait in stage.waits)), None)
+
+    def _is_done(self, write: Write) -> bool:
+        live = self._live.get(key(write.obj), {})
+        return write.verb == "apply" and drift.is_current(self._plan.stamped(write.obj), live)
+
+    def _write_all(self, writes: Sequence[Write]) -> Problem | None:
+        deadline = time.monotonic() + RELABEL_SECONDS - self._hook.seconds_waited
+        for done, write in enumerate(writes):
+            if write.verb == "relabel" and time.monotonic() > deadline:
+                return catalogue.NODES_DONE.problem(done=done, total=len(writes)).for_now()
+            self._retry(partial(self._write, write))
+            self._hook.written.append(write.obj)
+            self._hook.last_activity = time.monotonic()
+        return None
 
     def _why_down(self, failure: WebhookDown) -> Problem:
         """The controller serves MetalLB's webhooks, so its own trouble explains them best."""
@@ -116,6 +154,9 @@ class _Executor:
                 self._apply(self._plan.stamped(write.obj))
             elif write.verb == "patch":
                 self._note(self._cluster.patch(live, write.change or {}))
+            elif write.verb == "relabel":
+                with suppress(Missing):
+                    self._cluster.patch(live, write.change or {})
             elif "uid" in live["metadata"]:
                 self._delete(write._replace(obj=live))
         except Refused as refusal:
@@ -125,7 +166,7 @@ class _Executor:
         is_crd, snapshot = write.obj["kind"] == CRD.name, self._plan.snapshot
         perform(self._cluster, removal.of_crd(snapshot, write.obj) if is_crd else [write])
         self._live.pop(key(write.obj), None)
-        self._start_clock(write.obj)
+        self._hook.awaits_pods |= bool(workloads.among([write.obj]))
 
     def _apply(self, wanted: Obj) -> None:
         live = self._live.get(key(wanted), {})
@@ -141,26 +182,22 @@ class _Executor:
                 live = self._cluster.refresh(wanted) or {}
         written = self._cluster.apply(wanted)
         self._note(written)
-        if not Workload(written).is_observed:
-            self._start_clock(written)
+        self._hook.awaits_pods |= any(not w.is_observed for w in workloads.among([written]))
 
     def _note(self, written: Obj) -> None:
         self._live[key(written)] = written
 
-    def _start_clock(self, written: Obj) -> None:
-        if workloads.among([written]) and not self._deadline:
-            self._deadline = time.monotonic() + ROLLOUT_SECONDS
-
     def _retry(self, attempt: Callable[[], None]) -> None:
         """A ready controller's webhook may not answer yet, and a new CRD may not be served yet."""
-        deadline = max(self._deadline, time.monotonic() + BRIEF_SECONDS)
+        deadline = max(self._deadline_for_pods, self._deadline_after(BRIEF_SECONDS))
         while True:
             try:
                 return attempt()
             except (WebhookDown, Missing):
-                if time.monotonic() > deadline:
+                if time.monotonic() >= deadline:
                     raise
-                time.sleep(0.3)
+                with self._waiting():
+                    time.sleep(0.3)
 
     def _refresh(self, obj: Obj) -> Obj:
         live = self._cluster.refresh(obj) or {}
@@ -168,17 +205,48 @@ class _Executor:
             self._note(live)
         return live
 
-    def _await(self, wait: Wait) -> Problem | None:
+    def _await(self, stage: Stage, wait: Wait) -> Problem | None:
         if wait.until is Until.QUIET:
-            time.sleep(QUIET_SECONDS)
-            return None
+            return self._await_quiet(stage, wait)
         # What speakers report of a write lags it, so for a moment their complaint is no failure.
-        patience = time.monotonic() + (BRIEF_SECONDS if wait.until is Until.CONTENT else 0)
-        live, pause = self._live.get(key(wait.workload)) or self._refresh(wait.workload), 0.1
-        while obstacle := waiting.obstacle(self.look(), wait, Workload(live)):
-            now = time.monotonic()
-            if now >= patience and (not obstacle.is_temporary or now > self._deadline):
+        patience = self._deadline_after(BRIEF_SECONDS if wait.until is Until.CONTENT else 0)
+        deadline, pause = max(patience, self._deadline_for_pods), 0.1
+        live = self._live.get(key(wait.workload)) or self._refresh(wait.workload)
+        obstacle = waiting.obstacle(self.look(), wait, Workload(live))
+        while obstacle:
+            left = (deadline if obstacle.is_temporary else patience) - time.monotonic()
+            if left <= 0:
                 return obstacle
-            time.sleep(pause)
-            live, pause = self._refresh(wait.workload), min(pause * 1.3, 2)
+            self._on_stage(stage.name)
+            with self._waiting():
+                time.sleep(min(pause, left))
+                live, pause = self._refresh(wait.workload), min(pause * 1.3, 1)
+                obstacle = waiting.obstacle(self.look(), wait, Workload(live))
+            self._hook.last_activity = time.monotonic()
         return None
+
+    def _await_quiet(self, stage: Stage, wait: Wait) -> Problem | None:
+        """The next hook cannot know how long it has been quiet, so it starts the count anew."""
+        left = self._hook.last_activity + QUIET_SECONDS - time.monotonic()
+        if left > WAIT_SECONDS - self._hook.seconds_waited:
+            return catalogue.SETTLING.problem(key(wait.workload)).for_now()
+        if left > 0:
+            self._on_stage(stage.name)
+            with self._waiting():
+                time.sleep(left)
+        return None
+
+    @property
+    def _deadline_for_pods(self) -> float:
+        left = ROLLOUT_SECONDS - self._hook.seconds_waited if self._hook.awaits_pods else 0
+        return time.monotonic() + left
+
+    def _deadline_after(self, seconds: float) -> float:
+        return time.monotonic() + min(seconds, WAIT_SECONDS - self._hook.seconds_waited)
+
+    @contextmanager
+    def _waiting(self) -> Iterator[None]:
+        start = time.monotonic()
+        yield
+        self._hook.seconds_waited += time.monotonic() - start
+        self.has_waited = True

@@ -40,11 +40,16 @@ def on_nodes(daemon_set: Obj, nodes: Collection[str], live: Obj, *, replace: boo
     by_name = [{"key": "metadata.name", "operator": "In", "values": [n]} for n in sorted(nodes)]
     _require(form, [{"matchFields": [test]} for test in by_name])
     own = form.pod.get("tolerations", [])
-    earlier = [old for old in Workload(live).pod.get("tolerations", []) if old not in own]
+    # Without their time limits, which the old pods have themselves and the new ones must not.
+    lasting = map(_without_time_limit, Workload(live).pod.get("tolerations", []))
+    earlier = [old for old in lasting if old not in map(_without_time_limit, own)]
     form.pod["tolerations"] = [*own, *earlier]
-    if not replace:
-        form.obj["spec"]["updateStrategy"] = {"type": "OnDelete"}
-    return form.obj
+    return form.obj if replace else on_delete(form.obj)
+
+
+def on_delete(daemon_set: Obj) -> Obj:
+    """Return a DaemonSet that starts and stops pods as its nodes change, and replaces none."""
+    return {**daemon_set, "spec": {**spec(daemon_set), "updateStrategy": {"type": "OnDelete"}}}
 
 
 def off_nodes(daemon_set: Obj, nodes: Collection[str]) -> Obj:
@@ -56,6 +61,10 @@ def off_nodes(daemon_set: Obj, nodes: Collection[str]) -> Obj:
         form, [{**term, "matchFields": [*term.get("matchFields", []), *tests]} for term in terms]
     )
     return form.obj
+
+
+def _without_time_limit(toleration: Obj) -> Obj:
+    return {field: value for field, value in toleration.items() if field != "tolerationSeconds"}
 
 
 def _require(form: Workload, terms: list[Obj]) -> None:

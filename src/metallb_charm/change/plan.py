@@ -42,6 +42,7 @@ class Plan:
     desired: Desired
     installation: Installation
     record: Record | None = None  # None where nothing is to be recorded
+    written: frozenset[Key] = frozenset()  # by this hook, before it looked again
     _predictions: dict[Key, scheduling.Prediction] = field(default_factory=dict, init=False)
 
     # One object against its live self

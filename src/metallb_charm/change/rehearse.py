@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
+from .. import catalogue
 from ..diagnosis.pods import awaits_account
 from ..errors import ConfigError
 from ..kube import workloads
@@ -27,9 +28,10 @@ _BY_METALLB = re.compile(r'webhook "[a-z0-9]+validationwebhook\.metallb\.io"')
 
 def holds(cluster: Cluster, order: Order) -> list[Problem]:
     """Raise for the first write that would not go through, or return the pods that would not."""
-    _writes(cluster, order.plan, order.writes)
+    _writes(cluster, order.plan, [write for write in order.writes if write.verb != "relabel"])
     admissions = (_admission(cluster, order.plan, workload) for workload in _starting(order))
-    return [hold for admission in admissions for hold in pods.holds(order, admission)]
+    found = [hold for admission in admissions for hold in pods.holds(order, admission)]
+    return [*found, *_keeping(cluster, order)]
 
 
 def webhook(cluster: Cluster, namespace: str) -> WebhookDown | None:
@@ -134,6 +136,18 @@ def _of_object(cluster: Cluster, plan: Plan, obj: Obj) -> None:
         options = " and ".join(plan.options_behind(obj)) or "that policy"
         reason = _reason(plan, obj, refusal).replace("-dry-run", "")
         raise Refused(reason, f"check {options}") from None
+
+
+def _keeping(cluster: Cluster, order: Order) -> Iterator[Problem]:
+    """A policy may forbid editing a pod. One pod of each stage stands for the thousands."""
+    for write in (w for stage in order.stages for w in stage.writes[:1] if w.verb == "relabel"):
+        try:
+            with suppress(Missing, WebhookDown):
+                cluster.patch(write.obj, write.change or {}, dry_run=True)
+        except Refused as refusal:
+            reason = _reason(order.plan, write.obj, refusal).rpartition("was refused: ")[2]
+            yield catalogue.RELABEL_REFUSED.problem(reason=reason)
+            return
 
 
 def _starting(order: Order) -> Iterator[Workload]:

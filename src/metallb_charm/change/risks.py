@@ -9,6 +9,7 @@ from ..metallb.kinds import L2_ADVERTISEMENT, PEER, secret_name
 from ..metallb.reach import Reach
 from ..problems import Problem
 from ..words import some
+from . import keeping
 from .move import Move
 from .plan import Plan
 from .stages import Order
@@ -31,7 +32,7 @@ def of(order: Order) -> Iterator[Problem]:
 
 def _lone_speakers(move: Move) -> Iterator[Problem]:
     plan, overdue = move.plan, move.overdue
-    restarting = move.target if move.restarts and move.occupied else overdue
+    restarting = _restarting(move) if move.restarts and move.occupied else overdue
     alone: set[str] = set()
     if len(move.target) == 1 and move.target <= restarting:
         if move.target <= move.occupied or move.needs_overlap:
@@ -49,6 +50,14 @@ def _lone_speakers(move: Move) -> Iterator[Problem]:
             alone |= _left_to(move, overdue, move.reach(network, move.kept, old=True))
     if alone:
         yield catalogue.LONE_ANNOUNCER.problem(*alone)
+
+
+def _restarting(move: Move) -> frozenset[str]:
+    """Return the nodes on which a speaker, or its FRR, will serve and then restart."""
+    nodes = {pod.node for obj in move.daemon_sets for pod in move.restarted(obj)}
+    if move.in_two_steps and keeping.is_waived(move.plan):
+        nodes |= move.arriving
+    return move.target & nodes
 
 
 def _left_to(move: Move, nodes: frozenset[str], reach: Reach) -> set[str]:

@@ -3,8 +3,8 @@
 from ..kube.objects import Obj, key, of_kind, spec
 from ..kube.workloads import Workload
 from ..metallb.kinds import L2_ADVERTISEMENT
-from . import forms
-from .move import Move
+from . import forms, keeping
+from .move import Move, Names
 from .steps import Stage, Until, Wait, Write, applying
 
 _FIRST_STEP = "moving speakers, step 1 of 2: starting the new ones"
@@ -22,9 +22,9 @@ def widen(move: Move) -> Stage:
     wide = [_on_old_and_new_nodes(move, obj, replace=False) for obj in move.daemon_sets]
     writes = applying(filter(plan.differs, wide))
     # Nothing else would replace a pod that an earlier config left broken on a new node.
-    live, is_new = Workload(plan.live(plan.speaker.obj)), plan.restarts(Workload(wide[-1]))
+    sound = {pod.name for pod in keeping.as_good_as_new(plan, wide[-1])}
     for pod in plan.speakers.lasting_pods:
-        if pod.node in move.arriving and (is_new or not live.has_current_template(pod)):
+        if pod.node in move.arriving and pod.name not in sound:
             writes.append(Write("delete", pod.obj))
     return Stage(_FIRST_STEP, writes, waits)
 
@@ -32,7 +32,7 @@ def widen(move: Move) -> Stage:
 def listen(move: Move) -> Stage:
     """Running speakers hide a fault in a new configuration, and restarted ones fall silent."""
     plan = move.plan
-    if not (move.is_relevant and move.restarts and plan.changes_network) or move.goes_first:
+    if not (move.starts_speakers and plan.changes_network) or move.goes_first:
         return Stage("")
     waits = [Wait(Until.CONTENT, plan.speaker.obj)]
     advertisements = of_kind(plan.changed_network, L2_ADVERTISEMENT)
@@ -55,31 +55,44 @@ def replace(move: Move) -> list[Stage]:
 
 def narrow(move: Move) -> list[Stage]:
     """Stop speakers on the old nodes, now that the new ones announce."""
-    return [_roll(move, _SECOND_STEP, obj) for obj in move.daemon_sets if move.in_two_steps]
+    daemon_sets = move.daemon_sets if move.in_two_steps else []
+    return [stage for obj in daemon_sets for stage in _roll(move, _SECOND_STEP, obj)]
 
 
 def _replace_one(move: Move, obj: Obj) -> list[Stage]:
     plan, name = move.plan, f"replacing {key(obj).name} pods"
     if move.in_two_steps:
-        return [_roll(move, name, _on_old_and_new_nodes(move, obj, replace=True))]
+        return _roll(move, name, _on_old_and_new_nodes(move, obj, replace=True), move.old_and_new)
     if obj == plan.speaker.obj and move.keeps_disputed_nodes and move.target - move.disputed:
-        elsewhere = _roll(move, f"{name} on other nodes", forms.off_nodes(obj, move.disputed))
-        return [elsewhere, _roll(move, name, obj)]
-    if plan.differs(obj):
-        has_moved = not Workload(plan.live(obj)).replaces_pods  # an earlier hook took step 1
-        return [_roll(move, _SECOND_STEP if has_moved else name, obj)]
-    if not plan.is_updated(obj) or move.switches_backend:
-        return [Stage(name, waits=_roll(move, name, obj).waits)]
-    return []
+        elsewhere, nodes = forms.off_nodes(obj, move.disputed), move.placed - move.disputed
+        return [*_roll(move, f"{name} on other nodes", elsewhere, nodes), *_roll(move, name, obj)]
+    if not plan.differs(obj) and plan.is_updated(obj) and not move.switches_backend:
+        return []
+    if not Workload(plan.live(obj)).replaces_pods and plan.restarts(Workload(obj)):
+        name = _SECOND_STEP  # the first has been taken
+    elif not move.restarted(obj) and keeping.is_allowed(plan, obj):
+        name = f"moving {key(obj).name} pods"
+    return _roll(move, name, obj)
 
 
-def _roll(move: Move, name: str, obj: Obj) -> Stage:
+def _roll(move: Move, name: str, obj: Obj, nodes: Names | None = None) -> list[Stage]:
+    """Write a DaemonSet, and replace those of its pods on `nodes` that are not as good as new."""
+    plan, keep = move.plan, []
+    if keeping.is_allowed(plan, obj):
+        nodes = plan.prediction(Workload(obj)).names if nodes is None else nodes
+        relabelling = keeping.relabelling(plan, obj, nodes)
+        if relabelling or keeping.changes_placement(plan, obj):
+            held_back = applying(filter(plan.differs, [forms.on_delete(obj)]))
+            keep = [
+                Stage(name, held_back, [Wait(Until.OBSERVED, obj)]),
+                Stage(f"keeping the {key(obj).name} pods that stay", relabelling),
+            ]
     # FRR has to be up before the speakers that rely on it.
-    is_needed = move.switches_backend and key(obj) != key(move.plan.speaker.obj)
-    return Stage(name, applying([obj]), [Wait(Until.READY if is_needed else Until.UPDATED, obj)])
+    is_needed = move.switches_backend and key(obj) != key(plan.speaker.obj)
+    writes = applying([obj] if keep or plan.differs(obj) else [])
+    return [*keep, Stage(name, writes, [Wait(Until.READY if is_needed else Until.UPDATED, obj)])]
 
 
 def _on_old_and_new_nodes(move: Move, obj: Obj, *, replace: bool) -> Obj:
-    plan = move.plan
-    nodes = move.placed | {pod.node for pod in plan.speakers.started_pods}
-    return forms.on_nodes(obj, nodes, (plan.running_speaker or move.old).obj, replace=replace)
+    live = move.plan.running_speaker or move.old
+    return forms.on_nodes(obj, move.old_and_new, live.obj, replace=replace)

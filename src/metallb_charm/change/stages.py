@@ -152,11 +152,12 @@ class Order:
             or not plan.is_updated(obj)
             or (self.pauses_controller and obj == plan.controller.obj)
         ]
+        starting = [obj for obj in self._workloads if obj in rolling or key(obj) in plan.written]
         return [
             Stage("rolling out", waits=[Wait(Until.UPDATED, obj) for obj in rolling]),
             Stage("cleaning up", writes),
             # Only for the status: the hook that changed a workload may as well see it come up.
-            Stage(STARTING, waits=[Wait(Until.READY, obj) for obj in rolling]),
+            Stage(STARTING, waits=[Wait(Until.READY, obj) for obj in starting]),
         ]
 
     # What they are made of

@@ -6,11 +6,14 @@ from typing import Literal, NamedTuple
 
 from ..kube.objects import Obj, key
 
-Verb = Literal["apply", "patch", "delete", "orphan"]
+Verb = Literal["apply", "patch", "relabel", "delete", "orphan"]
 
 
 class Write(NamedTuple):
-    """One change to one object. `orphan` deletes a workload and leaves its pods running."""
+    """One change to one object.
+
+    `relabel` patches a pod, unless it is gone. `orphan` deletes a workload, and not its pods.
+    """
 
     verb: Verb
     obj: Obj
@@ -23,6 +26,7 @@ class Write(NamedTuple):
 class Until(Enum):
     """What a stage can wait for, worded to follow the workload's name."""
 
+    OBSERVED = "has taken up its new template"
     UPDATED = "has no pod of an earlier template"
     READY = "is updated and ready"
     SERVING = "is ready on its new nodes"

@@ -32,6 +32,8 @@ def obstacle(installation: Installation, wait: Wait, live: Workload) -> Problem 
         return pods.worst(configuration.hidden_faults(installation))
     if not live:
         return catalogue.DELETED.problem(key(wait.workload).name).for_now()
+    if wait.until is Until.OBSERVED:
+        return None if live.is_observed else catalogue.SETTLING.problem(key(live.obj)).for_now()
     if wait.until in (Until.SERVING, Until.FETCHED):
         return pods.worst(_on_nodes(snapshot, wait, live))
     return pods.worst(_of_rollout(snapshot, wait, live))

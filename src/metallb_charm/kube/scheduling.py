@@ -112,6 +112,13 @@ def node_terms(affinity: Obj) -> list[Obj]:
     return dig(affinity, "nodeAffinity", REQUIRED, "nodeSelectorTerms") or []
 
 
+def node_of(pod: Workload) -> str:
+    """Return the node that a pod is bound to, or that its DaemonSet has named in its affinity."""
+    terms = node_terms(pod.pod.get("affinity") or {})
+    named = (test["values"][0] for term in terms for test in term.get("matchFields") or [])
+    return pod.node or next(named, "")
+
+
 def requiring(terms: Sequence[Obj]) -> Obj:
     """Return the affinity that requires a node to meet one of these terms."""
     return {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": list(terms)}}} if terms else {}

@@ -124,8 +124,12 @@ class Workload:
 
     def has_current_template(self, pod: "Workload") -> bool:
         """Return whether a DaemonSet's pod was made since the template last changed."""
-        generation = annotations(self.obj).get("deprecated.daemonset.template.generation")
-        return labels(pod.obj).get(POD_GENERATION) == generation
+        return labels(pod.obj).get(POD_GENERATION) == self.template_generation
+
+    @property
+    def template_generation(self) -> str | None:
+        """For a DaemonSet, a count of its templates, which its pods are labelled with."""
+        return annotations(self.obj).get("deprecated.daemonset.template.generation")
 
     @property
     def node(self) -> str:

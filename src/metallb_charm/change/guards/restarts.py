@@ -22,9 +22,9 @@ from . import configuration
 def holds(order: Order) -> Iterator[Problem]:
     """Judge stages that start speakers beside, or in place of, running ones."""
     plan, move = order.plan, order.move
-    if (move.is_relevant and move.restarts) or memberlist.stale_pods(plan):
+    if move.starts_speakers or memberlist.stale_pods(plan):
         yield from _hidden_faults(order)
-    if move.is_relevant and move.restarts:
+    if move.starts_speakers:
         yield from _elections(plan)
         yield from _all_at_once(order)
 

@@ -11,9 +11,7 @@ from ...change.stages import Order
 from ...change.steps import Stage
 from ...kube.kinds import POD
 from ...kube.objects import Obj, dig, is_terminating, key, of_kind
-from ...kube.workloads import Workload
 from ...metallb import components
-from ...metallb.components import CONTROLLER
 from ...words import count, some
 from ..layout import first
 
@@ -79,19 +77,15 @@ def restarts(order: Order, deleted: Sequence[Obj]) -> list[Restart]:
         for pod in plan.snapshot.pods(plan.namespace)
         if dig(pod.obj, "status", "phase") in ("Pending", "Running") and not is_terminating(pod.obj)
     ]
-    found = []
+    found: list[Restart] = []
     for workload in components.among(plan.manifest):
-        live, role = Workload(plan.live(workload.obj)), workload.role
-        is_new = plan.restarts(workload) or (role == CONTROLLER and order.pauses_controller)
-        is_midway = live.is_daemon_set and not live.is_updated
-        if not (is_new or is_midway or doomed):
-            continue
-        eligible = plan.prediction(workload).names
-        for pod in filter(workload.is_workload_of, pods):
-            stays = pod.node in eligible or not workload.is_daemon_set
-            is_old = is_new or (is_midway and not live.has_current_template(pod))
-            if stays and (is_old or key(pod.obj) in doomed):
-                found.append(Restart(workload.name, pod.name, pod.node))
+        own = list(filter(workload.is_workload_of, pods))
+        if workload.is_daemon_set:
+            replaced = {key(pod.obj) for pod in order.move.restarted(workload.obj)} | doomed
+            own = [pod for pod in own if key(pod.obj) in replaced]
+        elif not plan.restarts(workload) and not (workload.role and order.pauses_controller):
+            own = []
+        found += (Restart(workload.name, pod.name, pod.node) for pod in own)
     return sorted(found, key=lambda restart: (restart.workload, restart.node))
 
 

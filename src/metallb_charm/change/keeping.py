@@ -1,0 +1,113 @@
+"""Keeping a DaemonSet's pods through a change of placement, which is nothing to a pod that runs.
+
+Kubernetes replaces every pod that lacks the label of the newest template. So the template is
+written under `OnDelete`, the pods that stay get that label, and only then does the strategy return.
+"""
+
+from .. import catalogue
+from ..kube import fields, scheduling
+from ..kube.kinds import CONTROLLER_REVISION
+from ..kube.objects import Obj, dig, is_terminating, labels, owner_references
+from ..kube.workloads import POD_GENERATION, POD_REVISION, Workload
+from ..metallb.components import Component
+from . import forms
+from .plan import Plan
+from .steps import Write
+
+_POD = ("spec", "template", "spec")
+_PLACEMENT = ((*_POD, "nodeSelector"), (*_POD, "tolerations"), (*_POD, "affinity", "nodeAffinity"))
+
+
+def is_allowed(plan: Plan, daemon_set: Obj) -> bool:
+    """Return False where a restart has begun, is the operator's choice, or is their own job."""
+    is_to_be_written = bool(plan.live(daemon_set)) and plan.differs(daemon_set)
+    return is_to_be_written and Workload(daemon_set).replaces_pods and not is_waived(plan)
+
+
+def is_waived(plan: Plan) -> bool:
+    return bool(plan.record and catalogue.RELABEL_REFUSED.code in plan.record.consent)
+
+
+def changes_placement(plan: Plan, daemon_set: Obj) -> bool:
+    return any(map(_is_placement, plan.field_changes(daemon_set)))
+
+
+def as_good_as_new(plan: Plan, daemon_set: Obj) -> list[Component]:
+    """Return its pods whose template differs from this one in placement alone."""
+    live, wanted = Workload(plan.live(daemon_set)), Workload(daemon_set)
+    # The live template has what admission and `kubectl rollout restart` add, so it is the better
+    # one to compare with, where it is the wanted one.
+    changes = plan.field_changes(_with_live_strategy(plan, daemon_set))
+    is_like_live = _timed(live.pod) == _timed(wanted.pod) and all(
+        _is_placement(change) for change in changes if change.path[:2] == _POD[:2]
+    )
+    model = _apart_from_placement(live.template if is_like_live else wanted.template)
+    alike = {
+        labels(revision).get(POD_REVISION)
+        for revision in _revisions(plan, live)
+        if not any(fields.changes(_apart_from_placement(_template(revision)), model, {}))
+    }
+    pods = filter(live.selects, plan.snapshot.pods(live.namespace)) if alike else ()
+    return [
+        p for p in pods if labels(p.obj).get(POD_REVISION) in alike and not is_terminating(p.obj)
+    ]
+
+
+def relabelling(plan: Plan, daemon_set: Obj, nodes: frozenset[str]) -> list[Write]:
+    """Return the writes that make those of them on these nodes pods of the newest template.
+
+    Until the template is written its label is unknown, and these serve only to be rehearsed.
+    """
+    live = Workload(plan.live(daemon_set))
+    newest = max(_revisions(plan, live), key=lambda revision: revision["revision"], default={})
+    marks = {
+        POD_REVISION: labels(newest).get(POD_REVISION),
+        POD_GENERATION: live.template_generation,
+    }
+    is_written = not plan.restarts(Workload(_with_live_strategy(plan, daemon_set)))
+    tolerations = (live if is_written else Workload(daemon_set)).pod.get("tolerations") or []
+    writes = []
+    for pod in as_good_as_new(plan, daemon_set):
+        is_current = is_written and labels(pod.obj)[POD_REVISION] == marks[POD_REVISION]
+        if scheduling.node_of(pod) in nodes and not is_current:
+            # A pod can gain tolerations, and lose none. The DaemonSet evicts by its template's.
+            own = pod.pod.get("tolerations") or []
+            added = [t for t in tolerations if t not in own and "tolerationSeconds" not in t]
+            change = {"metadata": {"labels": marks}, "spec": {"tolerations": [*own, *added]}}
+            writes.append(Write("relabel", pod.obj, change))
+    return writes
+
+
+def _with_live_strategy(plan: Plan, daemon_set: Obj) -> Obj:
+    """Only beside the very form that was written is an edit by admission known for one."""
+    is_rolling = Workload(plan.live(daemon_set)).replaces_pods
+    return daemon_set if is_rolling else forms.on_delete(daemon_set)
+
+
+def _is_placement(change: fields.Change) -> bool:
+    return any(change.path[: len(path)] == path for path in _PLACEMENT)
+
+
+def _apart_from_placement(template: Obj) -> Obj:
+    pod = template.get("spec") or {}
+    affinity = {**(pod.get("affinity") or {}), "nodeAffinity": None}
+    rest = {**pod, "nodeSelector": None, "affinity": affinity, "tolerations": _timed(pod)}
+    metadata = {part: dig(template, "metadata", part) for part in ("labels", "annotations")}
+    return {"metadata": metadata, "spec": rest}
+
+
+def _timed(pod: Obj) -> list[Obj]:
+    """Return the tolerations that run out. Kubernetes goes by the pod's own, so they do matter."""
+    return [t for t in pod.get("tolerations") or [] if "tolerationSeconds" in t]
+
+
+def _revisions(plan: Plan, live: Workload) -> list[Obj]:
+    if not live:
+        return []
+    found = plan.snapshot.listed(CONTROLLER_REVISION, live.namespace, labels=live.pod_query)
+    uid = live.obj["metadata"].get("uid")
+    return [obj for obj in found if any(parent["uid"] == uid for parent in owner_references(obj))]
+
+
+def _template(revision: Obj) -> Obj:
+    return dig(revision, "data", "spec", "template") or {}

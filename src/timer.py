@@ -1,0 +1,93 @@
+"""Wakes the charm between Juju's hooks, with one detached loop that calls `juju-exec`.
+
+It only saves time. Where it cannot run, update-status does the same work later.
+"""
+
+import fcntl
+import logging
+import os
+import shutil
+import signal
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+logger = logging.getLogger(__name__)
+
+FILE = ".timer"  # the loop's process id and its reason. The loop holds a lock on it while it lives.
+
+# A loop, since Juju never repeats a command that failed. It sleeps before each call, since Juju
+# runs queued commands ahead of hooks.
+_LOOP = f"""
+pause=5
+while sleep "$pause" && test -e {FILE}; do
+    juju-exec -u "$1" "$2"
+    pause=$((pause + 1 + pause / 16))
+    test "$pause" -le "$3" || pause=$3
+done
+"""
+# A call that was queued outlives its loop, and Juju gives it no time limit.
+_WAKE = f"test -e {FILE} && JUJU_DISPATCH_PATH=hooks/update-status timeout 300 ./dispatch"
+
+
+class Timer:
+    """Runs update-status after five seconds, and then at growing intervals."""
+
+    def __init__(self, unit: str, charm_dir: Path) -> None:
+        self._unit = unit
+        self._path = charm_dir / FILE
+
+    @property
+    def is_set(self) -> bool:
+        return self._running() is not None
+
+    def set(self, reason: str, longest_pause: int) -> None:
+        """Start the loop. One that runs for the same reason stays, and goes on backing off."""
+        running = self._running()
+        if running and running[1] == reason:
+            return
+        self.cancel()
+        if not shutil.which("juju-exec"):
+            logger.debug("There is no juju-exec, so the work waits for update-status")
+            return
+        try:
+            self._start(reason, longest_pause)
+        except OSError as error:
+            logger.warning(
+                "The timer did not start, so the work waits for update-status: %s", error
+            )
+
+    def cancel(self) -> None:
+        """End the loop. A command that it has called runs on, and may be this very hook."""
+        with suppress(OSError):
+            if running := self._running():
+                os.killpg(running[0], signal.SIGKILL)
+        with suppress(OSError):
+            self._path.unlink()
+
+    def _start(self, reason: str, longest_pause: int) -> None:
+        with self._path.open("x", encoding="utf-8") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            loop = subprocess.Popen(  # noqa: S603 - no user's text is in it
+                ["/bin/sh", "-c", _LOOP, "timer", self._unit, _WAKE, str(longest_pause)],
+                cwd=self._path.parent,
+                # With this variable, juju-exec takes itself to be inside a hook, and refuses.
+                env={name: text for name, text in os.environ.items() if name != "JUJU_CONTEXT_ID"},
+                # A command keeps Juju's lock for as long as anything holds its streams.
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                pass_fds=[file.fileno()],
+                start_new_session=True,
+            )
+            file.write(f"{loop.pid} {reason}")
+
+    def _running(self) -> tuple[int, str] | None:
+        """Return the loop's id and reason. Without the lock, that id may be another process's."""
+        with suppress(OSError, ValueError), self._path.open(encoding="utf-8") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                pid, _, reason = file.read().partition(" ")
+                return int(pid), reason
+        return None
