@@ -9,6 +9,7 @@ from lab.cluster import node
 
 from .lab.helpers import snapshot
 from .oracle import EXCLUDE, Oracle
+from .restarts import Restarts
 from .samples import network, peer, pool, resource
 
 RELEASES = ("v0.13.10", "v0.14.9", "v0.15.3", "v0.16.1")
@@ -282,8 +283,8 @@ class Walk:
     """Makes changes through a driver, which calls `check` after every write.
 
     A driver has read(kind), preview(options), hook(options, kill_at), add_fault(rng, options),
-    lift_faults() and pause(rng). `preview` gives the codes of the holds, and the warnings. `hook`
-    gives the status and the writes, or None if it was killed.
+    lift_faults() and pause(rng). `preview` gives that action's JSON. `hook` gives the status and
+    the writes, or None if it was killed.
     """
 
     def __init__(self, rng, driver):
@@ -292,11 +293,14 @@ class Walk:
         self.oracle = Oracle(driver.read)
         self.story, self.harm = [], []
         self.tally = Counter()
+        self.restarts = None  # of the last change that was accepted
         self.on_hold = lambda options, codes, warnings: None  # before the hook
 
     def check(self, moment):
         """Harm is raised after the hook, which may be another process."""
         self.story += [f"    {moment}"] if moment else []
+        if self.restarts:
+            self.restarts.look()
         if not self.harm and (found := self.oracle.harm()):
             self.harm = found
             self.story.append(f"HARM: {found}")
@@ -325,6 +329,9 @@ class Walk:
             self.driver.pause(None)
         assert not self.harm, self.told()
         assert (status[0], writes) == ("active", []), self.told()
+        mistakes = list(self.restarts.mistakes()) if self.restarts else []
+        assert not mistakes, f"{self.told()}\nRESTARTS: {mistakes}"
+        self.restarts = None
         self.oracle.start_over()
 
     def _step(self):
@@ -336,7 +343,8 @@ class Walk:
         self.story.append(f"{[change.__name__ for change in changes]}: {trial}")
         if rng.random() < 0.4:
             self.story.append(f"  fault: {self.driver.add_fault(rng, options)}")
-        holds, warnings = self.driver.preview(options)
+        preview = self.driver.preview(options)
+        holds, warnings = [hold["code"] for hold in preview["holds"]], preview.get("warnings", [])
         self.story.append(f"  holds: {holds}, warnings: {warnings}")
         mistakes = list(trial.mistakes())
         assert ("refused" in holds) == bool(mistakes), f"{self.told()}\nMISTAKES: {mistakes}"
@@ -349,6 +357,7 @@ class Walk:
             self.tally["unchanged" if options == self.settings.as_options() else "accepted"] += 1
             self.settings = trial
             self.oracle.warned(warnings)
+            self.restarts = Restarts(self.driver.read, preview["restarts"])
         kill_at = rng.choice([None, None, rng.randint(1, 4), rng.randint(1, 12)])
         result = self.driver.hook(options, kill_at)
         self.story.append(f"  {result[0] if result else 'killed'}")

@@ -1,6 +1,5 @@
 """Random walks on the real control plane, judged after every write of a real hook."""
 
-import json
 import os
 import random
 import signal
@@ -23,8 +22,7 @@ class Driver:
 
     def preview(self, options):
         self.app.options = options
-        data = json.loads(self.app.action("preview").results["json"])
-        return [hold["code"] for hold in data["holds"]], data.get("warnings", [])
+        return self.app.action("preview").data
 
     def hook(self, options, kill_at):
         app, proxy, process = self.app, self.proxy, []

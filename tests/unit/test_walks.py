@@ -61,10 +61,9 @@ class Driver:
 
     def preview(self, options):
         try:
-            data = flows.preview(Cluster(), flows.Request(OWNER, options)).data
+            return flows.preview(Cluster(), flows.Request(OWNER, options)).data
         except Blocked:
-            return ["refused"], []
-        return [hold["code"] for hold in data["holds"]], data["warnings"]
+            return {"holds": [{"code": "refused"}]}
 
     def hook(self, options, kill_at):
         memory, before = self.memory, len(self.memory.writes)
