@@ -19,6 +19,7 @@ from metallb_charm.reports.layout import table
 
 Job = Callable[[], object]
 _FIRST = ipaddress.ip_address("198.18.0.0")
+_OWNER = Owner("net", "metallb")
 _WIDTH = 32  # addresses in a pool
 
 
@@ -35,12 +36,7 @@ def shifting_ranges(memory: MemoryCluster, size: int) -> Job:
     requests = [_request([*_pools(size, shift), _EVERYWHERE]) for shift in (0, _WIDTH // 2)]
     _reconcile(requests[0])
     _add_services(memory, size, size)
-
-    def shift() -> None:
-        requests.reverse()
-        _reconcile(requests[0])
-
-    return shift
+    return _in_turn(requests)
 
 
 def diagnosis(memory: MemoryCluster, size: int) -> Job:
@@ -63,11 +59,36 @@ def reserved_pools(memory: MemoryCluster, size: int) -> Job:
     return lambda: _diagnose(request, size * 5)
 
 
+def moving_peers(memory: MemoryCluster, size: int) -> Job:
+    """A hook that moves every peer to another node, so that each write must be judged."""
+    requests = [_request(_routed(size // 2, node)) for node in ("node-0", "node-1")]
+    _reconcile(requests[0])
+    _add_services(memory, size // 2, size // 2)
+    return _in_turn(requests)
+
+
+def many_patches(_: MemoryCluster, size: int) -> Job:
+    """An idle hook, where each patch adds a variable or an annotation to the speaker."""
+    templates = [
+        {"spec": {"containers": [{"name": "speaker", "env": [{"name": f"V{n}", "value": "x"}]}]}}
+        if n % 2
+        else {"metadata": {"annotations": {f"example.com/note-{n}": "x"}}}
+        for n in range(size * 2)
+    ]
+    target = {"kind": "DaemonSet", "metadata": {"name": "speaker"}}
+    text = "\n---\n".join(json.dumps({**target, "spec": {"template": t}}) for t in templates)
+    request = flows.Request(_OWNER, {"iprange": "198.18.0.0/24", "manifest-patches": text})
+    _reconcile(request)
+    return lambda: _reconcile(request)
+
+
 CASES = {
     "update-status; N pools, peers and advertisements each": idle_status,
     "shifting the ranges of N pools in use": shifting_ranges,
     "diagnose; N pools, 20 N Services": diagnosis,
     "diagnose; N pools with namespaceSelectors, N namespaces, 5 N Services": reserved_pools,
+    "editing the nodeSelectors of N/2 peers in use": moving_peers,
+    "update-status; 2 N documents in manifest-patches": many_patches,
 }
 
 
@@ -110,6 +131,16 @@ def _seconds(case: Callable[[MemoryCluster, int], Job], size: int, rounds: int) 
     return min(found)
 
 
+def _in_turn(requests: list[flows.Request]) -> Job:
+    """A job that changes to the other of two configs."""
+
+    def change() -> None:
+        requests.reverse()
+        _reconcile(requests[0])
+
+    return change
+
+
 def _reconcile(request: flows.Request) -> None:
     if (status := flows.reconcile(Cluster, request).status).level != "active":
         sys.exit(f"the charm is not active, so its time would mean nothing: {status.message}")
@@ -124,7 +155,7 @@ def _diagnose(request: flows.Request, expected: int) -> None:
 
 def _request(resources: Iterable[Obj]) -> flows.Request:
     text = "\n---\n".join(map(json.dumps, resources))
-    return flows.Request(Owner("net", "metallb"), {"network-config": text})
+    return flows.Request(_OWNER, {"network-config": text})
 
 
 def _resource(kind: str, name: str, **spec: object) -> Obj:
@@ -144,12 +175,13 @@ def _pools(count: int, shift: int = 0) -> list[Obj]:
     ]
 
 
-def _routed(count: int) -> list[Obj]:
+def _routed(count: int, node: str = "") -> list[Obj]:
+    placed = {"nodeSelectors": [{"matchLabels": {"kubernetes.io/hostname": node}}]} if node else {}
     resources = _pools(count)
     for number in range(count):
         address, name = str(ipaddress.ip_address("100.64.0.1") + number), f"rack-{number}"
         resources += [
-            _resource("BGPPeer", name, myASN=64500, peerASN=64501, peerAddress=address),
+            _resource("BGPPeer", name, myASN=64500, peerASN=64501, peerAddress=address, **placed),
             _resource("BGPAdvertisement", name, ipAddressPools=[f"pool-{number}"], peers=[name]),
         ]
     return resources
