@@ -85,7 +85,10 @@ def _merge_by_key(
     def identity(item: Obj) -> tuple[Any, ...]:
         return tuple(item.get(key) or _KEY_DEFAULTS.get(key) for key in keys)
 
-    before = {identity(item): item for item in old}
+    # Each of thousands of patches may name one item of a long list, so only glance at the rest.
+    named = {item.get(keys[0]) for item in items.values()}
+    places = {n: identity(item) for n, item in enumerate(old) if item.get(keys[0]) in named}
+    before = {which: old[place] for place, which in places.items()}
     patched: dict[tuple[Any, ...], Obj | None] = {}
     for index, item in items.items():
         here, which = (*path, index), identity(item)
@@ -95,12 +98,12 @@ def _merge_by_key(
             raise Invalid(f"{where(here)} repeats the {keys[0]} of an earlier item", "join the two")
         patched[which] = _merge_map(before.get(which, {}), item, here, list_keys)
     # As in kustomize, the patch's items come first. Where a second key is in use, only new ones do.
-    if len(keys) > 1 and any(keys[1] in item for item in (*old, *items.values())):
-        first = [item for which, item in patched.items() if which not in before]
-        rest = [patched.get(identity(item), item) for item in old]
-    else:
-        first = list(patched.values())
-        rest = [item for item in old if identity(item) not in patched]
+    is_in_place = len(keys) > 1 and any(keys[1] in item for item in (*old, *items.values()))
+    first = [item for which, item in patched.items() if not (is_in_place and which in before)]
+    rest: list[Obj | None] = list(old)
+    for place, which in places.items():
+        if which in patched:
+            rest[place] = patched[which] if is_in_place else None
     return [item for item in first + rest if item is not None]
 
 

@@ -6,6 +6,7 @@ and returns it, perhaps tidied, or raises Invalid.
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import cache
 from types import NoneType
 from typing import Any, get_args, get_origin
 
@@ -172,7 +173,7 @@ def _typed_map(value: Any, model: Any, path: Path) -> Obj:
     if not isinstance(value, dict):
         raise Invalid(f"{where(path)} must be a map")
     is_struct = _is_struct(model)
-    fields = {f.encode_name: f.type for f in msgspec.structs.fields(model)} if is_struct else {}
+    fields = _field_types(model) if is_struct else {}
     result = {}
     for name, item in value.items():
         if name == DIRECTIVE:
@@ -204,6 +205,11 @@ def _typed_scalar(value: Any, model: Any, path: Path) -> Any:
         raise Invalid(f"{where(path)} must be {_SCALARS[model]}")
     # Where Kubernetes wants text, `7947` and `true` stay the text that was typed.
     return read if type(read) in (model, *get_args(model)) else text
+
+
+@cache  # msgspec evaluates the annotations anew at each call
+def _field_types(model: Any) -> Obj:
+    return {field.encode_name: field.type for field in msgspec.structs.fields(model)}
 
 
 def _is_struct(model: Any) -> bool:
