@@ -163,6 +163,36 @@ def test_reach_agrees_with_the_oracle(pools, advertised, peers, nodes, services,
         assert bool(found) != bool(found.cause)
 
 
+@given(
+    st.lists(ADVERTISEMENT, min_size=1, max_size=3),
+    st.lists(PEER, max_size=3),
+    st.lists(st.tuples(st.sampled_from("012"), PEER), min_size=1, max_size=4),
+    st.lists(LABELS, min_size=3, max_size=3),
+    st.sampled_from(["native", "frr-k8s"]),
+)
+def test_a_reach_given_a_peer_is_as_one_built_anew(advertised, peers, edits, nodes, backend):
+    objects = [pool("p", "192.0.2.0/28", "2001:db8::/120"), pool("q", "192.0.2.16/28")]
+    objects += [resource(kind, str(n), **spec) for n, (kind, spec) in enumerate(advertised)]
+    named = {str(n): peer(str(n), **spec) for n, spec in enumerate(peers)}
+    env = [{"name": "METALLB_NODE_NAME"}, {"name": "METALLB_BGP_TYPE", "value": backend}]
+    container = {"image": "metallb/speaker:v0.16.1", "env": env}
+    speaker = Component({"kind": "Pod", "spec": {"containers": [container]}})
+    nodes = [Node(str(number), labels) for number, labels in enumerate(nodes)]
+    service = Service.of({"kind": "Service", "metadata": {"name": "web"}})
+    addresses = list(map(ipaddress.ip_address, ["192.0.2.1", "2001:db8::1", "192.0.2.17"]))
+
+    def answers(reach):
+        return {address: reach.of(service, address) for address in addresses}
+
+    reach = Reach([*objects, *named.values()], speaker, nodes)
+    for name, spec in edits:
+        before, named[name] = answers(reach), peer(name, **spec)
+        narrowed, after = reach.put_peer(named[name]), answers(reach)
+        assert after == answers(Reach([*objects, *named.values()], speaker, nodes))
+        losers = [address for address in addresses if before[address].bgp - after[address].bgp]
+        assert {reach.pools.holding(address).name for address in losers} <= narrowed
+
+
 SOME_LABELS = st.dictionaries(st.sampled_from("ab"), st.sampled_from("xy"), min_size=1)
 WORDS = st.sampled_from(["one", "two"])
 CONTAINER = st.fixed_dictionaries(
