@@ -150,6 +150,23 @@ def test_a_gap_that_this_would_open_is_held(unit):
 
 
 @pytest.mark.usefixtures("web")
+def test_a_gap_between_the_edits_of_two_peers_is_held(unit):
+    def routed(*zones):
+        peers = [
+            peer(f"router-{n}", peerAddress=f"203.0.113.{n}", nodeSelectors=on(zone=zone))
+            for n, zone in enumerate(zones, 1)
+        ]
+        return only(pool("main", RANGE), bgp(), *peers)
+
+    unit.install(routed("a", "a", "none"))
+    change(unit, routed("none", "none", "a"))
+    assert (unit.level, unit.writes) == ("blocked", [])
+    assert "apps/web would lose its last announcer for a moment" in unit.whole_message
+    change(unit, routed("none", "b", "a"))
+    assert unit.level == "active"
+
+
+@pytest.mark.usefixtures("web")
 def test_advertisements_may_swap_their_pools(memory, unit):
     def serving(first, second):
         near = layer2(ipAddressPools=[first])

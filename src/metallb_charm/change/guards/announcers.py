@@ -83,8 +83,8 @@ def _on_the_way(order: Order, before: Reach) -> Problem | None:
     nodes = _nodes_while_configuring(move)
     if move.goes_first and (lost := move.silenced(before, move.reach(plan.network_now, nodes))):
         return catalogue.SILENCED_BY_SPEAKERS.problem(*lost)
-    for state in _narrowest_states(order):
-        if lost := move.silenced(before, move.reach(state, nodes)):
+    for reach, services in _narrowest_reaches(order, nodes):
+        if lost := move.silenced(before, reach, services):
             return catalogue.SILENCED_BRIEFLY.problem(*lost)
     for meanwhile in _temporary_elections(order):
         if parted := _split(catalogue.SPLIT_BRIEFLY, move, before, meanwhile):
@@ -106,8 +106,30 @@ def _relies_on_disputed_nodes(move: Move) -> bool:
     return bool(move.silenced(before, move.reach(network, move.target - move.disputed)))
 
 
-def _narrowest_states(order: Order) -> Iterator[list[Obj]]:
-    """Yield the configuration after each write that takes away before the rest is there."""
+def _narrowest_reaches(
+    order: Order, nodes: frozenset[str]
+) -> Iterator[tuple[Reach, Sequence[Service]]]:
+    """Yield each state to judge, with the Services that may fare worse than in the one before."""
+    reach, addressed = None, order.plan.addressed
+    by_pool: dict[str, list[Service]] = defaultdict(list)
+    for writes, state in _narrowest_states(order):
+        if reach and all(w.verb == "apply" and of_kind([w.obj], PEER) for w in writes):
+            pools = {pool for write in writes for pool in reach.put_peer(write.obj)}
+            yield reach, [service for pool in pools for service in by_pool[pool]]
+            continue
+        reach = order.move.reach(list(state), nodes)
+        yield reach, addressed
+        by_pool.clear()
+        for service in addressed:
+            for pool in filter(None, map(reach.pools.holding, service.addresses)):
+                by_pool[pool.name].append(service)
+
+
+def _narrowest_states(order: Order) -> Iterator[tuple[list[Write], Collection[Obj]]]:
+    """Yield the configuration after each write that takes away before the rest is there.
+
+    With it come the writes since the one before.
+    """
     plan = order.plan
     writes = [w for w in order.network if of_kind([w.obj], POOL, PEER, *network.ADVERTISEMENTS)]
     deleted = {key(write.obj) for write in writes if write.verb == "delete"}
@@ -124,12 +146,15 @@ def _narrowest_states(order: Order) -> Iterator[list[Obj]]:
         return write.verb == "apply" and is_new and key(network.copy_of(write.obj)) not in deleted
 
     last = max((n for n, write in enumerate(writes) if adds(write)), default=0)
+    since = []
     for (write, state), following in zip(_states(plan, writes), writes[1 : last + 1], strict=False):
+        since.append(write)
         # Before the first pool and after the last, an advertisement may be in its other form.
         is_at_edge = is_pool(write) != is_pool(following)
         # The guard of addresses judges the pools themselves.
         if is_at_edge or (not is_pool(write) and plan.live(write.obj) and moves(write)):
-            yield list(state)
+            yield since, state
+            since = []
 
 
 def _temporary_elections(order: Order) -> Iterator[Reach]:
