@@ -27,7 +27,10 @@ class Key(NamedTuple):
 def dig(value: Any, *path: str) -> Any:
     """Return the value at a path of keys in nested maps, or None if the path ends early."""
     for step in path:
-        value = value.get(step) if isinstance(value, Mapping) else None
+        # The test for a dict is many times quicker, and nearly always enough.
+        if value is None or not isinstance(value, (dict, Mapping)):
+            return None
+        value = value.get(step)
     return value
 
 

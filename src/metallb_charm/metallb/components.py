@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import cached_property
 
 from ..kube.defaults import split_image
 from ..kube.kinds import DAEMON_SET, DEPLOYMENT, POD
@@ -27,7 +28,7 @@ class Component(Workload):
         """
         running: list[Obj] = self.pod.get("containers") or []
         candidates = [container for container in running if _is_speaker(container)]
-        if not self.is_daemon_set:
+        if not candidates and not self.is_daemon_set:
             candidates += [
                 container for container in running if _variable(container, "METALLB_DEPLOYMENT")
             ]
@@ -45,7 +46,7 @@ class Component(Workload):
         service = flags.read(container).get("cert-service-name")
         return "metallb-webhook-cert" in mounted or service == "metallb-webhook-service"
 
-    @property
+    @cached_property
     def role(self) -> str:
         """SPEAKER, CONTROLLER, or "" for neither."""
         if _is_speaker(self.container):

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 
 Version = tuple[int, ...]
 
@@ -43,7 +44,7 @@ class Release:
     def __str__(self) -> str:
         return self.tag
 
-    @property
+    @cached_property
     def version(self) -> Version:
         """The numbers in the tag. Empty for a tag such as `main`."""
         match = re.match(r"v?([0-9]{1,9})\.([0-9]{1,9})\.([0-9]{1,9})", self.tag)
