@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..words import count, cut
 from . import selectors
@@ -44,6 +44,12 @@ class Taint(NamedTuple):
 
 
 _CORDON = Taint(f"{_KUBERNETES}unschedulable", "", "NoSchedule")
+# All that `Node.of` is given of a listed node.
+NODE_FIELDS = {
+    "metadata": {"name": Any, "labels": Any},
+    "spec": Any,
+    "status": {"addresses": Any, "allocatable": Any, "conditions": [{"type": Any, "status": Any}]},
+}
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..kube import fields
 from ..kube.addresses import Address, maybe_address
@@ -12,6 +12,15 @@ from . import releases
 from .releases import Release
 
 _OLD_PREFIX, _NEW_PREFIX = "metallb.universe.tf/", "metallb.io/"
+# All that `Service.of` is given of a listed Service.
+SERVICE_FIELDS = {
+    "metadata": {
+        **dict.fromkeys(("name", "namespace", "labels", "annotations"), Any),
+        "managedFields": [{"manager": Any, "fieldsV1": {"f:status": Any}}],
+    },
+    "spec": Any,
+    "status": Any,
+}
 
 
 class AddressRequest(NamedTuple):
