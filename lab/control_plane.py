@@ -9,7 +9,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import httpx2
@@ -45,6 +45,12 @@ class ControlPlane:
     folder: Path
     binaries: Path
     url: str
+    children: dict[str, "subprocess.Popen[bytes]"] = field(default_factory=dict)
+
+    def stop_controllers(self) -> None:
+        """End the controller manager and the scheduler, so that objects stay as written."""
+        for program in ("kube-controller-manager", "kube-scheduler"):
+            self.children[program].kill()
 
     @property
     def audit_log(self) -> Path:
@@ -113,7 +119,6 @@ def running(
     kubeconfig = plane.write_kubeconfig(folder / "admin.kubeconfig", token)
     api = Api(kubeconfig)
     with ExitStack() as stack:
-        children: dict[str, subprocess.Popen[bytes]] = {}
 
         def start(program: str, flags: Obj) -> None:
             with (folder / f"{program}.log").open("wb") as log:
@@ -125,12 +130,12 @@ def running(
                     env={"GOGC": "400", "ETCD_UNSUPPORTED_ARCH": "arm64"},
                     preexec_fn=die_with_parent,
                 )
-            children[program] = child
+            plane.children[program] = child
             stack.callback(child.wait)
             stack.callback(child.kill)  # their data is thrown away, so they need no grace
 
         def is_up(path: str) -> bool:
-            for program, child in children.items():
+            for program, child in plane.children.items():
                 if child.poll() is not None:
                     log = (folder / f"{program}.log").read_text()[-1500:]
                     raise RuntimeError(f"{program} exited:\n{log}")

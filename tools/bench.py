@@ -9,31 +9,24 @@ import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
 import yaml
 
 from lab import binaries, cluster
-from lab.api import Obj, eventually
+from lab.api import eventually
 from lab.cluster import Lab
 from lab.hooks import Run
 from lab.juju import Application
 from metallb_charm import bundle
 from metallb_charm.reports.layout import table
 
-from . import growth
+from . import growth, held
+from .crowd import add_nodes, add_services
 
 EMPTY, IDLE = "empty ops charm", "update-status"
 CONFIG = {"iprange": "198.18.0.0/16", "speaker-node-selector": "edge=true"}
-_IMAGES = [
-    {
-        "names": [f"registry.example/app-{n}@sha256:{n:064}", f"registry.example/app-{n}:1.0"],
-        "sizeBytes": 10**8,
-    }
-    for n in range(28)
-]
 
 
 def main() -> None:
@@ -42,18 +35,33 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--size", type=int, default=5000, help="nodes, and then Services")
     parser.add_argument("--growth", action="store_true", help="only the table that needs no lab")
+    parser.add_argument("--held", action="store_true", help="only the table of hooks under a hold")
     arguments = parser.parse_args()
     size, rounds = arguments.size, arguments.rounds
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
-    growth.main()
-    if arguments.growth:
-        return
+    if not arguments.held:
+        growth.main()
+    if not arguments.held and not arguments.growth:
+        _usual_hooks(size, rounds)
+    if not arguments.growth:
+        _held_hooks(size, rounds)
+
+
+def _held_hooks(size: int, rounds: int) -> None:
+    with cluster.start() as lab:
+        jobs = {EMPTY: _baseline(lab, "empty").hook, **held.jobs(held.deploy(lab, size))}
+        _measure(
+            f"{size} nodes and speakers, {size * held.SERVICES_PER_NODE} Services", jobs, rounds
+        )
+
+
+def _usual_hooks(size: int, rounds: int) -> None:
     with cluster.start() as lab:
         empty, app = _baseline(lab, "empty"), Application(lab)
-        _add_nodes(lab, range(5))
+        add_nodes(lab, range(5))
         (install, *_) = app.deploy(CONFIG)
         print(f"install: {install.seconds:.2f} s, {len(install.writes)} writes")
-        _add_services(lab, range(5))
+        add_services(lab, range(5))
         usual = {EMPTY: empty.hook, IDLE: lambda: _active(app, app.hook())}
         selectors = itertools.cycle(["zone=a", ""])
         small = {
@@ -72,10 +80,10 @@ def main() -> None:
         with _node_down(lab, app):
             _measure("The same, with a node down", usual, rounds)
 
-        _add_nodes(lab, range(5, size))
+        add_nodes(lab, range(5, size))
         trial = {"preview": lambda: app.action("preview", config="speaker-node-selector: ''")}
         _measure(f"{size} nodes, 5 Services", usual | trial, rounds)
-        _add_services(lab, range(5, size))
+        add_services(lab, range(5, size))
         _measure(
             f"{size} nodes, {size} Services",
             usual | {"diagnose": lambda: app.action("diagnose")},
@@ -83,7 +91,7 @@ def main() -> None:
         )
 
     with cluster.start() as lab:
-        _add_nodes(lab, range(5))
+        add_nodes(lab, range(5))
         empty, stock = _baseline(lab, "empty"), _baseline(lab, "stock")
         stock.hook()
         others = {
@@ -172,44 +180,6 @@ def _kubectl(lab: Lab, stock: Application) -> Run:
         "apply", "--server-side", "--force-conflicts", "-R", "-f", str(stock.charm / "upstream")
     )
     return Run(0, "", time.perf_counter() - started, 0, [], [])
-
-
-def _add_nodes(lab: Lab, numbers: range) -> None:
-    """Nodes of a realistic size, about 6.6 kB. The first five run the speakers."""
-
-    def add(number: int) -> None:
-        labels = {f"example.com/label-{n}": "some-value" for n in range(8)}
-        labels |= {"zone": "ab"[number % 2], "edge": str(number < 5).lower()}
-        node = cluster.node(f"node-{number:04}", labels)
-        node["status"]["images"] = _IMAGES
-        lab.add_nodes(node)
-
-    _in_parallel(add, numbers)
-
-
-def _add_services(lab: Lab, numbers: range) -> None:
-    lab.add_namespace("apps")
-
-    def add(number: int) -> None:
-        spec = {
-            "type": "LoadBalancer",
-            "ports": [{"port": 80}],
-            "allocateLoadBalancerNodePorts": False,
-        }
-        metadata = {"name": f"web-{number}", "namespace": "apps"}
-        service: Obj = {"apiVersion": "v1", "kind": "Service", "metadata": metadata}
-        lab.api.create({**service, "spec": {**spec, "selector": {"run": "web"}}})
-        ingress = [{"ip": f"198.18.{number // 256}.{number % 256}"}]
-        lab.api.patch(service, {"status": {"loadBalancer": {"ingress": ingress}}}, "status")
-
-    _in_parallel(add, numbers)
-
-
-def _in_parallel(job: Callable[[int], None], numbers: range) -> None:
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(job, numbers))
-    if len(numbers) > 100:
-        time.sleep(20)  # for the controllers to catch up
 
 
 if __name__ == "__main__":
