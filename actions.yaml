@@ -21,7 +21,8 @@ preview:
 diagnose:
   description: |
     Show each Service's address and who announces it, or else the cause and the fix. Also BGP
-    sessions, pool usage, the pods, and the source of each placement rule. Writes nothing.
+    sessions, pool usage, the pods, the stage of a change that is under way, and the source of each
+    placement rule. Writes nothing.
   params:
     service:
       type: string
@@ -31,7 +32,8 @@ diagnose:
   additionalProperties: false
 reconcile:
   description: |
-    Apply the config now, without waiting for the next update-status. Run it on the leader.
+    Apply the config now, without waiting for the next update-status, and say whether the change is
+    finished. Run it on the leader.
   params:
     force:
       type: boolean

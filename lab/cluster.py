@@ -8,7 +8,7 @@ import tempfile
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from . import binaries, control_plane
@@ -79,6 +79,7 @@ class Cluster:
 
     plane: control_plane.ControlPlane
     api: Api
+    units: ExitStack = field(default_factory=ExitStack, init=False)  # to end with the cluster
 
     def add_nodes(self, *nodes: Obj) -> None:
         """Register nodes, without the not-ready taint that admission gives a new one."""
@@ -124,6 +125,8 @@ class Lab(Cluster):
 
     def reset(self) -> None:
         """Go back to an empty cluster, faster than the namespace controller would."""
+        self.units.close()
+        self.kubelet.start_seconds = 0
         self.kubelet.recover()
         for kind in _CLUSTER_WIDE:
             for obj in self._added(kind):
@@ -179,4 +182,6 @@ def start() -> Iterator[Lab]:
         stack.callback(stop.set)
         webhook = Webhook(api, plane.webhook_socket, stop)
         stack.callback(webhook.close)
-        yield Lab(plane, api, Kubelet(api, stop, webhook.on_pod_start), webhook)
+        lab = Lab(plane, api, Kubelet(api, stop, webhook.on_pod_start), webhook)
+        with lab.units:
+            yield lab

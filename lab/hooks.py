@@ -1,16 +1,19 @@
-"""Runs one hook as a real process, and records what it did."""
+"""Runs one hook, or a command of `juju-exec`, as a real process, and records what it did."""
 
 import json
 import os
 import re
+import shlex
+import signal
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from . import agent
 from .api import Obj
 from .control_plane import die_with_parent
 
@@ -33,6 +36,17 @@ class Run:
     commands: list[list[str]]
     requests: list[Obj]  # from the API server's audit log
 
+    def then(self, later: "Run") -> "Run":
+        """The two as one."""
+        return Run(
+            later.exit_code,
+            self.output + later.output,
+            self.seconds + later.seconds,
+            max(self.peak_megabytes, later.peak_megabytes),
+            self.commands + later.commands,
+            self.requests + later.requests,
+        )
+
     def arguments_of(self, command: str) -> list[list[str]]:
         """The arguments of each call of one hook command."""
         return [each[1:] for each in self.commands if each[0] == command]
@@ -45,6 +59,12 @@ class Run:
             for each in self.requests
             if each["verb"] not in ("get", "list", "watch") and "dryRun" not in each["requestURI"]
         ]
+
+    @property
+    def statuses(self) -> list[tuple[str, str]]:
+        """Each status that the unit was given, with its message."""
+        calls = self.arguments_of("status-set")
+        return [(call[1], call[-1]) for call in calls if call[0] == "--application=False"]
 
     @property
     def results(self) -> dict[str, str]:
@@ -71,6 +91,9 @@ class Unit:
     ) -> None:
         self.folder = folder
         self.status = ("unknown", "")
+        self.has_ended = False
+        self.lock = agent.MachineLock()
+        self._listener = ExitStack()
         self._environment = environment
         self._launcher = launcher
         self._charm = folder / "charm"
@@ -79,9 +102,37 @@ class Unit:
         for part in charm.iterdir():
             if not part.name.startswith("."):
                 (self._charm / part.name).symlink_to(part)
+        if not (dispatch := self._charm / "dispatch").exists():  # which packing would add
+            _write_script(dispatch, sys.executable, "src/charm.py")
         (folder / "bin").mkdir()
         for command in _COMMANDS:
             (folder / "bin" / command).symlink_to(Path(__file__).with_name("hook-command"))
+
+    def serve_juju_exec(self, run: Callable[[str], int]) -> None:
+        """Put `juju-exec` on PATH. `run` gets each command, and returns its exit code."""
+        path, name = str(self.folder / "agent.socket"), self._environment["JUJU_UNIT_NAME"]
+        self._listener.enter_context(agent.listening(path, run))
+        _write_script(
+            self.folder / "bin/juju-exec", sys.executable, "-I", agent.__file__, path, name
+        )
+
+    def processes(self) -> list[int]:
+        """The ids of all that the unit's hooks and commands have left running."""
+        mark, found = f"LAB_HOOK={self.folder}".encode(), []
+        for environment in Path("/proc").glob("[0-9]*/environ"):
+            with suppress(OSError):
+                if mark in environment.read_bytes().split(b"\0"):
+                    found.append(int(environment.parent.name))
+        return found
+
+    def end(self) -> None:
+        """Its pod ends, and so does every process in it."""
+        self.has_ended = True
+        self._listener.close()
+        while left := self.processes():
+            for process in left:
+                with suppress(ProcessLookupError):
+                    os.kill(process, signal.SIGKILL)
 
     def set_errors(self, errors: Mapping[str, str]) -> None:
         """Make these hook commands fail with these messages, and all others work."""
@@ -92,13 +143,13 @@ class Unit:
 
     def dispatch(
         self,
-        path: str,
+        command: str | None,
         answers: Mapping[str, object],
         environment: Mapping[str, str],
         audit_log: Path,
         on_start: Callable[[int], None] | None = None,
     ) -> Run:
-        """Run `hooks/<name>` or `actions/<name>`. `on_start` gets the process's id."""
+        """Run a command of `juju-exec`, or else the charm. `on_start` gets the process's id."""
         for earlier in self.folder.glob("relation-*"):
             earlier.unlink()
         for command, answer in answers.items():
@@ -113,10 +164,11 @@ class Unit:
             "LANG": "C.UTF-8",
             "LAB_HOOK": str(self.folder),
             "JUJU_CHARM_DIR": str(self._charm),
-            "JUJU_DISPATCH_PATH": path,
+            "JUJU_CONTEXT_ID": "one",
         }
-        is_packed = (self._charm / "dispatch").exists()
-        program = ["./dispatch"] if is_packed else [sys.executable, "src/charm.py"]
+        # Through a pipe, since a command lasts until everything that holds its output has ended.
+        script = 'set -o pipefail; bash -c "$0" 2>&1 | cat'
+        program = ["./dispatch"] if command is None else ["bash", "-c", script, command]
         with audit_log.open("rb") as audit, (self.folder / "output").open("w+") as output:
             audit.seek(0, os.SEEK_END)
             started = time.perf_counter()
@@ -124,6 +176,7 @@ class Unit:
                 [*self._launcher, *program],
                 cwd=self._charm,
                 env=variables,
+                stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
                 preexec_fn=die_with_parent,
@@ -136,10 +189,13 @@ class Unit:
             commands = [call.split("\0")[:-1] for call in calls.read_text().split("\1")[:-1]]
             requests = [json.loads(line) for line in audit]
             run = Run(process.returncode, output.read(), seconds, peak, commands, requests)
-        for call in run.arguments_of("status-set"):
-            if call[0] == "--application=False":
-                self.status = (call[1], call[-1])
+        self.status = [self.status, *run.statuses][-1]
         return run
+
+
+def _write_script(path: Path, *command: str) -> None:
+    path.write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
+    path.chmod(0o755)
 
 
 def _peak_until_exit(process: "subprocess.Popen[bytes]") -> float:

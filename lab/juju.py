@@ -2,20 +2,23 @@
 
 import re
 import tempfile
+import time
 import uuid
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import yaml
 
 from . import relations
 from .api import Obj, eventually
-from .cluster import Lab
+from .cluster import Cluster
 from .credentials import Credentials
 from .hooks import CHECKOUT, Run, Unit
 from .relations import Relation
 
 SECRET_URI = "secret:d0vq3l7mp25c7b9ha4og"  # noqa: S105 - an address, not a password
+_LONG_HOOK_SECONDS = 10  # one that took this long has probably given up waiting for pods
 _SECRET_KEY = re.compile(r"[a-z](-?[a-z0-9]){2,}")
 _RBAC = "rbac.authorization.k8s.io"
 _EVERYTHING = {"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}
@@ -27,10 +30,20 @@ class HookFailed(Exception):
 
 
 class Application:
-    """One application of a charm in one model."""
+    """One application of a charm in one model. update-status fires only when it is asked to.
+
+    With `has_juju_exec` the charm can wake itself, at moments of its own. Without it, nothing runs
+    between two calls, and a call follows a change that outlasts its hook for `patience` seconds.
+    """
 
     def __init__(
-        self, lab: Lab, name: str = "metallb", model: str = "net", charm: Path = CHECKOUT
+        self,
+        lab: Cluster,
+        name: str = "metallb",
+        model: str = "net",
+        charm: Path = CHECKOUT,
+        *,
+        has_juju_exec: bool = False,
     ) -> None:
         self.lab, self.name, self.model, self.charm = lab, name, model, charm
         self.options: dict[str, object] = {}
@@ -39,7 +52,10 @@ class Application:
         self.environment: dict[str, str] = {}  # for every hook, such as a model's proxy settings
         self.juju_version = "3.6.12"
         self.errors: dict[str, str] = {}  # hook commands that fail, with what each prints
+        self.patience = 0 if has_juju_exec else 55
         self.history: list[Run] = []
+        self.wakes: list[Run] = []  # what `juju-exec` ran
+        self._has_juju_exec = has_juju_exec
         self.relations: list[Relation] = []
         self._model_uuid = str(uuid.uuid4())  # Prometheus charms refuse other versions
         self._dying: set[int] = set()
@@ -153,6 +169,7 @@ class Application:
     def refresh(self) -> list[Run]:
         """`juju refresh`, or any other replacement of the leader's pod."""
         stopped = self._fire("stop")
+        self.units[self.leader].end()
         self.units[self.leader] = self._new_unit(self.leader)
         return stopped + self._fire("upgrade-charm", "config-changed", "start")
 
@@ -182,6 +199,7 @@ class Application:
             for relation in self.relations:
                 self.relation_hook(relation, "broken", unit)
             self._fire("stop", "remove", unit=unit)
+            self.units[unit].end()
             del self.units[unit]
         self._dying = set()
         if self.leader not in self.units:
@@ -227,6 +245,13 @@ class Application:
         variables = {"JUJU_ACTION_NAME": name, "JUJU_ACTION_UUID": "1"}
         return self._dispatch(f"actions/{name}", unit, variables, params, on_start)
 
+    def settle(self, seconds: float = 240) -> tuple[str, str]:
+        """Wait, and fire nothing, until the leader is active or blocked."""
+        eventually(lambda: self.status[0] in ("active", "blocked"), "the unit to settle", seconds)
+        if failed := [run.output for run in self.wakes if run.exit_code and run.commands]:
+            raise HookFailed(f"a wake failed, which Juju would not show:\n{failed[0]}")
+        return self.status
+
     def _fire(self, *hooks: str, unit: int | None = None) -> list[Run]:
         return [self.hook(name, unit) for name in hooks]
 
@@ -238,7 +263,39 @@ class Application:
         params: Mapping[str, object] | None,
         on_start: Callable[[int], None] | None,
     ) -> Run:
-        unit = self.leader if unit is None else unit
+        number = self.leader if unit is None else unit
+        deadline, pod = time.monotonic() + self.patience, self.units[number]
+        with pod.lock.held(for_command=False):
+            variables = {**variables, "JUJU_DISPATCH_PATH": path}
+            run = last = self._run(number, None, variables, params, on_start)
+            while run.seconds > _LONG_HOOK_SECONDS and not last.exit_code:
+                if pod.status[0] != "maintenance" or time.monotonic() > deadline:
+                    break
+                last = self._run(number, None, {"JUJU_DISPATCH_PATH": "hooks/update-status"})
+                run = run.then(last)
+        self.history.append(run)
+        if run.exit_code > 0:  # below zero, a test killed it
+            logged: Sequence[str] = [call[-1] for call in run.arguments_of("juju-log")]
+            raise HookFailed("\n".join([f"{path} failed:", run.output, *logged[-3:]]))
+        return run
+
+    def _execute(self, number: int, unit: Unit, command: str) -> int:
+        """A command that fails is no error to Juju, and is not tried again."""
+        with unit.lock.held(for_command=True):
+            if unit.has_ended:
+                return 1
+            run = self._run(number, command, {})
+            self.wakes.append(run)
+            return run.exit_code
+
+    def _run(
+        self,
+        unit: int,
+        command: str | None,
+        variables: Mapping[str, str],
+        params: Mapping[str, object] | None = None,
+        on_start: Callable[[int], None] | None = None,
+    ) -> Run:
         goals = {
             f"{self.name}/{each}": {
                 "status": "dying" if each in self._dying else "active",
@@ -261,17 +318,12 @@ class Application:
             **self.environment,
             **variables,
         }
-        self.units[unit].set_errors(self.errors)
-        run = self.units[unit].dispatch(
-            path, answers, variables, self.lab.plane.audit_log, on_start
-        )
-        self.history.append(run)
-        if run.exit_code > 0:  # below zero, a test killed it
-            logged: Sequence[str] = [call[-1] for call in run.arguments_of("juju-log")]
-            raise HookFailed("\n".join([f"{path} failed:", run.output, *logged[-3:]]))
+        pod = self.units[unit]
+        pod.set_errors(self.errors)
+        run = pod.dispatch(command, answers, variables, self.lab.plane.audit_log, on_start)
         if run.exit_code == 0:
             for relation in self.relations:
-                relation.commit(self.units[unit].folder)
+                relation.commit(pod.folder)
         return run
 
     def _new_unit(self, number: int) -> Unit:
@@ -281,7 +333,11 @@ class Application:
             "JUJU_MODEL_UUID": self._model_uuid,
         }
         folder = Path(tempfile.mkdtemp(dir=self._folder))
-        return Unit(folder, self.charm, environment, self._credentials.launcher)
+        unit = Unit(folder, self.charm, environment, self._credentials.launcher)
+        if self._has_juju_exec:
+            unit.serve_juju_exec(partial(self._execute, number, unit))
+            self.lab.units.callback(unit.end)
+        return unit
 
     def _object(self, api_version: str, kind: str, name: str, **fields: object) -> Obj:
         labels = {"app.kubernetes.io/name": self.name, "app.kubernetes.io/managed-by": "juju"}

@@ -3,9 +3,11 @@
 import ipaddress
 import itertools
 import threading
+import time
 from collections.abc import Callable
+from contextlib import suppress
 
-from .api import Api, Obj
+from .api import Api, ApiError, Obj
 
 _POD_NETWORK = ipaddress.ip_address("198.18.0.1")  # written into statuses, never dialled
 
@@ -19,6 +21,8 @@ class Kubelet:
         self._unready_nodes: set[str] = set()
         self._failures: dict[str, str] = {}
         self.dead_nodes: set[str] = set()  # their pods neither start nor finish terminating
+        self.start_seconds = 0.0  # that each new pod takes
+        self._starts: dict[str, float] = {}  # by the pod's uid
         self._numbers = itertools.count()
         api.watch("Pod", self._tend, stop)
 
@@ -49,8 +53,11 @@ class Kubelet:
             self._api.delete(pod)
             return
         node = pod["spec"].get("nodeName")
-        containers = [self._container(each, node) for each in pod["spec"]["containers"]]
-        if not node or _gist(pod["status"].get("containerStatuses", [])) == _gist(containers):
+        if not node:
+            return
+        is_due = self._is_due(pod)
+        containers = [self._container(c, node, is_due=is_due) for c in pod["spec"]["containers"]]
+        if _gist(pod["status"].get("containerStatuses", [])) == _gist(containers):
             return
         is_running = all("running" in each["state"] for each in containers)
         if is_running:
@@ -69,12 +76,28 @@ class Kubelet:
         }
         self._api.patch(pod, {"status": status}, "status", manager="kubelet")
 
-    def _container(self, container: Obj, node: str) -> Obj:
+    def _is_due(self, pod: Obj) -> bool:
+        metadata = pod["metadata"]
+        if metadata["uid"] not in self._starts:
+            self._starts[metadata["uid"]] = time.monotonic() + self.start_seconds
+            if self.start_seconds:
+                later = threading.Timer(self.start_seconds, self._tend_again, [metadata])
+                later.daemon = True
+                later.start()
+        return time.monotonic() >= self._starts[metadata["uid"]]
+
+    def _tend_again(self, metadata: Obj) -> None:
+        with suppress(ApiError):  # it has just gone
+            if pod := self._api.get("Pod", metadata["name"], metadata["namespace"]):
+                self._tend(pod)
+
+    def _container(self, container: Obj, node: str, *, is_due: bool) -> Obj:
         reasons = [why for part, why in self._failures.items() if part in container["image"]]
+        reasons = reasons if is_due else ["ContainerCreating"]
         return {
             "name": container["name"],
             "image": container["image"],
-            "imageID": "" if "Image" in "".join(reasons) else container["image"],
+            "imageID": "" if "Image" in "".join(reasons) or not is_due else container["image"],
             "restartCount": 0,
             "ready": not reasons and node not in self._unready_nodes,
             "state": {"waiting": {"reason": reasons[0]}} if reasons else {"running": {}},

@@ -17,17 +17,17 @@ logger = logging.getLogger(__name__)
 FILE = ".timer"  # the loop's process id and its reason. The loop holds a lock on it while it lives.
 
 # A loop, since Juju never repeats a command that failed. It sleeps before each call, since Juju
-# runs queued commands ahead of hooks.
+# runs queued commands ahead of hooks. A queued command outlives its loop, and so asks whether that
+# is still the timer. Juju gives it no time limit.
 _LOOP = f"""
+wake="JUJU_DISPATCH_PATH=hooks/update-status timeout 300 ./dispatch"
 pause=5
 while sleep "$pause" && test -e {FILE}; do
-    juju-exec -u "$1" "$2"
+    juju-exec -u "$1" "grep -qs '^$$ ' {FILE} && $wake"
     pause=$((pause + 1 + pause / 16))
-    test "$pause" -le "$3" || pause=$3
+    test "$pause" -le "$2" || pause=$2
 done
 """
-# A call that was queued outlives its loop, and Juju gives it no time limit.
-_WAKE = f"test -e {FILE} && JUJU_DISPATCH_PATH=hooks/update-status timeout 300 ./dispatch"
 
 
 class Timer:
@@ -69,7 +69,7 @@ class Timer:
         with self._path.open("x", encoding="utf-8") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             loop = subprocess.Popen(  # noqa: S603 - no user's text is in it
-                ["/bin/sh", "-c", _LOOP, "timer", self._unit, _WAKE, str(longest_pause)],
+                ["/bin/sh", "-c", _LOOP, "timer", self._unit, str(longest_pause)],
                 cwd=self._path.parent,
                 # With this variable, juju-exec takes itself to be inside a hook, and refuses.
                 env={name: text for name, text in os.environ.items() if name != "JUJU_CONTEXT_ID"},

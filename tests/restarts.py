@@ -8,7 +8,8 @@ DAEMON_SETS = ("speaker", "frr-k8s-daemon")
 class Restarts:
     """Of one change, from its preview until it is over. `read` lists the objects of a kind."""
 
-    def __init__(self, read, previewed):
+    def __init__(self, read, previewed, *, is_alone):
+        self._is_alone = is_alone  # or else an earlier change may yet start pods of its own
         self._read, self._previewed = read, {restart["pod"] for restart in previewed}
         self._before = {name(pod): place(pod) for pod in self._pods()}
         self._started = {}
@@ -27,7 +28,7 @@ class Restarts:
         for pod in sorted(self._previewed - replaced):
             yield f"{pod} {self._before[pod]} did not restart, as preview said it would"
         for (workload, node), starts in Counter(self._started.values()).items():
-            if node and starts > 1:
+            if node and starts > 1 and self._is_alone:
                 yield f"{workload} started {starts} times on {node}"
 
     def _pods(self):

@@ -357,7 +357,8 @@ class Walk:
             self.tally["unchanged" if options == self.settings.as_options() else "accepted"] += 1
             self.settings = trial
             self.oracle.warned(warnings)
-            self.restarts = Restarts(self.driver.read, preview["restarts"])
+            is_alone = self.restarts is None
+            self.restarts = Restarts(self.driver.read, preview["restarts"], is_alone=is_alone)
         kill_at = rng.choice([None, None, rng.randint(1, 4), rng.randint(1, 12)])
         result = self.driver.hook(options, kill_at)
         self.story.append(f"  {result[0] if result else 'killed'}")

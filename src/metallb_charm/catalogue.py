@@ -388,8 +388,8 @@ ONE_SPEAKER = _pods(
     note="A warning, unless the cluster has one node.")
 NODE_DOWN = _pods("node-down", "node {node} is down", "repair or delete it")
 NODE_GONE = _pods(
-    "node-gone", "node {node} is gone, and its pod is not yet",
-    note="Kubernetes deletes the pod in about a minute.")
+    "node-gone", "pod {pod} is left of node {node}, which is gone", "check its finalizers",
+    note="Kubernetes deletes it in about a minute, and it is a fault only after five.")
 CRASH_LOOP = _pods(
     "crash-loop", "crash loop of {workload} on {node}", "see `kubectl logs -p {pod}`")
 OUT_OF_MEMORY = _pods(

@@ -9,6 +9,7 @@ from lab.juju import Application
 
 APP = "metallb"
 COS_CHANNEL = "2/stable"
+SELDOM = {"update-status-hook-interval": "60m"}  # so that the charm has to wake itself
 
 
 def published(shown, endpoint):
@@ -31,6 +32,7 @@ class JujuDriver:
         return self._ops_test.model.applications[APP]
 
     async def deploy(self, config, constraints=""):
+        await self._ops_test.model.set_config(SELDOM)
         # Through the CLI, since libjuju cannot parse a tag that holds an equals sign.
         flags = [f"--config={key}={value}" for key, value in config.items()]
         flags += [f"--constraints={constraints}"] if constraints else []
@@ -81,12 +83,9 @@ class JujuDriver:
         return leader
 
     async def _settle(self, status, **units):
-        # A rollout that outlasts its hook is noticed by update-status, so make that frequent,
-        # but not so frequent that the unit is never idle.
-        async with self._ops_test.fast_forward("30s"):
-            await self._ops_test.model.wait_for_idle(
-                apps=[APP], status=status, idle_period=10, timeout=900, **units
-            )
+        await self._ops_test.model.wait_for_idle(
+            apps=[APP], status=status, idle_period=10, timeout=900, **units
+        )
 
 
 class JubilantDriver:
@@ -96,8 +95,7 @@ class JubilantDriver:
         self.api = api
         self._juju = juju
         self._charm = charm
-        # A rollout that outlasts its hook is noticed by update-status.
-        juju.model_config({"update-status-hook-interval": "30s"})
+        juju.model_config(SELDOM)
 
     async def deploy(self, config, constraints=""):
         pairs = dict(each.split("=", 1) for each in constraints.split())
@@ -161,7 +159,7 @@ class LabDriver:
     def __init__(self, lab):
         lab.add_nodes(node("one"), node("two"), node("three"))
         self.api = lab.api
-        self._application = Application(lab, APP)
+        self._application = Application(lab, APP, has_juju_exec=True)
 
     async def deploy(self, config, constraints=""):
         self._application.deploy(config, constraints=constraints)
@@ -196,5 +194,6 @@ class LabDriver:
         return [unit.status[1] for unit in self._application.units.values()]
 
     def _expect(self, status):
+        self._application.settle()
         found = [unit.status for unit in self._application.units.values()]
         assert {level for level, _ in found} == {status}, found

@@ -39,6 +39,10 @@ def uids(juju, component):
     return {pod["metadata"]["uid"] for pod in pods(juju, component)}
 
 
+def speaker_selector(juju):
+    return juju.api.get("DaemonSet", "speaker", HOME)["spec"]["template"]["spec"]["nodeSelector"]
+
+
 async def test_deploy_with_a_node_selector_and_constraints(juju, chosen):
     config = {"node-selector": "metallb-test/selected=true", "iprange": "192.0.2.240/28"}
     await juju.deploy(config, constraints="tags=metallb-test/tagged=true")
@@ -52,15 +56,16 @@ async def test_deploy_with_a_node_selector_and_constraints(juju, chosen):
 async def test_constraints_alone_hold_the_pods(juju, chosen):
     await juju.config({"node-selector": ""})
     assert nodes(juju, "speaker") == [chosen]
-    assert "metallb-test/selected" not in pods(juju, "speaker")[0]["spec"]["nodeSelector"]
+    assert "metallb-test/selected" not in speaker_selector(juju)
     assert "metallb-test/tagged" in str(pods(juju, "controller")[0]["spec"]["affinity"])
 
 
-async def test_a_speaker_change_leaves_the_controller(juju, chosen):
+async def test_a_speaker_selector_restarts_no_pod_that_stays(juju, chosen):
     speakers, controllers = uids(juju, "speaker"), uids(juju, "controller")
     await juju.config({"speaker-node-selector": "metallb-test/edge=true"})
     assert nodes(juju, "speaker") == [chosen]
-    assert uids(juju, "speaker") != speakers
+    assert speaker_selector(juju)["metallb-test/edge"] == "true"
+    assert uids(juju, "speaker") == speakers
     assert uids(juju, "controller") == controllers
 
 

@@ -20,7 +20,7 @@ def test_workflows_and_scripts_are_clean(linters):
     workflows = sorted((CHECKOUT / ".github" / "workflows").glob("*.yaml"))
     assert workflows
     run(linters / "actionlint", *workflows, cwd=CHECKOUT, PATH=f"{linters}:{os.defpath}")
-    run(linters / "shellcheck", ".ci/run", "lab/hook-command", cwd=CHECKOUT)
+    run(linters / "shellcheck", ".ci/run", "lab/hook-command", "examples/wait.sh", cwd=CHECKOUT)
 
 
 def test_the_release_job_uploads_from_within_the_project():

@@ -18,24 +18,13 @@ LIMIT = 3  # seconds for which an address may have no announcer, or several
 
 def deploy(lab, options=None, charm=CHECKOUT):
     """Install the charm, with `iprange` unless there is a `network-config`, and wait for it."""
-    app = Application(lab, charm=charm)
+    app = Application(lab, charm=charm, has_juju_exec=True)
     options = options or {}
     app.provision(options if "network-config" in options else {"iprange": RANGE, **options})
     app.hook("install")
-    settle(app)
-    assert app.status[0] == "active", app.status
+    assert app.settle()[0] == "active", app.status
     wait_for_webhook(lab)
     return app
-
-
-def settle(app, seconds=240):
-    """Fire update-status, as Juju would, until the unit is active or blocked."""
-    deadline = time.monotonic() + seconds
-    while app.status[0] not in ("active", "blocked"):
-        assert time.monotonic() < deadline, app.status
-        time.sleep(2)
-        app.hook()
-    return app.status
 
 
 def use_real_timing(lab):
@@ -118,7 +107,7 @@ def listen(lab, app, act):
     use_real_timing(lab)
     with lab.wire.record() as recording:
         act()
-        if settle(app)[0] == "active":
+        if app.settle()[0] == "active":
             eventually(lambda: is_at_rest(lab), "the rollout to end", 120)
         time.sleep(LIMIT + 1)  # so that an outage that starts now is too long to pass
     return Outcome(*app.status, recording)
@@ -130,10 +119,10 @@ def change(lab, app, options):
 
 
 def mend_pulls(lab, app):
-    """Let pulls succeed again, wait out the kubelets' back-off, and fire update-status."""
+    """Let pulls succeed again, and wait out the kubelets' back-off, and then the charm's."""
     lab.images.failing.clear()
     eventually(lambda: "ImagePull" not in str(lab.api.list("Pod", HOME)), "the next pull", 180)
-    app.hook()
+    eventually(lambda: "pull" not in app.status[1], "the charm to wake", 120)
 
 
 def assert_went_through(outcome):

@@ -14,7 +14,7 @@ from .. import charts
 from ..lab.helpers import HOME, RANGE, admit, names
 from ..lab.test_import import imported
 from ..samples import network, peer, pool, resource
-from .helpers import LIMIT, addresses, assert_unheard, deploy, serve, settle, use_real_timing
+from .helpers import LIMIT, addresses, assert_unheard, deploy, serve, use_real_timing
 
 ADVERTISEMENTS = [resource(kind, "all") for kind in ("L2Advertisement", "BGPAdvertisement")]
 SERVICES = ("a", "b", "c", "d")
@@ -62,13 +62,13 @@ def test_adopting_helm_is_no_louder_than_a_rolling_restart(lab, helm, tmp_path, 
     eventually(lambda: all(len(lab.wire.announcers(a, router.address)) == 3 for a in served))
     use_real_timing(lab)
 
-    app = Application(lab)
+    app = Application(lab, has_juju_exec=True)
     app.secret = {"peer-router": "hunter2"}
     app.provision(imported("--kubeconfig", lab.api.kubeconfig) | {"bgp-passwords": SECRET_URI})
     app.hook("install")
     with lab.wire.record() as adoption, counting_controllers(lab) as controllers:
         app.action("adopt")
-        assert settle(app)[0] == "active", app.status
+        assert app.settle()[0] == "active", app.status
     with lab.wire.record() as restart:
         lab.kubectl("-n", HOME, "rollout", "restart", "daemonset/speaker")
         wait_until_rolled_out(lab)
@@ -96,7 +96,7 @@ def test_pools_in_use_are_renamed_split_and_merged(lab, note):
         advertisement = resource("L2Advertisement", "named", ipAddressPools=wanted)
         with lab.wire.record() as recording:
             app.config({"iprange": None, **network(*pools, advertisement)})
-            assert settle(app)[0] == "active", app.status
+            assert app.settle()[0] == "active", app.status
         note(recording, " and ".join(wanted))
         assert names(lab.api.list("IPAddressPool")) == wanted
         assert {name: addresses(lab, name) for name in SERVICES} == before

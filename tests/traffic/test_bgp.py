@@ -13,7 +13,6 @@ from .helpers import (
     deploy,
     listen,
     serve,
-    settle,
 )
 
 PASSWORDS = {"rack-a": "first of a", "rack-b": "first of b"}
@@ -28,12 +27,12 @@ def wait_for_senders(lab, address, router, nodes):
 def test_two_racks_with_passwords_from_a_juju_secret(lab):
     rack_a = lab.add_router("10.0.1.1", 64501, PASSWORDS["rack-a"])
     rack_b = lab.add_router("10.0.2.1", 64502, PASSWORDS["rack-b"])
-    app = Application(lab)
+    app = Application(lab, has_juju_exec=True)
     app.secret = PASSWORDS
     example = (CHECKOUT / "examples/bgp-racks.yaml").read_text()
     app.provision({"network-config": example, "bgp-passwords": SECRET_URI})
     app.hook("install")
-    assert settle(app)[0] == "active"
+    assert app.settle()[0] == "active"
     address = serve(lab, "web", via=rack_a.address)
     wait_for_senders(lab, address, rack_a, {"node-1", "node-2"})
     wait_for_senders(lab, address, rack_b, {"node-3"})
@@ -46,7 +45,7 @@ def test_two_racks_with_passwords_from_a_juju_secret(lab):
         app.hook("secret-changed")
         wait_for_senders(lab, address, rack_a, {"node-1", "node-2"})
     assert rotation.silence(address, rack_b.address) == 0, str(rotation)
-    assert settle(app)[0] == "active"
+    assert app.settle()[0] == "active"
 
     app.secret = {name: f"{password}\n" for name, password in app.secret.items()}
     assert_went_through(listen(lab, app, lambda: app.hook("secret-changed")))

@@ -24,7 +24,7 @@ from monitoring import DASHBOARD_FILE, METRICS, RULES_FILE
 from ..conftest import unavailable
 from ..lab.helpers import HOME, thing, uids
 from ..samples import network, peer, pool, resource
-from .helpers import NODES, RELEASES, assert_unheard, deploy, serve, settle
+from .helpers import NODES, RELEASES, assert_unheard, deploy, serve
 
 LONGEST_WAIT = 17  # seconds; the longest `for` is 15
 
@@ -58,7 +58,7 @@ def serving(lab, release="v0.16.1"):
 
 def relate(app, prometheus):
     relation = app.integrate(METRICS, "prometheus")
-    assert settle(app)[0] == "active", app.status
+    assert app.settle()[0] == "active", app.status
     prometheus.load(relation.ours)
     wait_for_targets(prometheus)
     return relation

@@ -139,7 +139,7 @@ def test_a_takeover_from_the_old_charm(lab, official, note):
     install_old_charm(lab, official)
     addresses = serve_several(lab)
     eventually(lambda: is_at_rest(lab), "the old charm's pods")
-    app = Application(lab)
+    app = Application(lab, has_juju_exec=True)
     app.provision({"iprange": RANGE})
     outcome = listen(lab, app, app.refresh)
     note(outcome.heard)

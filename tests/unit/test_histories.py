@@ -209,3 +209,21 @@ def test_a_policy_that_quotes_a_password_does_not_get_it_shown(memory, unit):
     unit.config(network(peer(password="hunter2")))
     assert "(hidden) is too short" in unit.whole_message
     assert "hunter2" not in str(unit.log)
+
+
+@pytest.mark.parametrize("before", ["zone=a", ""], ids=["new nodes", "fewer nodes"])
+def test_speakers_that_go_first_keep_the_old_nodes_until_the_configuration_follows(
+    memory, unit, before
+):
+    def placed(selector, zone, **spec):
+        near = resource("L2Advertisement", "near", nodeSelectors=[{"matchLabels": zone}], **spec)
+        return {"speaker-node-selector": selector, **network(pool("named", RANGE), near)}
+
+    unit.install(OLDER | {"iprange": ""} | placed(before, {"zone": "a"}))
+    memory.add_service("web", "192.0.2.1", on=["work-1"], labels={"tier": "gold"})
+    unit.patience = 300
+    gold = [{"matchLabels": {"tier": "gold"}}]  # which older speakers would not heed
+    unit.config(NEWER | placed("zone=b", {"zone": "b"}, serviceSelectors=gold))
+    assert (unit.level, memory.nodes_with("speaker")) == ("active", ["work-2"]), unit.message
+    last_speakers = len(unit.writes) - unit.writes[::-1].index("apply DaemonSet speaker")
+    assert unit.writes.index("apply L2Advertisement near") < last_speakers

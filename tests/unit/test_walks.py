@@ -57,7 +57,7 @@ class Driver:
     def __init__(self, memory):
         self.memory, self.read = memory, memory.all
         self.check = lambda moment: None
-        self.is_forced = False
+        self.is_forced, self.is_continued = False, False
 
     def preview(self, options):
         try:
@@ -76,9 +76,10 @@ class Driver:
         memory.after_write = after_write
         memory.advance(0)
         try:
-            request = flows.Request(OWNER, options)
+            request = flows.Request(OWNER, options, is_continued=self.is_continued)
             result = flows.reconcile(Cluster, request, lambda hold: self.is_forced)
             status = (result.status.level, result.status.message)
+            self.is_continued = not result.status.is_at_rest
         except Killed:
             return None
         except Waiting as obstacle:

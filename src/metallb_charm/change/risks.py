@@ -42,8 +42,9 @@ def _lone_speakers(move: Move) -> Iterator[Problem]:
         # Speakers that go first restart under the old configuration, those on disputed nodes last.
         network = plan.network_now if move.goes_first else plan.network_after
         # FRR's daemons restart ahead of the speakers, before any new node serves.
-        nodes = move.staying if move.daemon_sets[1:] and not move.needs_overlap else move.target
-        alone = _left_to(move, restarting, move.reach(network, nodes - move.disputed or nodes))
+        is_early = move.daemon_sets[1:] and not move.needs_overlap
+        for nodes in {move.target, move.staying if is_early else move.target}:
+            alone |= _left_to(move, restarting, move.reach(network, nodes - move.disputed or nodes))
     # An earlier rollout waits for no stage, so it may meet either configuration.
     if overdue and plan.running_speaker.replaces_pods:
         for network in (plan.network_now, plan.network_after):

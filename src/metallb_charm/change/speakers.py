@@ -14,7 +14,7 @@ _SECOND_STEP = "moving speakers, step 2 of 2: stopping the old ones"
 def widen(move: Move) -> Stage:
     """Start speakers on the new nodes, and leave those on the old ones untouched."""
     plan = move.plan
-    if not move.needs_overlap:
+    if not (move.needs_overlap and move.arriving):
         return Stage("")
     waits = [Wait(Until.SERVING, obj, move.arriving) for obj in move.daemon_sets]
     if not move.restarts:

@@ -1,6 +1,6 @@
 """Whether what a stage waits for has come, and if not, why."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from .. import catalogue
 from ..diagnosis import configuration, pods
@@ -11,7 +11,8 @@ from ..live.snapshot import Snapshot
 from ..live.speakers import container_statuses
 from ..metallb.components import SPEAKER
 from ..problems import Problem
-from .steps import Until, Wait
+from .plan import Plan
+from .steps import Stage, Until, Wait
 
 # A container cannot be tried, let alone fail, before its image is there.
 _AFTER_THE_PULL = ("CrashLoopBackOff", "RunContainerError", "CreateContainerError")
@@ -24,10 +25,10 @@ def obstacle(installation: Installation, wait: Wait, live: Workload) -> Problem 
     """
     snapshot = installation.snapshot
     if wait.until is Until.GONE:
-        return pods.worst(_still_there(live)) if live else None
+        return pods.worst(_still_there(snapshot, live)) if live else None
     if wait.until is Until.PODS_GONE:
         left = snapshot.pods_of(Workload(wait.workload))
-        return pods.worst(problem for pod in left for problem in _still_there(pod))
+        return pods.worst(problem for pod in left for problem in _still_there(snapshot, pod))
     if wait.until is Until.CONTENT:
         return pods.worst(configuration.hidden_faults(installation))
     if not live:
@@ -39,9 +40,21 @@ def obstacle(installation: Installation, wait: Wait, live: Workload) -> Problem 
     return pods.worst(_of_rollout(snapshot, wait, live))
 
 
-def _still_there(leaving: Workload) -> Iterator[Problem]:
+def remaining(plan: Plan, stages: Sequence[Stage]) -> tuple[Sequence[Stage], Problem | None]:
+    """Return the stages from the first that is not over, and what that one waits for."""
+    for index, stage in enumerate(stages):
+        if any(write.verb != "apply" or plan.differs(write.obj) for write in stage.writes):
+            return stages[index:], None
+        for wait in stage.waits:
+            live = Workload(plan.live(wait.workload) or plan.snapshot.current(wait.workload))
+            if wait.until is not Until.QUIET and (found := obstacle(plan.installation, wait, live)):
+                return stages[index:], found
+    return [], None
+
+
+def _still_there(snapshot: Snapshot, leaving: Workload) -> Iterator[Problem]:
     yield catalogue.NOT_GONE.problem(key(leaving.obj)).for_now()
-    yield from pods.of_terminating(leaving)
+    yield from pods.of_terminating(snapshot, leaving)
 
 
 def _of_rollout(snapshot: Snapshot, wait: Wait, live: Workload) -> Iterator[Problem]:

@@ -2,12 +2,14 @@
 
 import heapq
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache, cached_property
 
 from msgspec import Struct, field
 
 from .. import catalogue
+from ..change import waiting
+from ..change.stages import Order
 from ..diagnosis import Diagnosis, environment
 from ..diagnosis.services import Finding, other_class
 from ..errors import Blocked, ConfigError, Waiting
@@ -51,6 +53,19 @@ class _Details(Struct):
     shares_with: list[str]
 
 
+class _Change(Struct):
+    stage: str
+    waits_for: str
+    later_stages: list[str]
+
+    def __str__(self) -> str:
+        waits_for = f": {self.waits_for}" if self.waits_for else ""
+        later = (
+            f" ({count(len(self.later_stages), 'stage')} to follow)" if self.later_stages else ""
+        )
+        return f"A change is under way: {self.stage}{waits_for}{later}"
+
+
 class _Fault(Struct):
     cause: str
     problem: str
@@ -89,6 +104,7 @@ def report(
     snapshot: Snapshot,
     owner: Owner,
     render: Callable[[], Desired],
+    accepted: Callable[[], Order | None],
     try_webhook: Callable[[str], WebhookDown | None],
     service: str = "",
 ) -> Report:
@@ -103,8 +119,11 @@ def report(
     except Waiting as obstacle:  # if it is the cluster's, the next read fails too
         unknown.append(f"the placement rules: {obstacle}")
     live = installation.find(snapshot, owner, desired.config.namespace if desired else "")
+    change = None
+    with _if_allowed(unknown, "for a change that is under way"), suppress(ConfigError):
+        change = _change(order) if (order := accepted()) else None
     survey = _Survey(Diagnosis(live), try_webhook, unknown, service.strip())
-    return survey.report(_rules(desired) if desired else [], refused)
+    return survey.report(_rules(desired) if desired else [], refused, change)
 
 
 class _Survey:
@@ -123,15 +142,18 @@ class _Survey:
         self._findings = [self._finding_of(service)] if service else diagnosis.findings
         self._elsewhere = environment.pools_elsewhere(self._snapshot, self._installation.namespace)
 
-    def report(self, rules: Sequence[_Rule], refused: str) -> Report:
+    def report(self, rules: Sequence[_Rule], refused: str, change: _Change | None) -> Report:
         services, pools, pods = self._services(), self._pools(), self._pods()
-        faults = [_Fault(fault.code, str(fault)) for fault in dict.fromkeys(self._faults())]
+        found = dict.fromkeys(self._faults())
+        faults = [_Fault(fault.code, str(fault)) for fault in found if not fault.is_temporary]
+        temporary = [str(problem) for problem in found if problem.is_temporary]
         errors = [f"{error.subjects[0]}: {error.detail}" for error in self._evidence.rejections]
         unknown, outage = [*self._unknown, *self._why_unknown()], str(self._diagnosis.outage or "")
         problems = sum(bool(service.problem) for service in services)
         data = counted(
             services=services,
             faults=faults,
+            temporary=temporary,
             sessions=self._sessions,
             pools=pools,
             pods=pods,
@@ -140,10 +162,13 @@ class _Survey:
             unknown=unknown,
         )
         data |= {"problems_count": problems, "outage": outage, "refused": refused}
+        data["change"] = as_data(change)
         summary = [
             outage and f"Outage: {outage}",
+            str(change or ""),
             f"{count(len(services), 'Service')}, {problems} with a problem",
             *first([f"Fault {fault.cause}: {fault.problem}" for fault in faults], _FAULTS_SHOWN),
+            f"Should pass by itself: {some(temporary)}" if temporary else "",
             f"MetalLB rejects its configuration: {some(errors)}" if errors else "",
             refused and f"The charm's config is refused: {refused}",
             *(f"Unknown: {text}" for text in unknown),
@@ -287,6 +312,12 @@ class _Survey:
             yield f"only {len(logs.read)} of {len(logs.pods)} speakers' logs were read"
         else:
             yield "the speakers' recent logs say nothing of some sessions or announcements"
+
+
+def _change(order: Order) -> _Change | None:
+    stages, obstacle = waiting.remaining(order.plan, order.stages)
+    names = list(dict.fromkeys(stage.name for stage in stages))
+    return _Change(names[0], str(obstacle or ""), names[1:]) if names else None
 
 
 def _rules(desired: Desired) -> list[_Rule]:
