@@ -126,7 +126,6 @@ class Lab(Cluster):
     def reset(self) -> None:
         """Go back to an empty cluster, faster than the namespace controller would."""
         self.units.close()
-        self.kubelet.start_seconds = 0
         self.kubelet.recover()
         for kind in _CLUSTER_WIDE:
             for obj in self._added(kind):

@@ -152,10 +152,10 @@ class Unit:
         """Run a command of `juju-exec`, or else the charm. `on_start` gets the process's id."""
         for earlier in self.folder.glob("relation-*"):
             earlier.unlink()
-        for command, answer in answers.items():
-            (self.folder / command).unlink(missing_ok=True)
+        for name, answer in answers.items():
+            (self.folder / name).unlink(missing_ok=True)
             if answer is not None:
-                (self.folder / command).write_text(json.dumps(answer))
+                (self.folder / name).write_text(json.dumps(answer))
         (calls := self.folder / "calls").write_text("")
         variables = {
             **self._environment,

@@ -38,7 +38,8 @@ class Kubelet:
 
     def recover(self) -> None:
         """Let every container start and become ready, on every node."""
-        if self._failures or self.dead_nodes or self._unready_nodes:
+        if self._failures or self.dead_nodes or self._unready_nodes or self.start_seconds:
+            self.start_seconds = 0
             self._failures, self.dead_nodes, self._unready_nodes = {}, set(), set()
             self._tend_all()
 
@@ -78,13 +79,14 @@ class Kubelet:
 
     def _is_due(self, pod: Obj) -> bool:
         metadata = pod["metadata"]
+        if not self.start_seconds or pod["status"].get("phase") == "Running":
+            return True
         if metadata["uid"] not in self._starts:
-            self._starts[metadata["uid"]] = time.monotonic() + self.start_seconds
-            if self.start_seconds:
-                later = threading.Timer(self.start_seconds, self._tend_again, [metadata])
-                later.daemon = True
-                later.start()
-        return time.monotonic() >= self._starts[metadata["uid"]]
+            later = threading.Timer(self.start_seconds + 0.01, self._tend_again, [metadata])
+            later.daemon = True
+            later.start()
+        end = self._starts.setdefault(metadata["uid"], time.monotonic() + self.start_seconds)
+        return time.monotonic() >= end
 
     def _tend_again(self, metadata: Obj) -> None:
         with suppress(ApiError):  # it has just gone

@@ -23,8 +23,11 @@ class Restarts:
         self.look()
         gone = self._before.keys() - set(map(name, self._pods()))
         replaced = {pod for pod in gone if self._before[pod] in self._started.values()}
+        places = set(map(place, self._pods()))
         for pod in sorted(replaced - self._previewed):
-            yield f"{pod} {self._before[pod]} restarted, and preview did not say so"
+            # An earlier rollout may or may not reach a node before that loses its speaker.
+            if self._is_alone or self._before[pod] in places:
+                yield f"{pod} {self._before[pod]} restarted, and preview did not say so"
         for pod in sorted(self._previewed - replaced):
             yield f"{pod} {self._before[pod]} did not restart, as preview said it would"
         for (workload, node), starts in Counter(self._started.values()).items():

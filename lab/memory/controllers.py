@@ -13,6 +13,7 @@ from metallb_charm.kube.objects import (
     labels,
     name,
     owner_references,
+    with_metadata,
 )
 
 from ..api import Obj
@@ -181,8 +182,9 @@ def _revision(store: Store, workload: Obj, kind: str) -> tuple[str, Obj]:
         metadata = _child_of(workload, digest, {**labels(template), label: digest})
         number = int(annotations(newest).get(_REVISION, 0)) + 1
         metadata["annotations"] = {_REVISION: str(number)}
-        record = {"data": {"spec": {"template": template}}, "revision": number}
-        record = record if kind == "ControllerRevision" else {}
+        record: Obj = {"data": {"spec": {"template": template}}, "revision": number}
+        if kind == "ReplicaSet":
+            record = {"spec": {"template": with_metadata(template, "labels", {label: digest})}}
         newest = store.put({"apiVersion": "apps/v1", "kind": kind, "metadata": metadata, **record})
     return digest, newest
 

@@ -35,7 +35,7 @@ TRAPS = {
 
 
 class Sleeper:
-    """A unit whose `sleep` is a hundred times quicker, and notes what it was asked for."""
+    """A unit whose `sleep` is far quicker, and notes what it was asked for."""
 
     def __init__(self, lab, folder, trap=None, *states):
         source = (CHECKOUT / "src/timer.py").read_text()
@@ -51,7 +51,8 @@ class Sleeper:
         self.app = Application(lab, charm=folder, has_juju_exec=True)
         self.app.provision()
         self.unit = self.app.units[0]
-        script = 'echo "$1" >>pauses; exec /bin/sleep "$(printf 0.%02d "$1")"'
+        pause = "1" if "moving" in states else '"$(printf 0.%02d "$1")"'  # longer than a wake
+        script = f'echo "$1" >>pauses; exec /bin/sleep {pause}'
         (self.unit.folder / "bin/sleep").write_text(f"#!/bin/sh\n{script}\n")
         (self.unit.folder / "bin/sleep").chmod(0o755)
 
@@ -93,7 +94,7 @@ class Sleeper:
 def test_the_traps_of_juju_exec(empty_lab, tmp_path, trap, state, check, is_avoided):
     sleeper = Sleeper(empty_lab, tmp_path, None if is_avoided else trap, state)
     sleeper.app.hook("install")
-    assert check(sleeper, 40 if is_avoided else 2) == is_avoided
+    assert check(sleeper, 40 if is_avoided else 3) == is_avoided
 
 
 def test_it_backs_off_while_nothing_moves(empty_lab, tmp_path):

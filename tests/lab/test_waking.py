@@ -21,7 +21,7 @@ from .helpers import (
     wait_for_webhook,
 )
 
-OUTLASTS_A_HOOK = 15  # seconds
+UNTIL_RECOVERY = 600  # seconds
 TO_THE_EDGE = {"speaker-node-selector": "edge=true", "speaker-tolerations": EDGE_TAINT}
 
 
@@ -41,7 +41,7 @@ def assert_at_rest(app):
 
 
 def test_a_slow_move_ends_by_itself_and_starts_each_speaker_once(lab, app):
-    lab.kubelet.start_seconds = OUTLASTS_A_HOOK
+    lab.kubelet.start_seconds = UNTIL_RECOVERY
     run = app.config(TO_THE_EDGE)
     assert run.statuses[0] == ("maintenance", "recording the config")
     assert app.status[1].startswith("moving speakers, step 1 of 2"), app.status
@@ -49,11 +49,13 @@ def test_a_slow_move_ends_by_itself_and_starts_each_speaker_once(lab, app):
     report = app.action("diagnose").data
     assert report["change"]["stage"].startswith("moving speakers, step 1 of 2")
     assert report["faults"] == []
+    assert report["temporary"] == [f"speaker is not ready on edge-{n}" for n in (1, 2)]
     assert app.action("reconcile").data["finished"] is False
 
     first = names(pod for pod in lab.pods("speaker") if "edge" in pod["spec"]["nodeName"])
-    lab.kubelet.start_seconds = 0
     lab.add_nodes(node("edge-3", {"edge": "true"}, [EDGE_TAINT]))
+    eventually(lambda: "edge-3" in lab.nodes_with("speaker"), "a speaker on the node that joins")
+    lab.kubelet.recover()
     assert_at_rest(app)
     assert lab.nodes_with("speaker") == ["edge-1", "edge-2", "edge-3"]
     assert set(first) < set(names(lab.pods("speaker")))
@@ -104,9 +106,10 @@ def test_no_timer_is_left_on_a_standby_or_after_removal(lab, app):
 
 def test_update_status_finishes_the_work_where_juju_exec_fails(lab, app):
     (app.units[0].folder / "bin/juju-exec").write_text("#!/bin/sh\nexit 1\n")
-    lab.kubelet.start_seconds = OUTLASTS_A_HOOK
+    lab.kubelet.start_seconds = UNTIL_RECOVERY
     app.config(TO_THE_EDGE)
     assert app.status[0] == "maintenance"
+    lab.kubelet.recover()
     eventually(lambda: app.hook() and app.status[0] == "active", "update-status to finish")
     assert (lab.nodes_with("speaker"), app.wakes) == (["edge-1", "edge-2"], [])
     assert_at_rest(app)

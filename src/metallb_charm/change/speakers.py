@@ -55,21 +55,23 @@ def replace(move: Move) -> list[Stage]:
 
 def narrow(move: Move) -> list[Stage]:
     """Stop speakers on the old nodes, now that the new ones announce."""
-    daemon_sets = move.daemon_sets if move.in_two_steps else []
+    is_left = move.replaces_on_old_nodes if move.goes_first else move.in_two_steps
+    daemon_sets = move.daemon_sets if is_left else []
     return [stage for obj in daemon_sets for stage in _roll(move, _SECOND_STEP, obj)]
 
 
 def _replace_one(move: Move, obj: Obj) -> list[Stage]:
     plan, name = move.plan, f"replacing {key(obj).name} pods"
-    if move.in_two_steps:
+    if move.replaces_on_old_nodes:
         return _roll(move, name, _on_old_and_new_nodes(move, obj, replace=True), move.old_and_new)
     if obj == plan.speaker.obj and move.keeps_disputed_nodes and move.target - move.disputed:
         elsewhere, nodes = forms.off_nodes(obj, move.disputed), move.placed - move.disputed
         return [*_roll(move, f"{name} on other nodes", elsewhere, nodes), *_roll(move, name, obj)]
     if not plan.differs(obj) and plan.is_updated(obj) and not move.switches_backend:
         return []
-    if not Workload(plan.live(obj)).replaces_pods and plan.restarts(Workload(obj)):
-        name = _SECOND_STEP  # the first has been taken
+    is_held_back = not Workload(plan.live(obj)).replaces_pods and plan.restarts(Workload(obj))
+    if move.in_two_steps or is_held_back:
+        name = _SECOND_STEP
     elif not move.restarted(obj) and keeping.is_allowed(plan, obj):
         name = f"moving {key(obj).name} pods"
     return _roll(move, name, obj)
@@ -87,6 +89,7 @@ def _roll(move: Move, name: str, obj: Obj, nodes: Names | None = None) -> list[S
                 Stage(name, held_back, [Wait(Until.OBSERVED, obj)]),
                 Stage(f"keeping the {key(obj).name} pods that stay", relabelling),
             ]
+            name = name if move.restarted(obj) else "finishing the move"
     # FRR has to be up before the speakers that rely on it.
     is_needed = move.switches_backend and key(obj) != key(plan.speaker.obj)
     writes = applying([obj] if keep or plan.differs(obj) else [])

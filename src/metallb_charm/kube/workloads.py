@@ -9,6 +9,7 @@ from .objects import Obj, annotations, condition, dig, is_terminating, labels, o
 
 POD_GENERATION = "pod-template-generation"  # a label on a DaemonSet's pods
 POD_REVISION = "controller-revision-hash"
+TEMPLATE_HASH = "pod-template-hash"  # the same, for the pods of a Deployment
 
 
 class Counts(NamedTuple):

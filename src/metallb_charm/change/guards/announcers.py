@@ -94,9 +94,9 @@ def _on_the_way(order: Order, before: Reach) -> Problem | None:
 
 def _nodes_while_configuring(move: Move) -> frozenset[str]:
     """Return the nodes that have a speaker while the configuration is written."""
-    if move.needs_overlap:
-        return move.ready | move.target
-    return move.target if move.goes_first else move.kept
+    if move.goes_first and not move.replaces_on_old_nodes:
+        return move.target
+    return move.ready | move.target if move.needs_overlap else move.kept
 
 
 def _relies_on_disputed_nodes(move: Move) -> bool:

@@ -9,8 +9,10 @@ from msgspec import Struct
 from ...change.plan import Plan
 from ...change.stages import Order
 from ...change.steps import Stage
-from ...kube.kinds import POD
-from ...kube.objects import Obj, dig, is_terminating, key, of_kind
+from ...kube import fields
+from ...kube.kinds import POD, REPLICA_SET
+from ...kube.objects import Obj, dig, is_terminating, key, labels, of_kind, with_metadata
+from ...kube.workloads import TEMPLATE_HASH, Workload
 from ...metallb import components
 from ...words import count, some
 from ..layout import first
@@ -83,10 +85,24 @@ def restarts(order: Order, deleted: Sequence[Obj]) -> list[Restart]:
         if workload.is_daemon_set:
             replaced = {key(pod.obj) for pod in order.move.restarted(workload.obj)} | doomed
             own = [pod for pod in own if key(pod.obj) in replaced]
-        elif not plan.restarts(workload) and not (workload.role and order.pauses_controller):
+        elif not (workload.role and order.pauses_controller) and _runs_on(plan, workload, own):
             own = []
         found += (Restart(workload.name, pod.name, pod.node) for pod in own)
     return sorted(found, key=lambda restart: (restart.workload, restart.node))
+
+
+def _runs_on(plan: Plan, deployment: Workload, pods: Sequence[Workload]) -> bool:
+    """Return whether one of its pods has the wanted template: it may, when a change is undone."""
+    if not plan.restarts(deployment):
+        return True
+    history = plan.snapshot.listed(REPLICA_SET, plan.namespace, labels=deployment.pod_query)
+    in_use = {labels(pod.obj).get(TEMPLATE_HASH) for pod in pods}
+    return any(
+        not any(fields.changes(Workload(replica_set).template, wanted, {}))
+        for replica_set in history
+        if (digest := labels(replica_set).get(TEMPLATE_HASH, "")) in in_use
+        if (wanted := with_metadata(deployment.template, "labels", {TEMPLATE_HASH: digest}))
+    )
 
 
 def restart_text(found: Sequence[Restart]) -> str:
