@@ -11,6 +11,7 @@ from pathlib import Path
 SETTING = "METALLB_LAB_BIN"
 PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl")
 PACKAGES = ("kubernetes-server=1.34.3", "kubernetes-client=1.34.3", "etcd=3.4.16")
+_HELM = "kubernetes-helm=4.2.0"
 _HOW = f"put micromamba, mamba or conda on PATH, or set {SETTING} to a folder with "
 
 
@@ -25,6 +26,10 @@ def control_plane() -> Path:
     if missing := [each for each in PROGRAMS if not shutil.which(each, path=named)]:
         raise Unavailable(f"{SETTING}={named} lacks {', '.join(missing)}; add them, or unset it")
     return Path(named).resolve()
+
+
+def helm() -> Path:
+    return from_conda_forge([_HELM], "put micromamba, mamba or conda on PATH") / "helm"
 
 
 def from_conda_forge(packages: Sequence[str], advice: str) -> Path:

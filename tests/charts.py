@@ -11,7 +11,6 @@ import yaml
 from metallb_charm import bundle
 
 SETTING = "METALLB_CHARTS"  # a folder of <tag>/charts/metallb, as in MetalLB's source
-HELM = "kubernetes-helm=4.2.0"
 NATIVE = {"speaker": {"frr": {"enabled": False}}, "frrk8s": {"enabled": False}}
 
 

@@ -54,10 +54,9 @@ def official():
 def helm():
     """Runs the real Helm, and returns what it prints."""
     try:
-        folder = binaries.from_conda_forge([charts.HELM], "put micromamba, mamba or conda on PATH")
+        return partial(charts.run_helm, binaries.helm())
     except binaries.Unavailable as advice:
         unavailable(f"no Helm: {advice}")
-    return partial(charts.run_helm, folder / "helm")
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""Time the hooks on the lab, beside an empty charm, stock ops.manifest and kubectl."""
+"""Time the hooks on the lab, beside an empty charm, Helm, stock ops.manifest and kubectl."""
 
 import argparse
 import itertools
@@ -22,7 +22,7 @@ from lab.juju import Application
 from metallb_charm import bundle
 from metallb_charm.reports.layout import table
 
-from . import growth, held
+from . import changes, growth, held
 from .crowd import add_nodes, add_services
 
 EMPTY, IDLE = "empty ops charm", "update-status"
@@ -30,21 +30,23 @@ CONFIG = {"iprange": "198.18.0.0/16", "speaker-node-selector": "edge=true"}
 
 
 def main() -> None:
-    """Print one table for each size of cluster."""
+    """Print the tables of each part."""
+    parts: dict[str, Callable[[int, int], None]] = {
+        "growth": lambda *_: growth.main(),
+        "hooks": _usual_hooks,
+        "others": _other_tools,
+        "held": _held_hooks,
+        "changes": lambda *_: changes.main(),
+    }
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--size", type=int, default=5000, help="nodes, and then Services")
-    parser.add_argument("--growth", action="store_true", help="only the table that needs no lab")
-    parser.add_argument("--held", action="store_true", help="only the table of hooks under a hold")
-    arguments = parser.parse_args()
-    size, rounds = arguments.size, arguments.rounds
+    for name in parts:
+        parser.add_argument(f"--{name}", action="store_true", help="run only the parts so named")
+    given = vars(parser.parse_args())
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
-    if not arguments.held:
-        growth.main()
-    if not arguments.held and not arguments.growth:
-        _usual_hooks(size, rounds)
-    if not arguments.growth:
-        _held_hooks(size, rounds)
+    for name in [name for name in parts if given[name]] or parts:
+        parts[name](given["size"], given["rounds"])
 
 
 def _held_hooks(size: int, rounds: int) -> None:
@@ -70,19 +72,16 @@ def _usual_hooks(size: int, rounds: int) -> None:
             "preview": lambda: app.action("preview"),
         }
         _measure("5 nodes, 5 Services", usual | small, rounds)
-        relations = [
-            app.integrate("metrics-endpoint", "prometheus"),
-            app.integrate("grafana-dashboard", "grafana"),
-        ]
-        _measure("The same, with both relations", usual, rounds)
-        for relation in relations:
-            app.remove_relation(relation)
+        with _related(app):
+            _measure("The same, with both relations", usual, rounds)
         with _node_down(lab, app):
             _measure("The same, with a node down", usual, rounds)
 
         add_nodes(lab, range(5, size))
         trial = {"preview": lambda: app.action("preview", config="speaker-node-selector: ''")}
         _measure(f"{size} nodes, 5 Services", usual | trial, rounds)
+        with _related(app):
+            _measure("The same, with both relations", usual, rounds)
         add_services(lab, range(5, size))
         _measure(
             f"{size} nodes, {size} Services",
@@ -90,17 +89,20 @@ def _usual_hooks(size: int, rounds: int) -> None:
             rounds,
         )
 
+
+def _other_tools(_: int, rounds: int) -> None:
     with cluster.start() as lab:
         add_nodes(lab, range(5))
-        empty, stock = _baseline(lab, "empty"), _baseline(lab, "stock")
-        stock.hook()
-        others = {
+        helm, empty, stock = changes.Helm(lab), _baseline(lab, "empty"), _baseline(lab, "stock")
+        helm.write(CONFIG)
+        apply = ("apply", "--server-side", "--force-conflicts", "-R", "-f")
+        ways: dict[str, Callable[[], Run]] = {
+            "helm upgrade --wait": lambda: _timed(helm.upgrade),
             "stock ops.manifest": stock.hook,
-            "kubectl apply --server-side": lambda: _kubectl(lab, stock),
+            "kubectl apply": lambda: _timed(lambda: lab.kubectl(*apply, f"{stock.charm}/upstream")),
         }
-        _measure(
-            "Other ways to apply the same objects, no change", {EMPTY: empty.hook, **others}, rounds
-        )
+        for name, job in ways.items():  # one after the other, or each would undo the others' work
+            _measure("The same objects, unchanged", {EMPTY: empty.hook, name: job}, rounds)
 
 
 def _measure(title: str, jobs: Mapping[str, Callable[[], Run]], rounds: int) -> None:
@@ -139,6 +141,15 @@ def _active(app: Application, run: Run) -> Run:
 
 
 @contextmanager
+def _related(app: Application) -> Iterator[None]:
+    consumers = {"metrics-endpoint": "prometheus", "grafana-dashboard": "grafana"}
+    relations = [app.integrate(*pair) for pair in consumers.items()]
+    yield
+    for relation in relations:
+        app.remove_relation(relation)
+
+
+@contextmanager
 def _node_down(lab: Lab, app: Application) -> Iterator[None]:
     """A node that has a speaker and no controller, as it looks once its kubelet is silent."""
     name = min(set(lab.nodes_with("speaker")) - set(lab.nodes_with("controller")))
@@ -174,11 +185,9 @@ def _baseline(lab: Lab, name: str) -> Application:
     return application
 
 
-def _kubectl(lab: Lab, stock: Application) -> Run:
+def _timed(job: Callable[[], object]) -> Run:
     started = time.perf_counter()
-    lab.kubectl(
-        "apply", "--server-side", "--force-conflicts", "-R", "-f", str(stock.charm / "upstream")
-    )
+    job()
     return Run(0, "", time.perf_counter() - started, 0, [], [])
 
 

@@ -13,20 +13,7 @@ jobs:
       - uses: actions/checkout@v5
         # With history, since tests upgrade from the last release's commit.
         with: {persist-credentials: false, fetch-depth: 0}
-      - name: Fetch MetalLB's own manifests, which the tests compare with
-        run: |
-          get() {
-            curl -fsSL --create-dirs -o "$RUNNER_TEMP/official/$1/metallb-$2.yaml" \
-              "https://raw.githubusercontent.com/metallb/metallb/$1/config/manifests/metallb-$2.yaml"
-          }
-          grep -oE '^v[0-9.]+' upstream/releases.yaml | while read -r tag; do get "$tag" native; done
-          get v0.16.1 frr
-          get v0.16.1 frr-k8s
-      - name: Fetch MetalLB's Helm charts, which the tests import and adopt
-        run: |
-          grep -oE '^v[0-9.]+' upstream/releases.yaml | while read -r tag; do
-            git clone -q --depth=1 --branch "$tag" https://github.com/metallb/metallb "$RUNNER_TEMP/charts/$tag"
-          done
+      - uses: ./.github/actions/lab
       - name: Fetch the charms that consume the relations, whose code the tests run
         run: |
           get() {
@@ -37,13 +24,9 @@ jobs:
           get prometheus-k8s-operator 432c227d6561181714a12928e43806b280a31492
           get opentelemetry-collector-k8s-operator 2a778670309763cd21586fba7faad91f8772c88a
           get grafana-k8s-operator 382e4636b6dfd2dd48efd45cb03284f4ba6952c4
-      - name: Let the lab give each hook a pod's credentials without root
-        run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       # The runner comes with conda, which installs the control plane.
       - run: .ci/run
         env:
-          METALLB_OFFICIAL_MANIFESTS: ${{ runner.temp }}/official
-          METALLB_CHARTS: ${{ runner.temp }}/charts
           METALLB_COS_CHECKOUTS: ${{ runner.temp }}/cos
 
   traffic:
@@ -53,19 +36,9 @@ jobs:
     steps:
       - uses: actions/checkout@v5
         with: {persist-credentials: false, fetch-depth: 0}
-      - name: Take MetalLB's programs out of its official images
-        run: |
-          grep -oE '^v[0-9.]+' upstream/releases.yaml | while read -r tag; do
-            mkdir -p "$RUNNER_TEMP/programs/$tag"
-            for program in controller speaker; do
-              container=$(docker create "quay.io/metallb/$program:$tag")
-              docker cp "$container:/$program" "$RUNNER_TEMP/programs/$tag/"
-            done
-          done
-      - run: sudo apt-get update && sudo apt-get install -y --no-install-recommends bird2 iproute2 prometheus
+      - uses: ./.github/actions/lab
+      - uses: ./.github/actions/traffic-lab
       - run: sudo --preserve-env env "PATH=$PATH" ./dev traffic
-        env:
-          METALLB_BINARIES: ${{ runner.temp }}/programs
 
   pack:
     strategy:

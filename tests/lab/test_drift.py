@@ -70,9 +70,11 @@ def test_a_removed_false_is_restored(lab, app):
     install(app)
     path = "/spec/template/spec/containers/0/securityContext/allowPrivilegeEscalation"
     lab.api.patch(speaker(lab), [{"op": "remove", "path": path}])
+    eventually(lambda: "allowPrivilegeEscalation" not in str(lab.pods("speaker")), "the harm")
     assert app.hook().writes == ["patch daemonsets/speaker"]
-    context = speaker(lab)["spec"]["template"]["spec"]["containers"][0]["securityContext"]
-    assert context["allowPrivilegeEscalation"] is False
+    pods = [speaker(lab)["spec"]["template"], *lab.pods("speaker")]
+    for pod in pods:
+        assert pod["spec"]["containers"][0]["securityContext"]["allowPrivilegeEscalation"] is False
 
 
 def test_certificates_labels_and_restarts_are_not_drift(lab, app):

@@ -12,12 +12,18 @@ from .helpers import (
     assert_held,
     controller,
     install,
+    names,
     settled,
     snapshot,
     speaker,
     uids,
     without_record,
 )
+
+
+def relabelled(lab):
+    """The last writes of a change of placement."""
+    return [*(f"patch pods/{n}" for n in names(lab.pods("speaker"))), "patch daemonsets/speaker"]
 
 
 def test_pods_follow_the_config_through_deploy_change_and_unset(lab, app):
@@ -36,13 +42,14 @@ def test_pods_follow_the_config_through_deploy_change_and_unset(lab, app):
     assert without_record(run) == [
         "patch deployments/controller",
         *["patch daemonsets/speaker"] * 2,
+        *relabelled(lab),
     ]
     assert lab.nodes_with("speaker") == ["edge-1", "edge-2"]
     assert lab.nodes_with("controller") in (["edge-1"], ["edge-2"])
 
     before = uids(lab.pods("controller"))
     run = app.config({"speaker-node-selector": "zone=b"})
-    assert without_record(run) == ["patch daemonsets/speaker"]
+    assert without_record(run) == ["patch daemonsets/speaker", *relabelled(lab)]
     assert lab.nodes_with("speaker") == ["edge-2"]
     assert uids(lab.pods("controller")) == before
 

@@ -123,7 +123,7 @@ def test_a_token_that_may_read_little(memory, unit):
     memory.rest.before_request = refuse
     data = flows.diagnose(Cluster(), flows.Request(OWNER, {"iprange": RANGE})).data
     assert [each["cause"] for each in data["services"]] == ["not-allocated", ""]
-    assert data["unknown_count"] == 5
+    assert data["unknown_count"] == 6
 
 
 def test_it_works_with_both_workloads_gone(memory, unit):

@@ -227,3 +227,15 @@ def test_speakers_that_go_first_keep_the_old_nodes_until_the_configuration_follo
     assert (unit.level, memory.nodes_with("speaker")) == ("active", ["work-2"]), unit.message
     last_speakers = len(unit.writes) - unit.writes[::-1].index("apply DaemonSet speaker")
     assert unit.writes.index("apply L2Advertisement near") < last_speakers
+
+
+@pytest.mark.parametrize("field", ["enableServiceLinks: false", "securityContext: {runAsUser: 0}"])
+def test_a_move_keeps_no_speaker_that_an_earlier_change_has_yet_to_reach(memory, unit, field):
+    patch = "{kind: DaemonSet, metadata: {name: speaker}, spec: {template: {spec: {%s}}}}"
+    unit.install()
+    memory.kubelet.stalled.add("control")
+    unit.config({"manifest-patches": patch % field})
+    before = uids(memory.pods("speaker"))
+    unit.config({"speaker-node-selector": "zone=a"})
+    assert (unit.level, memory.nodes_with("speaker")) == ("active", ["work-1"])
+    assert uids(memory.pods("speaker"))[0] not in before

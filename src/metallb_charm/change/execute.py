@@ -212,7 +212,8 @@ class _Executor:
         patience = self._deadline_after(BRIEF_SECONDS if wait.until is Until.CONTENT else 0)
         deadline, pause = max(patience, self._deadline_for_pods), 0.1
         live = self._live.get(key(wait.workload)) or self._refresh(wait.workload)
-        obstacle = waiting.obstacle(self.look(), wait, Workload(live))
+        seen = self.look() if self._hook.written or self.has_waited else self._plan.installation
+        obstacle = waiting.obstacle(seen, wait, Workload(live))
         while obstacle:
             left = (deadline if obstacle.is_temporary else patience) - time.monotonic()
             if left <= 0:

@@ -5,7 +5,7 @@ written under `OnDelete`, the pods that stay get that label, and only then does 
 """
 
 from .. import catalogue
-from ..kube import fields, scheduling
+from ..kube import defaults, fields, scheduling
 from ..kube.kinds import CONTROLLER_REVISION
 from ..kube.objects import Obj, dig, is_terminating, labels, owner_references
 from ..kube.workloads import POD_GENERATION, POD_REVISION, Workload
@@ -45,7 +45,7 @@ def as_good_as_new(plan: Plan, daemon_set: Obj) -> list[Component]:
     alike = {
         labels(revision).get(POD_REVISION)
         for revision in _revisions(plan, live)
-        if not any(fields.changes(_apart_from_placement(_template(revision)), model, {}))
+        if _apart_from_placement(_template(revision)) == model
     }
     pods = filter(live.selects, plan.snapshot.pods(live.namespace)) if alike else ()
     return [
@@ -92,8 +92,7 @@ def _apart_from_placement(template: Obj) -> Obj:
     pod = template.get("spec") or {}
     affinity = {**(pod.get("affinity") or {}), "nodeAffinity": None}
     rest = {**pod, "nodeSelector": None, "affinity": affinity, "tolerations": _timed(pod)}
-    metadata = {part: dig(template, "metadata", part) for part in ("labels", "annotations")}
-    return {"metadata": metadata, "spec": rest}
+    return defaults.plain_template({**template, "spec": rest})
 
 
 def _timed(pod: Obj) -> list[Obj]:

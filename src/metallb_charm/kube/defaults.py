@@ -54,6 +54,13 @@ def without_defaults(workload: Workload) -> Obj:
     return dict(plain)
 
 
+def plain_template(template: Obj) -> Obj:
+    """Return a pod template in that one spelling, so that equal ones compare as equal."""
+    metadata = {part: dig(template, "metadata", part) for part in ("labels", "annotations")}
+    spec = {"template": {"metadata": metadata, "spec": template.get("spec")}}
+    return Workload(without_defaults(Workload({"kind": "DaemonSet", "spec": spec}))).template
+
+
 def split_image(image: str) -> tuple[str, str, str]:
     """Return the repository, the tag and the digest."""
     named, _, digest = image.partition("@")

@@ -9,7 +9,7 @@ from msgspec import Struct
 from ...change.plan import Plan
 from ...change.stages import Order
 from ...change.steps import Stage
-from ...kube import fields
+from ...kube.defaults import plain_template
 from ...kube.kinds import POD, REPLICA_SET
 from ...kube.objects import Obj, dig, is_terminating, key, labels, of_kind, with_metadata
 from ...kube.workloads import TEMPLATE_HASH, Workload
@@ -96,13 +96,11 @@ def _runs_on(plan: Plan, deployment: Workload, pods: Sequence[Workload]) -> bool
     if not plan.restarts(deployment):
         return True
     history = plan.snapshot.listed(REPLICA_SET, plan.namespace, labels=deployment.pod_query)
-    in_use = {labels(pod.obj).get(TEMPLATE_HASH) for pod in pods}
-    return any(
-        not any(fields.changes(Workload(replica_set).template, wanted, {}))
-        for replica_set in history
-        if (digest := labels(replica_set).get(TEMPLATE_HASH, "")) in in_use
-        if (wanted := with_metadata(deployment.template, "labels", {TEMPLATE_HASH: digest}))
-    )
+    hashes = {labels(pod.obj).get(TEMPLATE_HASH) for pod in pods}
+    in_use = (Workload(obj).template for obj in history if labels(obj).get(TEMPLATE_HASH) in hashes)
+    unhashed = (with_metadata(template, "labels", {TEMPLATE_HASH: ""}) for template in in_use)
+    wanted = with_metadata(deployment.template, "labels", {TEMPLATE_HASH: ""})
+    return plain_template(wanted) in map(plain_template, unhashed)
 
 
 def restart_text(found: Sequence[Restart]) -> str:
