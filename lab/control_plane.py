@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import os
 import secrets
 import signal
 import socket
@@ -26,6 +27,11 @@ _METALLB_USERS = [
     f"system:serviceaccount:metallb-system:{name}"
     for name in ("controller", "speaker", "metallb-controller", "metallb-speaker")
 ]
+_ENVIRONMENT = {
+    "GOGC": "400",  # Go's collector would otherwise take much of a small machine's CPU
+    "GOMAXPROCS": os.environ.get("GOMAXPROCS", ""),
+    "ETCD_UNSUPPORTED_ARCH": "arm64",
+}
 _AUDIT_POLICY = {
     "apiVersion": "audit.k8s.io/v1",
     "kind": "Policy",
@@ -126,8 +132,7 @@ def running(
                     [binaries / program, *(f"--{flag}={value}" for flag, value in flags.items())],
                     stdout=log,
                     stderr=log,
-                    # Go's collector would otherwise take much of a small machine's CPU.
-                    env={"GOGC": "400", "ETCD_UNSUPPORTED_ARCH": "arm64"},
+                    env=_ENVIRONMENT,
                     preexec_fn=die_with_parent,
                 )
             plane.children[program] = child

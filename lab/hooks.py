@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import select
 import shlex
 import signal
 import subprocess
@@ -201,15 +202,16 @@ def _write_script(path: Path, *command: str) -> None:
 def _peak_until_exit(process: "subprocess.Popen[bytes]") -> float:
     """Wait, and return the peak memory. `ru_maxrss` would count the forked copy of the lab."""
     peak = 0.0
+    ended = os.pidfd_open(process.pid)
     try:
-        while process.poll() is None:
+        while not select.select([ended], [], [], 0.02)[0]:
             with suppress(OSError):
                 found = re.search(
                     r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text()
                 )
                 peak = int(found[1]) * 1024 / 1e6 if found else peak
-            time.sleep(0.005)
     finally:
+        os.close(ended)
         process.kill()
         process.wait()
     return peak

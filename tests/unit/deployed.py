@@ -179,6 +179,14 @@ def install_by_hand(memory, release="v0.16.1", prefix=""):
 
 @cache
 def _description():
-    """Read once, since Scenario would parse these files again for every hook."""
+    """Read once, and without the prose, since Scenario writes it all out again for every hook."""
+
+    def bare(value):
+        if not isinstance(value, dict):
+            return value
+        return {name: bare(item) for name, item in value.items() if name != "description"}
+
     files = {"meta": "metadata.yaml", "config": "config.yaml", "actions": "actions.yaml"}
-    return {part: yaml.safe_load((CHECKOUT / name).read_text()) for part, name in files.items()}
+    return {
+        part: bare(yaml.safe_load((CHECKOUT / name).read_text())) for part, name in files.items()
+    }
