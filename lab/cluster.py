@@ -140,7 +140,7 @@ class Lab(Cluster):
     def finish_deleting(self, namespace: str) -> None:
         """Empty a terminating namespace of the kinds that tests use, and let it go."""
         for kind in _NAMESPACED:
-            self.api.call("DELETE", self.api.path(kind, "", namespace), {"gracePeriodSeconds": 0})
+            self.api.call("DELETE", self.api.path(kind, "", namespace), gracePeriodSeconds="0")
 
         def is_gone() -> bool:
             if not (left := self.api.get("Namespace", namespace)):

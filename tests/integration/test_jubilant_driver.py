@@ -85,7 +85,7 @@ async def test_each_change_waits_for_its_outcome(client, driver):
     assert len(client.statuses) == 1
 
     assert [command.removeprefix("no-juju ") for command in client.commands] == [
-        "model-config update-status-hook-interval=30s",
+        "model-config update-status-hook-interval=60m",
         "deploy /metallb.charm metallb --config node-selector=a=b --constraints tags=c=d --trust",
         "config metallb node-selector=",
         "scale-application metallb 2",

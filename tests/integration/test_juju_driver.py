@@ -55,7 +55,12 @@ async def test_every_call_fits_libjuju_and_pytest_operator():
         "blocked",
         "active",
     ]
-    for awaited in (application.set_config, application.scale, model.remove_application):
+    for awaited in (
+        application.set_config,
+        application.scale,
+        model.set_config,
+        model.remove_application,
+    ):
         awaited.assert_awaited_once()
 
     relation = {"endpoint": "metrics-endpoint", "application-data": {"scrape_jobs": "[]"}}

@@ -29,6 +29,8 @@ from .helpers import (
 )
 from .test_import import imported
 
+pytestmark = pytest.mark.slow
+
 POOLS = [pool("office", RANGE), resource("L2Advertisement", "office")]
 ON_CHARTS = pytest.mark.charts
 

@@ -27,6 +27,8 @@ from .helpers import (
     uids,
 )
 
+pytestmark = pytest.mark.slow
+
 ENFORCE = "pod-security.kubernetes.io/enforce"
 
 
@@ -90,15 +92,15 @@ def test_the_next_hook_finishes(job, how, after, lab, app, proxy, fresh, request
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("how", ["killed", "unreachable"])
+@pytest.mark.parametrize(("how", "after"), [("killed", 1), ("unreachable", 2)])
 @pytest.mark.parametrize("job", ["install", "upgrade", "removal", "takeover"])
-def test_the_next_hook_finishes_after_every_write(job, how, lab, app, proxy, fresh, request):
-    expected, after = fresh(), 1
+def test_the_next_hook_finishes_after_every_write(job, how, after, lab, app, proxy, fresh, request):
+    """Both ways leave the same in the cluster, so they take the writes in turn."""
+    expected = fresh()
     while cut_short(job, how, after, lab, app, proxy, expected, request):
         lab.reset()
         lab.add_nodes(*standard_nodes())
-        after += 1
-    print(f"{job}, {how}: finished after each of {after - 1} writes")
+        after += 2
     assert after > 20
 
 

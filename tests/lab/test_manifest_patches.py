@@ -1,6 +1,10 @@
+import pytest
+
 from ..samples import pod
 from ..unit.test_manifest_patches import CONTROLLER, RECIPES
 from .helpers import assert_active, assert_held, assert_same, controller, install, speaker
+
+pytestmark = pytest.mark.slow
 
 MORE = f"""{CONTROLLER}
 spec:

@@ -2,10 +2,14 @@
 
 import json
 
+import pytest
+
 from lab.api import eventually
 from monitoring import DASHBOARD, METRICS
 
 from .helpers import HOME, RANGE, USUAL_SPEAKERS, assert_active, install, label, thing, uids
+
+pytestmark = pytest.mark.slow
 
 
 def targets(relation):

@@ -24,6 +24,8 @@ from .helpers import (
     without_record,
 )
 
+pytestmark = pytest.mark.slow
+
 ONE_NODE = {"speaker-node-selector": "disk=ssd"}
 OVER_BGP = [pool("routed", "198.51.100.0/28"), resource("BGPAdvertisement", "out")]
 

@@ -15,6 +15,8 @@ from .helpers import (
     uids,
 )
 
+pytestmark = pytest.mark.slow
+
 FILES = [
     *(
         f"{release}/metallb-native.yaml"

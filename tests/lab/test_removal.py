@@ -1,5 +1,7 @@
 import threading
 
+import pytest
+
 from lab.api import eventually
 from lab.juju import Application
 
@@ -17,6 +19,8 @@ from .helpers import (
     thing,
     uids,
 )
+
+pytestmark = pytest.mark.slow
 
 
 def test_removal_does_not_hang_on_a_dead_webhook_or_on_refused_config(lab, app):

@@ -1,3 +1,4 @@
+import pytest
 import yaml
 
 from lab.api import eventually
@@ -20,6 +21,8 @@ from .helpers import (
     snapshot,
     wait_for_pods,
 )
+
+pytestmark = pytest.mark.slow
 
 
 def add_jujus_webhook(lab):

@@ -17,6 +17,8 @@ from .helpers import (
     label,
 )
 
+pytestmark = pytest.mark.slow
+
 *_, NEWEST = bundle.releases()
 UPGRADES = [
     pytest.param(old, new, marks=() if new == NEWEST else pytest.mark.long)

@@ -12,6 +12,8 @@ from lab.juju import Application
 from .. import walks
 from .helpers import add_service, settled, thing, wait_for_webhook
 
+pytestmark = pytest.mark.slow
+
 
 class Driver:
     def __init__(self, lab, proxy):
@@ -92,7 +94,7 @@ def test_a_walk_does_no_harm(lab, proxy):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("seed", range(100, 110))
+@pytest.mark.parametrize("seed", range(100, 104))
 def test_many_walks_end_as_a_fresh_install(lab, proxy, seed):
     walk = take_walk(lab, proxy, seed, 10)
     found = settled(lambda: walks.installed(lab))

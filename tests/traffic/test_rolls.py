@@ -11,7 +11,6 @@ from ..samples import network, peer, pool, resource
 from .helpers import (
     DUAL_RANGE,
     LIMIT,
-    PULL_SECONDS,
     assert_unheard,
     assert_went_through,
     change,
@@ -39,14 +38,14 @@ def test_restarting_all_speakers_and_then_narrowing_them(lab, note):
     app = deploy(lab, {"iprange": DUAL_RANGE, **network(*bgp)})
     serve_several(lab, ipFamilyPolicy="RequireDualStack")
     serve(lab, "routed", annotations={"metallb.io/address-pool": "routed"}, via=router.address)
-    before = uids(lab.pods("speaker"))
 
-    for options in ({"log-level": "debug"}, {"speaker-node-selector": "rack=a"}):
+    for options, kept in (({"log-level": "debug"}, 0), ({"speaker-node-selector": "rack=a"}, 2)):
+        before = uids(lab.pods("speaker"))
         outcome = change(lab, app, options)
         note(outcome.heard, *options)
         assert_went_through(outcome)
         assert outcome.heard.longest_silence <= HAND_OVER, str(outcome.heard)
-        assert not set(before) & set(uids(lab.pods("speaker")))
+        assert len(set(before) & set(uids(lab.pods("speaker")))) == kept
     assert lab.nodes_with("speaker") == ["node-1", "node-2"]
 
 
@@ -87,9 +86,7 @@ def test_old_speakers_stay_while_the_new_cannot_start(lab, note):
     use_real_timing(lab)
     with lab.wire.record() as stalled:
         app.config({"speaker-node-selector": "rack=b"})
-        time.sleep(PULL_SECONDS)
-        app.hook()
-    assert app.status[0] != "active", app.status
+        eventually(lambda: "cannot pull" in app.status[1], "the charm to see it", 90)
     assert_unheard(stalled)
 
     outcome = listen(lab, app, lambda: mend_pulls(lab, app))

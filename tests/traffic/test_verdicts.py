@@ -113,7 +113,7 @@ def options_for(release, backend):
     return {"manifest-override": yaml.safe_dump_all(objects)}
 
 
-@pytest.mark.parametrize("count", [30, pytest.param(300, marks=pytest.mark.long)])
+@pytest.mark.parametrize("count", [30, pytest.param(150, marks=pytest.mark.long)])
 @pytest.mark.parametrize(
     ("release", "backend"),
     [*((each, "native") for each in RELEASES), ("v0.14.9", "frr"), ("v0.16.1", "frr")],

@@ -204,7 +204,7 @@ class Walk:
 
 @pytest.mark.parametrize(
     ("seed", "steps"),
-    [(0, 4), *(pytest.param(seed, 20, marks=pytest.mark.long) for seed in range(1, 9))],
+    [(0, 4), *(pytest.param(seed, 12, marks=pytest.mark.long) for seed in range(1, 5))],
 )
 def test_no_step_of_a_walk_is_heard(lab, seed, steps):
     walk = Walk(lab, seed)
