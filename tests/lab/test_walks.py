@@ -53,7 +53,8 @@ class Driver:
         self.lab.kubelet.recover()
 
     def pause(self, rng):
-        time.sleep(rng.choice([0, 0.5]) if rng else 1)
+        longest = 6 if "bring back" in self.app.status[1] else 1
+        time.sleep(rng.choice([0, 0.5]) if rng else longest)
 
 
 def add_services(lab, services):

@@ -177,3 +177,14 @@ def test_renaming_a_pool_that_is_in_use(lab, note):
     note(outcome.heard)
     assert_went_through(outcome)
     assert [each["metadata"]["name"] for each in lab.api.list("IPAddressPool")] == ["new"]
+
+
+def test_undoing_a_narrowing_at_once(lab, note):
+    lab.add_nodes(node("node-4", {"rack": "b"}))
+    app = deploy(lab)
+    serve_several(lab, 8)
+    there_and_back = [{"speaker-node-selector": selector} for selector in ("rack=a", None)]
+    outcome = listen(lab, app, lambda: list(map(app.config, there_and_back)))
+    note(outcome.heard)
+    assert_went_through(outcome)
+    assert app.history[-1].statuses[-1][1].startswith("waiting to bring back")

@@ -48,10 +48,7 @@ def test_pods_share_their_equal_parts():
     assert one is other
 
 
-@pytest.mark.parametrize("lacking", ["control", "work-1", "work-2"])
-def test_no_whole_log_is_read_after_the_one_that_proves_a_fault(memory, unit, monkeypatch, lacking):
-    unit.install({"l2-interfaces": "eth7"})
-    memory.add_service("web", "192.0.2.1", on=["work-1"])
+def whole_logs_read(unit, monkeypatch, lacking, change):
     whole = []
 
     def log(_, pod, container, lines, **__):
@@ -59,5 +56,21 @@ def test_no_whole_log_is_read_after_the_one_that_proves_a_fault(memory, unit, mo
         return log_of(RELOAD, *[LACK, ANNOUNCED] * (pod["spec"]["nodeName"] == lacking))
 
     monkeypatch.setattr(Cluster, "log", log)
-    unit.config({"log-level": "debug"})
-    assert (unit.level, unit.writes, whole[-1]) == ("blocked", [], lacking)
+    unit.config({"log-level": "debug", **change})
+    assert (unit.level, unit.writes) == ("blocked", [])
+    return whole
+
+
+@pytest.mark.parametrize("lacking", ["control", "work-1", "work-2"])
+def test_the_log_of_the_node_that_should_announce_is_read_first(memory, unit, monkeypatch, lacking):
+    unit.install({"l2-interfaces": "eth7"})
+    memory.add_service("web", "192.0.2.1", on=[lacking], local=True)
+    assert whole_logs_read(unit, monkeypatch, lacking, {}) == [lacking]
+
+
+def test_no_whole_log_is_read_for_a_change_that_is_held_anyway(memory, unit, monkeypatch):
+    unit.install({"l2-interfaces": "eth7"})
+    memory.add_service("web", "192.0.2.1", on=["work-1"])
+    assert whole_logs_read(unit, monkeypatch, "work-1", {"controller-node-selector": "a=b"}) == []
+    holds = unit.action("preview").data["holds"]
+    assert [hold["code"] for hold in holds] == ["no-node", "interface-missing"]

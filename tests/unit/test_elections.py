@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from ..lab.helpers import HOME, thing
+from ..lab.helpers import HOME, USUAL_SPEAKERS, thing
 from ..samples import network, peer, pool, resource
 
 OVER_BGP = [pool("routed", "198.51.100.0/28"), resource("BGPAdvertisement", "out")]
@@ -90,3 +90,20 @@ def test_an_idle_hook_reads_no_pod_and_no_whole_list_of_nodes(memory, unit, monk
     unit.hook()
     assert ("daemonsets", "500") in lists
     assert {("nodes", "500"), ("pods", "500")}.isdisjoint(lists)
+
+
+@pytest.mark.parametrize(("is_silent", "at_once"), [(False, ["work-2"]), (True, USUAL_SPEAKERS)])
+def test_speakers_that_have_just_left_return_later_unless_they_are_missed(
+    memory, unit, is_silent, at_once
+):
+    unit.install()
+    memory.add_service("web", "192.0.2.1", on=["work-2"])
+    unit.config({"speaker-node-selector": "zone=b"})
+    if is_silent:
+        memory.add_service("local", "192.0.2.2", on=["work-1"], local=True)
+    unit.config({"speaker-node-selector": ""})
+    assert memory.nodes_with("speaker") == at_once
+    assert unit.timer.is_set != is_silent
+    memory.advance(40)
+    unit.hook()
+    assert (unit.level, memory.nodes_with("speaker")) == ("active", USUAL_SPEAKERS)

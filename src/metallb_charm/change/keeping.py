@@ -78,6 +78,12 @@ def relabelling(plan: Plan, daemon_set: Obj, nodes: frozenset[str]) -> list[Writ
     return writes
 
 
+def recent(plan: Plan, live: Workload) -> list[Workload]:
+    """Return the DaemonSet as it was in its last few revisions, the present one apart."""
+    revisions = sorted(_revisions(plan, live), key=lambda revision: revision["revision"])
+    return [Workload({**live.obj, "spec": {"template": _template(r)}}) for r in revisions[-4:-1]]
+
+
 def _with_live_strategy(plan: Plan, daemon_set: Obj) -> Obj:
     """Only beside the very form that was written is an edit by admission known for one."""
     is_rolling = Workload(plan.live(daemon_set)).replaces_pods

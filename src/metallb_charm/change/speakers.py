@@ -1,14 +1,35 @@
 """The stages that move and replace running speakers, and any DaemonSet that goes with them."""
 
 from ..kube.objects import Obj, key, of_kind, spec
+from ..kube.scheduling import predict
 from ..kube.workloads import Workload
 from ..metallb.kinds import L2_ADVERTISEMENT
-from . import forms, keeping
+from . import forms, keeping, waiting
 from .move import Move, Names
 from .steps import Stage, Until, Wait, Write, applying
 
 _FIRST_STEP = "moving speakers, step 1 of 2: starting the new ones"
 _SECOND_STEP = "moving speakers, step 2 of 2: stopping the old ones"
+
+
+def let_forget(move: Move) -> Stage:
+    """For half a minute, speakers remember one that has left, and only it can take that back.
+
+    It does not if another that starts with it greets it first, and then two nodes answer.
+    """
+    plan, live = move.plan, move.plan.running_speaker
+    if not (move.is_relevant and move.restarts and waiting.is_just_edited(live)):
+        return Stage("")
+    starting = move.target - {pod.node for pod in plan.speakers.lasting_pods}
+    if len(starting) < 2 or not plan.addressed or not of_kind(plan.network_after, L2_ADVERTISEMENT):
+        return Stage("")
+    is_returning = any(
+        predict(earlier, move.nodes(starting)).eligible for earlier in keeping.recent(plan, live)
+    )
+    now = move.reach(plan.network_now, move.started, old=True)
+    is_urgent = move.silenced(move.reach(plan.network_after, move.target), now)
+    waits = [Wait(Until.FORGOTTEN, live.obj)] if is_returning and not is_urgent else []
+    return Stage("waiting to bring back speakers that have just stopped", waits=waits)
 
 
 def widen(move: Move) -> Stage:

@@ -47,6 +47,7 @@ class Order:
             fetching.stage(move, self.fetcher),
             takeover.release_speakers(plan),
             takeover.relabel_speakers(plan),
+            speakers.let_forget(move),
             speakers.widen(move),
             *(replace + configure if move.goes_first else configure + replace),
             *speakers.narrow(move),

@@ -34,6 +34,7 @@ class Until(Enum):
     GONE = "is gone"
     PODS_GONE = "has no pod left"
     QUIET = "has settled, which takes five seconds"
+    FORGOTTEN = "has not been edited for 40 seconds"
     CONTENT = "reports no fault in its configuration"
 
 

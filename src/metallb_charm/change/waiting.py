@@ -1,10 +1,12 @@
 """Whether what a stage waits for has come, and if not, why."""
 
 from collections.abc import Iterator, Sequence
+from datetime import timedelta
 
 from .. import catalogue
 from ..diagnosis import configuration, pods
-from ..kube.objects import Obj, dig, is_terminating, key
+from ..kube.fields import last_edit
+from ..kube.objects import Obj, age, dig, is_terminating, key
 from ..kube.workloads import Workload
 from ..live.installation import Installation
 from ..live.snapshot import Snapshot
@@ -16,6 +18,7 @@ from .steps import Stage, Until, Wait
 
 # A container cannot be tried, let alone fail, before its image is there.
 _AFTER_THE_PULL = ("CrashLoopBackOff", "RunContainerError", "CreateContainerError")
+_MEMBERLIST_MEMORY = timedelta(seconds=40)  # 30, and then up to one for each speaker
 
 
 def obstacle(installation: Installation, wait: Wait, live: Workload) -> Problem | None:
@@ -33,11 +36,16 @@ def obstacle(installation: Installation, wait: Wait, live: Workload) -> Problem 
         return pods.worst(configuration.hidden_faults(installation))
     if not live:
         return catalogue.DELETED.problem(key(wait.workload).name).for_now()
-    if wait.until is Until.OBSERVED:
-        return None if live.is_observed else catalogue.SETTLING.problem(key(live.obj)).for_now()
+    if wait.until in (Until.OBSERVED, Until.FORGOTTEN):
+        is_over = live.is_observed if wait.until is Until.OBSERVED else not is_just_edited(live)
+        return None if is_over else catalogue.SETTLING.problem(key(live.obj)).for_now()
     if wait.until in (Until.SERVING, Until.FETCHED):
         return pods.worst(_on_nodes(snapshot, wait, live))
     return pods.worst(_of_rollout(snapshot, wait, live))
+
+
+def is_just_edited(live: Workload) -> bool:
+    return bool(live) and age(last_edit([live.obj])) < _MEMBERLIST_MEMORY
 
 
 def remaining(plan: Plan, stages: Sequence[Stage]) -> tuple[Sequence[Stage], Problem | None]:

@@ -21,12 +21,15 @@ from . import configuration
 
 def holds(order: Order) -> Iterator[Problem]:
     """Judge stages that start speakers beside, or in place of, running ones."""
-    plan, move = order.plan, order.move
-    if move.starts_speakers or memberlist.stale_pods(plan):
-        yield from _hidden_faults(order)
-    if move.starts_speakers:
-        yield from _elections(plan)
+    if order.move.starts_speakers:
+        yield from _elections(order.plan)
         yield from _all_at_once(order)
+
+
+def of_hidden_faults(order: Order) -> list[Problem]:
+    """Judge them by what the running speakers report, which may take their whole logs."""
+    is_starting = order.move.starts_speakers or memberlist.stale_pods(order.plan)
+    return _hidden_faults(order) if is_starting else []
 
 
 def of_releases(plan: Plan) -> Iterator[Problem]:
