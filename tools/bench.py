@@ -65,10 +65,10 @@ def _usual_hooks(size: int, rounds: int) -> None:
         print(f"install: {install.seconds:.2f} s, {len(install.writes)} writes")
         add_services(lab, range(5))
         usual = {EMPTY: empty.hook, IDLE: lambda: _active(app, app.hook())}
-        selectors = itertools.cycle(["zone=a", ""])
+        selectors = itertools.cycle(["example.com/label-0=some-value", ""])  # on every node
         small = {
             "config-changed, no change": lambda: app.config({}),
-            "selector change and rollout": lambda: app.config({"node-selector": next(selectors)}),
+            "a change of node-selector": lambda: app.config({"node-selector": next(selectors)}),
             "preview": lambda: app.action("preview"),
         }
         _measure("5 nodes, 5 Services", usual | small, rounds)

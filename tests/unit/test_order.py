@@ -206,6 +206,8 @@ def test_speakers_never_disagree_on_an_excluded_node(memory, unit, selector):
     unit.install({"speaker-node-selector": selector})
     for is_ignored in (True, False):
         change(unit, {"ignore-exclude-lb": is_ignored})
+        memory.advance(40)  # the two that left return together, once they are forgotten
+        change(unit, {})
         assert (unit.level, memory.nodes_with("speaker")) == ("active", USUAL_SPEAKERS)
 
 

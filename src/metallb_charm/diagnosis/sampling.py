@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 from .. import catalogue
 from ..kube import scheduling, selectors
@@ -42,7 +43,8 @@ def _from_sample(installation: Installation) -> Diagnosis:
     sampled = installation.again(is_sample=True)
     if not sampled.snapshot.nodes.is_whole:
         asked = _asked_of_speakers(sampled.speaker), _asked_of_announcers(sampled.network)
-        sampled.snapshot.widen_sample(*asked, lambda: _hosts_of_local_services(sampled))
+        hosts = partial(_hosts_of_local_services, sampled)
+        sampled.snapshot.widen_sample(*asked, hosts, sampled.speaker.counts.wanted)
     diagnosis = Diagnosis(sampled)
     return Diagnosis(installation.again()) if _is_inconclusive(diagnosis) else diagnosis
 
