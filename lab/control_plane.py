@@ -51,6 +51,7 @@ class ControlPlane:
     folder: Path
     binaries: Path
     url: str
+    etcd_url: str
     children: dict[str, "subprocess.Popen[bytes]"] = field(default_factory=dict)
 
     def stop_controllers(self) -> None:
@@ -114,12 +115,12 @@ def running(
     """
     host = network_flags["bind-address"] if network_flags else "127.0.0.1"
     client_port, peer_port, api_port = _free_ports(3)
-    plane = ControlPlane(folder, binaries, f"https://{host}:{api_port}")
     etcd, peer, token = (
         f"http://127.0.0.1:{client_port}",
         f"http://127.0.0.1:{peer_port}",
         secrets.token_hex(),
     )
+    plane = ControlPlane(folder, binaries, f"https://{host}:{api_port}", etcd)
     flags = _api_server_flags(plane, host, token) | (network_flags or _loopback_flags(plane))
     flags |= {"etcd-servers": etcd, "secure-port": api_port}
     kubeconfig = plane.write_kubeconfig(folder / "admin.kubeconfig", token)

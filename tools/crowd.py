@@ -27,7 +27,7 @@ def add_nodes(lab: Lab, numbers: range) -> None:
         node["status"]["images"] = _IMAGES
         lab.add_nodes(node)
 
-    in_parallel(add, numbers)
+    _in_parallel(add, numbers)
 
 
 def add_services(lab: Lab, numbers: range) -> None:
@@ -46,11 +46,10 @@ def add_services(lab: Lab, numbers: range) -> None:
         ingress = [{"ip": f"198.18.{number // 256}.{number % 256}"}]
         lab.api.patch(service, {"status": {"loadBalancer": {"ingress": ingress}}}, "status")
 
-    in_parallel(add, numbers)
+    _in_parallel(add, numbers)
 
 
-def in_parallel(job: Callable[[int], None], numbers: range) -> None:
-    """Run the job for each number."""
+def _in_parallel(job: Callable[[int], None], numbers: range) -> None:
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(job, numbers))
     if len(numbers) > 100:

@@ -1,17 +1,17 @@
 """Hooks under a hold, which run the guards every time, with a speaker on every node."""
 
-import json
 import re
 import sys
+import time
 from collections.abc import Callable, Mapping
 from functools import partial
 
-from lab.api import Obj, eventually
+from lab import clones
 from lab.cluster import Lab
 from lab.hooks import Run
 from lab.juju import Application
 
-from .crowd import add_nodes, add_services, in_parallel
+from .crowd import add_nodes, add_services
 
 SERVICES_PER_NODE = 4
 _ACCEPTED = {"iprange": "198.18.0.0/16"}
@@ -34,16 +34,14 @@ def deploy(lab: Lab, size: int) -> Application:
     app.deploy(_ACCEPTED)
     add_services(lab, range(5))
     lab.plane.stop_controllers()
-    add_nodes(lab, range(5, size))
-    (model, *_) = lab.pods("speaker")
-    in_parallel(partial(_add_speaker, lab, model), range(5, size))
-    add_services(lab, range(5, size * SERVICES_PER_NODE))
-    path = lab.api.path("Pod")
-    eventually(
-        lambda: not lab.api.call("GET", path, fieldSelector="status.phase=Pending")["items"],
-        "the speakers to start",
-    )
-    daemon_set = lab.api.get("DaemonSet", "speaker", model["metadata"]["namespace"])
+    for first in (3, 4):  # one in each zone
+        node = lab.api.get("Node", f"node-{first:04}")
+        names = (f"node-{number:04}" for number in range(first + 2, size, 2))
+        clones.multiply(lab, node, ({f"node-{first:04}": name} for name in names))
+    _add_speakers(lab, range(5, size))
+    _add_services(lab, range(5, size * SERVICES_PER_NODE))
+    time.sleep(20)  # for the API server's caches to catch up
+    daemon_set = lab.api.get("DaemonSet", "speaker", "metallb-system")
     scheduled = (f"{count}NumberScheduled" for count in ("current", "desired", "updated"))
     counts = dict.fromkeys((*scheduled, "numberAvailable", "numberReady"), size)
     lab.api.patch(daemon_set, {"status": counts}, "status")
@@ -63,11 +61,29 @@ def jobs(app: Application) -> dict[str, Callable[[], Run]]:
     return {name: partial(hook, *config) for name, config in _CONFIGS.items()}
 
 
-def _add_speaker(lab: Lab, model: Obj, number: int) -> None:
-    """Copy a pod, with the parts that differ from node to node."""
-    text = json.dumps(model["spec"]).replace(model["spec"]["nodeName"], f"node-{number:04}")
-    spec = json.loads(re.sub(r"kube-api-access-\w+", f"kube-api-access-{number:05}", text))
-    kept = ("namespace", "generateName", "labels", "annotations", "ownerReferences")
-    metadata = {field: model["metadata"].get(field) for field in kept}
-    metadata["name"] = f"speaker-{number:05}"
-    lab.api.create({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
+def _add_speakers(lab: Lab, numbers: range) -> None:
+    (pod, *_) = lab.pods("speaker")
+    (volume, *_) = re.findall(r"kube-api-access-\w+", str(pod))
+    edits = (
+        {
+            pod["metadata"]["name"]: f"speaker-{number:05}",
+            pod["spec"]["nodeName"]: f"node-{number:04}",
+            volume: f"kube-api-access-{number:05}",
+        }
+        for number in numbers
+    )
+    clones.multiply(lab, pod, edits)
+
+
+def _add_services(lab: Lab, numbers: range) -> None:
+    """Without cluster addresses, which the charm does not read and the API server would repair."""
+    service, name, address = lab.api.get("Service", "web-0", "apps"), "web-00000", "198.18.100.100"
+    service["metadata"]["name"] = name
+    service["spec"] |= {"clusterIP": "None", "clusterIPs": ["None"]}
+    clones.store(lab, service)
+    lab.api.patch(service, {"status": {"loadBalancer": {"ingress": [{"ip": address}]}}}, "status")
+    edits = (
+        {name: f"web-{n:05}", address: f"198.18.{100 + n // 150}.{100 + n % 150}"}
+        for n in numbers[1:]
+    )
+    clones.multiply(lab, service, edits)
