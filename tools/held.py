@@ -15,14 +15,19 @@ from .crowd import add_nodes, add_services
 
 SERVICES_PER_NODE = 4
 _ACCEPTED = {"iprange": "198.18.0.0/16"}
+_UNADVERTISED = {
+    "iprange": "",
+    "network-config": """{apiVersion: metallb.io/v1beta1, kind: IPAddressPool,
+        metadata: {name: net-metallb}, spec: {addresses: [198.18.0.0/16]}}""",
+}
 # Each job's new config, and the words that its status must have.
 _CONFIGS: dict[str, tuple[Mapping[str, str], str]] = {
     "update-status": ({}, "active"),
-    "held: Services would lose addresses": ({"iprange": "198.19.0.0/16"}, "lose"),
-    "held: Services would be silenced": ({"l2-node-selector": "zone=c"}, "announce"),
-    "held: the same, and speakers restart": (
-        {"l2-node-selector": "zone=c", "speaker-node-selector": "zone=a"},
-        "announce",
+    "held: addresses would be lost": ({"iprange": "198.19.0.0/16"}, "take the address"),
+    "held: Services would be silenced": (_UNADVERTISED, "last announcer"),
+    "held: the same, and speakers move": (
+        _UNADVERTISED | {"speaker-node-selector": "zone=a", "log-level": "debug"},
+        "last announcer",
     ),
 }
 
