@@ -3,11 +3,11 @@
 import json
 import os
 import re
-import select
 import shlex
 import signal
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -202,16 +202,17 @@ def _write_script(path: Path, *command: str) -> None:
 def _peak_until_exit(process: "subprocess.Popen[bytes]") -> float:
     """Wait, and return the peak memory. `ru_maxrss` would count the forked copy of the lab."""
     peak = 0.0
-    ended = os.pidfd_open(process.pid)
+    waiter = threading.Thread(target=process.wait)  # its own timeout would notice the end late
+    waiter.start()
     try:
-        while not select.select([ended], [], [], 0.02)[0]:
+        while waiter.is_alive():
             with suppress(OSError):
                 found = re.search(
                     r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text()
                 )
                 peak = int(found[1]) * 1024 / 1e6 if found else peak
+            waiter.join(0.02)
     finally:
-        os.close(ended)
         process.kill()
         process.wait()
     return peak
