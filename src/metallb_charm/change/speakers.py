@@ -23,12 +23,12 @@ def let_forget(move: Move) -> Stage:
     starting = move.target - {pod.node for pod in plan.speakers.lasting_pods}
     if len(starting) < 2 or not plan.addressed or not of_kind(plan.network_after, L2_ADVERTISEMENT):
         return Stage("")
-    is_returning = any(
-        predict(earlier, move.nodes(starting)).eligible for earlier in keeping.recent(plan, live)
-    )
+    nodes = move.nodes(starting)
+    if not any(predict(earlier, nodes).eligible for earlier in keeping.recent(plan, live)):
+        return Stage("")
     now = move.reach(plan.network_now, move.started, old=True)
     is_urgent = move.silenced(move.reach(plan.network_after, move.target), now)
-    waits = [Wait(Until.FORGOTTEN, live.obj)] if is_returning and not is_urgent else []
+    waits = [] if is_urgent else [Wait(Until.FORGOTTEN, live.obj)]
     return Stage("waiting to bring back speakers that have just stopped", waits=waits)
 
 
