@@ -28,3 +28,10 @@ def memory():
 def unit(memory):
     """The charm's leader on that cluster, before its first hook."""
     return Deployed(memory)
+
+
+@pytest.fixture
+def serving(memory, unit):
+    """The same, installed, with one Service."""
+    memory.add_service("web", "192.0.2.1", on=["work-1"])
+    return unit.install()

@@ -9,7 +9,7 @@ from metallb_charm.live import snapshot, speakers
 
 from ..lab.helpers import EDGE_TAINT, HOME, RANGE, thing
 from ..samples import network, peer, pool, resource
-from .test_guards import assert_held, label, on, requesting
+from .guards.helpers import assert_held, label, on, requesting
 from .test_speaker_logs import ANNOUNCED, FAILED, LACK, RELOAD, UP, log_of
 from .test_status import TYPO, answers
 

@@ -1,18 +1,10 @@
 """When the charm asks to be woken, and what it says while a change is under way."""
 
-import pytest
-
 from lab.memory.store import Failure
 
 from ..lab.helpers import EDGE_TAINT, HOME
 
 TO_THE_EDGE = {"speaker-node-selector": "edge=true", "speaker-tolerations": EDGE_TAINT}
-
-
-@pytest.fixture
-def serving(memory, unit):
-    memory.add_service("web", "192.0.2.1", on=["work-1"])
-    return unit.install()
 
 
 def follow(unit):
