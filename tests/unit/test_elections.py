@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from ..lab.helpers import HOME, USUAL_SPEAKERS, thing
+from ..lab.helpers import EDGE_TAINT, HOME, USUAL_SPEAKERS, thing
 from ..samples import network, peer, pool, resource
 
 OVER_BGP = [pool("routed", "198.51.100.0/28"), resource("BGPAdvertisement", "out")]
@@ -107,3 +107,19 @@ def test_speakers_that_have_just_left_return_later_unless_they_are_missed(
     memory.advance(40)
     unit.hook()
     assert (unit.level, memory.nodes_with("speaker")) == ("active", USUAL_SPEAKERS)
+
+
+def test_an_earlier_rollout_does_not_go_on_while_they_wait(memory, unit):
+    unit.install({"speaker-tolerations": EDGE_TAINT})
+    memory.add_service("web", "192.0.2.1", on=["work-2"])
+    memory.kubelet.ready_seconds, unit.patience = 25, 0
+    unit.config({"speaker-node-selector": "zone=b", "log-level": "debug"})
+    (old,) = (pod for pod in memory.pods("speaker") if "debug" not in str(pod["spec"]))
+    unit.patience = 200
+    unit.config({"speaker-node-selector": "", "log-level": "info"})
+    for _ in range(3):
+        memory.advance(40)
+        unit.hook()
+    assert (unit.level, len(memory.pods("speaker"))) == ("active", 5)
+    assert memory.current(old)
+    assert "OnDelete" not in str(memory.get("DaemonSet", "speaker", HOME)["spec"])

@@ -99,12 +99,11 @@ def _owners(wanted: Obj, live: Obj) -> tuple[Fields, Fields, list[Obj]]:
     left = []
     for entry in fields.entries(live):
         owned = entry.get("fieldsV1") or {}
-        is_ours = entry.get("manager") == FIELD_MANAGER
-        if is_ours and entry.get("operation") == "Apply":
+        if (entry.get("manager"), entry.get("operation")) == (FIELD_MANAGER, "Apply"):
             ours = owned
-        elif is_ours or entry.get("subresource"):
+        elif entry.get("subresource"):
             left.append(entry)
-        else:
+        else:  # our own patches too, which an apply alone would not undo
             foreign, rest = _split(owned, wanted)
             taken = fields.union(taken, foreign)
             if rest:

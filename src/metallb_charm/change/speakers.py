@@ -27,9 +27,14 @@ def let_forget(move: Move) -> Stage:
     if not any(predict(earlier, nodes).eligible for earlier in keeping.recent(plan, live)):
         return Stage("")
     now = move.reach(plan.network_now, move.started, old=True)
-    is_urgent = move.silenced(move.reach(plan.network_after, move.target), now)
-    waits = [] if is_urgent else [Wait(Until.FORGOTTEN, live.obj)]
-    return Stage("waiting to bring back speakers that have just stopped", waits=waits)
+    if move.silenced(move.reach(plan.network_after, move.target), now):  # too urgent to wait
+        return Stage("")
+    # An earlier rollout would meanwhile replace pods that are to stay.
+    is_rolling = live.replaces_pods and not plan.is_updated(live.obj)
+    halt = {"spec": {"updateStrategy": {"type": "OnDelete", "rollingUpdate": None}}}
+    writes = [Write("patch", live.obj, halt)] if is_rolling else []
+    name = "waiting to bring back speakers that have just stopped"
+    return Stage(name, writes, [Wait(Until.FORGOTTEN, live.obj)])
 
 
 def widen(move: Move) -> Stage:
