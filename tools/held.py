@@ -20,15 +20,20 @@ _UNADVERTISED = {
     "network-config": """{apiVersion: metallb.io/v1beta1, kind: IPAddressPool,
         metadata: {name: net-metallb}, spec: {addresses: [198.18.0.0/16]}}""",
 }
+_SILENCED = "last announcer"
+_ALL_BUT_ONE = "198.18.0.0-198.18.199.99,198.18.199.101-198.18.255.255"
 # Each job's new config, and the words that its status must have.
 _CONFIGS: dict[str, tuple[Mapping[str, str], str]] = {
-    "update-status": ({}, "active"),
-    "held: addresses would be lost": ({"iprange": "198.19.0.0/16"}, "take the address"),
-    "held: Services would be silenced": (_UNADVERTISED, "last announcer"),
+    "no hold": ({}, "active"),
+    "held: no node fits": ({"speaker-node-selector": "zone=z"}, "no node"),
+    "held: one address would be lost": ({"iprange": _ALL_BUT_ONE}, "take the address"),
+    "held: all addresses would be lost": ({"iprange": "198.19.0.0/16"}, "take the address"),
+    "held: Services would be silenced": (_UNADVERTISED, _SILENCED),
     "held: the same, and speakers move": (
         _UNADVERTISED | {"speaker-node-selector": "zone=a", "log-level": "debug"},
-        "last announcer",
+        _SILENCED,
     ),
+    "refused: no such priority class": ({"speaker-priority-class": "none"}, "does not exist"),
 }
 
 
@@ -54,16 +59,20 @@ def deploy(lab: Lab, size: int) -> Application:
 
 
 def jobs(app: Application) -> dict[str, Callable[[], Run]]:
-    """An idle update-status, and one under each hold."""
+    """An idle update-status, one under each hold, and the hook that first finds each hold."""
 
-    def hook(options: Mapping[str, str], expected: str) -> Run:
+    def hook(name: str, options: Mapping[str, str], expected: str) -> Run:
         app.options = {**_ACCEPTED, **options}
-        run = app.hook()
+        run = app.hook(name)
         if run.writes or expected not in " ".join(app.status):
             sys.exit(f"the hook did something else, so its time would mean nothing: {app.status}")
         return run
 
-    return {name: partial(hook, *config) for name, config in _CONFIGS.items()}
+    found: dict[str, Callable[[], Run]] = {}
+    for name, config in _CONFIGS.items():
+        found[f"config-changed, {name}"] = partial(hook, "config-changed", *config)
+        found[f"update-status, {name}"] = partial(hook, "update-status", *config)
+    return found
 
 
 def _add_speakers(lab: Lab, numbers: range) -> None:

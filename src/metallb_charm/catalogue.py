@@ -125,7 +125,7 @@ ALL_AT_ONCE = _hold(
 SURGE = _hold(
     "surge", "{option}: with maxSurge, a new speaker cannot get its ports and the update stalls",
     "remove it")
-_AT_RESTART = "{fault}, so restarting speakers would {effect}"
+_AT_RESTART = "{fault}, so restarting speakers would {effect} {subjects}"
 RESTART_REJECTED = _hold(
     "config-rejected", _AT_RESTART, "first: {fix}",
     note="Such as `speakers reject their configuration, so restarting speakers would silence "

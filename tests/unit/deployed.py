@@ -53,6 +53,7 @@ class Deployed:
 
     def __init__(self, cluster):
         self.cluster = cluster
+        self.folder = None  # the charm's, where it is to last from hook to hook
         self.state = testing.State(leader=True, model=MODEL)
         self.writes, self.started, self.log = [], [], []
         self.timer = FakeTimer()
@@ -142,7 +143,7 @@ class Deployed:
     def _dispatch(self, event):
         failure, start = "", self.cluster.clock.monotonic()
         with (
-            testing.Context(MetallbCharm, **_description()) as context,
+            testing.Context(MetallbCharm, **_description(), charm_root=self.folder) as context,
             patch("charm.Timer", lambda *_: self.timer),
         ):
             try:

@@ -18,14 +18,15 @@ _AGAINST_CONTROLLER = {catalogue.ADDRESS_OUTSIDE_POOLS, catalogue.REALLOCATED}
 _AGAINST_SPEAKERS = {catalogue.RESTART_REJECTED, catalogue.RESTART_WITHOUT_INTERFACE}
 
 
-def holds(order: Order) -> list[Problem]:
-    """Return the reasons to hold these stages that show without a dry run."""
+def holds(order: Order) -> Iterator[Problem]:
+    """Yield the reasons to hold these stages that show without a dry run."""
     found = owners.holds(order.plan)
     if not is_refused(found):
         found += configuration.holds(order.plan)
+    yield from found
     if not is_refused(found):  # or else the resources need not even make sense together
-        found += [*of_outages(order), *needs.holds(order.plan)]
-    return found
+        yield from of_outages(order)
+        yield from needs.holds(order.plan)
 
 
 def of_outages(order: Order) -> Iterator[Problem]:

@@ -12,7 +12,6 @@ from ...metallb.components import Component
 from ...metallb.kinds import LEGACY_POOL
 from ...metallb.releases import Release
 from ...problems import Entry, Problem
-from ...words import some
 from .. import memberlist
 from ..plan import Plan
 from ..stages import Order
@@ -80,9 +79,8 @@ def _hidden_faults(order: Order) -> list[Problem]:
 
 
 def _at_restart(plan: Plan, hold: Entry, fault: str, fix: str, detail: str) -> Problem:
-    victims = some(list(map(str, plan.addressed)), 2)
-    effect = f"silence Service {victims}" if victims else "leave them silent"
-    return hold.problem(fault=fault, effect=effect, fix=fix, detail=detail)
+    effect = "silence Service" if plan.addressed else "leave them silent"
+    return hold.problem(*plan.addressed, fault=fault, effect=effect, fix=fix, detail=detail)
 
 
 def _elections(plan: Plan) -> Iterator[Problem]:
