@@ -93,5 +93,6 @@ def _simplify_container(container: Obj, *, is_on_host: bool) -> None:
         del container["imagePullPolicy"]
     for port in container.get("ports", []) if is_on_host else []:
         port.pop("hostPort", None)  # it can only repeat containerPort
-    for names in (dig(container, "securityContext", "capabilities") or {}).values():
+    capabilities = dig(container, "securityContext", "capabilities") or {}
+    for names in filter(None, map(capabilities.get, ("add", "drop"))):
         names[:] = sorted(capability.upper() for capability in names)
