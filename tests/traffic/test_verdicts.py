@@ -15,9 +15,9 @@ from metallb_charm.metallb.components import Component
 from metallb_charm.metallb.kinds import NETWORK_KINDS
 from metallb_charm.metallb.validation import Network
 
-from ..lab.helpers import HOME, in_home
+from ..lab.helpers import HOME, in_home, label
 from ..samples import network, peer, pod, pool, rendered, resource
-from .helpers import RELEASES, deploy
+from .helpers import NODES, RELEASES, deploy
 from .networks import random_network
 
 POOL = pool("p", "192.0.2.0/28")
@@ -125,6 +125,11 @@ def test_the_charm_refuses_what_metallb_refuses(lab, release, backend, count):
     for seed in range(count):
         resources = random_network(random.Random(f"{release} {backend} {seed}"))
         ours, theirs = charms_objection(lab, options, resources), judge.objection(resources)
+        if ours and not theirs and release == "v0.16.1":
+            # Its speakers read only what selects their node, so a mistake waits for such a node.
+            label(lab, "node-1", {"rack": "c"})
+            theirs = judge.objection(resources)
+            label(lab, "node-1", NODES["node-1"])
         refused += bool(theirs)
         if bool(ours) != bool(theirs):
             differences.append(f"seed {seed}: {ours!r} but {theirs!r} for {resources}")
