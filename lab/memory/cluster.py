@@ -131,6 +131,11 @@ class MemoryCluster(Store):
         service = {"apiVersion": "v1", "kind": "Service", "metadata": metadata}
         return self.put({**service, "spec": usual | spec, "status": status})
 
+    def set_endpoints(self, service: str, conditions: Mapping[str, Obj]) -> None:
+        """Give a Service in `apps` one endpoint on each of these nodes, in that state."""
+        endpoints = [{"nodeName": node, "conditions": state} for node, state in conditions.items()]
+        self.put({**self.get("EndpointSlice", service, "apps"), "endpoints": endpoints})
+
     def _on_write(self, call: Call) -> None:
         self.writes.append(call)
         self.after_write()

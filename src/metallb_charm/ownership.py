@@ -20,6 +20,7 @@ RENEW_AFTER = PREFIX + "renew-after"  # annotation on the metrics certificate: a
 CHECKSUM = PREFIX + "checksum"  # annotation on the same: a hash of what was issued
 RELEASE = RELEASE_ANNOTATION  # annotation on the workloads: the tag that was asked for
 RECORD = PREFIX + "record"  # label on the Secret with the accepted config: its format
+SERIAL = PREFIX + "serial"  # annotation on the namespace: that of the newest record
 RECORD_SECRET = "metallb-charm-record"  # noqa: S105 - a name
 KEY_COPY_SECRET = "metallb-charm-key"  # noqa: S105 - a copy of the key that the speakers share
 # Without this label, Juju deletes the CRDs, and so every pool, when the application is removed.

@@ -19,7 +19,11 @@ _KINDS = (
     *("DaemonSet", "ValidatingWebhookConfiguration", "IPAddressPool", "L2Advertisement"),
 )
 _PARTICULAR = ("memberlist", "metallb-charm-key", "metallb-charm-record")  # to one installation
-_COUNTERS = ("deployment.kubernetes.io/revision", "deprecated.daemonset.template.generation")
+_COUNTERS = (
+    "deployment.kubernetes.io/revision",
+    "deprecated.daemonset.template.generation",
+    "metallb-charm/serial",
+)
 
 
 def standard_nodes():
@@ -40,8 +44,8 @@ def install(app, options=None, **juju):
 
 def without_record(run):
     """A change's writes, after the record of its config, which has to come first."""
-    assert run.writes[0] == "patch secrets/metallb-charm-record"
-    return run.writes[1:]
+    assert run.writes[:2] == ["patch secrets/metallb-charm-record", f"patch namespaces/{HOME}"]
+    return run.writes[2:]
 
 
 def policy(lab, resource, expression, probe):

@@ -13,18 +13,13 @@ from .deployed import install_by_hand, password_in
 
 OTHER_RANGE = "203.0.113.0/28"
 RECORD = "apply Secret metallb-charm-record"
+SERIAL = f"patch Namespace {HOME}"
 # Config that is refused as text, refused by the cluster's state, and held by a guard.
 STOPPED = [
     {"namespace": "Not A Name"},
     {"speaker-priority-class": "missing"},
     {"iprange": OTHER_RANGE},
 ]
-
-
-@pytest.fixture
-def serving(memory, unit):
-    memory.add_service("web", "192.0.2.1", on=["work-1"])
-    return unit.install()
 
 
 @pytest.mark.parametrize("newer", STOPPED)
@@ -93,7 +88,7 @@ def test_a_lost_record_is_written_again_and_restarts_nothing(memory, serving, da
     serving.config({"iprange": OTHER_RANGE})
     assert (serving.level, serving.writes) == ("blocked", [])
     serving.config({"iprange": RANGE})
-    assert (serving.level, serving.writes[-1], serving.started) == ("active", RECORD, [])
+    assert (serving.level, serving.writes[-2:], serving.started) == ("active", [RECORD, SERIAL], [])
 
 
 def test_force_goes_past_a_guard_and_adopt_does_not(memory, serving):

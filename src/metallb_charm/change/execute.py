@@ -10,12 +10,15 @@ from typing import NamedTuple
 
 from .. import catalogue
 from ..diagnosis import environment, pods
+from ..errors import Waiting
 from ..kube import workloads
 from ..kube.client import Cluster, Conflict, Missing, Refused, WebhookDown
-from ..kube.kinds import CRD
+from ..kube.kinds import CRD, SECRET
 from ..kube.objects import Key, Obj, key
 from ..kube.workloads import Workload
+from ..live import record
 from ..live.installation import Installation
+from ..ownership import RECORD_SECRET, is_written_by_charm, owner_of
 from ..problems import Problem
 from . import drift, rehearse, removal, waiting
 from .plan import Plan
@@ -29,6 +32,7 @@ WAIT_SECONDS = 14  # the same, with the short waits below
 BRIEF_SECONDS = 3  # for a webhook to answer, or the speakers to catch up, in any hook
 QUIET_SECONDS = 5
 RELABEL_SECONDS = 15  # thousands of pods are relabelled over several hooks
+STALL_SECONDS = 30  # between two writes, after which another unit may have led
 _CLAIM_ATTEMPTS = 5
 
 
@@ -52,8 +56,11 @@ class Hook:
     """What the runs of one hook share, above all their patience."""
 
     cluster: Cluster
+    is_leader: Callable[[], bool] = lambda: True
+    record: str | None = None  # as this hook first saw it, or last wrote it
     written: list[Obj] = field(default_factory=list)
     seconds_waited: float = 0
+    failed_writes: int = 0
     awaits_pods: bool = False  # not until a workload has changed
     last_activity: float = field(default_factory=lambda: time.monotonic())
 
@@ -63,6 +70,8 @@ def run(
 ) -> Outcome:
     """Go up to the end of the first wait. `on_stage` hears of each stage that has work to do."""
     executor = _Executor(hook, plan, on_stage)
+    if stages and hook.record is None:
+        hook.record = _own_record(plan.secret(RECORD_SECRET))
     for index, stage in enumerate(stages):
         if obstacle := executor.run(stage):
             return Outcome(executor.look(), hook.written, stages[index:], obstacle)
@@ -91,6 +100,10 @@ def attempt(cluster: Cluster, writes: Iterable[Write]) -> None:
             logger.warning("Cannot %s yet: %s", write, obstacle)
 
 
+def _own_record(secret: Obj) -> str:
+    return record.text_of(secret) if owner_of(secret) and is_written_by_charm(secret) else ""
+
+
 class _Executor:
     def __init__(self, hook: Hook, plan: Plan, on_stage: Callable[[str], None]) -> None:
         self.has_waited = False
@@ -112,7 +125,7 @@ class _Executor:
                 return None
             if writes:
                 self._on_stage(stage.name)
-            if unfinished := self._write_all(writes):
+            if (unfinished := self._write_all(writes)) or self.has_waited:
                 return unfinished
         except WebhookDown as failure:
             return self._why_down(failure)
@@ -126,13 +139,41 @@ class _Executor:
 
     def _write_all(self, writes: Sequence[Write]) -> Problem | None:
         deadline = time.monotonic() + RELABEL_SECONDS - self._hook.seconds_waited
+        began = time.monotonic()
         for done, write in enumerate(writes):
             if write.verb == "relabel" and time.monotonic() > deadline:
                 return catalogue.NODES_DONE.problem(done=done, total=len(writes)).for_now()
-            self._retry(partial(self._write, write))
+            self.has_waited = done > 0 and time.monotonic() - began > STALL_SECONDS
+            began = time.monotonic()
+            if self.has_waited or not self._try_to_write(write):
+                break
             self._hook.written.append(write.obj)
             self._hook.last_activity = time.monotonic()
         return None
+
+    def _try_to_write(self, write: Write) -> bool:
+        """A write that fails for now is not repeated, since its verdict grows old meanwhile."""
+        hook = self._hook
+        if write.verb != "relabel":  # of which there are thousands, and none does harm
+            self._check_in_charge()
+        try:
+            self._write(write)
+        except (WebhookDown, Missing):
+            hook.failed_writes += 1
+            if hook.failed_writes > BRIEF_SECONDS or hook.seconds_waited + 1 > WAIT_SECONDS:
+                raise
+            with self._waiting():
+                time.sleep(1)
+            return False
+        if key(write.obj) == Key(SECRET.name, self._plan.namespace, RECORD_SECRET):
+            hook.record = _own_record(self._live[key(write.obj)])
+        return True
+
+    def _check_in_charge(self) -> None:
+        """A hook may stall at any point, and resume when another leader has done other work."""
+        stored = self._cluster.get(SECRET, RECORD_SECRET, self._plan.namespace) or {}
+        if _own_record(stored) != self._hook.record or not self._hook.is_leader():
+            raise Waiting("the leader or its record changed during this hook", "the next goes on")
 
     def _why_down(self, failure: WebhookDown) -> Problem:
         """The controller serves MetalLB's webhooks, so its own trouble explains them best."""

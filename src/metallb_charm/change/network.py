@@ -9,10 +9,10 @@ from ..kube.kinds import SECRET, Kind
 from ..kube.objects import Obj, header, key, labels, name, of_kind, spec, with_metadata
 from ..metallb.addresses import Range
 from ..metallb.kinds import (
+    ADVERTISEMENTS,
     BFD_PROFILE,
     BGP_ADVERTISEMENT,
     COMMUNITY,
-    L2_ADVERTISEMENT,
     NETWORK_KINDS,
     PEER,
     POOL,
@@ -24,7 +24,6 @@ from ..problems import Problem
 from .plan import Plan
 from .steps import Verb, Write
 
-ADVERTISEMENTS = (L2_ADVERTISEMENT, BGP_ADVERTISEMENT)
 _POOL_CHOICE = ("ipAddressPools", "ipAddressPoolSelectors")
 _REACH = (*_POOL_CHOICE, "nodeSelectors", "serviceSelectors", "peers")
 _PEER_REACH = ("nodeSelectors", "sourceAddress", "peerAddress", "dualStackAddressFamily")

@@ -1,8 +1,8 @@
 """What is wanted, beside what is there. `stages` turns the difference into an order of writes."""
 
 import json
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from .. import ownership
@@ -43,6 +43,7 @@ class Plan:
     installation: Installation
     record: Record | None = None  # None where nothing is to be recorded
     written: frozenset[Key] = frozenset()  # by this hook, before it looked again
+    accepted: Callable[[], Desired | None] = lambda: None  # the config in force, if it is another
     _predictions: dict[Key, scheduling.Prediction] = field(default_factory=dict, init=False)
 
     # One object against its live self
@@ -109,6 +110,11 @@ class Plan:
             self._predictions[key(workload.obj)] = scheduling.predict(workload, self.snapshot.nodes)
         return self._predictions[key(workload.obj)]
 
+    def nodes_once_well(self, workload: Workload) -> tuple[scheduling.Node, ...]:
+        """Return the same nodes, with those that are down or cordoned for now."""
+        nodes = (node.recovered() for node in self.snapshot.nodes)
+        return scheduling.predict(workload, nodes).eligible
+
     @property
     def release_option(self) -> str:
         """The option that chose the release."""
@@ -171,6 +177,11 @@ class Plan:
         """The Services that have an address from the MetalLB that runs, or is about to."""
         found = self.snapshot.services_of(self.running_controller or self.controller)
         return [service for service in found if service.addresses]
+
+    @cached_property
+    def recovered(self) -> "Plan":
+        """The same change, from where the cluster will be once all is well again."""
+        return replace(self, installation=self.installation.recovered(self.accepted()))
 
     # The difference
 

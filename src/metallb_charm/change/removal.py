@@ -137,12 +137,13 @@ def _of_namespace(snapshot: Snapshot, namespace: Obj, ours: Collection[Key]) -> 
     logger.warning("Keeping %s: it is or holds someone else's", key(namespace))
     # This drops the Pod Security labels that only we had set, too.
     yield Write("apply", header(NAMESPACE, name(namespace)))
-    if ownership.owner_of(snapshot.current(namespace)):
+    left = snapshot.current(namespace)
+    if ownership.owner_of(left) or ownership.SERIAL in annotations(left):
         yield _giving_up(namespace)
 
 
 def _giving_up(obj: Obj) -> Write:
-    marks = [ownership.DIGEST, ownership.BORROWED, ownership.EXTRA_KINDS]
+    marks = [ownership.DIGEST, ownership.BORROWED, ownership.EXTRA_KINDS, ownership.SERIAL]
     owner = [ownership.APPLICATION, ownership.MODEL]
     change = {"labels": dict.fromkeys(owner), "annotations": dict.fromkeys(marks)}
     return Write("patch", obj, {"metadata": change})

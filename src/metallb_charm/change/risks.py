@@ -100,14 +100,12 @@ def _unseen_interfaces(order: Order) -> Iterator[Problem]:
     naming = [a for a in of_kind(plan.network_after, L2_ADVERTISEMENT) if spec(a).get("interfaces")]
     if not naming:
         return
-    before = move.reach(plan.network_now, move.started, old=True)
-    after = move.reach(plan.network_after, move.target)
     for advertisement in naming:
         interfaces, live = spec(advertisement)["interfaces"], plan.live(advertisement)
         tried = spec(live).get("interfaces")
-        nodes = after.nodes_for(advertisement)
+        nodes = move.after.nodes_for(advertisement)
         if tried and set(tried) <= set(interfaces):
-            nodes -= before.nodes_for(live)
+            nodes -= move.before.nodes_for(live)
         if nodes:
             yield catalogue.UNSEEN_INTERFACE.problem(
                 *nodes, advertisement=key(advertisement), interfaces=some(interfaces)

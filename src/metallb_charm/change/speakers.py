@@ -26,8 +26,7 @@ def let_forget(move: Move) -> Stage:
     nodes = move.nodes(starting)
     if not any(predict(earlier, nodes).eligible for earlier in keeping.recent(plan, live)):
         return Stage("")
-    now = move.reach(plan.network_now, move.started, old=True)
-    if move.silenced(move.reach(plan.network_after, move.target), now):  # too urgent to wait
+    if move.silenced(move.after, move.before):  # too urgent to wait
         return Stage("")
     # An earlier rollout would meanwhile replace pods that are to stay.
     is_rolling = live.replaces_pods and not plan.is_updated(live.obj)

@@ -15,6 +15,7 @@ from ..kube.kinds import NAMESPACE, SECRET, WEBHOOKS
 from ..kube.objects import Obj, annotations, key, of_kind
 from ..kube.workloads import Workload
 from ..live.installation import ANCHOR
+from ..live.record import latest_serial
 from ..metallb.kinds import L2_ADVERTISEMENT, NETWORK_KINDS, POOL
 from ..metallb.pools import Pools
 from . import fetching, forms, memberlist, network, speakers, takeover
@@ -95,8 +96,17 @@ class Order:
             first.sort(key=lambda obj: obj["kind"] == NAMESPACE.name)
         # New config does not replace the accepted one while the webhook cannot judge it.
         rehearses = self.network if first and self.network and plan.webhook_stays else []
-        writes = [*applying(first), *takeover.claims(plan)]
+        writes = [*applying(first), *self._count_record(), *takeover.claims(plan)]
         return Stage("recording the config", writes, rehearses=rehearses)
+
+    def _count_record(self) -> list[Write]:
+        """Outside the record, so that one from an older backup is known for what it is."""
+        plan = self.plan
+        (namespace,) = of_kind(plan.manifest, NAMESPACE)
+        if not plan.record or plan.record.serial <= latest_serial(plan.live(namespace)):
+            return []
+        change = {"metadata": {"annotations": {ownership.SERIAL: str(plan.record.serial)}}}
+        return [Write("patch", plan.live(namespace) or namespace, change)]
 
     def _prepare(self) -> Stage:
         """Everything that is no workload and harms no running pod."""
@@ -168,7 +178,7 @@ class Order:
         """The record as it stands during the change, and after it if that differs."""
         if not (record := self.plan.record):
             return []
-        spent = [record.consenting_to(frozenset())] if record.consent else []
+        spent = [record.without_consent()] if record.consent else []
         return [form.as_secret(self.plan.namespace) for form in (record, *spent)]
 
     @cached_property

@@ -7,7 +7,7 @@ from typing import Any
 from ..change.plan import Plan
 from ..kube.client import Cluster, Forbidden
 from ..kube.fields import FIELD_MANAGER
-from ..kube.kinds import NODE, Kind
+from ..kube.kinds import NODE, SECRET, Kind
 from ..kube.objects import Obj, header, key
 
 # What Kubernetes' `view` role hides, and a report can do without. Any other refusal is an error.
@@ -66,14 +66,16 @@ class Reader(Cluster):
         """Return the plan without the writes that only seem needed as a read was refused."""
         if not (plan.running_speaker or plan.running_controller):
             return plan
-        record = [plan.record.as_secret(plan.namespace)] if plan.record else []
         objects = dict(plan.installation.objects)
-        for obj in (*plan.manifest, *plan.desired.network, *record):
+        for obj in (*plan.manifest, *plan.desired.network):
             if obj["kind"] in self.unread and key(obj) not in objects:
                 stamped, ours = plan.stamped(obj), [{"manager": FIELD_MANAGER}]
                 metadata = {**stamped["metadata"], "managedFields": ours}
                 objects[key(obj)] = {**stamped, "metadata": metadata}
-        return replace(plan, installation=replace(plan.installation, objects=objects))
+        record = None if SECRET.name in self.unread else plan.record
+        return replace(
+            plan, installation=replace(plan.installation, objects=objects), record=record
+        )
 
     def not_checked(self) -> str:
         """Return what was left out so far, or ""."""

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from ..words import count, cut
@@ -69,6 +69,13 @@ class Node:
     def is_cordoned(self) -> bool:
         """Whether it is marked unschedulable."""
         return _CORDON in self.taints
+
+    def recovered(self) -> "Node":
+        """Return it as it is once it is up, and no longer cordoned."""
+        lasting = tuple(taint for taint in self.taints if not taint.is_temporary)
+        if self.is_ready and self.has_network and lasting == self.taints:
+            return self
+        return replace(self, taints=lasting, has_network=True, is_ready=True)
 
     @classmethod
     def of(cls, obj: Obj) -> "Node":

@@ -2,14 +2,17 @@
 
 import base64
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 import msgspec
+from msgspec import structs
 
 from .. import bundle, ownership
-from ..kube.kinds import SECRET
-from ..kube.objects import Obj, dig, header, labels, name, with_metadata
+from ..kube.kinds import NAMESPACE, SECRET
+from ..kube.objects import Obj, annotations, dig, header, labels, name, with_metadata
 from ..ownership import Owner
+from ..problems import Problem
 from . import trust
 from .snapshot import Snapshot
 
@@ -22,18 +25,39 @@ class Record(msgspec.Struct, frozen=True):
     options: dict[str, str]
     constraints: Obj = {}  # the affinity that was inherited
     consent: frozenset[str] = frozenset()  # the codes of holds that are overridden until it is done
+    subjects: dict[str, frozenset[str]] = {}  # that each was overridden for; if missing, for all
+    serial: int = 0  # grows with each config that is accepted
 
     @classmethod
-    def of(cls, options: Mapping[str, object], constraints: Obj) -> "Record":
+    def of(cls, options: Mapping[str, object], constraints: Obj, serial: int = 0) -> "Record":
         """With every default spelled out, since a later charm may have others."""
         given = {**bundle.defaults(), **options}
-        return cls(
-            {option: str(value) for option, value in given.items() if value != ""}, constraints
-        )
+        spelled = {option: str(value) for option, value in given.items() if value != ""}
+        return cls(spelled, constraints, serial=serial)
 
-    def consenting_to(self, codes: frozenset[str]) -> "Record":
-        """Return the same config, with these holds overridden and no others."""
-        return Record(self.options, self.constraints, codes)
+    def has_config_of(self, other: "Record") -> bool:
+        return (self.options, self.constraints) == (other.options, other.constraints)
+
+    def consenting_to(self, holds: Iterable[Problem]) -> "Record":
+        """Return the same config, with these holds overridden too."""
+        subjects = dict(self.subjects)
+        for hold in filter(self.not_overridden, holds):
+            subjects[hold.code] = subjects.get(hold.code, frozenset()).union(hold.subjects)
+        return structs.replace(self, consent=self.consent.union(subjects), subjects=subjects)
+
+    def without_consent(self) -> "Record":
+        return structs.replace(self, consent=frozenset(), subjects={})
+
+    def overrides(self, hold: Problem) -> bool:
+        return not self.not_overridden(hold)
+
+    def not_overridden(self, hold: Problem) -> Problem | None:
+        """Return the hold with only those subjects that no consent covers, or None."""
+        if not hold.can_force or hold.code not in self.consent:
+            return hold
+        covered = self.subjects.get(hold.code, frozenset(hold.subjects))
+        later = tuple(subject for subject in hold.subjects if subject not in covered)
+        return replace(hold, subjects=later) if later else None
 
     def as_secret(self, namespace: str) -> Obj:
         packed = zlib.compress(msgspec.json.encode(self, order="deterministic"))
@@ -42,19 +66,38 @@ class Record(msgspec.Struct, frozen=True):
         return {**with_metadata(secret, "labels", {ownership.RECORD: FORMAT}), "data": data}
 
 
-def read(secret: Obj, owner: Owner) -> Record | None:
-    """Return the application's record in this Secret. A damaged one is as good as none."""
+def read(secret: Obj, namespace: Obj, owner: Owner) -> Record | None:
+    """Return the application's record in this Secret.
+
+    A damaged one is as good as none, and so is one from a backup that is older than what runs.
+    """
     if labels(secret).get(ownership.RECORD) != FORMAT or ownership.owner_of(secret) != owner:
         return None
     try:
-        packed = base64.b64decode(dig(secret, "data", "record") or "")
-        return msgspec.json.decode(zlib.decompress(packed), type=Record)
+        found = msgspec.json.decode(zlib.decompress(base64.b64decode(text_of(secret))), type=Record)
     except (ValueError, zlib.error):
         return None
+    return found if found.serial >= latest_serial(namespace) else None
+
+
+def text_of(secret: Obj) -> str:
+    return dig(secret, "data", "record") or ""
+
+
+def latest_serial(namespace: Obj) -> int:
+    """Return the serial of the last record that was acted on."""
+    text = annotations(namespace).get(ownership.SERIAL, "")
+    return int(text) if text.isascii() and text.isdigit() and len(text) < 10 else 0
 
 
 def find(snapshot: Snapshot, owner: Owner) -> Record | None:
     """Return the record, without asking the config where: that may be what is wrong."""
-    namespace = trust.own_namespace(snapshot, owner)
-    secrets = snapshot.listed(SECRET, namespace, labels=ownership.APPLICATION) if namespace else []
-    return read(next((s for s in secrets if name(s) == ownership.RECORD_SECRET), {}), owner)
+    if not (namespace := trust.own_namespace(snapshot, owner)):
+        return None
+    secrets = snapshot.listed(SECRET, namespace, labels=ownership.APPLICATION)
+    namespaces = snapshot.listed(NAMESPACE, labels=ownership.APPLICATION)
+    return read(_named(secrets, ownership.RECORD_SECRET), _named(namespaces, namespace), owner)
+
+
+def _named(objects: Iterable[Obj], wanted: str) -> Obj:
+    return next((obj for obj in objects if name(obj) == wanted), {})

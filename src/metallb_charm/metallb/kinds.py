@@ -13,6 +13,7 @@ POOL = _kind("metallb.io/v1beta1", "IPAddressPool", "ipaddresspools")
 PEER = _kind("metallb.io/v1beta2", "BGPPeer", "bgppeers")
 L2_ADVERTISEMENT = _kind("metallb.io/v1beta1", "L2Advertisement", "l2advertisements")
 BGP_ADVERTISEMENT = _kind("metallb.io/v1beta1", "BGPAdvertisement", "bgpadvertisements")
+ADVERTISEMENTS = (L2_ADVERTISEMENT, BGP_ADVERTISEMENT)
 # MetalLB's configuration, each kind before those that refer to it.
 NETWORK_KINDS = (BFD_PROFILE, COMMUNITY, POOL, PEER, L2_ADVERTISEMENT, BGP_ADVERTISEMENT)
 

@@ -121,7 +121,6 @@ def _shared_no_more(plan: Plan, services: Sequence[Service]) -> Iterator[Problem
                 option=plan.release_option,
                 release=plan.controller.release,
             )
-            return
 
 
 def _reallocated(release: Release, services: Sequence[Service], known: Pools) -> Iterator[Problem]:

@@ -1,14 +1,14 @@
 """Holding stages at some point of which an address has no announcer, or two on layer 2."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ... import catalogue
 from ...kube.addresses import Address, maybe_address
 from ...kube.kinds import SECRET
 from ...kube.objects import Obj, dig, key, name, of_kind, spec
-from ...metallb.kinds import L2_ADVERTISEMENT, PEER, POOL, secret_name
+from ...metallb.kinds import ADVERTISEMENTS, L2_ADVERTISEMENT, PEER, POOL, secret_name
 from ...metallb.reach import Reach
 from ...metallb.services import Service, by_address
 from ...problems import Entry, Problem
@@ -28,27 +28,32 @@ _BY_CAUSE: dict[Entry | None, Entry] = {
 
 
 def holds(order: Order) -> Iterator[Problem]:
-    """Judge the end state first. A gap on the way matters only if the end is sound."""
+    """Judge the end as things are and once all is well again, and then the way there."""
     plan, move = order.plan, order.move
-    if not move.is_relevant or not plan.addressed:
+    if not move.may_change_announcers or not plan.addressed:
         return
-    before = move.reach(plan.network_now, move.started, old=True)
-    after = move.reach(plan.network_after, move.target)
-    if in_the_end := _silenced(move, before, after) + _split(catalogue.SPLIT, move, before, after):
-        yield from in_the_end
-    elif meanwhile := _on_unready_nodes(move) or _on_the_way(order, before):
-        yield meanwhile
-    yield from _dead_sessions(move, before, after)
+    moves = [move] if move.is_relevant else []
+    moves += [Move(plan.recovered)] if plan.recovered.speakers.started else []
+    lost: dict[str, Entry | None] = {}
+    for judged in reversed(moves):  # the present cause is the better one to tell
+        lost |= judged.silenced(judged.before, judged.after)
+    yield from _by_cause(lost)
+    parted = [p for judged in moves for p in _split(catalogue.SPLIT, judged, judged.after)]
+    yield from parted
+    if move.is_relevant and not parted:
+        yield from filter(None, [_on_unready_nodes(move, lost) or _on_the_way(order, lost)])
+    for judged in moves:
+        yield from _dead_sessions(judged)
 
 
-def _silenced(move: Move, before: Reach, after: Reach) -> list[Problem]:
+def _by_cause(lost: Mapping[str, Entry | None]) -> list[Problem]:
     victims = defaultdict(list)
-    for service, cause in move.silenced(before, after).items():
+    for service, cause in lost.items():
         victims[_BY_CAUSE.get(cause, catalogue.SILENCED)].append(service)
     return [entry.problem(*services) for entry, services in victims.items()]
 
 
-def _split(entry: Entry, move: Move, before: Reach, after: Reach) -> list[Problem]:
+def _split(entry: Entry, move: Move, after: Reach) -> Iterator[Problem]:
     """Each Service elects for itself, so those that share an address must agree."""
 
     def discord(reach: Reach, address: Address, holders: Sequence[Service]) -> tuple[bool, int]:
@@ -57,13 +62,13 @@ def _split(entry: Entry, move: Move, before: Reach, after: Reach) -> list[Proble
         # Different candidates may elect one node today, and two once its speaker restarts.
         return len({nodes.layer2 for nodes, _ in found if nodes.layer2}) > 1, max(len(winners), 1)
 
+    before = move.before
     for address, holders in by_address(move.plan.addressed).items():
         if holders[1:] and discord(after, address, holders) > discord(before, address, holders):
-            return [entry.problem(*holders, address=address)]
-    return []
+            yield entry.problem(*holders, address=address)
 
 
-def _on_unready_nodes(move: Move) -> Problem | None:
+def _on_unready_nodes(move: Move, known: Collection[str]) -> Problem | None:
     """A node whose speaker does not come up as things are may not with a new template either."""
     plan, running = move.plan, move.plan.running_speaker
     unready = move.target.intersection(pod.node for pod in plan.speakers.lasting_pods) - move.ready
@@ -72,24 +77,30 @@ def _on_unready_nodes(move: Move) -> Problem | None:
     if not move.restarts and move.needs_overlap:  # the stages wait for them
         return None
     before = move.reach(plan.network_now, move.ready, old=True)
-    lost = move.silenced(before, move.reach(plan.network_after, move.target - unready))
+    without = move.reach(plan.network_after, move.target - unready)
+    lost = move.silenced(before, without).keys() - known
     return catalogue.SILENCED_UNREADY.problem(*lost, nodes=some(unready)) if lost else None
 
 
-def _on_the_way(order: Order, before: Reach) -> Problem | None:
+def _on_the_way(order: Order, known: Collection[str]) -> Problem | None:
+    """`known` are the Services that are silent in the end anyway."""
     plan, move = order.plan, order.move
-    if move.keeps_disputed_nodes and (move.needs_overlap or _relies_on_disputed_nodes(move)):
+    is_disputed = move.keeps_disputed_nodes and not known
+    if is_disputed and (move.needs_overlap or _relies_on_disputed_nodes(move)):
         return catalogue.NO_SAFE_ORDER.problem(*move.disputed)
     nodes = _nodes_while_configuring(move)
-    if move.goes_first and (lost := move.silenced(before, move.reach(plan.network_now, nodes))):
+    early = (
+        move.silenced(move.before, move.reach(plan.network_now, nodes)) if move.goes_first else {}
+    )
+    if lost := early.keys() - known:
         return catalogue.SILENCED_BY_SPEAKERS.problem(*lost)
     for reach, services in _narrowest_reaches(order, nodes):
-        if lost := move.silenced(before, reach, services):
+        if lost := move.silenced(move.before, reach, services).keys() - known:
             return catalogue.SILENCED_BRIEFLY.problem(*lost)
-    for meanwhile in _temporary_elections(order):
-        if parted := _split(catalogue.SPLIT_BRIEFLY, move, before, meanwhile):
-            return parted[0]
-    return None
+    elections = _temporary_elections(order)
+    return next(
+        (p for then in elections for p in _split(catalogue.SPLIT_BRIEFLY, move, then)), None
+    )
 
 
 def _nodes_while_configuring(move: Move) -> frozenset[str]:
@@ -131,7 +142,7 @@ def _narrowest_states(order: Order) -> Iterator[tuple[list[Write], Collection[Ob
     With it come the writes since the one before.
     """
     plan = order.plan
-    writes = [w for w in order.network if of_kind([w.obj], POOL, PEER, *network.ADVERTISEMENTS)]
+    writes = [w for w in order.network if of_kind([w.obj], POOL, PEER, *ADVERTISEMENTS)]
     deleted = {key(write.obj) for write in writes if write.verb == "delete"}
 
     def is_pool(write: Write) -> bool:
@@ -178,9 +189,9 @@ def _states(plan: Plan, writes: Sequence[Write]) -> Iterator[tuple[Write, Collec
         yield write, state.values()
 
 
-def _dead_sessions(move: Move, before: Reach, after: Reach) -> Iterator[Problem]:
+def _dead_sessions(move: Move) -> Iterator[Problem]:
     """MetalLB accepts these peers, and then never gets a session with them."""
-    plan = move.plan
+    plan, before, after = move.plan, move.before, move.after
     peers = of_kind(plan.desired.network, PEER)
     if not (dead := {key(peer): fault for peer in peers if (fault := _new_fault(plan, peer))}):
         return

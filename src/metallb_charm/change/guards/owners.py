@@ -80,7 +80,6 @@ def _names_taken(plan: Plan) -> Iterator[Problem]:
     for obj in plan.installation.neighbours:
         if key(obj) in wanted:
             yield catalogue.NAME_TAKEN.problem(key(obj), namespace=plan.namespace)
-            return
 
 
 def _other_namespaces(found: Sequence[Obj], namespace: str) -> Iterator[Problem]:

@@ -43,14 +43,13 @@ def _fixed_selector(plan: Plan, workload: Workload) -> Iterator[Problem]:
 
 
 def _nowhere_to_run(plan: Plan, workload: Workload) -> Iterator[Problem]:
-    prediction = plan.prediction(workload)
-    if not prediction.eligible:
+    if not plan.prediction(workload).eligible:
         yield why_nowhere(plan.desired, workload, plan.snapshot.nodes)
     if not workload.is_daemon_set:
         return
     # A DaemonSet starts a pod on every node. Those that repel each other stall all updates.
     for topology in scheduling.anti_affinity_keys(workload):
-        domains = Counter(node.labels.get(topology) for node in prediction.eligible)
+        domains = Counter(node.labels.get(topology) for node in plan.nodes_once_well(workload))
         if crowded := [value for value, n in domains.items() if value is not None and n > 1]:
             domain = f"{topology}={crowded[0]}"
             yield catalogue.REPULSION.problem(option="speaker-affinity", domain=domain)

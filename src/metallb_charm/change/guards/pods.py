@@ -82,13 +82,12 @@ def _charge(pod: Obj, resource: str) -> Decimal:
 
 
 def _room_on_nodes(order: Order, workload: Workload, pod: Obj) -> Iterator[Problem]:
-    plan = order.plan
-    nodes = plan.prediction(workload).eligible
     old = {running.node: running for running in _pods_of(order, workload)}
     for resource in _RESOURCES:
         wanted = quantities.of_pod(pod, "requests", resource)
         if not wanted:
             continue
+        nodes = order.plan.nodes_once_well(workload)
         small = {node.name for node in nodes if wanted > _allocatable(node, resource)}
         growing = {
             node.name: old[node.name]
