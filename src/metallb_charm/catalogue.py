@@ -159,6 +159,9 @@ ANNOTATIONS_MOVE = _hold(
 ANNOTATIONS_PART = _hold(
     "annotations-wake", "{release} would stop Service {subjects} sharing an address",
     "give them one metallb.io/allow-shared-ip")
+POOL_WOULD_HANG = _hold(
+    "finalizer", "a finalizer would keep pool {subjects} in the way of its successor",
+    "remove the finalizer")
 CLASS_CHANGE = _hold(
     "class-change", "{option}: MetalLB would stop serving Service {subjects}", "keep the old class")
 WOULD_COVER_NODE = _hold(
@@ -526,6 +529,8 @@ SEVERAL = _status("several", "{subjects}", "see the diagnose action")
 NO_RECORD = _status("no-record", "no accepted config is in force")
 OUTAGE_WITHOUT_RECORD = _status(
     "no-record", "{outage}, and no accepted config is in force", "see `preview`")
+TERMINATING = _status(
+    "terminating", "{subjects} is Terminating", "it will be made again once it is gone")
 PROGRESS = _status("progress", "{counts}")
 NODES_DONE = _status("progress", "{done}/{total} nodes done")
 SETTLING = _status("progress", "{subjects} is settling")

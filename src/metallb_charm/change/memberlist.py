@@ -5,6 +5,7 @@ and keeps a copy. A Secret that the user made stays theirs.
 """
 
 from .. import ownership
+from ..kube.fields import last_edit
 from ..kube.kinds import DEPLOYMENT, SECRET
 from ..kube.objects import Obj, annotations, created, dig, header
 from ..metallb.components import Component
@@ -41,7 +42,7 @@ def has_two_keys(plan: Plan) -> bool:
 
 
 def stale_pods(plan: Plan) -> list[Component]:
-    """Return the speakers with the wrong key, after it was lost and the controller made another."""
+    """Return the speakers with the wrong key, after it was edited, or lost and made anew."""
     live = plan.secret(plan.speaker.key_secret)
     if not _was_remade(plan):
         return []
@@ -59,15 +60,19 @@ def _source(plan: Plan) -> Obj:
         and any(_started_before(p, live) for p in plan.speakers.started_pods)
     ):
         return copy
-    return live or copy
+    return live if _key(live) else copy
 
 
 def _was_remade(plan: Plan) -> bool:
     speaker, controller = plan.running_speaker, plan.running_controller
     live = plan.secret(plan.speaker.key_secret)
-    if not ties.other_owners(live) or _is_the_users(live):
+    copy = plan.secret(ownership.KEY_COPY_SECRET)
+    if _is_the_users(live) or not _key(live):
         return False
-    if plan.secret(ownership.KEY_COPY_SECRET):  # which is made only once the tie is cut
+    if not ties.other_owners(live):
+        is_edited = speaker.key_secret == plan.speaker.key_secret and _key(copy) != _key(live)
+        return bool(_key(copy)) and is_edited
+    if copy:  # which is made only once the tie is cut
         return True
     is_newer = bool(speaker) and created(controller.obj) > created(speaker.obj)
     restarted_for = annotations(speaker.template).get(ownership.RESTARTED_FOR)
@@ -86,8 +91,8 @@ def _started_before(pod: Component, secret: Obj) -> bool:
     for status in dig(pod.obj, "status", "containerStatuses") or []:
         started = dig(status, "state", "running", "startedAt")
         if started and status["name"] == pod.container["name"]:
-            return bool(started < created(secret))
-    return created(pod.obj) <= created(secret)
+            return bool(started < last_edit([secret], "data"))
+    return created(pod.obj) <= last_edit([secret], "data")
 
 
 def _key(secret: Obj) -> str:

@@ -44,6 +44,7 @@ class Plan:
     record: Record | None = None  # None where nothing is to be recorded
     written: frozenset[Key] = frozenset()  # by this hook, before it looked again
     accepted: Callable[[], Desired | None] = lambda: None  # the config in force, if it is another
+    only: frozenset[Key] | None = None  # for a repair, the objects that it may touch
     _predictions: dict[Key, scheduling.Prediction] = field(default_factory=dict, init=False)
 
     # One object against its live self
@@ -65,11 +66,11 @@ class Plan:
 
     def differs(self, obj: Obj) -> bool:
         """Return whether the object has to be written."""
-        return not drift.is_current(self.stamped(obj), self.live(obj))
+        return self._covers(obj) and not drift.is_current(self.stamped(obj), self.live(obj))
 
     def field_changes(self, obj: Obj) -> list[Change]:
         """Return what writing it would change in the live object."""
-        return drift.changes(self.stamped(obj), self.live(obj))
+        return drift.changes(self.stamped(obj), self.live(obj)) if self._covers(obj) else []
 
     def restarts(self, workload: Workload) -> bool:
         """Return whether writing a workload starts pods: it is new, or its template changes."""
@@ -168,7 +169,7 @@ class Plan:
 
     @cached_property
     def terminating(self) -> list[Obj]:
-        """The wanted objects that are being deleted, and so cannot be written."""
+        """The wanted objects that are being deleted, and wait for a finalizer."""
         wanted = (*self.manifest, *self.desired.network)
         return [obj for obj in wanted if is_terminating(self.live(obj))]
 
@@ -206,7 +207,7 @@ class Plan:
         return [
             obj
             for obj in reversed(in_creation_order(found))
-            if obj["kind"] != NAMESPACE.name and key(obj) not in spared
+            if obj["kind"] != NAMESPACE.name and key(obj) not in spared and self._covers(obj)
         ]
 
     @cached_property
@@ -248,6 +249,9 @@ class Plan:
         )
         record = {ownership.EXTRA_KINDS: json.dumps(sorted(places))}
         return with_metadata(crd, "annotations", record) if places else crd
+
+    def _covers(self, obj: Obj) -> bool:
+        return self.only is None or key(obj) in self.only
 
     def _spared(self, unwanted: list[Obj]) -> set[Key]:
         """Return those of a removed application's resources that stay, as someone else's.

@@ -23,6 +23,7 @@ from .move import Move
 from .plan import Plan
 from .steps import Stage, Until, Wait, Write, applying
 
+PAUSING = "pausing the controller"
 STARTING = "starting"  # the last stage, which holds nothing up
 
 
@@ -135,7 +136,7 @@ class Order:
         # The old controller's process outlives its pod by a moment.
         waits = [Wait(Until.READY, paused), Wait(Until.QUIET, paused)]
         writes = [] if self._starts_paused else applying([paused])
-        return Stage("pausing the controller", writes, waits)
+        return Stage(PAUSING, writes, waits)
 
     def _configure(self) -> Stage:
         return Stage("configuring MetalLB", self._late_network)

@@ -43,11 +43,11 @@ def entries(obj: Obj) -> list[Obj]:
     return dig(obj, "metadata", "managedFields") or []
 
 
-def last_edit(objects: Iterable[Obj]) -> str:
-    """Return when the spec of any of these was last written, as text that sorts by time."""
+def last_edit(objects: Iterable[Obj], section: str = "spec") -> str:
+    """Return when that part of any of these was last written, as text that sorts by time."""
     times = [""]
     for obj in objects:
-        edits = [entry for entry in entries(obj) if "f:spec" in entry.get("fieldsV1", {})]
+        edits = [entry for entry in entries(obj) if f"f:{section}" in entry.get("fieldsV1", {})]
         times += [created(obj), *(edit.get("time", "") for edit in edits)]
     return max(times)
 

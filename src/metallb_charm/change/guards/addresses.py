@@ -5,7 +5,7 @@ from itertools import product
 
 from ... import catalogue
 from ...kube.kinds import SERVICE
-from ...kube.objects import of_kind, spec
+from ...kube.objects import dig, name, of_kind, spec
 from ...metallb import releases
 from ...metallb.addresses import Range, one_range
 from ...metallb.kinds import POOL
@@ -32,6 +32,7 @@ def holds(order: Order) -> Iterator[Problem]:
         yield from _reserved_range(plan, before, changed)
     yield from _class_change(plan)
     yield from _taken_away(order, before, after)
+    yield from _hanging_pools(order)
     if order.starts_controller:
         services = plan.snapshot.services_of(plan.controller)
         yield from _shared_no_more(plan, services)
@@ -105,6 +106,13 @@ def _taken_away(order: Order, before: Pools, after: Pools) -> Iterator[Problem]:
         )
     if unserved and order.starts_controller:
         yield catalogue.ADDRESS_OUTSIDE_POOLS.problem(*_with_addresses(unserved.values()))
+
+
+def _hanging_pools(order: Order) -> Iterator[Problem]:
+    deleted = of_kind((write.obj for write in order.network if write.verb == "delete"), POOL)
+    hanging = [name(pool) for pool in deleted if dig(pool, "metadata", "finalizers")]
+    if hanging and order.pauses_controller:
+        yield catalogue.POOL_WOULD_HANG.problem(*hanging)
 
 
 def _shared_no_more(plan: Plan, services: Sequence[Service]) -> Iterator[Problem]:

@@ -1,0 +1,128 @@
+"""What is restored while the accepted config is held or stuck, since it depends on neither.
+
+Each part is planned as a change of its own, with all else left as it runs, and judged as one.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+
+from ..kube import workloads
+from ..kube.kinds import SECRET, Kind
+from ..kube.objects import Obj, annotations, key, of_kind
+from ..metallb.kinds import NETWORK_KINDS, POOL
+from ..metallb.pools import Pools
+from ..ownership import DIGEST
+from . import forms, guards, memberlist
+from .plan import Plan
+from .stages import Order
+from .steps import Write, applying
+
+IsSafe = Callable[[Plan], bool]
+Part = Callable[[Plan], list[Write]]
+
+
+def is_needed(plan: Plan) -> bool:
+    wanted = (*plan.changed, *plan.changed_network)
+    is_any_lost = any(_is_lost(plan, obj) or obj["kind"] == SECRET.name for obj in wanted)
+    return is_any_lost or plan.running_controller.is_paused or bool(memberlist.writes(plan))
+
+
+def parts(is_safe: IsSafe, *, is_under_way: bool) -> Iterator[Part]:
+    """Yield them in order. A change that `is_under_way` is overtaken only to end a silence."""
+    yield _plain_objects
+    yield from (
+        partial(_network, kind, is_safe, is_under_way=is_under_way) for kind in NETWORK_KINDS
+    )
+    if not is_under_way:
+        yield partial(_controller, is_safe)
+        yield partial(_speaker, is_safe)
+
+
+def _is_lost(plan: Plan, obj: Obj) -> bool:
+    """Return whether it is missing, or was written in this form and has been edited since."""
+    digest = annotations(plan.stamped(obj))[DIGEST]
+    live = plan.live(obj)
+    return plan.differs(obj) and (not live or annotations(live).get(DIGEST) == digest)
+
+
+def _plain_objects(plan: Plan) -> list[Write]:
+    """Roles, passwords, the speakers' key and the like, which restart nothing."""
+    if not guards.is_ours_to_change(plan):
+        return []
+    lost = [obj for obj in plan.changed if _is_lost(plan, obj) and not workloads.among([obj])]
+    of_key = [] if memberlist.stale_pods(plan) else memberlist.writes(plan)
+    return [*applying([*lost, *of_kind(plan.changed_network, SECRET)]), *of_key]
+
+
+def _network(kind: Kind, is_safe: IsSafe, plan: Plan, *, is_under_way: bool) -> list[Write]:
+    lost = [obj for obj in of_kind(plan.changed_network, kind) if _is_lost(plan, obj)]
+    ends_swap = kind is POOL and _is_between_pools(plan)
+    if ends_swap:
+        lost = of_kind([*plan.changed_network, *plan.obsolete], POOL)
+    elif kind is POOL:  # one that overlaps another is waiting for a swap
+        keys = set(map(key, lost))
+        others = Pools(obj for obj in plan.network_now if key(obj) not in keys)
+        lost = [pool.obj for pool in Pools(lost) if not any(map(others.overlapping, pool.ranges))]
+    if not lost or plan.predecessors or not plan.running_speaker:
+        return []
+    order = Order(_only(plan, lost))
+    if order.move.goes_first or (order.pauses_controller and not ends_swap):
+        return []
+    if is_under_way and not _ends_a_silence(order):
+        return []
+    return order.network if is_safe(order.plan) else []
+
+
+def _is_between_pools(plan: Plan) -> bool:
+    controller = plan.running_controller
+    if not (controller.is_paused and controller.is_settled):
+        return False
+    return not all(map(Pools(plan.network_now, plan.snapshot.namespaces).serving, plan.addressed))
+
+
+def _ends_a_silence(order: Order) -> bool:
+    move, services = order.move, order.plan.addressed
+    if not (services and move.is_relevant):
+        return False
+    return any(
+        move.after.of(service, address, move.hosts(service))
+        and not move.before.of(service, address, move.hosts(service))
+        for service in services
+        for address in service.addresses
+    )
+
+
+def _controller(is_safe: IsSafe, plan: Plan) -> list[Write]:
+    """The guards keep it paused for as long as an address is in no pool."""
+    wanted, running = plan.controller, plan.running_controller
+    is_due = _is_lost(plan, wanted.obj) or (running.is_paused and not wanted.is_paused)
+    if not is_due or plan.predecessors or not is_safe(_only(plan, [wanted.obj])):
+        return []
+    return applying([forms.able_to_replace(wanted, running) if running else wanted.obj])
+
+
+def _speaker(is_safe: IsSafe, plan: Plan) -> list[Write]:
+    wanted = plan.speaker.obj
+    if not _is_lost(plan, wanted) or plan.predecessors:
+        return []
+    order = Order(_only(plan, [wanted]))
+    # Pods without their DaemonSet are an adoption's, and a move takes more than one write.
+    is_delicate = not plan.live(wanted) and plan.speakers.lasting_pods
+    if is_delicate or order.move.needs_overlap or order.move.disputed or order.fetcher:
+        return []
+    return applying([wanted]) if is_safe(order.plan) else []
+
+
+def _only(plan: Plan, changing: list[Obj]) -> Plan:
+    """Return the plan to write or delete these objects, and no others."""
+    keys = frozenset(map(key, changing))
+
+    def as_it_runs(obj: Obj) -> Obj:
+        return (plan.live(obj) or obj) if workloads.among([obj]) and key(obj) not in keys else obj
+
+    manifest = list(map(as_it_runs, plan.desired.manifest))
+    network = [obj for obj in plan.desired.network if key(obj) in keys or of_kind([obj], SECRET)]
+    return replace(
+        plan, desired=replace(plan.desired, manifest=manifest, network=network), only=keys
+    )
