@@ -5,22 +5,22 @@ items:
   - kind: Node
     metadata:
       name: edge-1
-      labels: {kubernetes.io/os: linux, zone: a, edge: "true"}
+      labels: {kubernetes.io/os: linux, kubernetes.io/arch: amd64, zone: a, edge: "true"}
     spec:
       taints: [{key: dedicated, value: edge, effect: NoSchedule}]
   - kind: Node
     metadata:
       name: edge-2
-      labels: {kubernetes.io/os: linux, zone: b, edge: "true"}
+      labels: {kubernetes.io/os: linux, kubernetes.io/arch: amd64, zone: b, edge: "true"}
     spec:
       taints: [{key: dedicated, value: edge, effect: NoSchedule}]
   - kind: Node
     metadata:
       name: worker-1
-      labels: {kubernetes.io/os: linux, zone: a}
+      labels: {kubernetes.io/os: linux, kubernetes.io/arch: amd64, zone: a}
   - kind: Node
     metadata:
       name: worker-2
-      labels: {kubernetes.io/os: linux, zone: b}
+      labels: {kubernetes.io/os: linux, kubernetes.io/arch: amd64, zone: b}
     spec:
       unschedulable: true

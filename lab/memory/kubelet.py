@@ -18,6 +18,7 @@ class Kubelet:
         self.stop_seconds = 1.0
         self.unpullable: set[str] = set()  # parts of images' names
         self.crashing: set[str] = set()  # the same; these stop running pods too
+        self.crashing_on: set[str] = set()  # nodes whose speaker does
         self.stalled: set[str] = set()  # nodes on which no new pod gets as far as its pull
         self.unready: set[str] = set()  # nodes whose pods run and fail their probes
         self.started: list[Obj] = []  # every pod that ever ran
@@ -29,6 +30,7 @@ class Kubelet:
     def recover(self) -> None:
         """Lift every fault."""
         self.unpullable, self.crashing, self.stalled, self.unready = set(), set(), set(), set()
+        self.crashing_on = set()
 
     def tend(self, pod: Obj) -> None:
         """Bring one bound pod's status up to now."""
@@ -78,7 +80,8 @@ class Kubelet:
                 if not self._has_lasted(pod, "pulling", self.pull_seconds):
                     return "ContainerCreating"
                 self._pulled.add((node, image))
-        return "CrashLoopBackOff" if any(part in image for part in self.crashing) else ""
+        crashing = self.crashing | ({"/speaker"} if node in self.crashing_on else set())
+        return "CrashLoopBackOff" if any(part in image for part in crashing) else ""
 
     def _lacks_a_volume(self, pod: Obj) -> bool:
         sources = (("Secret", "secret", "secretName"), ("ConfigMap", "configMap", "name"))

@@ -34,6 +34,7 @@ class Rest:
         self.requests: list[str] = []  # such as "GET api/v1/nodes"
         self.before_request: Callable[[str], None] = lambda _: None  # may raise Failure
         self.log_of: Callable[[Obj], str] = lambda pod: ""
+        self.selects_services_by_type = True  # as Kubernetes does from 1.31
         self._store = store
         self._on_write = on_write
         self._listings: list[list[Obj]] = []  # of lists that have more pages
@@ -85,6 +86,8 @@ class Rest:
         return {"groups": [{"name": g, "versions": list(v.values())} for g, v in groups.items()]}
 
     def _list(self, kind: Kind, namespace: str, query: Mapping[str, str]) -> Obj:
+        if "spec.type" in query.get("fieldSelector", "") and not self.selects_services_by_type:
+            raise Failure(400, '"spec.type" is not a known field selector')
         if "continue" in query:
             number, start = map(int, query["continue"].split(":"))
             found = self._listings[number]

@@ -105,10 +105,33 @@ NO_SAFE_ORDER = _hold(
     "change ignore-exclude-lb or the release by itself",
     note="Only some of them would let that excluded or cordoned node announce.")
 
+# What MetalLB's programs need
+NEEDS_HOST_NETWORK = _hold(
+    "cannot-work", "{option}: speakers without hostNetwork announce nothing", "keep it true")
+NEEDS_OWN_NODE = _hold(
+    "cannot-work", "{option}: with nodeName, every speaker goes to one node",
+    "use speaker-node-selector")
+NEEDS_ONE_CLASS = _hold(
+    "cannot-work", "{option}: speakers and controller serve the classes {classes}",
+    "use load-balancer-class")
+NEEDS_NET_RAW = _hold(
+    "cannot-work", "{option}: speakers cannot answer on layer 2",
+    "run them as root with NET_RAW", note="Allowed with BGP alone.")
+NEEDS_ALLOCATOR = _hold(
+    "cannot-work", "{option}: with onlywebhook, the controller gives no address", "remove it")
+NEEDS_TOKEN = _hold(
+    "cannot-work", "{option}: the {subjects} has no token", "remove automountServiceAccountToken")
+NEEDS_OWN_IMAGE = _hold(
+    "cannot-work", "{option}: the {subjects} image is {image}, and the manifest {manifest}",
+    "make them agree", note="Their flags and ports differ. A patch release of the same is fine.")
+
 # How the speakers would restart
 OTHER_PORT = _hold(
     "split-election", "speakers on memberlist ports {old} and {new} would elect separately",
     "keep the port in {option}", note="Several nodes would then answer for one layer 2 address.")
+MEMBERLIST_OFF = _hold(
+    "split-election", "{option}: memberlist would be turned off, which layer 2 elections need",
+    "keep it on", note="With BGP alone, nothing about memberlist is held.")
 OTHER_LABELS = _hold(
     "split-election",
     "{option}: METALLB_ML_LABELS would not match the speakers, so each would elect itself",
@@ -133,6 +156,9 @@ RESTART_REJECTED = _hold(
 RESTART_WITHOUT_INTERFACE = _hold(
     "interface-missing", _AT_RESTART, "first: {fix}",
     note="The same, where a node lacks an interface that an L2Advertisement names.")
+RESTART_UNCHECKED = _hold(
+    "interface-missing", _AT_RESTART, "first: {fix}",
+    note="The same, where only a speaker's log could tell, and cannot be read.")
 FETCH_REFUSED = _hold(
     "fetch-refused", "the pod that pre-pulls the image would be refused: {reason}", "allow it",
     note="If forced, each speaker pulls its image as it is replaced.")
@@ -159,6 +185,11 @@ ANNOTATIONS_MOVE = _hold(
 ANNOTATIONS_PART = _hold(
     "annotations-wake", "{release} would stop Service {subjects} sharing an address",
     "give them one metallb.io/allow-shared-ip")
+RENUMBERED = _hold(
+    "renumbered", "with both IP families in its pool, Service {subjects} may get another address",
+    "make it SingleStack",
+    note="From v0.14.9, a `PreferDualStack` Service with one cluster IP gets a second address, and "
+    "then loses both.")
 POOL_WOULD_HANG = _hold(
     "finalizer", "a finalizer would keep pool {subjects} in the way of its successor",
     "remove the finalizer")
@@ -266,7 +297,7 @@ POOL_UNKNOWN = _pending(
 POOL_ELSEWHERE = _pending(
     "pool-elsewhere", "MetalLB ignores pool {pool}", "move it to namespace {namespace}")
 POOL_RESERVED = _pending(
-    "pool-reserved", "no address, pool {subjects} is reserved for others",
+    "pool-reserved", "no address, pool {subjects} is reserved for {whom}",
     "widen its serviceAllocation, or use another pool")
 POOL_NOT_AUTOMATIC = _pending(
     "pool-not-automatic", "no address, autoAssign is false for pool {subjects}",
@@ -287,6 +318,9 @@ SHARING_PORT = _pending(
 SHARING_PODS = _pending(
     "sharing-pods", "no address, Local policy, and {holder} has {address} for other pods",
     "give both the Cluster policy, or one selector")
+ANNOTATION_IGNORED = _pending(
+    "annotation-ignored", "{release} ignores its metallb.io/ annotations",
+    "write metallb.universe.tf/", note="It has an address, but not the one that it asks for.")
 CONTROLLER_DOWN = _pending(
     "controller-down", "no address, the controller is down", "check its pod",
     note="It is missing, not ready, or paused by the charm while pools are swapped.")
@@ -301,6 +335,9 @@ OTHER_BALANCER = _silent(
     "other-balancer", "another load balancer ({writer}) gave it {address}",
     "turn that off, or separate them by load-balancer-class",
     note="Such as Cilium, or k3s' ServiceLB, which `k3s server --disable=servicelb` turns off.")
+OTHER_BALANCER_OF_CLASS = _silent(
+    "other-balancer", "another load balancer ({writer}) gave it {address}",
+    "turn that off, or keep it from the class {served}")
 NO_POOL = _silent("no-pool", "no pool has {address}", "add it to iprange or network-config")
 NO_ADVERTISEMENT = _silent(
     "no-advertisement", "no advertisement for pool {pool}", "add one to network-config",
@@ -337,6 +374,12 @@ INTERFACE_MISSING = _silent(
     "interface-missing", "interface {subjects} is missing on {node}",
     "correct l2-interfaces or the advertisement",
     note="The speaker keeps its earlier announcements until it restarts, so restarts are held.")
+INTERFACE_UNKNOWN = _silent(
+    "interface-missing", "no log shows whether {subjects} has the interface",
+    "repair `kubectl logs`")
+NO_ARP_RESPONDER = _silent(
+    "cannot-work", "the speaker on {node} may not answer ARP", "let it run as root with NET_RAW",
+    note="The other [`cannot-work`](holds.md) faults show here too, if they were forced.")
 CONFIG_REJECTED = _silent(
     "config-rejected", "speakers reject their configuration", "fix or delete that resource",
     note="They keep the last valid one until they restart, so restarts are held.")
@@ -353,6 +396,15 @@ SPLIT_ADDRESS = _several(
 SPLIT_ELECTION = _several(
     "split-election", "two nodes answer for {address}", "open port {port} between the speakers",
     note="Speakers that cannot reach each other each elect an announcer.")
+ADDRESS_CLASH = _several(
+    "address-clash", "{subjects} has {address} too", "delete one of the two",
+    note="They have no common `allow-shared-ip`. This is left by two controllers, or a restore.")
+EXTERNAL_IP = _several(
+    "external-ip", "Service {subjects} has a pool's address in externalIPs", "use loadBalancerIPs",
+    note="MetalLB does not announce it, and may give it to another Service.")
+ELECTION_DIFFERS = _several(
+    "election-differs", "{reported} is reported to answer, but the election gives {elected}",
+    "read both speakers' logs", note="`preview` shows the election.")
 STRICT_ARP = _several(
     "strict-arp", "kube-proxy uses IPVS without strictARP, so every node answers ARP",
     "set ipvs.strictARP in its ConfigMap", note="Settings that are passed as flags are not seen.")
@@ -493,6 +545,12 @@ EMPTY_PEER_PASSWORD = _warning(
     "empty-password", "{subjects} has an empty password", "give it a value, or remove the field")
 IDLE_TOLERATION = _warning(
     "idle-toleration", "{option}: {toleration} matches no taint that keeps pods off a node",
+    "{suggestion}")
+OPTION_UNDONE = _warning(
+    "option-undone", "manifest-patches undoes {option} for the {subjects}",
+    "repeat its values in the patch, or unset it")
+UNKNOWN_NAMESPACE = _warning(
+    "unknown-namespace", "pool {pool} is reserved for namespace {subjects}, which does not exist",
     "{suggestion}")
 EVICTIONS = _warning(
     "evictions", "tolerationSeconds will evict the {workload} from {subjects} again and again")

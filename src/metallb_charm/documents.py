@@ -189,6 +189,7 @@ class _Builder:
     def _mapping(self, path: Path, *, is_flow: bool) -> dict[str, Any]:
         own: dict[str, Any] = {}
         previous = ""
+        merges = False
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
             name, line = self._key(event, own, path), event.start_mark.line + 1
             value = next(self._events)
@@ -199,7 +200,8 @@ class _Builder:
                 )
             own[name] = self.build(value, (*path, name))
             previous = name
-        merged = own.pop("<<", [])
+            merges |= name == "<<" and not event.style  # in quotes, it is text
+        merged = own.pop("<<") if merges else []
         for defaults in merged if isinstance(merged, list) else [merged]:
             if not isinstance(defaults, dict):
                 raise Invalid(f"{where((*path, '<<'))} must refer to a map")

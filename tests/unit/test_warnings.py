@@ -8,11 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lab.cluster import node
+from lab.hooks import CHECKOUT
 from metallb_charm.cli.main import main
 from metallb_charm.reports.preview import warnings as config_warnings
 
 from ..lab.helpers import EDGE_TAINT, HOME, in_home, standard_nodes, thing
 from ..samples import network, peer, pool, rendered, resource
+from .guards.helpers import patching
 
 RANGE = "198.51.100.10-198.51.100.20"
 SHOP = pool("shop", RANGE)
@@ -35,7 +37,14 @@ WITHOUT_A_CLUSTER = [
     (network(SHOP, peer(), bgp(peers=["old"])), "uplink: spec.peers names 'old'"),
     (network(SHOP), "nothing announces pool shop"),
     (network(SHOP, pool("b", "203.0.113.8/30"), l2(ipAddressPools=["b"])), "announces pool shop"),
-    (network(l2(ipAddressPoolSelectors=[{"matchLabels": {"a": "b"}}])), "floor selects no pool"),
+    (
+        network(
+            SHOP,
+            resource("L2Advertisement", "all"),
+            l2(ipAddressPoolSelectors=[{"matchLabels": {"a": "b"}}]),
+        ),
+        "floor selects no pool",
+    ),
     (network(SHOP, bgp()), "BGPAdvertisement uplink has no peer"),
     (network(SHOP, bgp(), peer(password="")), "BGPPeer router has an empty password"),
     ({"iprange": "198.51.100.0/24"}, "allocates 198.51.100.0, 198.51.100.255"),
@@ -46,12 +55,18 @@ WITH_NODES = [
     (network(SHOP, l2(**on(edge="true"))), "L2Advertisement floor selects no speaker's node"),
     (network(SHOP, l2(), peer(**on(zone="z"))), "BGPPeer router selects no speaker's node"),
     (network(SHOP, bgp(**on(zone="a")), peer(**on(zone="b"))), "uplink has no peer on its nodes"),
-    ({"tolerations": "dedicated=egde:NoSchedule"}, f"did you mean {EDGE_TAINT}?"),
-    ({"controller-tolerations": "gpu"}, "controller-tolerations: gpu matches no taint"),
+    ({"iprange": RANGE, "tolerations": "dedicated=egde:NoSchedule"}, f"did you mean {EDGE_TAINT}?"),
+    (
+        {"iprange": RANGE, "controller-tolerations": "gpu"},
+        "controller-tolerations: gpu matches no",
+    ),
 ]
 SOUND = [
     {"iprange": RANGE, "tolerations": EDGE_TAINT, "image-pull-secrets": "mirror"},
-    {"tolerations": "[{operator: Exists}, {key: node.kubernetes.io/not-ready, operator: Exists}]"},
+    {
+        "iprange": RANGE,
+        "tolerations": "[{operator: Exists}, {key: node.kubernetes.io/not-ready, operator: Exists}]",
+    },
     {"iprange": "2001:db8::/112"},
     network(pool("a", "10.1.0.0/16", avoidBuggyIPs=True), l2(**on(zone="a"))),
     network(SHOP, bgp(**on(zone="a")), peer(**on(disk="ssd"))),
@@ -165,3 +180,48 @@ def test_an_interface_that_no_speaker_has_used_on_a_node(unit, change, words):
     unit.install({"iprange": RANGE, "l2-interfaces": "eth1"})
     found = [each for each in warnings(unit, change) if "interface" in each]
     assert [words in each for each in found] == ([True] if words else [])
+
+
+def test_a_config_without_a_pool_is_warned_of(offline):
+    assert offline("preview", {}) == ["Warning: no address pool; set iprange or network-config"]
+    assert offline("preview", {}, "--external-references") == []
+
+
+@pytest.mark.parametrize(
+    ("option", "value", "pod"),
+    [
+        (
+            "speaker-tolerations",
+            EDGE_TAINT,
+            {"tolerations": [{"key": "storage", "operator": "Exists"}]},
+        ),
+        ("speaker-node-selector", "zone=a", {"nodeSelector": {"zone": "b"}}),
+        ("log-level", "debug", {"containers": [{"name": "speaker", "args": ["--port=9120"]}]}),
+        (
+            "image-registry",
+            "a.example",
+            {"containers": [{"name": "speaker", "image": "b/speaker:v0.16.1"}]},
+        ),
+    ],
+)
+def test_a_patch_that_undoes_an_option_is_warned_of(offline, option, value, pod):
+    patched = {"iprange": RANGE, **patching("DaemonSet", "speaker", template={"spec": pod})}
+    assert offline("render", patched) == []
+    (warning,) = offline("preview", patched | {option: value})
+    assert f"manifest-patches undoes {option} for the speaker" in warning
+
+
+def test_a_pool_for_a_namespace_that_does_not_exist(memory, unit):
+    memory.add_namespace("team-b")
+    reserved = network(pool("shop", RANGE, serviceAllocation={"namespaces": ["teamb"]}), l2())
+    (warning,) = warnings(unit, reserved)
+    assert warning.endswith("namespace teamb, which does not exist; did you mean team-b?")
+    unit.install(reserved | {"iprange": ""})
+    memory.add_service("web", namespace="team-b")
+    (service,) = unit.action("diagnose").data["services"]
+    assert "pool shop is reserved for namespace teamb" in service["problem"]
+
+
+def test_the_example_nodes_can_run_frr():
+    options = [f"--config=iprange={RANGE}", "--config=bgp-backend=frr-k8s"]
+    assert main(["preview", f"--nodes={CHECKOUT}/examples/nodes.yaml", *options]) == 0

@@ -58,7 +58,10 @@ def from_text(text: str, origin: str, namespace: str | None) -> Source:
     default = namespace or _namespace_of_webhook(objects)
     for obj in objects:
         obj["metadata"]["namespace"] = key(obj).namespace or default
-    chosen = _namespace_of_metallb(objects, namespace, origin, "give the output of `helm template`")
+    fix = "give the output of `helm template`"
+    if of_kind(objects, *NETWORK_KINDS):
+        fix = "its pools and peers need no import: give them as network-config=@file"
+    chosen = _namespace_of_metallb(objects, namespace, origin, fix)
     kept = [obj for obj in objects if key(obj).namespace == chosen or obj["kind"] == WEBHOOKS.name]
     return Source(chosen, kept, is_live=False)
 

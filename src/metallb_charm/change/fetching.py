@@ -1,4 +1,4 @@
-"""Trying the nodes ahead of the speakers, with a DaemonSet that pulls their images and ends."""
+"""Trying the nodes ahead of the speakers, with a DaemonSet that pulls their images and idles."""
 
 import copy
 from collections.abc import Collection
@@ -9,7 +9,7 @@ from ..kube.kinds import DAEMON_SET, LIMIT_RANGE, QUOTA
 from ..kube.objects import Obj, dig, header, key, labels
 from ..kube.scheduling import REQUIRED
 from ..kube.workloads import Workload
-from ..metallb.components import Component
+from ..metallb.components import NEVER_ENDING_FILE, Component
 from . import forms
 from .move import Move
 from .plan import Plan
@@ -19,7 +19,15 @@ NAME = "metallb-image-fetch"
 _AS_THE_SPEAKER = (
     *("nodeSelector", "tolerations", "affinity"),
     *("imagePullSecrets", "serviceAccountName", "securityContext"),
+    *("hostNetwork", "priorityClassName"),
 )
+# A DaemonSet restarts what ends, and the speaker's image has no shell. So the speaker is left
+# waiting for a kubeconfig, which it reads before it opens a port or sends a request.
+_IDLE_SPEAKER = {
+    "args": ["--namespace=none", "--node-name=none", f"--kubeconfig={NEVER_ENDING_FILE}"],
+    "stdin": True,
+}
+_IDLE = {"command": ["sleep", "2147483647"]}
 
 
 def stage(move: Move, fetcher: Obj | None) -> Stage:
@@ -107,8 +115,7 @@ def _container(plan: Plan, number: int, image: str) -> Obj:
     if resources and not plan.snapshot.listed(LIMIT_RANGE, plan.namespace):
         named = [*resources.get("requests", {}), *resources.get("limits", {})]
         resources = {**resources, "requests": dict.fromkeys(named, "0")}  # it fits on a full node
-    # That a container was tried at all shows that its image is there, so any command will do.
-    run = {"args": ["-h"]} if image == speaker["image"] else {"command": ["true"]}
-    context = speaker.get("securityContext", {})
+    run = _IDLE_SPEAKER if image == speaker["image"] else _IDLE
+    context = {**speaker.get("securityContext", {}), "capabilities": {"drop": ["ALL"]}}
     named_image = {"name": f"image-{number}", "image": image}
     return {**named_image, **run, "resources": resources, "securityContext": context}

@@ -23,7 +23,7 @@ from ..kube.objects import (
 )
 from ..kube.workloads import Workload
 from ..live.installation import ANCHOR, Installation, extra_places
-from ..live.record import Record
+from ..live.record import Record, text_of
 from ..live.snapshot import Snapshot
 from ..live.speakers import Speakers
 from ..metallb import pools
@@ -121,6 +121,11 @@ class Plan:
         """The option that chose the release."""
         return "manifest-override" if self.desired.config.override else "metallb-release"
 
+    @property
+    def patching_options(self) -> str:
+        """The options that can set any field."""
+        return f"{'manifest-override and ' if self.desired.config.override else ''}manifest-patches"
+
     def options_behind(self, obj: Obj) -> list[str]:
         """Return the options that shaped a wanted object, beyond the bundled manifest."""
         desired = self.desired
@@ -162,6 +167,12 @@ class Plan:
         """A speaker or controller that runs in our namespace under another name."""
         wanted = (key(self.speaker.obj), key(self.controller.obj))
         return [w for w in self.installation.workloads if w.role and key(w.obj) not in wanted]
+
+    @property
+    def is_in_force(self) -> bool:
+        """Whether this config is the one that was last accepted."""
+        stored = text_of(self.secret(ownership.RECORD_SECRET))
+        return bool(self.record and stored == text_of(self.record.as_secret(self.namespace)))
 
     @property
     def has_namespace(self) -> bool:

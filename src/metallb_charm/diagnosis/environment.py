@@ -2,16 +2,23 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import Any
 
 from .. import catalogue, documents
 from ..errors import Invalid
-from ..kube import events
+from ..kube import events, pages
+from ..kube.addresses import maybe_address
 from ..kube.client import WebhookDown
 from ..kube.kinds import CONFIG_MAP, EVENT, SERVICE, WEBHOOKS
-from ..kube.objects import Obj, dig, key, name
+from ..kube.objects import Obj, dig, key, name, spec
 from ..live.snapshot import Snapshot
 from ..metallb.kinds import POOL
+from ..metallb.pools import Pools
 from ..problems import Problem
+
+_EXTERNAL_IPS = pages.only(
+    {"metadata": {"name": Any, "namespace": Any}, "spec": {"externalIPs": Any}, "status": Any}
+)
 
 
 def pools_elsewhere(snapshot: Snapshot, namespace: str) -> dict[str, Problem]:
@@ -33,6 +40,18 @@ def of_kube_proxy(snapshot: Snapshot) -> Iterator[Problem]:
         is_strict = str(dig(settings, "ipvs", "strictARP")).lower() == "true"
         if dig(settings, "mode") == "ipvs" and not is_strict:
             yield catalogue.STRICT_ARP.problem()
+
+
+def external_ips(snapshot: Snapshot, pools: Pools) -> Iterator[Problem]:
+    """MetalLB does not see the addresses that a Service of any type takes that way."""
+    taking = []
+    for obj in snapshot.stream(SERVICE, "", decode=_EXTERNAL_IPS):
+        given = {entry.get("ip") for entry in dig(obj, "status", "loadBalancer", "ingress") or []}
+        for text in set(spec(obj).get("externalIPs") or ()) - given:
+            if (address := maybe_address(text)) and pools.holding(address):
+                taking.append(f"{key(obj).namespace}/{name(obj)} ({address})")
+    if taking:
+        yield catalogue.EXTERNAL_IP.problem(*taking)
 
 
 def failed_allocations(snapshot: Snapshot) -> dict[str, str]:

@@ -26,7 +26,7 @@ class Recovered(Snapshot):
         return Listing(node.recovered() for node in self._now.nodes)
 
     @cached_property
-    def services(self) -> list[Service]:
+    def services(self) -> Listing[Service]:
         return self._now.services
 
     def endpoints(self, services: Collection[Service]) -> dict[str, set[str]]:

@@ -9,7 +9,7 @@ from ..kube import selectors
 from ..kube.addresses import Address
 from ..kube.objects import dig
 from ..problems import Problem
-from ..words import suggestion
+from ..words import some, suggestion
 from .pools import Pool, Pools
 from .services import Service, by_address
 
@@ -24,6 +24,7 @@ class Allocation:
         self._pools = pools
         self._pending = [service for service in services if not service.addresses]
         self._ports: dict[Address, dict[str, Service]] = {}
+        self._contested: dict[Address, bool] = {}
         self._verdicts: dict[tuple[int, ...], Problem | None] = {}
         self._used: Counter[tuple[str, int]] = Counter(
             (pool.name, address.version)
@@ -57,8 +58,24 @@ class Allocation:
                 filter(None, (self._of_requested(service, a) for a in request.addresses)), None
             )
         if named and not self._pools.admits(named, service):
-            return catalogue.POOL_RESERVED.problem(named.name)
+            return _reserved([named])
         return self._of_pools([named], service.families) if named else self._of_any_pool(service)
+
+    def clash(self, service: Service) -> Problem | None:
+        """Return why it may not have an address that it shares, as after two controllers ran."""
+        for address in service.addresses:
+            holders = self.holders.get(address, ())
+            if holders[1:] and self._is_contested(address):
+                other = next(holder for holder in holders if holder is not service)
+                return catalogue.ADDRESS_CLASH.problem(other, address=address)
+        return None
+
+    def _is_contested(self, address: Address) -> bool:
+        if address not in self._contested:
+            holders = self.holders[address]
+            keys = {holder.request.sharing_key for holder in holders}
+            self._contested[address] = len(keys) > 1 or "" in keys
+        return self._contested[address]
 
     def _of_requested(self, service: Service, address: Address) -> Problem | None:
         asked, named = {ip.version for ip in service.request.addresses}, service.request.pool
@@ -71,7 +88,7 @@ class Allocation:
                 address=address, pool=pool.name, named=named
             )
         if not self._pools.admits(pool, service):
-            return catalogue.POOL_RESERVED.problem(pool.name)
+            return _reserved([pool])
         return self._of_sharing(service, address) if address in self.holders else None
 
     def _of_sharing(self, service: Service, address: Address) -> Problem | None:
@@ -119,7 +136,7 @@ class Allocation:
         if unreserved := [pool for pool in automatic if not _is_reserved(pool)]:
             return self._of_pools(unreserved, families)
         if automatic:
-            return catalogue.POOL_RESERVED.problem(*_names(automatic))
+            return _reserved(automatic)
         return catalogue.POOL_NOT_AUTOMATIC.problem(*_names(able))
 
     @cached_property
@@ -143,6 +160,16 @@ class Allocation:
                 if self._pools.admits(pool, pending[name]):
                     found[name].append(pool)
         return found
+
+
+def _reserved(pools: Sequence[Pool]) -> Problem:
+    named = {name for pool in pools for name in pool.reservation.get("namespaces") or ()}
+    whom = [f"namespace {some(named)}"] if named else []
+    for field, kind in (("namespaceSelectors", "namespaces"), ("serviceSelectors", "Services")):
+        chosen = (s for pool in pools for s in pool.reservation.get(field) or ())
+        if terms := {" and ".join(map(str, selectors.term(selector))) for selector in chosen}:
+            whom.append(f"{kind} with {some(terms, 2)}")
+    return catalogue.POOL_RESERVED.problem(*_names(pools), whom=", ".join(whom))
 
 
 def _is_reserved(pool: Pool) -> bool:

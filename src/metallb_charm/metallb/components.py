@@ -15,6 +15,7 @@ SPEAKER, CONTROLLER = "speaker", "controller"
 FRR_DAEMON, FRR_CLEANER = "frr-k8s-daemon", "frr-k8s-statuscleaner"
 # Admission may pin an image to a bare digest. This annotation keeps the tag that was asked for.
 RELEASE_ANNOTATION = "metallb-charm/release"
+NEVER_ENDING_FILE = "/proc/self/fd/0"  # in a container whose standard input is kept open
 
 
 class Component(Workload):
@@ -148,11 +149,11 @@ def find(objects: Iterable[Obj], role: str) -> Component:
 
 
 def _is_speaker(container: Obj) -> bool:
-    # Not by its image, which a DaemonSet may name only to have it pulled.
-    return bool(
-        _variable(container, "METALLB_NODE_NAME")
-        or (_has_image(container, SPEAKER) and flags.read(container).get("node-name"))
-    )
+    if _variable(container, "METALLB_NODE_NAME"):
+        return True
+    # Not by its image alone, which a DaemonSet may name only to have it pulled.
+    given = flags.read(container) if _has_image(container, SPEAKER) else {}
+    return bool(given.get("node-name")) and given.get("kubeconfig") != NEVER_ENDING_FILE
 
 
 def _has_image(container: Obj, role: str) -> bool:

@@ -9,7 +9,9 @@ from typing import NamedTuple
 from ..kube.objects import Obj
 
 # Most lines are about something else, and are not worth decoding.
-_OF_INTEREST = re.compile(r'"ConfigReconciler"|"peer":|"ips":|"serviceWithdrawn"|"op":"s')
+_OF_INTEREST = re.compile(
+    r'"ConfigReconciler"|"peer":|"ips":|"serviceWithdrawn"|"op":"(s|createARP)'
+)
 
 
 class Attempt(NamedTuple):
@@ -39,6 +41,7 @@ class Log:
     missing: dict[str, MissingInterface] = field(default_factory=dict)  # by the Service's address
     announced: set[str] = field(default_factory=set)  # addresses, on layer 2
     taken_port: str = ""
+    may_not_answer_arp: bool = False
 
 
 def parse(text: str) -> Log:
@@ -53,6 +56,8 @@ def parse(text: str) -> Log:
         elif line.get("op") == "startup":
             taken = re.search(r":(\d+): bind: address already in use", str(line.get("error")))
             log.taken_port = taken[1] if taken else log.taken_port
+        elif line.get("op") == "createARPResponder":
+            log.may_not_answer_arp |= "not permitted" in str(line.get("error"))
         else:
             _of_service(log, line, previous)
         if "ips" in line or line.get("op") == "setConfig":

@@ -48,6 +48,7 @@ class Service:
     request_by_old_prefix: AddressRequest
     ports: tuple[str, ...] = ()  # such as "TCP/80"
     local_pods: Mapping[str, str] | None = None  # with the Local policy, its selector
+    cluster_families: tuple[int, ...] = (4,)
     address_writer: str = ""  # the field manager that wrote its address
 
     @classmethod
@@ -77,14 +78,18 @@ class Service:
                 f"{p.get('protocol', 'TCP')}/{p['port']}" for p in service_spec.get("ports", [])
             ),
             local_pods=(service_spec.get("selector") or None) if is_local else None,
+            cluster_families=families,
             address_writer=_address_writer(obj),
         )
 
     def as_read_by(self, release: Release) -> "Service":
-        """Return it as a release reads it. Older ones do not see `metallb.io/` annotations."""
+        """Return it as a release reads it. Older ones do not see `metallb.io/` annotations.
+
+        They also need a pool with every family that it has a cluster IP of.
+        """
         if release.is_from(releases.READS_NEW_ANNOTATIONS):
             return self
-        return replace(self, request=self.request_by_old_prefix)
+        return replace(self, request=self.request_by_old_prefix, families=self.cluster_families)
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"

@@ -43,6 +43,8 @@ def read(documents: Sequence[Any], namespace: str) -> list[Document]:
     for number, body in enumerate(documents, 1):
         if dig(body, "op") and dig(body, "path"):
             raise ConfigError(OPTION, "is a JSON patch", "write a strategic merge patch instead")
+        if dig(body, "kind") == "Kustomization":
+            raise ConfigError(OPTION, "is a Kustomization", "give the patches that it lists")
         metadata = dig(body, "metadata")
         parts = (dig(body, "kind"), dig(metadata, "namespace") or namespace, dig(metadata, "name"))
         if not all(part and isinstance(part, str) for part in parts):

@@ -29,6 +29,7 @@ _KINDS = {kind.name: kind for kind in (*NETWORK_KINDS, FRR_CONFIGURATION)}
 _OTHER_KINDS = {
     "MetalLB": ("is metallb-operator's", "remove it, and use the charm's options"),
     "AddressPool": ("is obsolete", "write an IPAddressPool and an advertisement"),
+    "Namespace": ("is made by the charm", "leave it out"),
     "Secret": ("is not MetalLB's", "put passwords in bgp-passwords"),
 }
 _SET_BY_THE_SERVER = (

@@ -251,7 +251,7 @@ class _Survey:
     def _faults(self) -> Iterator[Problem]:
         diagnosis, live, snapshot = self._diagnosis, self._installation, self._snapshot
         yield from filter(None, [self._evidence.rejection])
-        yield from diagnosis.of_speakers
+        yield from diagnosis.before_speakers or diagnosis.of_speakers
         yield from diagnosis.of_other_workloads(live.workloads)
         yield from [] if self._evidence.pools else [catalogue.NO_POOLS.problem()]
         yield from diagnosis.of_network()
@@ -263,6 +263,7 @@ class _Survey:
             is_served = live.controller and live.controller.counts.available
             if is_served and (failure := self._try_webhook(live.namespace)):
                 yield environment.of_webhook(snapshot, failure)
+        yield from environment.external_ips(snapshot, self._evidence.pools)
         yield from diagnosis.of_intent()
         yield from self._elsewhere.values()
 

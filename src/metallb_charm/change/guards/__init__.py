@@ -12,10 +12,14 @@ from ...problems import Problem
 from ..plan import Plan
 from ..stages import Order
 from ..steps import Stage
-from . import addresses, announcers, configuration, needs, owners, placement, restarts
+from . import addresses, announcers, configuration, needs, owners, placement, programs, restarts
 
 _AGAINST_CONTROLLER = {catalogue.ADDRESS_OUTSIDE_POOLS, catalogue.REALLOCATED}
-_AGAINST_SPEAKERS = {catalogue.RESTART_REJECTED, catalogue.RESTART_WITHOUT_INTERFACE}
+_AGAINST_SPEAKERS = {
+    catalogue.RESTART_REJECTED,
+    catalogue.RESTART_WITHOUT_INTERFACE,
+    catalogue.RESTART_UNCHECKED,
+}
 
 
 def holds(order: Order) -> Iterator[Problem]:
@@ -32,6 +36,7 @@ def holds(order: Order) -> Iterator[Problem]:
 def of_outages(order: Order) -> Iterator[Problem]:
     """Yield the holds of those guards that can work on nothing but a list of nodes."""
     yield from restarts.of_releases(order.plan)
+    yield from programs.holds(order.plan)
     yield from placement.holds(order.plan)
     yield from addresses.holds(order)
     yield from announcers.holds(order)

@@ -8,6 +8,7 @@ from ...kube.kinds import SERVICE
 from ...kube.objects import dig, name, of_kind, spec
 from ...metallb import releases
 from ...metallb.addresses import Range, one_range
+from ...metallb.components import Component
 from ...metallb.kinds import POOL
 from ...metallb.pools import Pools
 from ...metallb.releases import Release
@@ -33,6 +34,7 @@ def holds(order: Order) -> Iterator[Problem]:
     yield from _class_change(plan)
     yield from _taken_away(order, before, after)
     yield from _hanging_pools(order)
+    yield from _renumbered(plan, before, after)
     if order.starts_controller:
         services = plan.snapshot.services_of(plan.controller)
         yield from _shared_no_more(plan, services)
@@ -106,6 +108,23 @@ def _taken_away(order: Order, before: Pools, after: Pools) -> Iterator[Problem]:
         )
     if unserved and order.starts_controller:
         yield catalogue.ADDRESS_OUTSIDE_POOLS.problem(*_with_addresses(unserved.values()))
+
+
+def _renumbered(plan: Plan, before: Pools, after: Pools) -> Iterator[Problem]:
+    def offers_both(controller: Component, pools: Pools, service: Service) -> bool:
+        pool = pools.serving(service)
+        adds_one = controller.release.is_from(releases.ADDS_MISSING_FAMILY)
+        return bool(adds_one and pool and pool.size(4) and pool.size(6))
+
+    victims = [
+        service
+        for service in plan.addressed
+        if service.prefers_both_families and len(service.cluster_families) == 1
+        if offers_both(plan.controller, after, service)
+        and not offers_both(plan.running_controller, before, service)
+    ]
+    if victims:
+        yield catalogue.RENUMBERED.problem(*victims)
 
 
 def _hanging_pools(order: Order) -> Iterator[Problem]:

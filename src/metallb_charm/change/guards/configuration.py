@@ -7,9 +7,9 @@ from functools import partial
 from ... import catalogue
 from ...errors import ConfigError, Invalid
 from ...kube.kinds import SECRET
-from ...kube.objects import Obj, dig, key, name, of_kind
+from ...kube.objects import Obj, dig, key, name, of_kind, spec
 from ...metallb.components import Component
-from ...metallb.kinds import NETWORK_KINDS
+from ...metallb.kinds import NETWORK_KINDS, PEER
 from ...metallb.validation import Network
 from ...problems import Problem
 from ...render import Desired
@@ -20,6 +20,7 @@ _JUJU_SECRET_KEY = re.compile(r"[a-z](-?[a-z0-9]){2,}")
 
 def holds(plan: Plan) -> Iterator[Problem]:
     """Yield our own first mistake, or else what our change would break in others' resources."""
+    yield from _fixed_fields(plan)
     if not (after := rejected(plan, plan.speaker, after=True)):
         return
     # What stays as it is was accepted once. If others have broken it since, repairs must go on.
@@ -32,6 +33,15 @@ def holds(plan: Plan) -> Iterator[Problem]:
     is_changing = plan.changes_network or plan.differs(plan.speaker.obj)
     if is_changing and plan.running_speaker and (new := [p for p in after if p not in known]):
         yield catalogue.BREAKS_OTHERS.problem(fault=new[0].fault, fix=new[0].fix)
+
+
+def _fixed_fields(plan: Plan) -> Iterator[Problem]:
+    for peer in of_kind(plan.changed_network, PEER):
+        old, new = (spec(obj).get("enableGracefulRestart") for obj in (plan.live(peer), peer))
+        if None not in (old, new) and old != new:
+            fault = f"enableGracefulRestart of {key(peer)} cannot change"
+            refusal = ConfigError("network-config", fault, "rename the peer too")
+            yield catalogue.of_obstacle(refusal)
 
 
 def check_alone(desired: Desired, *, is_complete: bool) -> None:

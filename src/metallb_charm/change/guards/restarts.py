@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 from ... import catalogue
 from ...diagnosis.configuration import hidden_faults
-from ...kube.objects import dig, key, labels, name
+from ...kube.objects import dig, key, labels, name, of_kind
 from ...metallb import releases
 from ...metallb.components import Component
-from ...metallb.kinds import LEGACY_POOL
+from ...metallb.kinds import L2_ADVERTISEMENT, LEGACY_POOL
 from ...metallb.releases import Release
 from ...problems import Entry, Problem
 from .. import memberlist
@@ -20,9 +20,16 @@ from . import configuration
 
 def holds(order: Order) -> Iterator[Problem]:
     """Judge stages that start speakers beside, or in place of, running ones."""
+    plan = order.plan
+    had_layer2, has_layer2 = (
+        of_kind(n, L2_ADVERTISEMENT) for n in (plan.network_now, plan.network_after)
+    )
     if order.move.starts_speakers:
-        yield from _elections(order.plan)
+        yield from _elections(plan) if had_layer2 or has_layer2 else ()
         yield from _all_at_once(order)
+    is_first = has_layer2 and not had_layer2 and plan.running_speaker and not plan.is_in_force
+    if is_first and not plan.speaker.memberlist_port and plan.prediction(plan.speaker).excluded:
+        yield catalogue.NO_MEMBERLIST.problem(option=plan.patching_options)
 
 
 def of_hidden_faults(order: Order) -> list[Problem]:
@@ -69,7 +76,10 @@ def _hidden_faults(order: Order) -> list[Problem]:
     # Another release or backend may well accept what the running one does not.
     keeps_backend = all(pod.has_frr == plan.speaker.has_frr for pod in move.other_sorts)
     is_alike = move.old.release == plan.speaker.release and keeps_backend
-    holds = {catalogue.INTERFACE_MISSING: catalogue.RESTART_WITHOUT_INTERFACE}
+    holds = {
+        catalogue.INTERFACE_MISSING: catalogue.RESTART_WITHOUT_INTERFACE,
+        catalogue.INTERFACE_UNKNOWN: catalogue.RESTART_UNCHECKED,
+    }
     if is_alike:
         holds[catalogue.CONFIG_REJECTED] = catalogue.RESTART_REJECTED
     for found in () if is_mended_first else hidden_faults(plan.installation):
@@ -80,15 +90,21 @@ def _hidden_faults(order: Order) -> list[Problem]:
 
 def _at_restart(plan: Plan, hold: Entry, fault: str, fix: str, detail: str) -> Problem:
     effect = "silence Service" if plan.addressed else "leave them silent"
+    if hold is catalogue.RESTART_UNCHECKED:
+        effect = f"perhaps {effect}"
     return hold.problem(*plan.addressed, fault=fault, effect=effect, fix=fix, detail=detail)
 
 
 def _elections(plan: Plan) -> Iterator[Problem]:
-    wanted, option, pods = plan.speaker.memberlist_port, _patching(plan), plan.speakers.started_pods
+    wanted, option, pods = (
+        plan.speaker.memberlist_port,
+        plan.patching_options,
+        plan.speakers.started_pods,
+    )
     ports = {pod.memberlist_port for pod in pods} - {wanted}
     if ports and len(plan.prediction(plan.speaker).names.union(pod.node for pod in pods)) > 1:
-        old, new = min(ports) or "none", wanted or "none"
-        yield catalogue.OTHER_PORT.problem(option=option, old=old, new=new)
+        entry = catalogue.OTHER_PORT if wanted else catalogue.MEMBERLIST_OFF
+        yield entry.problem(option=option, old=min(ports) or "none", new=wanted)
     elif wanted and not _finds_its_peers(plan.speaker):
         yield catalogue.OTHER_LABELS.problem(option=option)
     elif not wanted and ports and plan.prediction(plan.speaker).excluded:
@@ -111,11 +127,8 @@ def _all_at_once(order: Order) -> Iterator[Problem]:
     share = most.endswith("%") and most[:-1].isdigit()
     at_once = math.ceil(len(order.move.placed) * int(most[:-1]) / 100) if share else most
     if staying > 1 and str(at_once).isdigit() and int(at_once) >= staying:
-        yield catalogue.ALL_AT_ONCE.problem(option=_patching(plan), most=most, speakers=staying)
+        yield catalogue.ALL_AT_ONCE.problem(
+            option=plan.patching_options, most=most, speakers=staying
+        )
     if str(rolling.get("maxSurge", 0)).rstrip("%") != "0":
-        yield catalogue.SURGE.problem(option=_patching(plan))
-
-
-def _patching(plan: Plan) -> str:
-    """Return the options that can set any field of the speaker."""
-    return f"{'manifest-override and ' if plan.desired.config.override else ''}manifest-patches"
+        yield catalogue.SURGE.problem(option=plan.patching_options)

@@ -59,8 +59,11 @@ class Forecast:
         self._services = [s for s in (self._addressed | self._served).values() if s.addresses]
         self._endpoints = plan.snapshot.endpoints(self._services)
         has_speakers = bool(plan.speakers.started_pods)
-        self._before = move.reach(plan.network_now, move.started, old=has_speakers)
-        self._after = move.reach(plan.network_after, move.target.difference(gone))
+        failing = plan.speakers.failing
+        self._before = move.reach(plan.network_now, move.started - failing, old=has_speakers)
+        # A new template may mend them, but a drain cannot count on that.
+        absent = failing.union(gone) if gone or not move.restarts else frozenset()
+        self._after = move.reach(plan.network_after, move.target - absent)
         self._hashes_left = _HASHES
         self._first = cache(lambda nodes: heapq.nsmallest(_ROUTERS_SHOWN, nodes))
 

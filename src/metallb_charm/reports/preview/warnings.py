@@ -10,10 +10,11 @@ from ...kube.kinds import SECRET
 from ...kube.objects import dig, key, name, of_kind, spec
 from ...metallb import lint, pools
 from ...metallb.components import Component
-from ...metallb.kinds import NETWORK_KINDS, PEER
+from ...metallb.kinds import NETWORK_KINDS, PEER, POOL
 from ...problems import Problem
 from ...render import Desired
-from ...words import suggestion
+from ...words import Guess, suggestion
+from . import undone
 
 _COMES_AND_GOES = "node.kubernetes.io/"  # the taints of a node's conditions
 
@@ -25,6 +26,7 @@ def offline(desired: Desired, *, is_complete: bool) -> Iterator[Problem]:
         yield from lint.of_network(resources, Component(desired.speaker))
     yield from _buggy_addresses(desired)
     yield from _empty_passwords(desired)
+    yield from undone.options(desired)
 
 
 def in_cluster(
@@ -36,6 +38,9 @@ def in_cluster(
     found += lint.of_nodes(network, plan.speaker, nodes, with_speaker)
     yield from (warning for warning in found if warning.code not in held)
     yield from offline(plan.desired, is_complete=False)
+    if is_complete and not of_kind(network, POOL):
+        yield catalogue.NO_POOLS.problem()
+    yield from _unknown_namespaces(plan)
     yield from _idle_tolerations(plan)
     yield from _missing_pull_secrets(plan)
 
@@ -70,6 +75,15 @@ def _empty_passwords(desired: Desired) -> Iterator[Problem]:
     for peer in of_kind(desired.network, PEER):
         if spec(peer).get("password") == "" and not spec(peer).get("passwordSecret"):
             yield catalogue.EMPTY_PEER_PASSWORD.problem(key(peer))
+
+
+def _unknown_namespaces(plan: Plan) -> Iterator[Problem]:
+    for pool in pools.among(plan.desired.network):
+        for wanted in pool.reservation.get("namespaces") or ():
+            if (known := plan.snapshot.namespaces()) and wanted not in known:
+                guess = suggestion(wanted, known)
+                fix = guess if isinstance(guess, Guess) else "correct it, or create it"
+                yield catalogue.UNKNOWN_NAMESPACE.problem(wanted, pool=pool.name, suggestion=fix)
 
 
 def _idle_tolerations(plan: Plan) -> Iterator[Problem]:

@@ -1,0 +1,55 @@
+"""The options that `manifest-patches` cancels, as by replacing a list that they added to."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from ... import catalogue
+from ...kube.objects import key
+from ...metallb import components
+from ...metallb.components import Component
+from ...problems import Problem
+from ...render import Desired, placement, render
+
+_FLAGS = {
+    "log-level": "log-level",
+    "load-balancer-class": "lb-class",
+    "ignore-exclude-lb": "ignore-exclude-lb",
+}
+
+
+def options(desired: Desired) -> Iterator[Problem]:
+    patched = [
+        w for w in components.among(desired.manifest) if w.role and key(w.obj) in desired.patched
+    ]
+    if not patched:
+        return
+    plain = render(replace(desired.config, patches=()), desired.owner)
+    for after in patched:
+        before = components.find(plain.manifest, after.role)
+        for option in dict.fromkeys(_undone(desired, before, after)):
+            yield catalogue.OPTION_UNDONE.problem(after.role, option=option)
+
+
+def _undone(desired: Desired, before: Component, after: Component) -> Iterator[str]:
+    for layer in desired.layers_of(after.obj)[1:]:  # the first is the manifest's
+        asked = placement.as_template(layer)
+        if _has(before.template, asked) and not _has(after.template, asked):
+            yield layer.source
+    for option, flag in _FLAGS.items():
+        is_asked_for = before.flag(flag) not in (None, "info")
+        if is_asked_for and after.flag(flag) != before.flag(flag):
+            yield option
+    config = desired.config
+    if config.registry and not after.container["image"].startswith(f"{config.registry}/"):
+        yield "image-registry"
+    if not _has(after.pod.get("imagePullSecrets", []), [{"name": n} for n in config.pull_secrets]):
+        yield "image-pull-secrets"
+
+
+def _has(whole: Any, part: Any) -> bool:
+    if isinstance(part, dict):
+        return all(_has((whole or {}).get(field), value) for field, value in part.items())
+    if isinstance(part, list):
+        return all(any(_has(item, wanted) for item in whole or []) for wanted in part)
+    return bool(whole == part)
