@@ -65,7 +65,7 @@ SOUND = [
     {"iprange": RANGE, "tolerations": EDGE_TAINT, "image-pull-secrets": "mirror"},
     {
         "iprange": RANGE,
-        "tolerations": "[{operator: Exists}, {key: node.kubernetes.io/not-ready, operator: Exists}]",
+        "tolerations": "[{operator: Exists},{key: node.kubernetes.io/not-ready, operator: Exists}]",
     },
     {"iprange": "2001:db8::/112"},
     network(pool("a", "10.1.0.0/16", avoidBuggyIPs=True), l2(**on(zone="a"))),

@@ -1,0 +1,131 @@
+"""Verdicts and repairs on the wire, while the cluster moves."""
+
+import json
+import time
+
+import pytest
+
+from lab import clones
+from lab.api import eventually
+
+from ..lab.helpers import HOME, RANGE, thing
+from .helpers import RELEASES, addresses, announced, deploy, is_at_rest, serve
+
+FETCHER = "app=metallb-image-fetch"
+
+
+def test_a_held_change_outlasts_a_restart_a_reboot_and_a_deletion(lab):
+    app = deploy(lab)
+    serve(lab, "local", on=["node-3"], local=True)
+    app.config({"speaker-node-selector": "rack=a"})
+    pod = lab.api.get("Pod", "local-node-3", "apps")
+
+    def assert_still_held():
+        app.hook()
+        (hold,) = app.action("preview").data["holds"]
+        assert (app.status[0], "apps/local" in hold["reason"]) == ("blocked", True)
+        assert "rack" not in str(lab.api.get("DaemonSet", "speaker", HOME)["spec"])
+
+    def is_unready():
+        return "'ready': True" not in str(lab.api.list("EndpointSlice", "apps"))
+
+    lab.cut("node-3")
+    lab.mark_not_ready("node-3")
+    eventually(is_unready, "the endpoint to follow its node")
+    assert_still_held()
+    lab.reconnect("node-3")
+    announced(lab, "local")
+
+    lab.api.delete(pod)
+    eventually(lambda: not lab.api.get("Pod", "local-node-3", "apps"), "the pod to go")
+    lab.images.pull_seconds = 600
+    spec = {
+        "nodeName": "node-3",
+        "containers": [{"name": "main", "image": "slow"}],
+        "volumes": [{"name": "late", "secret": {"secretName": "late"}}],
+    }
+    successor = thing("Pod", "next", "apps", spec=spec)
+    successor["metadata"]["labels"] = pod["metadata"]["labels"]
+    lab.api.create(successor)
+    assert_still_held()
+    lab.images.pull_seconds = 0
+    lab.api.create(thing("Secret", "late", "apps"))
+    announced(lab, "local")
+
+    lab.api.delete(thing("DaemonSet", "speaker", HOME))
+    eventually(lambda: not lab.pods("speaker"), "the speakers to go")
+    assert_still_held()
+    announced(lab, "local")
+
+
+def test_repairs_go_on_while_a_typo_stops_the_pulls(lab):
+    app = deploy(lab)
+    address = serve(lab, "web")
+    key = lab.api.get("Secret", "memberlist", HOME)
+    lab.images.failing.add("typo.example")
+    app.config({"image-registry": "typo.example"})
+    eventually(lambda: "cannot pull" in app.status[1], "the charm to see it", 90)
+    lab.api.delete(thing("L2Advertisement", "net-metallb", HOME, "metallb.io/v1beta1"))
+    lab.api.patch(key, {"data": None})
+    eventually(lambda: not lab.wire.announcers(address), "the silence")
+    app.hook()
+    announced(lab, "web")
+    assert lab.api.get("Secret", "memberlist", HOME)["data"] == key["data"]
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_the_fetcher_runs_on_and_answers_for_nothing(lab, release):
+    app = deploy(lab, {"metallb-release": release})
+    address = serve(lab, "web")
+    before = lab.wire.announcers(address)
+    lab.images.pull_seconds_on = {"node-3": 600}
+    lab.images.pull("node-3", f"mirror.example/metallb/speaker:{release}")
+    lab.images.pull_seconds_on = {}
+    app.config({"image-registry": "mirror.example"})
+
+    def running():
+        pods = lab.api.list("Pod", HOME, FETCHER)
+        statuses = [s for pod in pods for s in pod["status"].get("containerStatuses", [])]
+        return [status for status in statuses if "running" in status["state"]]
+
+    eventually(lambda: len(running()) == 2, "two fetchers to run", 60)
+    time.sleep(12)
+    assert [status["restartCount"] for status in running()] == [0, 0]
+    assert lab.wire.announcers(address) == before
+
+
+def test_speakers_without_net_raw_are_held_and_if_forced_an_outage(lab):
+    app = deploy(lab)
+    address = serve(lab, "web")
+    container = {"name": "speaker", "securityContext": {"capabilities": {"add": []}}}
+    patch = thing(
+        "DaemonSet",
+        "speaker",
+        api_version="apps/v1",
+        spec={"template": {"spec": {"containers": [container]}}},
+    )
+    app.config({"manifest-patches": json.dumps(patch)})
+    assert "NET_RAW" in app.status[1]
+    app.action("reconcile", force=True)
+    eventually(lambda: is_at_rest(lab), "the rollout", 120)
+    eventually(lambda: not lab.wire.announcers(address), "the silence")
+    app.hook()
+    assert app.status[0] == "blocked"
+    assert any("createARPResponder" in line and "not permitted" in line for line in lab.logs())
+
+
+@pytest.mark.parametrize("release", [RELEASES[1], RELEASES[-1]])
+def test_a_second_family_renumbers_a_service_that_has_one_cluster_ip(lab, release):
+    """This lab's Services get both cluster IPs, so this one is stored as on an IPv4 cluster."""
+    app = deploy(lab, {"metallb-release": release})
+    first = serve(lab, "first")
+    address = serve(lab, "half")
+    half = lab.api.get("Service", "half", "apps")
+    lab.api.delete(thing("Service", "first", "apps"))
+    clones.store(lab, half | {"spec": half["spec"] | {"ipFamilyPolicy": "PreferDualStack"}})
+    app.config({"iprange": f"{RANGE},2001:db8::/124"})
+    assert "apps/half may get another address" in app.status[1]
+    assert addresses(lab, "half") == [address]
+    app.action("reconcile", force=True)
+    eventually(lambda: addresses(lab, "half") != [address], "the Service to change")
+    print(first, addresses(lab, "half"))
