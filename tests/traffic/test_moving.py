@@ -118,7 +118,7 @@ def test_speakers_without_net_raw_are_held_and_if_forced_an_outage(lab):
 def test_a_second_family_renumbers_a_service_that_has_one_cluster_ip(lab, release):
     """This lab's Services get both cluster IPs, so this one is stored as on an IPv4 cluster."""
     app = deploy(lab, {"metallb-release": release})
-    first = serve(lab, "first")
+    serve(lab, "first")
     address = serve(lab, "half")
     half = lab.api.get("Service", "half", "apps")
     lab.api.delete(thing("Service", "first", "apps"))
@@ -127,5 +127,5 @@ def test_a_second_family_renumbers_a_service_that_has_one_cluster_ip(lab, releas
     assert "apps/half may get another address" in app.status[1]
     assert addresses(lab, "half") == [address]
     app.action("reconcile", force=True)
-    eventually(lambda: addresses(lab, "half") != [address], "the Service to change")
-    print(first, addresses(lab, "half"))
+    eventually(lambda: addresses(lab, "half")[1:], "the Service's second address")
+    eventually(lambda: address not in addresses(lab, "half"), "it to lose its first")

@@ -8,9 +8,10 @@ from contextlib import suppress
 import pytest
 
 from lab.memory.store import Failure
-from metallb_charm import flows
+from metallb_charm import catalogue, flows
 from metallb_charm.errors import Waiting
 from metallb_charm.kube.client import Cluster
+from metallb_charm.live import record
 
 from ..lab.helpers import HOME, RANGE, names, thing
 from ..samples import OWNER, REQUIRED, network, pool, resource
@@ -73,12 +74,12 @@ def local(memory, unit):
     ],
 )
 def test_a_held_change_does_not_slip_through_a_bad_moment(memory, local, event, change):
-    record = memory.current(RECORD)
+    accepted = memory.current(RECORD)
     local.config(change)
     event(memory)
     memory.advance()
     local.hook()
-    assert (local.level, memory.current(RECORD)) == ("blocked", record)
+    assert (local.level, memory.current(RECORD)) == ("blocked", accepted)
     assert "apps/local would lose its last announcer" in local.whole_message
 
 
@@ -215,3 +216,11 @@ def test_a_unit_that_no_longer_leads_writes_nothing(memory, serving):
     with pytest.raises(Waiting, match="leader"):
         flows.reconcile(Cluster, request)
     assert memory.writes[before:] == []
+
+
+def test_consent_in_the_record_of_the_last_release_is_read():
+    """As that release encoded it."""
+    text = b'{"consent":["silenced"],"constraints":{},"options":{"namespace":"lb"}}'
+    data = {"record": base64.b64encode(zlib.compress(text)).decode()}
+    secret = {"metadata": {"labels": {**OWNER.labels, "metallb-charm/record": "2"}}, "data": data}
+    assert record.read(secret, {}, OWNER).overrides(catalogue.SILENCED.problem("apps/any"))

@@ -1,6 +1,7 @@
 """Runs stages. It decides nothing about order, and says how far it came."""
 
 import logging
+import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -34,6 +35,7 @@ QUIET_SECONDS = 5
 RELABEL_SECONDS = 15  # thousands of pods are relabelled over several hooks
 STALL_SECONDS = 30  # between two writes, after which another unit may have led
 _CLAIM_ATTEMPTS = 5
+_WRITE_RETRIES = 3
 
 
 class Outcome(NamedTuple):
@@ -70,8 +72,9 @@ def run(
 ) -> Outcome:
     """Go up to the end of the first wait. `on_stage` hears of each stage that has work to do."""
     executor = _Executor(hook, plan, on_stage)
-    if stages and hook.record is None:
-        hook.record = _own_record(plan.secret(RECORD_SECRET))
+    # A plan without stages may be held for naming the wrong namespace, which has no record.
+    if hook.record is None and ((stored := _own_record(plan.secret(RECORD_SECRET))) or stages):
+        hook.record = stored
     for index, stage in enumerate(stages):
         if obstacle := executor.run(stage):
             return Outcome(executor.look(), hook.written, stages[index:], obstacle)
@@ -110,6 +113,7 @@ class _Executor:
         self._live: dict[Key, Obj] = dict(plan.installation.objects)
         self._hook, self._cluster, self._plan = hook, hook.cluster, plan
         self._on_stage = on_stage
+        self._last_write = math.inf
 
     def look(self) -> Installation:
         return replace(self._plan.installation, objects=self._live).again()
@@ -139,12 +143,11 @@ class _Executor:
 
     def _write_all(self, writes: Sequence[Write]) -> Problem | None:
         deadline = time.monotonic() + RELABEL_SECONDS - self._hook.seconds_waited
-        began = time.monotonic()
         for done, write in enumerate(writes):
             if write.verb == "relabel" and time.monotonic() > deadline:
                 return catalogue.NODES_DONE.problem(done=done, total=len(writes)).for_now()
-            self.has_waited = done > 0 and time.monotonic() - began > STALL_SECONDS
-            began = time.monotonic()
+            self.has_waited = time.monotonic() - self._last_write > STALL_SECONDS
+            self._last_write = time.monotonic()
             if self.has_waited or not self._try_to_write(write):
                 break
             self._hook.written.append(write.obj)
@@ -160,7 +163,7 @@ class _Executor:
             self._write(write)
         except (WebhookDown, Missing):
             hook.failed_writes += 1
-            if hook.failed_writes > BRIEF_SECONDS or hook.seconds_waited + 1 > WAIT_SECONDS:
+            if hook.failed_writes > _WRITE_RETRIES or hook.seconds_waited + 1 > WAIT_SECONDS:
                 raise
             with self._waiting():
                 time.sleep(1)

@@ -24,7 +24,10 @@ _AS_THE_SPEAKER = (
 # A DaemonSet restarts what ends, and the speaker's image has no shell. So the speaker is left
 # waiting for a kubeconfig, which it reads before it opens a port or sends a request.
 _IDLE_SPEAKER = {
-    "args": ["--namespace=none", "--node-name=none", f"--kubeconfig={NEVER_ENDING_FILE}"],
+    "args": [
+        *(f"--{flag}=none" for flag in ("log-level", "namespace", "node-name")),
+        f"--kubeconfig={NEVER_ENDING_FILE}",
+    ],
     "stdin": True,
 }
 _IDLE = {"command": ["sleep", "2147483647"]}

@@ -23,7 +23,7 @@ from ..kube.objects import (
 )
 from ..kube.workloads import Workload
 from ..live.installation import ANCHOR, Installation, extra_places
-from ..live.record import Record, text_of
+from ..live.record import Record
 from ..live.snapshot import Snapshot
 from ..live.speakers import Speakers
 from ..metallb import pools
@@ -171,12 +171,12 @@ class Plan:
     @property
     def is_in_force(self) -> bool:
         """Whether this config is the one that was last accepted."""
-        stored = text_of(self.secret(ownership.RECORD_SECRET))
-        return bool(self.record and stored == text_of(self.record.as_secret(self.namespace)))
+        stored = self.installation.record(self.desired.owner)
+        return bool(self.record and stored and stored.has_config_of(self.record))
 
     @property
     def has_namespace(self) -> bool:
-        return Key(NAMESPACE.name, "", self.namespace) in self.installation.objects
+        return bool(self.installation.namespace_object)
 
     @cached_property
     def terminating(self) -> list[Obj]:

@@ -89,9 +89,7 @@ def _is_inconclusive(diagnosis: Diagnosis) -> bool:
         return False
     if speakers.is_any_serving and not speakers.serving:
         return True
-    if (
-        not diagnosis.installation.snapshot.services.is_whole
-        and diagnosis.evidence.reach.announced_pools
-    ):
+    services = diagnosis.installation.snapshot.services
+    if not services.is_whole and diagnosis.evidence.reach.announced_pools:
         return True  # the rest may well be announced
     return not speakers.are_all_known and not all(finding.is_silent for finding in in_use)

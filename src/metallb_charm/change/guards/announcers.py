@@ -89,10 +89,8 @@ def _on_the_way(order: Order, known: Collection[str]) -> Problem | None:
     if is_disputed and (move.needs_overlap or _relies_on_disputed_nodes(move)):
         return catalogue.NO_SAFE_ORDER.problem(*move.disputed)
     nodes = _nodes_while_configuring(move)
-    early = (
-        move.silenced(move.before, move.reach(plan.network_now, nodes)) if move.goes_first else {}
-    )
-    if lost := early.keys() - known:
+    early = move.goes_first and move.silenced(move.before, move.reach(plan.network_now, nodes))
+    if early and (lost := early.keys() - known):
         return catalogue.SILENCED_BY_SPEAKERS.problem(*lost)
     for reach, services in _narrowest_reaches(order, nodes):
         if lost := move.silenced(move.before, reach, services).keys() - known:

@@ -15,27 +15,19 @@ from ..plan import Plan
 def holds(plan: Plan) -> Iterator[Problem]:
     """What is in force already was accepted or forced, and its repair must not wait."""
     is_changing = plan.changes_network or any(map(plan.restarts, (plan.speaker, plan.controller)))
-    if (
-        not is_changing
-        or plan.is_in_force
-        or not (unmet := _unmet(plan.desired, plan.network_after))
-    ):
+    if not is_changing or plan.is_in_force:
         return
-    known = _unmet(accepted, plan.network_now) if (accepted := plan.accepted()) else []
-    yield from (
-        replace(problem, option=plan.patching_options) for problem in unmet if problem not in known
-    )
+    unmet = list(_unmet(plan.desired, plan.network_after))
+    accepted = plan.accepted() if unmet else None
+    known = list(_unmet(accepted, plan.network_now)) if accepted else []
+    yield from (replace(new, option=plan.patching_options) for new in unmet if new not in known)
 
 
-def _unmet(desired: Desired, network: Sequence[Obj]) -> list[Problem]:
+def _unmet(desired: Desired, network: Sequence[Obj]) -> Iterator[Problem]:
     speaker, controller = Component(desired.speaker), Component(desired.controller)
-    found = [
-        *requirements.of_speaker(speaker, controller, network),
-        *requirements.of_controller(controller),
-    ]
+    yield from requirements.of_speaker(speaker, controller, network)
+    yield from requirements.of_controller(controller)
     for program in (speaker, controller):
-        unpatched = components.find(desired.config.override, program.role)
-        found += requirements.of_image(
-            program, unpatched.release if unpatched else Release(desired.config.release)
-        )
-    return found
+        overriding = components.find(desired.config.override, program.role)
+        manifest = overriding.release if overriding else Release(desired.config.release)
+        yield from requirements.of_image(program, manifest)

@@ -21,9 +21,8 @@ from . import configuration
 def holds(order: Order) -> Iterator[Problem]:
     """Judge stages that start speakers beside, or in place of, running ones."""
     plan = order.plan
-    had_layer2, has_layer2 = (
-        of_kind(n, L2_ADVERTISEMENT) for n in (plan.network_now, plan.network_after)
-    )
+    had_layer2 = of_kind(plan.network_now, L2_ADVERTISEMENT)
+    has_layer2 = of_kind(plan.network_after, L2_ADVERTISEMENT)
     if order.move.starts_speakers:
         yield from _elections(plan) if had_layer2 or has_layer2 else ()
         yield from _all_at_once(order)
@@ -96,11 +95,8 @@ def _at_restart(plan: Plan, hold: Entry, fault: str, fix: str, detail: str) -> P
 
 
 def _elections(plan: Plan) -> Iterator[Problem]:
-    wanted, option, pods = (
-        plan.speaker.memberlist_port,
-        plan.patching_options,
-        plan.speakers.started_pods,
-    )
+    wanted, option = plan.speaker.memberlist_port, plan.patching_options
+    pods = plan.speakers.started_pods
     ports = {pod.memberlist_port for pod in pods} - {wanted}
     if ports and len(plan.prediction(plan.speaker).names.union(pod.node for pod in pods)) > 1:
         entry = catalogue.OTHER_PORT if wanted else catalogue.MEMBERLIST_OFF
