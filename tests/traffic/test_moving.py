@@ -1,7 +1,9 @@
 """Verdicts and repairs on the wire, while the cluster moves."""
 
 import json
+import random
 import time
+from contextlib import contextmanager
 
 import pytest
 
@@ -9,7 +11,7 @@ from lab import clones
 from lab.api import eventually
 
 from ..lab.helpers import HOME, RANGE, thing
-from .helpers import RELEASES, addresses, announced, deploy, is_at_rest, serve
+from .helpers import NODES, RELEASES, addresses, announced, deploy, is_at_rest, serve
 
 FETCHER = "app=metallb-image-fetch"
 
@@ -129,3 +131,66 @@ def test_a_second_family_renumbers_a_service_that_has_one_cluster_ip(lab, releas
     app.action("reconcile", force=True)
     eventually(lambda: addresses(lab, "half")[1:], "the Service's second address")
     eventually(lambda: address not in addresses(lab, "half"), "it to lose its first")
+
+
+@contextmanager
+def a_node_reboots(lab, app, node):
+    lab.cut(node)
+    lab.mark_not_ready(node)
+    time.sleep(2)  # for the endpoints to follow
+    yield
+    lab.reconnect(node)
+
+
+@contextmanager
+def the_speakers_are_deleted(lab, app, node):
+    lab.api.delete(thing("DaemonSet", "speaker", HOME))
+    eventually(lambda: not lab.pods("speaker"), "the speakers to go")
+    yield
+
+
+@contextmanager
+def a_role_hangs_and_the_advertisement_is_deleted(lab, app, node):
+    role = lab.api.get("Role", "controller", HOME)
+    lab.api.patch(role, {"metadata": {"finalizers": ["example.com/hold"]}})
+    lab.api.delete(role)
+    lab.api.delete(lab.api.get("L2Advertisement", "net-metallb", HOME))
+    yield
+    assert lab.api.get("L2Advertisement", "net-metallb", HOME)
+    lab.api.patch(role, {"metadata": {"finalizers": None}})
+
+
+@contextmanager
+def the_leader_changes(lab, app, node):
+    app.scale(2)
+    app.leader = 1 - app.leader
+    app.hook("leader-elected")
+    yield
+
+
+TROUBLES = (
+    *(a_node_reboots, the_speakers_are_deleted, the_leader_changes),
+    a_role_hangs_and_the_advertisement_is_deleted,
+)
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.long) for n in (1, 2))])
+def test_every_service_is_announced_again_after_each_trouble_of_a_walk(lab, seed):
+    dice, app, names = random.Random(seed), deploy(lab), []
+    for number, trouble in enumerate(dice.sample(TROUBLES, len(TROUBLES))):
+        node = dice.choice(sorted(NODES))
+        for gone in names[:-1]:
+            lab.api.delete(thing("Service", gone, "apps"))
+        names = [*names[-1:], f"local-{number}"]
+        serve(lab, names[-1], on=[node], local=True)
+        option = dice.choice(["speaker-node-selector", "l2-node-selector"])
+        app.config({option: dice.choice(["rack=a", "rack=b"])})
+        print(trouble.__name__, node, app.options, app.status)
+        with trouble(lab, app, node):
+            app.hook()
+        app.hook()
+        app.settle()
+        for name in names:
+            announced(lab, name)
+        app.config({option: None})
+        assert app.settle()[0] == "active", app.status
