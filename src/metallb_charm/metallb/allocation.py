@@ -11,7 +11,7 @@ from ..kube.objects import dig
 from ..problems import Problem
 from ..words import some, suggestion
 from .pools import Pool, Pools
-from .services import Service, by_address
+from .services import Service, by_address, have_one_sharing_key
 
 _MOST_TO_SUGGEST_FROM = 50
 
@@ -72,9 +72,7 @@ class Allocation:
 
     def _is_contested(self, address: Address) -> bool:
         if address not in self._contested:
-            holders = self.holders[address]
-            keys = {holder.request.sharing_key for holder in holders}
-            self._contested[address] = len(keys) > 1 or "" in keys
+            self._contested[address] = not have_one_sharing_key(self.holders[address])
         return self._contested[address]
 
     def _of_requested(self, service: Service, address: Address) -> Problem | None:

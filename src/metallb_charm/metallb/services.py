@@ -104,6 +104,11 @@ def by_address(services: Iterable[Service]) -> dict[Address, list[Service]]:
     return dict(holders)
 
 
+def have_one_sharing_key(holders: Iterable[Service]) -> bool:
+    keys = {holder.request.sharing_key for holder in holders}
+    return len(keys) == 1 and "" not in keys
+
+
 def _address_writer(obj: Obj) -> str:
     for entry in fields.entries(obj):
         if dig(entry, "fieldsV1", "f:status", "f:loadBalancer", "f:ingress") is not None:

@@ -12,7 +12,7 @@ from ...metallb.components import Component
 from ...metallb.kinds import POOL
 from ...metallb.pools import Pools
 from ...metallb.releases import Release
-from ...metallb.services import Service, by_address
+from ...metallb.services import Service, by_address, have_one_sharing_key
 from ...problems import Problem
 from ..plan import Plan
 from ..stages import Order
@@ -138,11 +138,10 @@ def _shared_no_more(plan: Plan, services: Sequence[Service]) -> Iterator[Problem
     """A sharing key under the new prefix outranks the one that held Services together."""
     old_keys = {str(service): service.request.sharing_key for service in plan.addressed}
     for holders in by_address(services).values():
-        keys = {holder.request.sharing_key for holder in holders}
         is_read_anew = any(
             old_keys.get(str(s), s.request.sharing_key) != s.request.sharing_key for s in holders
         )
-        if len(holders) > 1 and is_read_anew and (len(keys) > 1 or "" in keys):
+        if len(holders) > 1 and is_read_anew and not have_one_sharing_key(holders):
             yield catalogue.ANNOTATIONS_PART.problem(
                 *_with_addresses(holders),
                 option=plan.release_option,
