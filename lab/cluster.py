@@ -57,6 +57,7 @@ def node(name: str, labels: Mapping[str, str] | None = None, taints: Sequence[st
             "name": name,
             "labels": {
                 "kubernetes.io/os": "linux",
+                "kubernetes.io/arch": "amd64",
                 "kubernetes.io/hostname": name,
                 **(labels or {}),
             },

@@ -21,6 +21,8 @@ class Proxy:
         self.url = ""
         self.fault = 0
         self.writes = 0
+        # Called with the method and the path. A code other than 0 is this request's fault.
+        self.before_request: Callable[[str], int] = lambda _: 0
         # Called once a write is stored, and before the charm hears of it.
         self.after_write: Callable[[], None] = lambda: None
 
@@ -35,7 +37,8 @@ def running(plane: ControlPlane) -> Iterator[Proxy]:
     class Handler(BaseHTTPRequestHandler):
         def relay(self) -> None:
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            code, content = proxy.fault, json.dumps({"message": "the lab's fault"}).encode()
+            code = proxy.fault or proxy.before_request(f"{self.command} {self.path}")
+            content = json.dumps({"message": "the lab's fault"}).encode()
             if code == HANG_UP:
                 return
             if not code:

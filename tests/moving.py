@@ -16,6 +16,7 @@ from .oracle import World, addresses_of, running_in, speaker_of
 CHANGES = (walks.place_speakers, walks.move_everything, walks.edit_advertisement, walks.move_block)
 CHANGES += (walks.place_speakers, walks.rename_pool, walks.change_images)
 NODES = walks.NODES[:-1]  # the last is tainted
+READ = ("services", "services", "endpointslices", "nodes", "pods", "ipaddresspools", "secrets")
 RECORD = "metallb-charm-record"
 
 
@@ -241,6 +242,16 @@ def a_leader_stalls(walk):
         walk.check_promises()
 
 
+def reads_fail(walk):
+    """One kind cannot be read, from some request of a hook on."""
+    kind, code = walk.rng.choice(READ), walk.rng.choice([403, 404, 429, 500])
+    walk.story.append(f"    {kind}: {code}")
+    for after in (walk.rng.randrange(40), 0):
+        with walk.driver.reads_failing(kind, code, after):
+            walk.hook()
+        walk.driver.pause()
+
+
 def logs_cannot_be_read(walk):
     """Only the logs tell that no node has the interface, so a restart would silence layer 2."""
     walk.wanted = copy.deepcopy(walk.accepted)
@@ -267,4 +278,5 @@ TROUBLES = (
     *(pods_restart, a_node_reboots, the_speakers_are_deleted, services_come_and_go),
     *(services_come_and_go, pulls_fail, an_object_hangs, the_key_is_emptied),
     *(an_old_record_is_restored, a_leader_stalls, logs_cannot_be_read, a_drain_is_previewed),
+    reads_fail,
 )

@@ -40,7 +40,6 @@ def nodes(rng):
     excluded = rng.sample(NODES, rng.choice([0, 1, 1, 2]))
     for name in NODES:
         labels = _place(name)
-        labels["kubernetes.io/arch"] = "amd64"  # FRR-K8s asks for one
         labels |= {EXCLUDE: ""} if name in excluded else {}
         yield node(name, labels, ["dedicated=edge:NoSchedule"] if name == "c-1" else [])
 

@@ -13,6 +13,7 @@ from lab.api import Obj
 from lab.cluster import node
 from lab.memory.cluster import MemoryCluster
 from metallb_charm import flows
+from metallb_charm.change.wanted import Request
 from metallb_charm.kube.client import Cluster
 from metallb_charm.ownership import Owner
 from metallb_charm.reports.layout import table
@@ -77,7 +78,7 @@ def many_patches(_: MemoryCluster, size: int) -> Job:
     ]
     target = {"kind": "DaemonSet", "metadata": {"name": "speaker"}}
     text = "\n---\n".join(json.dumps({**target, "spec": {"template": t}}) for t in templates)
-    request = flows.Request(_OWNER, {"iprange": "198.18.0.0/24", "manifest-patches": text})
+    request = Request(_OWNER, {"iprange": "198.18.0.0/24", "manifest-patches": text})
     _reconcile(request)
     return lambda: _reconcile(request)
 
@@ -131,7 +132,7 @@ def _seconds(case: Callable[[MemoryCluster, int], Job], size: int, rounds: int) 
     return min(found)
 
 
-def _in_turn(requests: list[flows.Request]) -> Job:
+def _in_turn(requests: list[Request]) -> Job:
     """A job that changes to the other of two configs."""
 
     def change() -> None:
@@ -141,21 +142,21 @@ def _in_turn(requests: list[flows.Request]) -> Job:
     return change
 
 
-def _reconcile(request: flows.Request) -> None:
+def _reconcile(request: Request) -> None:
     if (status := flows.reconcile(Cluster, request).status).level != "active":
         sys.exit(f"the charm is not active, so its time would mean nothing: {status.message}")
 
 
-def _diagnose(request: flows.Request, expected: int) -> None:
+def _diagnose(request: Request, expected: int) -> None:
     report = flows.diagnose(Cluster(), request)
     report.as_results()
     if (report.data["services_count"], report.data["problems_count"]) != (expected, 0):
         sys.exit(f"diagnose did not find every Service sound:\n{report.text}")
 
 
-def _request(resources: Iterable[Obj]) -> flows.Request:
+def _request(resources: Iterable[Obj]) -> Request:
     text = "\n---\n".join(map(json.dumps, resources))
-    return flows.Request(_OWNER, {"network-config": text})
+    return Request(_OWNER, {"network-config": text})
 
 
 def _resource(kind: str, name: str, **spec: object) -> Obj:

@@ -19,7 +19,6 @@ from .helpers import (
     admit,
     assert_held,
     in_home,
-    label,
     names,
     settled,
     snapshot,
@@ -37,8 +36,6 @@ ON_CHARTS = pytest.mark.charts
 
 @pytest.fixture
 def lab(lab):
-    for each in names(lab.api.list("Node")):  # FRR-K8s asks for it
-        label(lab, each, {"kubernetes.io/arch": "amd64"})
     return lab
 
 
@@ -106,8 +103,6 @@ def assert_like_a_new_installation(lab, app):
     found = what_runs(lab)
     lab.reset()
     lab.add_nodes(*standard_nodes())
-    for each in names(lab.api.list("Node")):
-        label(lab, each, {"kubernetes.io/arch": "amd64"})
     new = Application(lab)
     new.provision(app.options)
     new.hook("install")

@@ -1,10 +1,8 @@
 from ..unit.test_pasted import FRR_CONFIGURATION
-from .helpers import HOME, assert_active, install, label, names
+from .helpers import HOME, assert_active, install
 
 
 def test_an_frr_configuration_is_applied_kept_and_pruned(lab, app):
-    for node in names(lab.api.list("Node")):
-        label(lab, node, {"kubernetes.io/arch": "amd64"})
     install(app, {"bgp-backend": "frr-k8s", "network-config": FRR_CONFIGURATION})
     assert_active(app)
     (found,) = lab.api.list("FRRConfiguration", HOME)

@@ -7,7 +7,7 @@ import pytest
 from lab.api import eventually
 from monitoring import DASHBOARD, METRICS
 
-from .helpers import HOME, RANGE, USUAL_SPEAKERS, assert_active, install, label, thing, uids
+from .helpers import HOME, RANGE, USUAL_SPEAKERS, assert_active, install, thing, uids
 
 pytestmark = pytest.mark.slow
 
@@ -68,8 +68,6 @@ def test_the_token_reads_only_metrics_and_goes_with_the_last_relation(lab, app):
 
 
 def test_an_idle_hook_is_cheap_and_rewrites_nothing_under_any_leader(lab, app):
-    for node in USUAL_SPEAKERS:
-        label(lab, node, {"kubernetes.io/arch": "amd64"})
     install(app, {"bgp-backend": "frr-k8s", "keep-on-removal": True})
     metrics, dashboard = app.integrate(METRICS, "prometheus"), app.integrate(DASHBOARD, "grafana")
     ports = {component: at.split(":")[1] for (component, _), at in targets(metrics).items()}

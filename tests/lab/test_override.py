@@ -31,8 +31,6 @@ FILES = [
     "file", [pytest.param(f, marks=pytest.mark.long) if f in FILES[1:4] else f for f in FILES]
 )
 def test_an_official_manifest_installs_anywhere_with_our_placement(lab, app, official, file):
-    for each in lab.api.list("Node"):  # frr-k8s asks for it
-        lab.api.patch(each, {"metadata": {"labels": {"kubernetes.io/arch": "amd64"}}})
     options = {
         "manifest-override": (official / file).read_text(),
         "namespace": "lb",
@@ -65,8 +63,6 @@ def test_an_official_manifest_installs_anywhere_with_our_placement(lab, app, off
 @pytest.mark.long  # the bundled FRR-K8s is switched both ways in every run
 def test_switching_to_frr_and_back_prunes_cleanly(lab, app, fresh, official):
     expected = fresh()
-    for each in lab.api.list("Node"):
-        lab.api.patch(each, {"metadata": {"labels": {"kubernetes.io/arch": "amd64"}}})
     install(app)
     needs_frr = network(
         resource("BFDProfile", "fast"),

@@ -1,17 +1,19 @@
 """Verdicts and repairs on the wire, while the cluster moves."""
 
+import itertools
 import json
 import random
+import re
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from lab import clones
+from lab import clones, proxy
 from lab.api import eventually
 
 from ..lab.helpers import HOME, RANGE, thing
-from .helpers import NODES, RELEASES, addresses, announced, deploy, is_at_rest, serve
+from .helpers import NODES, RELEASES, add_service, addresses, announced, deploy, is_at_rest, serve
 
 FETCHER = "app=metallb-image-fetch"
 
@@ -133,64 +135,132 @@ def test_a_second_family_renumbers_a_service_that_has_one_cluster_ip(lab, releas
     eventually(lambda: address not in addresses(lab, "half"), "it to lose its first")
 
 
+# The troubles of a walk. Each begins in the middle of a hook, and is over after its block.
+
+
 @contextmanager
-def a_node_reboots(lab, app, node):
-    lab.cut(node)
-    lab.mark_not_ready(node)
+def a_node_reboots(walk):
+    walk.lab.cut(walk.node)
+    walk.lab.mark_not_ready(walk.node)
     time.sleep(2)  # for the endpoints to follow
     yield
-    lab.reconnect(node)
+    walk.lab.reconnect(walk.node)
 
 
 @contextmanager
-def the_speakers_are_deleted(lab, app, node):
-    lab.api.delete(thing("DaemonSet", "speaker", HOME))
-    eventually(lambda: not lab.pods("speaker"), "the speakers to go")
+def pods_restart(walk):
+    lab = walk.lab
+    for pod in lab.pods("speaker"):
+        lab.kill(pod)
+    pods = [pod for pod in lab.api.list("Pod", "apps") if pod["spec"]["nodeName"] == walk.node]
+    for pod in pods:
+        successor = thing("Pod", f"{pod['metadata']['name']}-next", "apps", spec=pod["spec"])
+        successor["metadata"]["labels"] = pod["metadata"]["labels"]
+        successor["spec"]["volumes"] += [{"name": "late", "secret": {"secretName": "late"}}]
+        lab.api.create(successor)
+        lab.api.delete(pod)
+    time.sleep(2)
+    yield
+    lab.api.create(thing("Secret", "late", "apps"))
+
+
+@contextmanager
+def services_come_and_go(walk):
+    """Any node can announce the new one, since a write that is on its way cannot know of it."""
+    walk.lab.api.delete(thing("Service", walk.names.pop(0), "apps"))
+    add_service(walk.lab, "late", on=[walk.node])
+    walk.names.append("late")
     yield
 
 
 @contextmanager
-def a_role_hangs_and_the_advertisement_is_deleted(lab, app, node):
-    role = lab.api.get("Role", "controller", HOME)
-    lab.api.patch(role, {"metadata": {"finalizers": ["example.com/hold"]}})
-    lab.api.delete(role)
-    lab.api.delete(lab.api.get("L2Advertisement", "net-metallb", HOME))
+def reads_fail(walk):
+    kind = walk.dice.choice(["services", "endpointslices", "nodes", "pods"])
+    walk.proxy.before_request = lambda request: 500 * bool(re.match(rf"GET .*/{kind}\?", request))
     yield
-    assert lab.api.get("L2Advertisement", "net-metallb", HOME)
-    lab.api.patch(role, {"metadata": {"finalizers": None}})
+    assert "announced" not in walk.app.status[1]
+    walk.proxy.before_request = lambda _: 0
 
 
 @contextmanager
-def the_leader_changes(lab, app, node):
-    app.scale(2)
-    app.leader = 1 - app.leader
-    app.hook("leader-elected")
+def the_speakers_are_deleted(walk):
+    walk.lab.api.delete(thing("DaemonSet", "speaker", HOME))
+    time.sleep(2)
+    yield
+
+
+@contextmanager
+def a_role_hangs_and_the_advertisement_is_deleted(walk):
+    api = walk.lab.api
+    role = api.get("Role", "controller", HOME)
+    api.patch(role, {"metadata": {"finalizers": ["example.com/hold"]}})
+    api.delete(role)
+    api.delete(api.get("L2Advertisement", "net-metallb", HOME))
+    yield
+    assert api.get("L2Advertisement", "net-metallb", HOME)
+    api.patch(role, {"metadata": {"finalizers": None}})
+
+
+@contextmanager
+def the_leader_changes(walk):
+    """The hook that is under way stalls, while the other unit takes over."""
+    walk.app.leader = 1 - walk.app.leader
+    walk.app.hook("leader-elected")
     yield
 
 
 TROUBLES = (
-    *(a_node_reboots, the_speakers_are_deleted, the_leader_changes),
-    a_role_hangs_and_the_advertisement_is_deleted,
+    *(a_node_reboots, pods_restart, services_come_and_go, reads_fail, the_speakers_are_deleted),
+    *(the_leader_changes, a_role_hangs_and_the_advertisement_is_deleted),
 )
+
+
+class Walk:
+    def __init__(self, lab, proxy, seed):
+        self.lab, self.proxy, self.dice = lab, proxy, random.Random(seed)
+        self.app, self.names, self.node = deploy(lab), ["first"], ""
+        serve(lab, "first")
+        self.app.scale(2)
+        self.app.connect_through(proxy.url)
+
+    def step(self, trouble):
+        """A change that may silence a `Local` Service, with the trouble within one of its hooks."""
+        lab, app, self.node = self.lab, self.app, self.dice.choice(sorted(NODES))
+        while self.names[1:]:
+            lab.api.delete(thing("Service", self.names.pop(0), "apps"))
+        self.names.append(trouble.__name__.replace("_", "-"))
+        serve(lab, self.names[-1], on=[self.node], local=True)
+        option = self.dice.choice(["speaker-node-selector", "l2-node-selector"])
+        app.options[option] = self.dice.choice(["rack=a", "rack=b"])
+        with self.beginning_after(self.dice.randrange(30), trouble):
+            app.hook("config-changed")
+            app.hook()
+            print(trouble.__name__, self.node, app.options, app.status)
+        app.hook()
+        app.settle()
+        for name in self.names:
+            announced(lab, name)
+        app.config({option: None})
+        eventually(lambda: app.status[0] == "active", "the unit to be active", 240)
+
+    @contextmanager
+    def beginning_after(self, requests, trouble):
+        count, begun = itertools.count(), []
+
+        def begin(_):
+            if next(count) == requests:
+                begun.append(stack.enter_context(trouble(self)))
+            return 0
+
+        with ExitStack() as stack:
+            self.proxy.before_request = begin
+            yield
+            eventually(lambda: begun, "the trouble to have begun")
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.long) for n in (1, 2))])
 def test_every_service_is_announced_again_after_each_trouble_of_a_walk(lab, seed):
-    dice, app, names = random.Random(seed), deploy(lab), []
-    for number, trouble in enumerate(dice.sample(TROUBLES, len(TROUBLES))):
-        node = dice.choice(sorted(NODES))
-        for gone in names[:-1]:
-            lab.api.delete(thing("Service", gone, "apps"))
-        names = [*names[-1:], f"local-{number}"]
-        serve(lab, names[-1], on=[node], local=True)
-        option = dice.choice(["speaker-node-selector", "l2-node-selector"])
-        app.config({option: dice.choice(["rack=a", "rack=b"])})
-        print(trouble.__name__, node, app.options, app.status)
-        with trouble(lab, app, node):
-            app.hook()
-        app.hook()
-        app.settle()
-        for name in names:
-            announced(lab, name)
-        app.config({option: None})
-        assert app.settle()[0] == "active", app.status
+    with proxy.running(lab.plane) as running:
+        walk = Walk(lab, running, seed)
+        for trouble in walk.dice.sample(TROUBLES, len(TROUBLES)):
+            walk.step(trouble)

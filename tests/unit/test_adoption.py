@@ -29,8 +29,6 @@ FRR_CONFIGURATION = thing("FRRConfiguration", "theirs", HOME, "frrk8s.metallb.io
 
 def install(memory, objects, resources=POOLS, release="metallb", marks=None):
     """As Helm does it, or with no release as kubectl does."""
-    for node in memory.all("Node"):
-        memory.patch(node, {"metadata": {"labels": {"kubernetes.io/arch": "amd64"}}})
     memory.add_namespace(HOME)
     notes = {HELM_NAME: release, HELM_NAMESPACE: HOME} if release else {}
     for obj in copy.deepcopy(objects):

@@ -51,12 +51,6 @@ def web(memory):
     memory.add_service("web", "192.0.2.1", on=["work-1"])
 
 
-@pytest.fixture
-def architectures(memory):
-    for each in memory.all("Node"):
-        memory.patch(each, {"metadata": {"labels": {"kubernetes.io/arch": "amd64"}}})
-
-
 @pytest.mark.usefixtures("web")
 @pytest.mark.parametrize(
     ("lost", "words"),
@@ -88,7 +82,7 @@ def test_a_move_to_an_unpullable_image_leaves_everything_as_it_serves(memory, un
     assert (unit.level, memory.nodes_with("speaker")) == ("active", ["work-2"])
 
 
-@pytest.mark.usefixtures("web", "architectures")
+@pytest.mark.usefixtures("web")
 def test_what_needs_frr_comes_after_it_and_goes_before_it(unit):
     native = only(pool("main", RANGE), bgp(), peer())
     with_bfd = only(pool("main", RANGE), bgp(), peer(bfdProfile="x"), resource("BFDProfile", "x"))
@@ -100,10 +94,10 @@ def test_what_needs_frr_comes_after_it_and_goes_before_it(unit):
     assert unit.level == "active"
 
 
-@pytest.mark.usefixtures("web", "architectures")
+@pytest.mark.usefixtures("web")
 def test_a_rollout_is_not_over_while_an_old_pod_outlives_its_toleration(memory, unit):
     """A DaemonSet does not count such a pod, and may come to it last."""
-    memory.put(node("z-edge", {"kubernetes.io/arch": "amd64"}, [EDGE_TAINT]))
+    memory.put(node("z-edge", taints=[EDGE_TAINT]))
     native = only(pool("main", RANGE), layer2())
     unit.install(native | {"speaker-tolerations": EDGE_TAINT})
     with_bfd = only(pool("main", RANGE), layer2(), resource("BFDProfile", "x"))
@@ -289,7 +283,7 @@ def test_speakers_do_not_stop_while_their_successor_heeds_the_exclude_label(memo
     assert (unit.level, memory.nodes_with("speaker")) == ("active", staying)
 
 
-@pytest.mark.usefixtures("web", "architectures")
+@pytest.mark.usefixtures("web")
 def test_frr_goes_before_peers_that_only_native_bgp_allows(unit):
     routed = (pool("main", RANGE), bgp(), peer())
     unit.install(only(*routed) | {"bgp-backend": "frr-k8s"})
@@ -298,7 +292,7 @@ def test_frr_goes_before_peers_that_only_native_bgp_allows(unit):
     assert unit.writes.index("apply DaemonSet speaker") < unit.writes.index("apply BGPPeer twin")
 
 
-@pytest.mark.usefixtures("web", "architectures")
+@pytest.mark.usefixtures("web")
 def test_what_only_frr_rejects_does_not_hold_leaving_it(memory, unit):
     unit.install(only(pool("main", RANGE), bgp(), peer()) | {"bgp-backend": "frr-k8s"})
     memory.apply(in_home(peer("twin")), "kubectl")
@@ -306,7 +300,7 @@ def test_what_only_frr_rejects_does_not_hold_leaving_it(memory, unit):
     assert unit.level == "active"
 
 
-@pytest.mark.usefixtures("web", "architectures")
+@pytest.mark.usefixtures("web")
 def test_leaving_frr_is_held_if_each_backend_rejects_the_others_configuration(unit):
     routed = (pool("main", RANGE), bgp(), peer())
     unit.install(only(*routed, resource("BFDProfile", "x")) | {"bgp-backend": "frr-k8s"})

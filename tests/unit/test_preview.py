@@ -163,8 +163,6 @@ def assert_hides(answer, *secrets):
 
 @pytest.mark.parametrize("way", holding(SECRET))
 def test_a_secret_is_hidden_as_it_comes_changes_and_goes(unit, memory, way):
-    for each in memory.all("Node"):
-        memory.amend(each, {"metadata": {"labels": {"kubernetes.io/arch": "amd64"}}})
     old, new = holding(SECRET)[way], holding("/other-Xk4")[way]
     assert_hides(preview(unit.install(), old), SECRET)
     unit.config(old)
@@ -276,7 +274,7 @@ def test_a_held_change_shows_whom_forcing_it_would_silence(serving, change, caus
 
 
 def test_elections_beyond_the_budget_are_counted(serving, monkeypatch):
-    monkeypatch.setattr("metallb_charm.reports.preview.services._HASHES", 0)
+    monkeypatch.setattr("metallb_charm.reports.preview.services.MOST_HASHES", 0)
     answer = preview(serving)
     assert "one of 3 nodes" in answer.report
     assert services(answer)["local"]["after"]["layer2"] == "work-1"

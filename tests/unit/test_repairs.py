@@ -5,6 +5,7 @@ import base64
 import pytest
 
 from metallb_charm import flows
+from metallb_charm.change.wanted import Request
 from metallb_charm.kube.client import Cluster
 
 from ..lab.helpers import HOME, RANGE, USUAL_SPEAKERS, names, thing, uids
@@ -140,7 +141,7 @@ def test_a_swap_that_is_held_between_two_pools_gets_its_pool_first(memory, unit)
     memory.after_write = kill
     options = RENAMED | {"speaker-node-selector": "zone=b"}
     with pytest.raises(Killed):
-        flows.reconcile(Cluster, flows.Request(OWNER, options))
+        flows.reconcile(Cluster, Request(OWNER, options))
     memory.after_write = watch
     memory.add_service("local", "192.0.2.2", on=["work-1"], local=True)
     unit.config(options)

@@ -167,8 +167,6 @@ def test_a_quiet_log_level_hides_that_a_session_came_up(memory, unit):
 
 
 def test_frr_k8s_reports_its_own_sessions(memory, unit):
-    for each in memory.all("Node"):
-        memory.amend(each, {"metadata": {"labels": {"kubernetes.io/arch": "amd64"}}})
     memory.add_service("web", "192.0.2.1", on=["work-1"])
     unit.install(BGP | {"bgp-backend": "frr-k8s"})
     for state, level in (("Active", "blocked"), ("Established", "active")):

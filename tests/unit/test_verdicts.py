@@ -8,10 +8,10 @@ from contextlib import suppress
 import pytest
 
 from lab.memory.store import Failure
-from metallb_charm import catalogue, flows
+from metallb_charm import flows
+from metallb_charm.change.wanted import Request
 from metallb_charm.errors import Waiting
 from metallb_charm.kube.client import Cluster
-from metallb_charm.live import record
 
 from ..lab.helpers import HOME, RANGE, names, thing
 from ..samples import OWNER, REQUIRED, network, pool, resource
@@ -190,7 +190,7 @@ def stall_before(memory, write, meanwhile):
 
 
 def reconcile_as_another_leader(memory, options):
-    request = flows.Request(OWNER, options)
+    request = Request(OWNER, options)
     for _ in range(4):
         flows.reconcile(Cluster, request)
         memory.advance(10)
@@ -203,7 +203,7 @@ def test_a_hook_that_stalls_in_a_swap_leaves_the_next_leaders_work_alone(memory,
 
     after = stall_before(memory, is_midway, lambda: reconcile_as_another_leader(memory, options))
     with suppress(Waiting):
-        flows.reconcile(Cluster, flows.Request(OWNER, RENAMED))
+        flows.reconcile(Cluster, Request(OWNER, RENAMED))
     wanted = ["named"] if options is RENAMED else ["net-metallb"]
     assert names(memory.all("IPAddressPool")) == wanted
     assert len(memory.all("L2Advertisement")) == 1
@@ -211,16 +211,8 @@ def test_a_hook_that_stalls_in_a_swap_leaves_the_next_leaders_work_alone(memory,
 
 
 def test_a_unit_that_no_longer_leads_writes_nothing(memory, serving):
-    request = flows.Request(OWNER, RENAMED, is_leader=lambda: False)
+    request = Request(OWNER, RENAMED, is_leader=lambda: False)
     before = len(memory.writes)
     with pytest.raises(Waiting, match="leader"):
         flows.reconcile(Cluster, request)
     assert memory.writes[before:] == []
-
-
-def test_consent_in_the_record_of_the_last_release_is_read():
-    """As that release encoded it."""
-    text = b'{"consent":["silenced"],"constraints":{},"options":{"namespace":"lb"}}'
-    data = {"record": base64.b64encode(zlib.compress(text)).decode()}
-    secret = {"metadata": {"labels": {**OWNER.labels, "metallb-charm/record": "2"}}, "data": data}
-    assert record.read(secret, {}, OWNER).overrides(catalogue.SILENCED.problem("apps/any"))

@@ -15,6 +15,7 @@ from metallb_charm import flows
 from metallb_charm.catalogue import SILENCED
 from metallb_charm.change import guards, risks, speakers
 from metallb_charm.change.steps import Stage
+from metallb_charm.change.wanted import Request
 from metallb_charm.errors import Blocked, Waiting
 from metallb_charm.kube.client import Cluster
 
@@ -61,7 +62,7 @@ class Driver:
 
     def preview(self, options):
         try:
-            return flows.preview(Cluster(), flows.Request(OWNER, options)).data
+            return flows.preview(Cluster(), Request(OWNER, options)).data
         except Blocked:
             return {"holds": [{"code": "refused"}]}
 
@@ -76,7 +77,7 @@ class Driver:
         memory.after_write = after_write
         memory.advance(0)
         try:
-            request = flows.Request(OWNER, options, is_continued=self.is_continued)
+            request = Request(OWNER, options, is_continued=self.is_continued)
             result = flows.reconcile(Cluster, request, lambda hold: self.is_forced)
             status = (result.status.level, result.status.message)
             self.is_continued = not result.status.is_at_rest

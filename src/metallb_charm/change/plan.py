@@ -111,11 +111,6 @@ class Plan:
             self._predictions[key(workload.obj)] = scheduling.predict(workload, self.snapshot.nodes)
         return self._predictions[key(workload.obj)]
 
-    def nodes_once_well(self, workload: Workload) -> tuple[scheduling.Node, ...]:
-        """Return the same nodes, with those that are down or cordoned for now."""
-        nodes = (node.recovered() for node in self.snapshot.nodes)
-        return scheduling.predict(workload, nodes).eligible
-
     @property
     def release_option(self) -> str:
         """The option that chose the release."""
@@ -168,7 +163,7 @@ class Plan:
         wanted = (key(self.speaker.obj), key(self.controller.obj))
         return [w for w in self.installation.workloads if w.role and key(w.obj) not in wanted]
 
-    @property
+    @cached_property
     def is_in_force(self) -> bool:
         """Whether this config is the one that was last accepted."""
         stored = self.installation.record(self.desired.owner)

@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from .. import config, flows, ownership
+from ..change.wanted import Request
 from ..errors import Blocked, ConfigError, Waiting
-from ..flows import Request
 from ..kube.client import Cluster, Forbidden
 from ..kube.kinds import SECRET
 from ..kube.objects import of_kind

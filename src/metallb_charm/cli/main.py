@@ -14,11 +14,11 @@ from ..change import guards
 from ..change.guards import configuration
 from ..change.plan import Plan
 from ..change.stages import Order
+from ..change.wanted import Request
 from ..config import constraints
 from ..config.spellings import names, nodes
 from ..documents import as_yaml
 from ..errors import Blocked, ConfigError, Invalid, Waiting
-from ..flows import Request
 from ..kube.client import Cluster, Forbidden
 from ..live.installation import Installation
 from ..live.snapshot import Snapshot

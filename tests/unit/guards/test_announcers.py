@@ -41,8 +41,6 @@ def test_an_ipv6_service_keeps_an_ipv6_peer(memory, unit):
         both = pool("main", RANGE, "2001:db8::/120")
         return network(both, resource("BGPAdvertisement", "main"), *peers)
 
-    for node in memory.all("Node"):
-        label(memory, node["metadata"]["name"], {"kubernetes.io/arch": "amd64"})
     memory.add_service("six", "2001:db8::1", on=["work-1"])
     unit.install(
         {"iprange": "", "bgp-backend": "frr-k8s", **peering("203.0.113.1", "2001:db8:f::1")}

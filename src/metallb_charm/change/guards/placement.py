@@ -49,7 +49,8 @@ def _nowhere_to_run(plan: Plan, workload: Workload) -> Iterator[Problem]:
         return
     # A DaemonSet starts a pod on every node. Those that repel each other stall all updates.
     for topology in scheduling.anti_affinity_keys(workload):
-        domains = Counter(node.labels.get(topology) for node in plan.nodes_once_well(workload))
+        nodes = plan.recovered.prediction(workload).eligible
+        domains = Counter(node.labels.get(topology) for node in nodes)
         if crowded := [value for value, n in domains.items() if value is not None and n > 1]:
             domain = f"{topology}={crowded[0]}"
             yield catalogue.REPULSION.problem(option="speaker-affinity", domain=domain)

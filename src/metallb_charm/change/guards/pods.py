@@ -87,7 +87,7 @@ def _room_on_nodes(order: Order, workload: Workload, pod: Obj) -> Iterator[Probl
         wanted = quantities.of_pod(pod, "requests", resource)
         if not wanted:
             continue
-        nodes = order.plan.nodes_once_well(workload)
+        nodes = order.plan.recovered.prediction(workload).eligible
         small = {node.name for node in nodes if wanted > _allocatable(node, resource)}
         growing = {
             node.name: old[node.name]

@@ -10,14 +10,12 @@ from ... import catalogue
 from ...change.move import Move
 from ...diagnosis.services import other_class
 from ...kube.addresses import Address
-from ...metallb.reach import Announcers
+from ...metallb.reach import MOST_HASHES, Announcers
 from ...metallb.services import Service
 from ...words import some
 from ..layout import table
 
 _ROUTERS_SHOWN = 20  # nodes that send a route, for each address
-# An election hashes every candidate. This many take a quarter of a second.
-_HASHES = 250_000
 
 
 class Nodes(Struct):
@@ -64,7 +62,7 @@ class Forecast:
         # A new template may mend them, but a drain cannot count on that.
         absent = failing.union(gone) if gone or not move.restarts else frozenset()
         self._after = move.reach(plan.network_after, move.target - absent)
-        self._hashes_left = _HASHES
+        self._hashes_left = MOST_HASHES
         self._first = cache(lambda nodes: heapq.nsmallest(_ROUTERS_SHOWN, nodes))
 
     @cached_property
