@@ -22,7 +22,6 @@ from .helpers import (
     install,
     names,
     speaker,
-    wait_for_webhook,
 )
 
 pytestmark = pytest.mark.slow
@@ -125,7 +124,6 @@ def test_graceful_restart_changes_only_with_the_peers_name(lab, app):
         return network(peer(*given, **spec), resource("BGPAdvertisement", "routes"))
 
     install(app, {"bgp-backend": "frr-k8s", **routed(enableGracefulRestart=True)})
-    wait_for_webhook(lab)
     with pytest.raises(ApiError, match="cannot be changed"):
         lab.api.patch(
             lab.api.get("BGPPeer", "router", HOME), {"spec": {"enableGracefulRestart": False}}
