@@ -10,6 +10,7 @@ from contextlib import suppress
 from .api import Api, ApiError, Obj
 
 _POD_NETWORK = ipaddress.ip_address("198.18.0.1")  # written into statuses, never dialled
+_LONG_AGO = "2026-01-01T00:00:00Z"  # so that minReadySeconds costs a test no time
 
 
 class Kubelet:
@@ -71,7 +72,7 @@ class Kubelet:
             "podIPs": [{"ip": address}],
             "conditions": [
                 {"type": "PodScheduled", "status": "True"},
-                {"type": "Ready", "status": ready},
+                {"type": "Ready", "status": ready, "lastTransitionTime": _LONG_AGO},
             ],
             "containerStatuses": containers,
         }

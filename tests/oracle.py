@@ -16,7 +16,7 @@ from lab.memory.controllers import fits
 EXCLUDE = "node.kubernetes.io/exclude-from-external-load-balancers"
 FRR = "frr-k8s-daemon"
 # The three exceptions, by words of the warning that `preview` must have given.
-LONE_SPEAKER, LEAVING_V0_13, POOL_SWAP = "only speaker", "hear each other", "swapped"
+LONE_SPEAKER, ALL_RESTART, POOL_SWAP = "only speaker", "all restart at once", "swapped"
 # How the first of them names its subjects: a node, or some Services and a count of the rest.
 LONE_NODE = re.compile(r"only speaker, on ([\w.-]+)")
 LONE_SERVICES = re.compile(r"Services? ((?:[\w-]+/[\w-]+(?:, )?)+)(?: and (\d+) more)?")
@@ -105,6 +105,8 @@ class Oracle:
 
     def _is_warned_of(self, breach):
         warnings = [text for text in self._warnings if breach.exception in text]
+        if breach.exception == LONE_SPEAKER and ALL_RESTART in str(self._warnings):
+            return True
         if breach.exception == LONE_SPEAKER:
             return any(self._names(warning, breach) for warning in warnings)
         return bool(breach.exception and warnings)
@@ -130,8 +132,8 @@ class Oracle:
     def _of_speakers(self, world, speakers):
         if len({each.key for each in speakers}) > 1:
             yield Breach("speakers have different keys")
-        if len({each.version < (0, 14) for each in speakers}) > 1:
-            yield Breach("speakers before and from v0.14 run together", LEAVING_V0_13)
+        if world.layer2 and len({each.version < (0, 14) for each in speakers}) > 1:
+            yield Breach("speakers before and from v0.14 run together")
         for speaker in speakers:
             if not speaker.has_frr and world.needs_frr(speaker):
                 yield Breach(f"the native speaker on {speaker.node} has a configuration for FRR")
@@ -145,8 +147,10 @@ class Oracle:
             nodes = self._returning(world, speakers, service, address)
             if len(nodes) == 1:
                 yield Breach(f"{text} while {nodes[0]} restarts", LONE_SPEAKER, service, nodes[0])
+            elif nodes:
+                yield Breach(f"{text} while all restart", ALL_RESTART, service)
             else:
-                yield Breach(f"{text} while {nodes} all restart" if nodes else f"{text} at all")
+                yield Breach(f"{text} at all")
 
     def _of_elections(self, world, speakers):
         """Those before and from v0.14 hold one each, which is a breach of its own."""

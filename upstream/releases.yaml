@@ -1,6 +1,7 @@
 # What differs between the bundled MetalLB releases, oldest first. The templates read nothing else.
 # Each release starts from the one before it and states what changed.
 v0.13.10: &v13
+  fits_from: v0.13.9  # the oldest patch release that can run with this manifest
   webhook_service: webhook-service
   certificate_secret: webhook-server-cert
   metrics: {name: monitoring, port: 7472}
@@ -25,6 +26,7 @@ v0.13.10: &v13
 
 v0.14.9: &v14
   <<: *v13
+  fits_from: v0.14.4
   webhook_service: metallb-webhook-service
   certificate_secret: metallb-webhook-cert
   controller_flags: [--tls-min-version=VersionTLS12]
@@ -41,6 +43,7 @@ v0.14.9: &v14
 
 v0.15.3: &v15
   <<: *v14
+  fits_from: v0.15.0
   optional_crds: [servicel2statuses, servicebgpstatuses, configurationstates]
   pool_counters: true
   peer_requires: [myASN]
@@ -53,6 +56,7 @@ v0.15.3: &v15
 
 v0.16.1:
   <<: *v15
+  fits_from: v0.16.0
   metrics: {name: metricshttps, port: 9120}
   health_port: 17472
   controller_flags: []

@@ -33,6 +33,11 @@ class Clock:
             heapq.heappush(self._alarms, moment)
         return moment <= self._seconds
 
+    def is_older(self, timestamp: str, seconds: float) -> bool:
+        """The same, for so long after a timestamp."""
+        then = datetime.fromisoformat(timestamp.replace("Z", "+00:00"))
+        return self.has_passed((then - _START).total_seconds() + seconds)
+
     def now(self) -> datetime:
         """The date and time."""
         return _START + timedelta(seconds=self._seconds)

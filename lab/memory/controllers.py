@@ -41,6 +41,10 @@ def run_daemon_set(store: Store, daemon_set: Obj) -> None:
     def is_updated(pod: Obj) -> bool:
         return not marks.items().isdisjoint(labels(pod).items())
 
+    def is_available(pod: Obj) -> bool:
+        since = condition(pod, "Ready").get("lastTransitionTime", "")
+        return is_ready(pod) and store.clock.is_older(since, spec.get("minReadySeconds", 0))
+
     nodes, template = store.all("Node"), spec["template"]["spec"]
     wanted = [name(n) for n in nodes if fits(template, n, "NoSchedule", "NoExecute")]
     tolerated = {name(n) for n in nodes if fits(template, n, "NoExecute")}
@@ -52,10 +56,10 @@ def run_daemon_set(store: Store, daemon_set: Obj) -> None:
     if spec["updateStrategy"]["type"] == "RollingUpdate" and not strays:
         most = spec["updateStrategy"]["rollingUpdate"]["maxUnavailable"]
         most = most if isinstance(most, int) else math.ceil(len(wanted) * int(most[:-1]) / 100)
-        spare = most - len(missing) - sum(not is_ready(pod) for pod in pods)
+        spare = most - len(missing) - sum(not is_available(pod) for pod in pods)
         old = [pod for pod in pods if not is_updated(pod)]
-        strays = [pod for pod in old if not is_ready(pod)]
-        strays += list(filter(is_ready, old))[: max(spare, 0)]
+        strays = [pod for pod in old if not is_available(pod)]
+        strays += list(filter(is_available, old))[: max(spare, 0)]
     for pod in strays:
         store.collect(pod)
     placed = [on[node] for node in wanted if node in on]
@@ -66,7 +70,7 @@ def run_daemon_set(store: Store, daemon_set: Obj) -> None:
         "numberMisscheduled": len(on) - len(placed),
         "updatedNumberScheduled": sum(map(is_updated, placed)),
         "numberReady": sum(map(is_ready, placed)),
-        "numberAvailable": sum(map(is_ready, placed)),
+        "numberAvailable": sum(map(is_available, placed)),
     }
     store.amend(daemon_set, {"status": status})
 

@@ -9,6 +9,8 @@ from typing import Any
 
 from . import documents
 from .kube.objects import Obj
+from .metallb import components
+from .metallb.releases import Release
 
 # A wheel carries them inside the package. A charm and a checkout have them beside `src/`.
 _PACKAGE = Path(__file__).parent
@@ -35,12 +37,34 @@ def releases() -> dict[str, Obj]:
     return dict(table)
 
 
+def manifest_for(release: str) -> str | None:
+    """Return the bundled release whose manifest this one can run with: that of its minor."""
+    version = Release(release).version
+    for tag, row in releases().items():
+        if version[:2] == Release(tag).version[:2]:
+            return tag if version >= Release(row["fits_from"]).version else None
+    return None
+
+
+def facts(release: str) -> Obj:
+    return releases()[manifest_for(release) or release]
+
+
 def backends(release: str) -> list[str]:
-    return ["native", "frr-k8s"] if releases()[release]["frr_k8s"] else ["native"]
+    return ["native", "frr-k8s"] if facts(release)["frr_k8s"] else ["native"]
 
 
 def objects(release: str, backend: str = "native") -> list[Obj]:
-    """Return a release's manifest, for one of its BGP backends.
+    """Return the manifest of a release's minor version, with its own images."""
+    bundled = manifest_for(release) or release
+    found = _kept(bundled, backend)
+    for container in (w.container for w in components.among(found) if w.role):
+        container["image"] = container["image"].removesuffix(bundled) + release
+    return found
+
+
+def _kept(release: str, backend: str) -> list[Obj]:
+    """Return a bundled release's manifest, for one of its BGP backends.
 
     Compiling the templates would take a quarter of every hook, so the result is kept as Python
     keeps bytecode: named for its sources, and safe to lose.
@@ -68,9 +92,9 @@ def _render(release: str, backend: str) -> list[Obj]:
         lstrip_blocks=True,
         autoescape=False,  # noqa: S701 - the output is YAML
     )
-    facts = {"release": release, "backend": backend, **releases()[release]}
+    values = {"release": release, "backend": backend, **facts(release)}
     # A backend's own objects are in a folder of its name.
     paths = [*sorted(_TEMPLATES.glob("*.yaml.j2")), *sorted(_TEMPLATES.glob(f"{backend}/*.j2"))]
     names = (path.relative_to(_TEMPLATES).as_posix() for path in paths)
-    texts = (environment.get_template(name).render(facts) for name in names)
+    texts = (environment.get_template(name).render(values) for name in names)
     return _load("\n".join(texts))

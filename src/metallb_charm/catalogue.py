@@ -100,10 +100,20 @@ UNLISTED_SOURCE = _hold(
     "dead-session",
     "{option}: sourceAddress {address}, which no node lists, would withdraw Service {subjects}",
     "correct it")
+FRR_CANNOT = _hold(
+    "dead-session", "{option}: on {subjects}, {fault}", "{fix}",
+    note="A session that [FRR cannot have](troubleshooting.md#bgp).")
 NO_SAFE_ORDER = _hold(
     "no-safe-order", "speakers cannot move while old and new ones disagree on {subjects}",
     "change ignore-exclude-lb or the release by itself",
     note="Only some of them would let that excluded or cordoned node announce.")
+NEW_KEY_AND_MOVE = _hold(
+    "no-safe-order", "speakers cannot move while all restart for {release}'s memberlist key",
+    "change the release by itself")
+NEW_KEY_AND_FRR = _hold(
+    "no-safe-order", "FRR would lose every route while all speakers restart for {release}'s key",
+    "change the release under bgp-backend=native",
+    note="If forced, they restart in turn, and two nodes may answer on layer 2 meanwhile.")
 
 # What MetalLB's programs need
 NEEDS_HOST_NETWORK = _hold(
@@ -208,6 +218,9 @@ DOWNGRADE = _hold(
     "use {running} or later",
     note="If forced, fields that the older release lacks are lost. Undoing an upgrade that has "
     "not reached every speaker is not held.")
+DOWNGRADE_ELSEWHERE = _hold(
+    "downgrade", "{option}: {release} is older than the running {running}",
+    "set metallb-release={running} image-registry={registry}", short_fault="{running} runs")
 LEGACY_POOL = _hold(
     "legacy-pool", "{option}: {release} would ignore the legacy AddressPool {subjects}",
     "make it an IPAddressPool", note="From v0.14.2. If forced, it and its CRD stay, unused.")
@@ -353,9 +366,10 @@ NETWORK_UNAVAILABLE = _silent(
 NODE_CORDONED = _silent(
     "node-cordoned", "this release announces nothing from the cordoned {subjects}",
     "uncordon it, or upgrade", note="Only v0.14.9.")
-NO_PEER = _silent(
+NO_PEER = _silent("no-peer", "no BGP peer can carry {address}", "give its nodes a peer")
+NO_PEER_OF_FAMILY = _silent(
     "no-peer", "no BGP peer can carry {address}",
-    "give its nodes a peer (IPv6 needs bgp-backend=frr-k8s)")
+    "add a peer of that IP family, or set dualStackAddressFamily")
 NO_ENDPOINTS = _silent(
     "no-endpoints", "no ready endpoint", "start its pods, or correct its selector")
 NO_LOCAL_ENDPOINT = _silent(
@@ -383,6 +397,9 @@ NO_ARP_RESPONDER = _silent(
 CONFIG_REJECTED = _silent(
     "config-rejected", "speakers reject their configuration", "fix or delete that resource",
     note="They keep the last valid one until they restart, so restarts are held.")
+FRR_REJECTS = _silent(
+    "config-rejected", "FRR-K8s rejects its configuration", "fix that peer or FRRConfiguration",
+    note="Likewise.")
 NOT_ANNOUNCED = _silent(
     "not-announced", "no speaker reports announcing {address}", "read the speakers' logs")
 
@@ -431,7 +448,21 @@ BGP_SOURCE_ADDRESS = _bgp(
     "remove it, or give the peer nodeSelectors", note="Only one node can have that address.")
 BGP_DOWN = _bgp(
     "bgp-down", "the session with BGP peer {peer} is down", "read the router's log",
-    note="Any other reason, and every reason with FRR-K8s.")
+    note="Any other reason. FRR-K8s gives none, and its reports are up to two minutes old.")
+FRR_NO_SESSION = _bgp(
+    "bgp-down", "FRR has not been told of BGP peer {peer}", "read the speaker's log",
+    note="The speaker cannot write its FRRConfiguration, as when FRR-K8s's webhook is down.")
+FRR_SELF_PEER = _bgp(
+    "frr-cannot-peer", "FRR cannot peer with its own node (BGPPeer {peer})",
+    "use bgp-backend=native, or another router", note="As with `127.0.0.1` for Calico.")
+FRR_ROUTER_ID = _bgp(
+    "frr-cannot-peer", "FRR has no router ID without IPv4", "give BGPPeer {peer} a routerID")
+FRR_HOSTNAME = _bgp(
+    "frr-cannot-peer", "FRR-K8s needs the label kubernetes.io/hostname to be the node's name",
+    "correct it, or use bgp-backend=native")
+BFD_DOWN = _bgp(
+    "bfd-down", "BFD with BGP peer {peer} is down", "turn it on at the router",
+    note="Routes get through, but outlive a node that fails by the whole hold time.")
 
 
 _pods = _Topic("pods")
@@ -475,7 +506,7 @@ WEBHOOK_UNREACHABLE = _pods(
     "check proxy, firewall and network policy",
     note="The API server's `NO_PROXY` needs the Service and pod ranges.")
 WEBHOOK_NOT_SERVED = _pods(
-    "webhook-unreachable", "waiting for the controller, which serves webhook {webhook}")
+    "webhook-unreachable", "waiting for the {server}, which serves webhook {webhook}")
 WEBHOOK_LEFTOVER = _pods(
     "webhook-leftover", "leftover ValidatingWebhookConfiguration {configuration}",
     "delete it, then reconcile", note="An earlier MetalLB left it, and its Service is gone.")
@@ -508,17 +539,20 @@ _warning = _Topic("warnings")
 
 # What no order of writes can prevent, or the charm cannot know
 OLD_AND_NEW_SPEAKERS = _warning(
-    "leaves-v0.13", "v0.13 speakers and newer ones cannot hear each other, so two nodes may "
+    "leaves-v0.13", "speakers of {old} and {new} cannot hear each other, so two nodes may "
     "answer for an address until all are replaced")
+ALL_RESTART = _warning(
+    "all-restart", "speakers of {old} and {new} cannot hear each other, so all restart at once, "
+    "and nothing is announced for about 2 s")
 POOL_SWAP = _warning(
     "pool-swap", "pools in use are swapped with the controller paused, and a speaker that restarts "
     "during the swap announces nothing until it ends")
 LONE_SPEAKER = _warning(
     "lone-speaker",
-    "the only speaker, on {subjects}, restarts, so nothing is announced for about 2 s")
+    "the only speaker, on {subjects}, restarts, so nothing is announced for about {seconds} s")
 LONE_ANNOUNCER = _warning(
     "lone-speaker",
-    "the only speaker for Service {subjects} restarts, so it is silent for about 2 s")
+    "the only speaker for Service {subjects} restarts, so it is silent for about {seconds} s")
 SESSION_RESET = _warning(
     "session-reset", "BGP sessions with {subjects} will reset, and their routes return only if the "
     "router agrees with the new settings")
@@ -549,6 +583,9 @@ IDLE_TOLERATION = _warning(
 OPTION_UNDONE = _warning(
     "option-undone", "manifest-patches undoes {option} for the {subjects}",
     "repeat its values in the patch, or unset it")
+UNJUDGED_FIELD = _warning(
+    "unjudged-field", "the charm does not know spec.{field} of {subjects}, and applies it unjudged",
+    "check its effect on who announces")
 UNKNOWN_NAMESPACE = _warning(
     "unknown-namespace", "pool {pool} is reserved for namespace {subjects}, which does not exist",
     "{suggestion}")
@@ -589,6 +626,8 @@ OUTAGE_WITHOUT_RECORD = _status(
     "no-record", "{outage}, and no accepted config is in force", "see `preview`")
 TERMINATING = _status(
     "terminating", "{subjects} is Terminating", "it will be made again once it is gone")
+SESSION_UNREPORTED = _status(
+    "progress", "waiting for FRR-K8s to report the session with {peer}, for up to two minutes")
 PROGRESS = _status("progress", "{counts}")
 NODES_DONE = _status("progress", "{done}/{total} nodes done")
 SETTLING = _status("progress", "{subjects} is settling")

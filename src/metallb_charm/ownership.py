@@ -117,7 +117,8 @@ def is_written_by_charm(obj: Obj) -> bool:
 def is_made_by_metallb(obj: Obj) -> bool:
     """Return whether a custom resource is a running MetalLB's output, not a person's work."""
     is_report = re.search(r"(State|Status)$", obj["kind"]) and "metallb.io/" in obj["apiVersion"]
-    return bool(is_report) or managers(obj) == {"speaker"}
+    writers = {e.get("manager") for e in entries(obj) if "f:spec" in e.get("fieldsV1", {})}
+    return bool(is_report) or writers == {"speaker"}
 
 
 def is_bookkeeping(key: str) -> bool:

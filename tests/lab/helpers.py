@@ -226,7 +226,9 @@ def wait_for_webhook(lab):
     """Ready pods are not enough: the CA is written later, and the API server learns of it later."""
 
     def answers():
-        (configuration,) = lab.api.list("ValidatingWebhookConfiguration")
+        configuration = lab.api.get(
+            "ValidatingWebhookConfiguration", "metallb-webhook-configuration"
+        )
         if all("caBundle" in each["clientConfig"] for each in configuration["webhooks"]):
             with suppress(ApiError):
                 path = lab.api.path("IPAddressPool", namespace=HOME)

@@ -124,7 +124,7 @@ def test_graceful_restart_changes_only_with_the_peers_name(lab, app):
         return network(peer(*given, **spec), resource("BGPAdvertisement", "routes"))
 
     install(app, {"bgp-backend": "frr-k8s", **routed(enableGracefulRestart=True)})
-    with pytest.raises(ApiError, match="enableGracefulRestart.*fixed once set"):
+    with pytest.raises(ApiError, match=r"enableGracefulRestart.*fixed once set"):
         lab.api.patch(
             lab.api.get("BGPPeer", "router", HOME), {"spec": {"enableGracefulRestart": False}}
         )

@@ -2,10 +2,11 @@ import pytest
 
 from lab import binaries
 from lab.cluster import node
-from lab.traffic import cluster
+from lab.traffic import cluster, images
 
 from ..conftest import unavailable
-from .helpers import NODES
+from ..samples import rendered
+from .helpers import FRR, NODES
 
 
 @pytest.fixture
@@ -25,6 +26,15 @@ def empty_lab():
 def lab(empty_lab):
     empty_lab.add_nodes(*(node(name, labels) for name, labels in NODES.items()))
     return empty_lab
+
+
+@pytest.fixture(scope="session")
+def frr():
+    """Without their files, FRR's containers would run nothing and be reported healthy."""
+    try:
+        images.check_roots(rendered(FRR).images)
+    except binaries.Unavailable as advice:
+        unavailable(f"no FRR: {advice}")
 
 
 @pytest.fixture

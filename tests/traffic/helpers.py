@@ -12,6 +12,7 @@ from ..lab.helpers import HOME, RANGE, thing, wait_for_webhook
 RELEASES = ("v0.13.10", "v0.14.9", "v0.15.3", "v0.16.1")
 NODES = {"node-1": {"rack": "a"}, "node-2": {"rack": "a"}, "node-3": {"rack": "b"}}
 DUAL_RANGE = f"{RANGE},2001:db8::/124"
+FRR = {"bgp-backend": "frr-k8s"}
 PULL_SECONDS = 10
 LIMIT = 3  # seconds for which an address may have no announcer, or several
 

@@ -42,7 +42,7 @@ VICTIMS = {
     "config-rejected": ["rejects", "has a configuration for FRR"],
     "downgrade": ["an older release"],
     "no-node": ["no node fits"],
-    "no-safe-order": ["nobody announces", "all answer"],
+    "no-safe-order": ["nobody announces", "all answer", "run together"],
     "nodes-excluded": ["nobody announces"],
     "silenced": ["nobody announces"],
     # The charm also holds where the candidates differ and one node wins anyway, which harms nobody.

@@ -4,13 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from .. import bundle, config
-from ..config.spellings.settings import FRR_K8S, NATIVE
 from ..documents import as_yaml
 from ..errors import ConfigError
 from ..kube.kinds import MANIFEST_KINDS
 from ..kube.objects import Obj, dig, key, of_kind
 from ..metallb import releases
-from ..metallb.components import CONTROLLER, FRR_DAEMON, SPEAKER, Component
+from ..metallb.components import CONTROLLER, FRR_DAEMON, FRR_K8S, NATIVE, SPEAKER, Component
 from ..metallb.kinds import NETWORK_KINDS, POOL
 from ..ownership import Owner
 from ..render import Desired, render

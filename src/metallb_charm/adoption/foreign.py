@@ -96,7 +96,10 @@ class ForeignMetalLB:
 
     @property
     def bundled_release(self) -> str:
-        """The oldest bundled release that is no downgrade, or else the newest."""
+        """Its own if a bundled manifest fits, or the oldest that is no downgrade, or the newest."""
+        own = "v" + ".".join(map(str, self.release.version))
+        if bundle.manifest_for(own):
+            return own
         tags = list(bundle.releases())
         later = (tag for tag in tags if Release(tag).version >= self.release.version)
         return next(later, tags[-1]) if self.release.version else tags[-1]
@@ -162,8 +165,8 @@ def _restate_frame(result: Component, ours: Component) -> None:
     spec = result.obj["spec"]
     for field in ("selector", "replicas", "revisionHistoryLimit"):
         copy_field(field, ours.obj["spec"], spec)
-    if "strategy" not in spec:  # ours is there only where the default would deadlock
-        copy_field("strategy", ours.obj["spec"], spec)
+    for field in {"strategy", "minReadySeconds"} - spec.keys():  # ours mend unsafe defaults
+        copy_field(field, ours.obj["spec"], spec)
     copy_field("serviceAccountName", ours.pod, result.pod)
     if not result.pod["terminationGracePeriodSeconds"]:  # the charts', with no time to hand over
         copy_field("terminationGracePeriodSeconds", ours.pod, result.pod)

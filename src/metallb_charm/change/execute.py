@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from .. import catalogue
 from ..diagnosis import environment, pods
-from ..errors import Waiting
+from ..errors import ConfigError, Waiting
 from ..kube import workloads
 from ..kube.client import Cluster, Conflict, Missing, Refused, WebhookDown
 from ..kube.kinds import CRD, SECRET
@@ -19,6 +19,8 @@ from ..kube.objects import Key, Obj, key
 from ..kube.workloads import Workload
 from ..live import record
 from ..live.installation import Installation
+from ..metallb import components
+from ..metallb.components import FRR_CLEANER
 from ..ownership import RECORD_SECRET, is_written_by_charm, owner_of
 from ..problems import Problem
 from . import drift, rehearse, removal, waiting
@@ -132,7 +134,10 @@ class _Executor:
             if (unfinished := self._write_all(writes)) or self.has_waited:
                 return unfinished
         except WebhookDown as failure:
-            return self._why_down(failure)
+            return None if stage.is_optional else self._why_down(failure)
+        except ConfigError:
+            if not stage.is_optional:
+                raise
         # What a stage waits for may have come at once, but the plan has not seen it.
         self.has_waited |= bool(writes and stage.waits)
         return next(filter(None, (self._await(stage, wait) for wait in stage.waits)), None)
@@ -179,16 +184,20 @@ class _Executor:
             raise Waiting("the leader or its record changed during this hook", "the next goes on")
 
     def _why_down(self, failure: WebhookDown) -> Problem:
-        """The controller serves MetalLB's webhooks, so its own trouble explains them best."""
+        """The trouble of the workload that serves a webhook explains it best."""
         snapshot = self.look().snapshot
-        controller = Workload(self._refresh(self._plan.controller.obj))
-        if (trouble := pods.of_workload(snapshot, controller)) and not trouble.is_temporary:
+        cleaners = [
+            w for w in components.among(self._plan.manifest) if w.bundled_name == FRR_CLEANER
+        ]
+        wanted = cleaners[0] if cleaners and "frr" in failure.webhook else self._plan.controller
+        server = Workload(self._refresh(wanted.obj))
+        if (trouble := pods.of_workload(snapshot, server)) and not trouble.is_temporary:
             return trouble
         problem = environment.of_webhook(snapshot, failure)
         is_its_own = failure.webhook.endswith(".metallb.io")
-        is_up = controller and controller.counts.available
+        is_up = server and server.counts.available
         if problem.entry is catalogue.WEBHOOK_UNREACHABLE and is_its_own and not is_up:
-            return catalogue.WEBHOOK_NOT_SERVED.problem(webhook=failure.webhook)
+            return catalogue.WEBHOOK_NOT_SERVED.problem(server=wanted.name, webhook=failure.webhook)
         return problem
 
     def _write(self, write: Write) -> None:

@@ -38,7 +38,8 @@ def stage(move: Move, fetcher: Obj | None) -> Stage:
     if not fetcher:
         return Stage("")
     able = (move.target | move.started) & move.plan.prediction(Workload(fetcher)).names
-    nodes = (able & move.occupied) or able  # a new node has no speaker to lose
+    # A new node has no speaker to lose, unless all stop at once and it has to take over.
+    nodes = able if move.is_all_at_once else (able & move.occupied) or able
     writes = applying(filter(move.plan.differs, [fetcher]))
     return Stage("fetching images", writes, [Wait(Until.FETCHED, fetcher, nodes)])
 
@@ -100,15 +101,9 @@ def _daemon_set(plan: Plan, images: Collection[str]) -> Obj:
     pod |= {"automountServiceAccountToken": False, "terminationGracePeriodSeconds": 0}
     selector = {"app": NAME}
     extra = {k: v for k, v in labels(speaker.template).items() if k not in speaker.pod_labels}
-    all_at_once = {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": "100%"}}
-    return {
-        **header(DAEMON_SET, NAME, plan.namespace),
-        "spec": {
-            "selector": {"matchLabels": selector},
-            "updateStrategy": all_at_once,
-            "template": {"metadata": {"labels": extra | selector}, "spec": pod},
-        },
-    }
+    template = {"metadata": {"labels": extra | selector}, "spec": pod}
+    given = {"selector": {"matchLabels": selector}, "template": template}
+    return forms.all_at_once({**header(DAEMON_SET, NAME, plan.namespace), "spec": given})
 
 
 def _container(plan: Plan, number: int, image: str) -> Obj:

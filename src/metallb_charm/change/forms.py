@@ -52,6 +52,17 @@ def on_delete(daemon_set: Obj) -> Obj:
     return {**daemon_set, "spec": {**spec(daemon_set), "updateStrategy": {"type": "OnDelete"}}}
 
 
+def all_at_once(daemon_set: Obj) -> Obj:
+    """Return a DaemonSet that replaces every old pod together."""
+    strategy = {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": "100%"}}
+    return {**daemon_set, "spec": {**spec(daemon_set), "updateStrategy": strategy}}
+
+
+def paced(daemon_set: Obj, seconds: int) -> Obj:
+    """Return a DaemonSet that waits so long after each new pod is ready."""
+    return {**daemon_set, "spec": {"minReadySeconds": seconds, **spec(daemon_set)}}
+
+
 def off_nodes(daemon_set: Obj, nodes: Collection[str]) -> Obj:
     """Return a DaemonSet that is kept away from these nodes."""
     form = Workload(copy.deepcopy(daemon_set))

@@ -12,7 +12,7 @@ from ..kube.client import Cluster, Denied, Missing, Refused, WebhookDown
 from ..kube.kinds import CRD, POD
 from ..kube.objects import Obj, header, key, of_kind
 from ..kube.workloads import Workload
-from ..metallb.kinds import BGP_ADVERTISEMENT, NETWORK_KINDS, POOL
+from ..metallb.kinds import BGP_ADVERTISEMENT, FRR_CONFIGURATION, NETWORK_KINDS, POOL
 from ..problems import Problem
 from ..redact import without_values
 from ..render.manifest_patches import harmless_values
@@ -23,6 +23,7 @@ from .plan import Plan
 from .stages import Order
 from .steps import Write
 
+_WEBHOOKS_KINDS = (*NETWORK_KINDS, FRR_CONFIGURATION)
 _BY_METALLB = re.compile(r'webhook "[a-z0-9]+validationwebhook\.metallb\.io"')
 
 
@@ -51,7 +52,7 @@ def network(
     """Rehearse MetalLB's resources, so that no pool is deleted for a successor that is denied."""
     deleted = {write.obj["kind"] for write in writes if write.verb == "delete"}
     written = {write.obj["kind"] for write in writes}
-    for obj in of_kind((w.obj for w in writes if w.verb == "apply"), *NETWORK_KINDS):
+    for obj in of_kind((w.obj for w in writes if w.verb == "apply"), *_WEBHOOKS_KINDS):
         try:
             cluster.apply(plan.stamped(obj), dry_run=True)
         except Refused as refusal:
@@ -64,7 +65,7 @@ def network(
 def refusal_of(plan: Plan, obj: Obj, refusal: Refused) -> ConfigError | Refused:
     """Return a refusal that is safe to show, and for MetalLB's resources names their option."""
     reason = _reason(plan, obj, refusal)
-    if of_kind([obj], *NETWORK_KINDS):
+    if of_kind([obj], *_WEBHOOKS_KINDS):
         return ConfigError(plan.desired.option_behind(obj), reason)
     return type(refusal)(reason)
 
@@ -84,7 +85,7 @@ def _writes(cluster: Cluster, plan: Plan, writes: Sequence[Write]) -> None:
         with suppress(Missing, WebhookDown):
             if write.verb != "apply":
                 _of_live_object(cluster, plan, write)
-            elif not of_kind([write.obj], *NETWORK_KINDS):
+            elif not of_kind([write.obj], *_WEBHOOKS_KINDS):
                 _of_object(cluster, plan, write.obj)
     with suppress(Missing, WebhookDown):
         network(cluster, plan, writes, policies_only=not will_judge)
@@ -140,7 +141,9 @@ def _of_object(cluster: Cluster, plan: Plan, obj: Obj) -> None:
 
 def _keeping(cluster: Cluster, order: Order) -> Iterator[Problem]:
     """A policy may forbid editing a pod. One pod of each stage stands for the thousands."""
-    for write in (w for stage in order.stages for w in stage.writes[:1] if w.verb == "relabel"):
+    for write in (stage.writes[0] for stage in order.stages if stage.writes):
+        if (write.verb, write.obj["kind"]) != ("relabel", POD.name):
+            continue
         try:
             with suppress(Missing, WebhookDown):
                 cluster.patch(write.obj, write.change or {}, dry_run=True)

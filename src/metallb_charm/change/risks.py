@@ -1,10 +1,12 @@
 """What no order of writes can prevent, or the charm cannot know. `preview` warns of each."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from .. import catalogue
 from ..kube.kinds import SECRET
 from ..kube.objects import Obj, key, name, of_kind, spec
+from ..metallb.frr import SECONDS_TO_ROUTES
 from ..metallb.kinds import L2_ADVERTISEMENT, PEER, secret_name
 from ..metallb.reach import Reach
 from ..problems import Problem
@@ -14,13 +16,19 @@ from .move import Move
 from .plan import Plan
 from .stages import Order
 
+_MOST_AT_ONCE = 250  # pods, that Kubernetes replaces in one pass over a DaemonSet
+
 
 def of(order: Order) -> Iterator[Problem]:
     plan, move = order.plan, order.move
     is_replacing = move.is_relevant and move.restarts
-    if is_replacing and move.splits_election and len(move.started | move.target) > 1:
-        yield catalogue.OLD_AND_NEW_SPEAKERS.problem()
-    yield from _lone_speakers(move)
+    if is_replacing and move.splits_election:
+        releases: dict[str, Any] = {"old": move.old.release, "new": plan.speaker.release}
+        if move.is_all_at_once:
+            yield catalogue.ALL_RESTART.problem(**releases)
+        if not move.is_all_at_once or len(move.placed) > _MOST_AT_ONCE:
+            yield catalogue.OLD_AND_NEW_SPEAKERS.problem(**releases)
+    yield from () if move.is_all_at_once else _lone_speakers(move)
     if order.pauses_controller:
         yield catalogue.POOL_SWAP.problem()
     if plan.changes_network and plan.running_speaker:
@@ -34,9 +42,10 @@ def _lone_speakers(move: Move) -> Iterator[Problem]:
     plan, overdue = move.plan, move.overdue
     restarting = _restarting(move) if move.restarts and move.occupied else overdue
     alone: set[str] = set()
+    seconds = 2 + SECONDS_TO_ROUTES * move.is_slow_to_route
     if len(move.target) == 1 and move.target <= restarting:
         if move.target <= move.occupied or move.needs_overlap:
-            yield catalogue.LONE_SPEAKER.problem(*move.target)
+            yield catalogue.LONE_SPEAKER.problem(*move.target, seconds=seconds)
         overdue -= move.target
     elif restarting:
         # Speakers that go first restart under the old configuration, those on disputed nodes last.
@@ -50,7 +59,7 @@ def _lone_speakers(move: Move) -> Iterator[Problem]:
         for network in (plan.network_now, plan.network_after):
             alone |= _left_to(move, overdue, move.reach(network, move.kept, old=True))
     if alone:
-        yield catalogue.LONE_ANNOUNCER.problem(*alone)
+        yield catalogue.LONE_ANNOUNCER.problem(*alone, seconds=seconds)
 
 
 def _restarting(move: Move) -> frozenset[str]:

@@ -3,6 +3,7 @@
 from ..kube.objects import Obj, key, of_kind, spec
 from ..kube.scheduling import predict
 from ..kube.workloads import Workload
+from ..metallb.frr import SECONDS_TO_ROUTES
 from ..metallb.kinds import L2_ADVERTISEMENT
 from . import forms, keeping, waiting
 from .move import Move, Names
@@ -49,7 +50,7 @@ def widen(move: Move) -> Stage:
     # Nothing else would replace a pod that an earlier config left broken on a new node.
     sound = {pod.name for pod in keeping.as_good_as_new(plan, wide[-1])}
     for pod in plan.speakers.lasting_pods:
-        if pod.node in move.arriving and pod.name not in sound:
+        if pod.node in move.arriving - move.ready and pod.name not in sound:
             writes.append(Write("delete", pod.obj))
     return Stage(_FIRST_STEP, writes, waits)
 
@@ -115,10 +116,20 @@ def _roll(move: Move, name: str, obj: Obj, nodes: Names | None = None) -> list[S
                 Stage(f"keeping the {key(obj).name} pods that stay", relabelling),
             ]
             name = name if move.restarted(obj) else "finishing the move"
-    # FRR has to be up before the speakers that rely on it.
-    is_needed = move.switches_backend and key(obj) != key(plan.speaker.obj)
+    is_speaker = key(obj) == key(plan.speaker.obj)
+    obj = _at_its_pace(move, obj) if is_speaker else obj
     writes = applying([obj] if keep or plan.differs(obj) else [])
+    # FRR has to be up before the speakers that rely on it restart.
+    is_needed = not is_speaker and (move.switches_backend or move.starts_speakers)
     return [*keep, Stage(name, writes, [Wait(Until.READY if is_needed else Until.UPDATED, obj)])]
+
+
+def _at_its_pace(move: Move, speaker: Obj) -> Obj:
+    if move.is_all_at_once:
+        return forms.all_at_once(speaker)
+    if move.loses_frr_k8s and any(pod.has_frr for pod in move.plan.speakers.started_pods):
+        return forms.paced(speaker, SECONDS_TO_ROUTES) if move.is_slow_to_route else speaker
+    return speaker
 
 
 def _on_old_and_new_nodes(move: Move, obj: Obj, *, replace: bool) -> Obj:

@@ -18,11 +18,12 @@ from ..live.installation import ANCHOR
 from ..live.record import latest_serial
 from ..metallb.kinds import L2_ADVERTISEMENT, NETWORK_KINDS, POOL
 from ..metallb.pools import Pools
-from . import fetching, forms, memberlist, network, speakers, takeover
+from . import fetching, forms, frr, memberlist, network, speakers, takeover
 from .move import Move
 from .plan import Plan
 from .steps import Stage, Until, Wait, Write, applying
 
+RECORDING = "recording the config"
 PAUSING = "pausing the controller"
 STARTING = "starting"  # the last stage, which holds nothing up
 
@@ -47,15 +48,18 @@ class Order:
             takeover.stop_controller(plan),
             self._start_controller(),
             fetching.stage(move, self.fetcher),
+            *frr.await_webhook(move),
+            frr.tie_to_speakers(move),
             takeover.release_speakers(plan),
             takeover.relabel_speakers(plan),
             speakers.let_forget(move),
             speakers.widen(move),
             *(replace + configure if move.goes_first else configure + replace),
             *speakers.narrow(move),
+            frr.hand_over_the_rest(move),
             *self._finish(),
         ]
-        return [stage for stage in every if stage.writes or stage.waits]
+        return [stage for stage in every if stage.writes or stage.waits or stage.rehearses]
 
     @property
     def writes(self) -> list[Write]:
@@ -98,7 +102,7 @@ class Order:
         # New config does not replace the accepted one while the webhook cannot judge it.
         rehearses = self.network if first and self.network and plan.webhook_stays else []
         writes = [*applying(first), *self._count_record(), *takeover.claims(plan)]
-        return Stage("recording the config", writes, rehearses=rehearses)
+        return Stage(RECORDING, writes, rehearses=rehearses)
 
     def _count_record(self) -> list[Write]:
         """Outside the record, so that one from an older backup is known for what it is."""
@@ -149,7 +153,8 @@ class Order:
         """Once no old pod is left, what was kept for them can go."""
         plan = self.plan
         gone_already = {key(workload.obj) for workload in plan.predecessors}
-        unwanted = {key(obj): obj for obj in [*filter(None, [self.fetcher]), *plan.obsolete]}
+        leaving = [*filter(None, [self.fetcher]), *frr.left_behind(self.move), *plan.obsolete]
+        unwanted = {key(obj): obj for obj in leaving}
         writes = [
             Write("delete", obj)
             for obj in unwanted.values()

@@ -12,7 +12,8 @@ Verb = Literal["apply", "patch", "relabel", "delete", "orphan"]
 class Write(NamedTuple):
     """One change to one object.
 
-    `relabel` patches a pod, unless it is gone. `orphan` deletes a workload, and not its pods.
+    `relabel` patches one of many objects, unless it is gone.
+    `orphan` deletes a workload, and not its pods.
     """
 
     verb: Verb
@@ -56,6 +57,7 @@ class Stage(NamedTuple):
     writes: Sequence[Write] = ()
     waits: Sequence[Wait] = ()
     rehearses: Sequence[Write] = ()  # later writes that MetalLB's webhook must accept beforehand
+    is_optional: bool = False  # so the next begins even if a write fails
 
 
 def applying(objects: Iterable[Obj]) -> list[Write]:

@@ -6,7 +6,7 @@ from datetime import timedelta
 from .. import catalogue
 from ..diagnosis import configuration, pods
 from ..kube.fields import last_edit
-from ..kube.objects import Obj, age, dig, is_terminating, key
+from ..kube.objects import Obj, age, dig, is_terminating, key, spec
 from ..kube.workloads import Workload
 from ..live.installation import Installation
 from ..live.snapshot import Snapshot
@@ -92,12 +92,14 @@ def _on_nodes(snapshot: Snapshot, wait: Wait, live: Workload) -> Iterator[Proble
         found = [pod for pod in found if live.has_current_template(pod)]
         done = {pod.node for pod in found if _has_its_images(pod)}
     else:
-        done = {pod.node for pod in found if pod.is_ready}
+        seconds = spec(live.obj).get("minReadySeconds", 0)
+        done = {pod.node for pod in found if pod.is_ready_since(seconds)}
     if not (missing := wait.nodes - done):
         return
     yield catalogue.NODES_DONE.problem(done=len(wait.nodes & done), total=len(wait.nodes)).for_now()
     name = SPEAKER if wait.until is Until.FETCHED else live.name
-    yield from (pods.of_pod(name, pod) for pod in found if pod.node in missing or not pod.node)
+    unready = (pod for pod in found if wait.until is Until.FETCHED or not pod.is_ready)
+    yield from (pods.of_pod(name, pod) for pod in unready if pod.node in missing or not pod.node)
     yield from pods.refusals(snapshot, live, len(found)) if live.is_observed else ()
 
 

@@ -11,7 +11,7 @@ from ..errors import ConfigError, Invalid
 from ..kube.objects import Obj
 from ..metallb import components
 from ..metallb.addresses import Range
-from ..metallb.components import CONTROLLER, SPEAKER
+from ..metallb.components import CONTROLLER, FRR_K8S, SPEAKER
 from ..words import cut, suggestion
 from . import limits, override, pasted, pod_options
 from .layers import Layer
@@ -80,7 +80,7 @@ def parse(options: Options) -> Config:
     if not config.iprange and (config.l2_interfaces or config.l2_node_selector):
         option = "l2-interfaces" if config.l2_interfaces else "l2-node-selector"
         raise ConfigError(option, "applies to the iprange pool", "set iprange, or unset this")
-    if config.bgp_backend == settings.FRR_K8S:
+    if config.bgp_backend == FRR_K8S:
         _check_frr_k8s(config)
     limits.check_options(options)
     return config
@@ -116,10 +116,10 @@ def _text(option: str, value: object) -> str:
 
 def _check_frr_k8s(config: Config) -> None:
     if config.override:
-        if components.find(config.override, SPEAKER).backend != settings.FRR_K8S:
+        if components.find(config.override, SPEAKER).backend != FRR_K8S:
             fault = "frr-k8s cannot be added to a manifest-override"
             raise ConfigError("bgp-backend", fault, "unset one of the two")
-    elif settings.FRR_K8S not in bundle.backends(config.release):
+    elif FRR_K8S not in bundle.backends(config.release):
         fault = f"frr-k8s is not bundled for {config.release}"
         raise ConfigError("bgp-backend", fault, "set metallb-release=v0.16.1 first")
 

@@ -1,4 +1,4 @@
-"""Quantities such as `100m` and `1Gi`."""
+"""Quantities such as `100m` and `1Gi`, and durations such as `1m30s`."""
 
 import re
 from decimal import Decimal
@@ -15,6 +15,8 @@ _QUANTITY = re.compile(
     r"([-+]?(?=\.?[0-9])[0-9]{0,100}(?:\.[0-9]{0,100})?)"
     r"(?:[eE]([-+]?0{0,100}[0-9]{1,3})|([KMGTPE]i)|([numkMGTPE]?))"
 )
+_UNIT_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
+_DURATION = re.compile(r"([0-9]{1,12}(?:\.[0-9]{0,12})?|\.[0-9]{1,12})(ns|us|µs|ms|s|m|h)")
 
 
 def amount(text: object) -> Decimal | None:
@@ -31,6 +33,13 @@ def amount(text: object) -> Decimal | None:
     else:
         value *= Fraction(10) ** (int(exponent) if exponent else _POWERS[decimal])
     return None if value < 0 else Decimal(f"{ceil(value * 1000)}e-3")
+
+
+def seconds(text: str) -> float | None:
+    """Read one of Go's durations."""
+    if text != "0" and (not text or _DURATION.sub("", text)):
+        return None
+    return sum(float(number) * _UNIT_SECONDS[unit] for number, unit in _DURATION.findall(text))
 
 
 def of_pod(pod: Obj, part: str, resource: str) -> Decimal:

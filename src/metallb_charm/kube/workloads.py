@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from .kinds import DAEMON_SET, DEPLOYMENT, POD
-from .objects import Obj, annotations, condition, dig, is_terminating, labels, of_kind
+from .objects import Obj, age, annotations, condition, dig, is_terminating, labels, of_kind
 
 POD_GENERATION = "pod-template-generation"  # a label on a DaemonSet's pods
 POD_REVISION = "controller-revision-hash"
@@ -141,6 +141,11 @@ class Workload:
     def is_ready(self) -> bool:
         """For a pod, whether it is ready and means to stay."""
         return condition(self.obj, "Ready").get("status") == "True" and not is_terminating(self.obj)
+
+    def is_ready_since(self, seconds: float) -> bool:
+        """Return whether a pod has been ready for so long, as `minReadySeconds` counts."""
+        since = condition(self.obj, "Ready").get("lastTransitionTime")
+        return self.is_ready and (not seconds or age(since).total_seconds() >= seconds)
 
 
 def among(objects: Iterable[Obj]) -> list[Workload]:

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from .. import bundle, ownership
-from ..config.spellings.settings import FRR_K8S
 from ..kube.kinds import (
     CLUSTER_ROLE,
     CLUSTER_ROLE_BINDING,
@@ -19,7 +18,7 @@ from ..kube.kinds import (
 )
 from ..kube.objects import Obj, annotations, dig, key, labels, name
 from ..metallb import components
-from ..metallb.components import CONTROLLER, Component
+from ..metallb.components import CONTROLLER, FRR_K8S, Component
 from ..metallb.releases import Release
 from .snapshot import Snapshot
 

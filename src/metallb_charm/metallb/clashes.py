@@ -7,7 +7,7 @@ from functools import cached_property
 from ..errors import Invalid
 from ..kube import selectors
 from ..kube.objects import Obj, name, spec
-from . import releases
+from . import frr, releases
 from .pools import Selection
 
 NodeLabels = Mapping[str, Mapping[str, str]]
@@ -61,6 +61,21 @@ class Clashes:
             for one, other in self._differing(group, value, by_node=by_node)
         ]
 
+    def of_frr_neighbors(
+        self, peers: Sequence[frr.Neighbor], others: Sequence[frr.Neighbor]
+    ) -> list[Clash]:
+        """Return the peers that an FRRConfiguration on one of their nodes describes otherwise."""
+        by_target, found = defaultdict(list), []
+        for other in others:
+            by_target[other.vrf, other.target].append(other)
+        for peer in peers:
+            for other in (*by_target[peer.vrf, ""], *by_target[peer.vrf, peer.target]):
+                if fault := frr.disagreement(peer, other):
+                    own, theirs = self._nodes_of([peer.node_selectors, other.node_selectors])
+                    wrong = Invalid(fault, "make them equal")
+                    found += [(peer.obj, wrong), (other.obj, wrong)] if {*own} & {*theirs} else []
+        return found
+
     def _sending_one_route(
         self, advertisements: Sequence[Obj], versions: frozenset[int]
     ) -> Iterator[list[Obj]]:
@@ -98,17 +113,17 @@ class Clashes:
             return
         group = _distinct(group, value)
         first_on: dict[Hashable, Obj] = {}
-        for one, nodes in zip(
-            group, self._nodes_of(group) if by_node else [[""]] * len(group), strict=True
-        ):
+        given = [spec(obj).get("nodeSelectors") or [] for obj in group]
+        places = self._nodes_of(given) if by_node else [[""]] * len(group)
+        for one, nodes in zip(group, places, strict=True):
             for node in nodes:
                 other = first_on.setdefault(node, one)
                 if value(other) != value(one):
                     yield from [(one, other), (other, one)]
                     break
 
-    def _nodes_of(self, group: Sequence[Obj]) -> list[Iterable[Hashable]]:
-        given = [spec(obj).get("nodeSelectors") or [] for obj in group]
+    def _nodes_of(self, given: Sequence[Sequence[Obj]]) -> list[Iterable[Hashable]]:
+        """Return the nodes of each list of selectors."""
         if self._index:
             return [sorted(self._index.select(choices)) for choices in given]
         # Imagine one node for each selector.

@@ -12,6 +12,7 @@ from . import flags, releases
 from .releases import Release
 
 SPEAKER, CONTROLLER = "speaker", "controller"
+NATIVE, FRR_K8S = "native", "frr-k8s"
 FRR_DAEMON, FRR_CLEANER = "frr-k8s-daemon", "frr-k8s-statuscleaner"
 # Admission may pin an image to a bare digest. This annotation keeps the tag that was asked for.
 RELEASE_ANNOTATION = "metallb-charm/release"
@@ -88,12 +89,12 @@ class Component(Workload):
     @property
     def backend(self) -> str:
         """Which BGP implementation runs: native, frr or frr-k8s."""
-        return self.variable("METALLB_BGP_TYPE").get("value") or "native"
+        return self.variable("METALLB_BGP_TYPE").get("value") or NATIVE
 
     @property
     def has_frr(self) -> bool:
         """Whether FRR, in either form, speaks BGP for it."""
-        return self.backend != "native"
+        return self.backend != NATIVE
 
     @property
     def release(self) -> Release:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import partial
 
 from ..kube.kinds import MANIFEST_KINDS, SERVICE, Kind
-from ..kube.objects import Obj, dig
+from ..kube.objects import Obj, dig, spec
 
 _kind = partial(Kind, may_lack_crd=True)
 BFD_PROFILE = _kind("metallb.io/v1beta1", "BFDProfile", "bfdprofiles")
@@ -22,9 +22,27 @@ CONFIGURATION_STATE = _kind("metallb.io/v1beta1", "ConfigurationState", "configu
 L2_STATUS = _kind("metallb.io/v1beta1", "ServiceL2Status", "servicel2statuses")
 BGP_STATUS = _kind("metallb.io/v1beta1", "ServiceBGPStatus", "servicebgpstatuses")
 SESSION_STATE = _kind("frrk8s.metallb.io/v1beta1", "BGPSessionState", "bgpsessionstates")
+NODE_STATE = _kind("frrk8s.metallb.io/v1beta1", "FRRNodeState", "frrnodestates", namespaced=False)
 POOL_CRD = f"{POOL.plural}.metallb.io"
 PEER_CRD = f"{PEER.plural}.metallb.io"  # it names the controller's Service, for conversions
 FRR_CONFIGURATION = _kind("frrk8s.metallb.io/v1beta1", "FRRConfiguration", "frrconfigurations")
+
+_ADVERTISED = "ipAddressPools ipAddressPoolSelectors nodeSelectors serviceSelectors"
+_FIELDS = {
+    kind.name: frozenset(fields.split())
+    for kind, fields in {
+        BFD_PROFILE: "detectMultiplier echoInterval echoMode minimumTtl passiveMode "
+        "receiveInterval transmitInterval",
+        COMMUNITY: "communities",
+        POOL: "addresses autoAssign avoidBuggyIPs serviceAllocation",
+        PEER: "bfdProfile connectTime disableMP dualStackAddressFamily dynamicASN ebgpMultiHop "
+        "enableGracefulRestart holdTime interface keepaliveTime localASN myASN nodeSelectors "
+        "password passwordSecret peerASN peerAddress peerPort routerID sourceAddress vrf",
+        L2_ADVERTISEMENT: f"{_ADVERTISED} interfaces",
+        BGP_ADVERTISEMENT: f"{_ADVERTISED} aggregationLength aggregationLengthV6 communities "
+        "localPref peers",
+    }.items()
+}
 
 KNOWN_KINDS = {(kind.api_version, kind.name): kind for kind in MANIFEST_KINDS + NETWORK_KINDS}
 
@@ -33,6 +51,11 @@ def in_creation_order(objects: Iterable[Obj]) -> list[Obj]:
     """Sort so that nothing comes before what it needs. Unknown kinds precede the workloads."""
     rank = {kind.name: index for index, kind in enumerate(MANIFEST_KINDS + NETWORK_KINDS)}
     return sorted(objects, key=lambda obj: rank.get(obj["kind"], rank[SERVICE.name] + 0.5))
+
+
+def unknown_fields(obj: Obj) -> list[str]:
+    """Return the fields of a resource's spec that are newer than every rule of the charm."""
+    return sorted(spec(obj).keys() - _FIELDS.get(obj["kind"], spec(obj)))
 
 
 def secret_name(peer: Obj) -> str:

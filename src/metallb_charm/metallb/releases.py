@@ -9,7 +9,6 @@ Version = tuple[int, ...]
 # The first release that ...
 READS_POOL_RESOURCES = (0, 13, 0)  # before it, pools were in a ConfigMap
 HEEDS_EXCLUDE_LABEL = (0, 14, 0)
-HAS_LONG_KEY = (0, 14, 0)  # its speakers cannot talk to earlier ones
 SERVES_HOLDERS_FIRST = (0, 14, 0)  # a starting controller lets no pending Service take an address
 ALLOWS_IPV6_BESIDE_BGP = (0, 14, 0)  # in pools that no BGPAdvertisement selects
 DERIVES_HOLD_TIME = (0, 14, 0)  # from keepaliveTime; before it, the default was 90 s
@@ -26,6 +25,8 @@ KEEPS_FAMILIES_APART = (0, 15, 0)  # a BGP session carries only its own family, 
 COMPARES_USED_FAMILIES = (0, 15, 0)  # only, to see whether two advertisements send one route
 COMPARES_PEERS_BY_NODE = (0, 16, 0)  # before it, FRR's limits held for the whole cluster
 HAS_SECURE_METRICS = (0, 16, 0)
+# ... makes another memberlist key of the same Secret, so its speakers cannot hear earlier ones.
+_DERIVES_ANOTHER_KEY = ((0, 14, 0), (0, 16, 2))
 # ... knows a field, without which its speakers would misread the resource.
 KNOWS_FIELD = {
     "dynamicASN": (0, 14, 9),
@@ -49,6 +50,11 @@ class Release:
         """The numbers in the tag. Empty for a tag such as `main`."""
         match = re.match(r"v?([0-9]{1,9})\.([0-9]{1,9})\.([0-9]{1,9})", self.tag)
         return tuple(map(int, match.groups())) if match else ()
+
+    @property
+    def key_derivation(self) -> int:
+        """Speakers hear each other only if this is equal."""
+        return sum(map(self.is_from, _DERIVES_ANOTHER_KEY))
 
     def is_from(self, first: Version) -> bool:
         """Return whether it is this release or later. One without a version counts as new."""

@@ -17,11 +17,12 @@ from ..errors import Invalid
 from ..kube.addresses import maybe_address
 from ..kube.kinds import Kind
 from ..kube.objects import Obj, key, name, of_kind, spec
+from ..kube.quantities import seconds
 from ..problems import Problem
 from ..words import quote
-from . import releases
-from .clashes import AGGREGATION, Clashes, NodeLabels
-from .components import Component
+from . import frr, releases
+from .clashes import AGGREGATION, Clash, Clashes, NodeLabels
+from .components import FRR_K8S, Component
 from .kinds import (
     BFD_PROFILE,
     BGP_ADVERTISEMENT,
@@ -38,8 +39,6 @@ _FRR_PEER_FIELDS = (
     *("dualStackAddressFamily", "dynamicASN", "interface", "localASN"),
 )
 _TIMERS = ("holdTime", "keepaliveTime", "connectTime")
-_UNIT_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
-_DURATION = re.compile(r"([0-9]{1,12}(?:\.[0-9]{0,12})?|\.[0-9]{1,12})(ns|us|µs|ms|s|m|h)")
 
 
 @dataclass(frozen=True)
@@ -51,6 +50,8 @@ class Network:
     check_password: Callable[[str], Invalid | None] = lambda _: None  # given a Secret's name
     is_complete: bool = True  # False where resources that we cannot see may exist
     nodes: Callable[[], NodeLabels] | None = None  # called only if two resources might clash
+    frr_configurations: Sequence[Obj] = ()  # that people wrote
+    password: frr.Passwords = lambda _: None
 
     def rejected(self) -> dict[Problem, Obj]:
         """Return each reason for the speaker to reject it all, with the resource to mend."""
@@ -69,6 +70,15 @@ class Network:
                             key(obj), field=field, name=quote(named), kind=kind.name
                         )
 
+    def frr_k8s_clashes(self) -> list[Clash]:
+        """Return the peers and FRRConfigurations that FRR-K8s cannot merge."""
+        others = [
+            n for o in self.frr_configurations for n in frr.of_configuration(o, self.password)
+        ]
+        peers = of_kind(self.resources, PEER) if others and self.speaker.backend == FRR_K8S else []
+        clashes = Clashes(self.speaker.release, self.nodes)
+        return clashes.of_frr_neighbors([frr.of_peer(p, self.password) for p in peers], others)
+
     def _mistakes(self) -> Iterator[tuple[Obj, Invalid]]:
         yield from self._overlaps()
         checks: dict[str, Callable[[Obj], Iterable[Invalid]]] = {
@@ -84,6 +94,7 @@ class Network:
         clashes = Clashes(self.speaker.release, self.nodes)
         yield from clashes.of_preferences(self._selections.values())
         yield from [] if self._is_native else clashes.of_frr_peers(of_kind(self.resources, PEER))
+        yield from self.frr_k8s_clashes()
 
     @cached_property
     def _is_native(self) -> bool:
@@ -134,7 +145,7 @@ class Network:
             yield from (
                 _needs_frr(f"spec.{field}") for field in _FRR_PEER_FIELDS if given.get(field)
             )
-            if _seconds(given.get("keepaliveTime", "0")):
+            if seconds(given.get("keepaliveTime", "0")):
                 yield _needs_frr("spec.keepaliveTime")
         if (profile := given.get("bfdProfile")) and self._is_unknown(BFD_PROFILE, profile):
             fault = f"spec.bfdProfile names {quote(profile)}, but no such BFDProfile exists"
@@ -207,9 +218,9 @@ def _session(given: Obj) -> Iterator[Invalid]:
 
 
 def _timers(given: Obj, release: releases.Release) -> Iterator[Invalid]:
-    timers = {field: _seconds(given[field]) for field in _TIMERS if field in given}
-    for field, seconds in timers.items():
-        if seconds is None:
+    timers = {field: seconds(given[field]) for field in _TIMERS if field in given}
+    for field, value in timers.items():
+        if value is None:
             yield Invalid(
                 f"spec.{field} {quote(given[field])} is not a duration", "write it like 90s"
             )
@@ -262,10 +273,3 @@ def _normal_form(item: object) -> str:
     ]
     whole = {**item, "matchExpressions": tests, "values": sorted(item.get("values") or [])}
     return json.dumps({field: value for field, value in whole.items() if value}, sort_keys=True)
-
-
-def _seconds(text: str) -> float | None:
-    """Read one of Go's durations."""
-    if text != "0" and (not text or _DURATION.sub("", text)):
-        return None
-    return sum(float(number) * _UNIT_SECONDS[unit] for number, unit in _DURATION.findall(text))

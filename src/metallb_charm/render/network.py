@@ -32,6 +32,9 @@ _OTHER_KINDS = {
     "Namespace": ("is made by the charm", "leave it out"),
     "Secret": ("is not MetalLB's", "put passwords in bgp-passwords"),
 }
+_SELECTOR_LISTS = (
+    *("nodeSelectors", "serviceSelectors", "namespaceSelectors", "ipAddressPoolSelectors"),
+)
 _SET_BY_THE_SERVER = (
     *("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink"),
     *("ownerReferences", "finalizers"),
@@ -162,7 +165,7 @@ def _schema(kind: Kind, api_version: object, manifest: Sequence[Obj]) -> Any:
 def _check_selectors(spec: Obj, path: tuple[str, ...]) -> None:
     """Check operators and labels, since the CRDs take any and MetalLB does not."""
     for field, value in spec.items():
-        if field.endswith("Selectors"):
+        if field in _SELECTOR_LISTS:
             spec[field] = conform(value, list_of(pod_fields.LABEL_SELECTOR), (*path, field))
         elif field == "nodeSelector":
             spec[field] = conform(value, pod_fields.LABEL_SELECTOR, (*path, field))

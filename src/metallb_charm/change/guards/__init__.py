@@ -12,7 +12,17 @@ from ...problems import Problem
 from ..plan import Plan
 from ..stages import Order
 from ..steps import Stage
-from . import addresses, announcers, configuration, needs, owners, placement, programs, restarts
+from . import (
+    addresses,
+    announcers,
+    configuration,
+    frr,
+    needs,
+    owners,
+    placement,
+    programs,
+    restarts,
+)
 
 _AGAINST_CONTROLLER = {catalogue.ADDRESS_OUTSIDE_POOLS, catalogue.REALLOCATED}
 _AGAINST_SPEAKERS = {
@@ -40,6 +50,7 @@ def of_outages(order: Order) -> Iterator[Problem]:
     yield from placement.holds(order.plan)
     yield from addresses.holds(order)
     yield from announcers.holds(order)
+    yield from frr.holds(order.move)
     yield from restarts.holds(order)
 
 

@@ -8,11 +8,12 @@ from ... import catalogue
 from ...errors import ConfigError, Invalid
 from ...kube.kinds import SECRET
 from ...kube.objects import Obj, dig, key, name, of_kind, spec
-from ...metallb.components import Component
-from ...metallb.kinds import NETWORK_KINDS, PEER
+from ...metallb.components import FRR_K8S, Component
+from ...metallb.kinds import FRR_CONFIGURATION, NETWORK_KINDS, PEER
 from ...metallb.validation import Network
 from ...problems import Problem
 from ...render import Desired
+from ...render.network import password_in
 from ..plan import Plan
 
 _JUJU_SECRET_KEY = re.compile(r"[a-z](-?[a-z0-9]){2,}")
@@ -47,7 +48,9 @@ def _fixed_fields(plan: Plan) -> Iterator[Problem]:
 def check_alone(desired: Desired, *, is_complete: bool) -> None:
     """Raise ConfigError for the first mistake that shows without a cluster."""
     ours = of_kind(desired.network, *NETWORK_KINDS)
-    network = Network(ours, Component(desired.speaker), is_complete=is_complete)
+    beside = of_kind(desired.network, FRR_CONFIGURATION)
+    speaker = Component(desired.speaker)
+    network = Network(ours, speaker, is_complete=is_complete, frr_configurations=beside)
     for problem, obj in network.rejected().items():
         raise _refusal(desired, problem, obj)
 
@@ -57,7 +60,24 @@ def rejected(plan: Plan, speaker: Component, *, after: bool) -> dict[Problem, Ob
     ours = plan.desired.network if after else plan.installation.objects.values()
     check_password = partial(_check_password, plan, set(map(name, of_kind(ours, SECRET))))
     resources = plan.network_after if after else plan.network_now
-    return Network(resources, speaker, check_password, nodes=plan.node_labels).rejected()
+    secrets = {name(secret): password_in(secret) for secret in of_kind(ours, SECRET)}
+    return Network(
+        resources,
+        speaker,
+        check_password,
+        nodes=plan.node_labels,
+        frr_configurations=_frr_configurations(plan, speaker, after=after),
+        password=secrets.get,
+    ).rejected()
+
+
+def _frr_configurations(plan: Plan, speaker: Component, *, after: bool) -> list[Obj]:
+    """They are as many as the nodes, so an idle hook does not read them."""
+    if speaker.backend != FRR_K8S or not (plan.changes_network or plan.differs(plan.speaker.obj)):
+        return []
+    ours = of_kind(plan.desired.network, FRR_CONFIGURATION) if after else []
+    replaced = set(map(key, (*ours, *plan.obsolete))) if after else set()
+    return [*ours, *(o for o in plan.installation.frr_configurations if key(o) not in replaced)]
 
 
 def _refusal(desired: Desired, problem: Problem, obj: Obj) -> ConfigError:

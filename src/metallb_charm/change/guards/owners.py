@@ -12,7 +12,6 @@ from ...kube.objects import Obj, is_terminating, key, labels, name, of_kind, spe
 from ...live import installation, trust
 from ...metallb import components, releases
 from ...metallb.components import CONTROLLER, FRR_DAEMON, Component
-from ...metallb.kinds import FRR_CONFIGURATION
 from ...ownership import Owner
 from ...problems import Problem
 from ..plan import Plan
@@ -105,9 +104,7 @@ def _needs_of_frr_k8s(plan: Plan) -> Iterator[Problem]:
     if FRR_DAEMON not in leaving - staying:
         return
     deleted = set(map(key, plan.obsolete))
-    found = plan.snapshot.listed(FRR_CONFIGURATION, plan.namespace)
-    kept = [o for o in found if not ownership.is_made_by_metallb(o) and key(o) not in deleted]
-    if kept:
+    if kept := [obj for obj in plan.installation.frr_configurations if key(obj) not in deleted]:
         yield catalogue.NEEDS_FRR.problem(*map(name, kept), option="bgp-backend")
 
 

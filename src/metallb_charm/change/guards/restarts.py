@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 
-from ... import catalogue
+from ... import bundle, catalogue
 from ...diagnosis.configuration import hidden_faults
 from ...kube.objects import dig, key, labels, name, of_kind
 from ...metallb import releases
@@ -13,6 +13,7 @@ from ...metallb.kinds import L2_ADVERTISEMENT, LEGACY_POOL
 from ...metallb.releases import Release
 from ...problems import Entry, Problem
 from .. import memberlist
+from ..move import Move
 from ..plan import Plan
 from ..stages import Order
 from . import configuration
@@ -26,6 +27,7 @@ def holds(order: Order) -> Iterator[Problem]:
     if order.move.starts_speakers:
         yield from _elections(plan) if had_layer2 or has_layer2 else ()
         yield from _all_at_once(order)
+        yield from _new_key(order.move)
     is_first = has_layer2 and not had_layer2 and plan.running_speaker and not plan.is_in_force
     if is_first and not plan.speaker.memberlist_port and plan.prediction(plan.speaker).excluded:
         yield catalogue.NO_MEMBERLIST.problem(option=plan.patching_options)
@@ -33,7 +35,8 @@ def holds(order: Order) -> Iterator[Problem]:
 
 def of_hidden_faults(order: Order) -> list[Problem]:
     """Judge them by what the running speakers report, which may take their whole logs."""
-    is_starting = order.move.starts_speakers or memberlist.stale_pods(order.plan)
+    move = order.move
+    is_starting = move.starts_speakers or move.restarts_frr_k8s or memberlist.stale_pods(order.plan)
     return _hidden_faults(order) if is_starting else []
 
 
@@ -47,11 +50,19 @@ def of_releases(plan: Plan) -> Iterator[Problem]:
     known = [r for r in map(_least_release, filter(None, have_run)) if r.version]
     oldest = min(known, key=lambda release: release.version, default=None)
     if oldest and not new.is_from(oldest.version):
-        yield catalogue.DOWNGRADE.problem(option=option, release=new, running=oldest)
+        entry, registry = catalogue.DOWNGRADE, _registry(old)
+        # A vendor's patch release may be in the vendor's registry alone.
+        if option == "metallb-release" and registry not in ("", _registry(plan.controller)):
+            entry = catalogue.DOWNGRADE_ELSEWHERE if bundle.manifest_for(oldest.tag) else entry
+        yield entry.problem(option=option, release=new, running=oldest, registry=registry)
     threshold = releases.IGNORES_LEGACY_POOLS
     crosses = old and not old.release.is_from(threshold) and new.is_from(threshold)
     if crosses and (legacy := plan.snapshot.listed(LEGACY_POOL, plan.namespace)):
         yield catalogue.LEGACY_POOL.problem(*map(name, legacy), option=option, release=new)
+
+
+def _registry(controller: Component) -> str:
+    return str(controller.container.get("image", "").rpartition("/metallb/controller")[0])
 
 
 def _least_release(component: Component) -> Release:
@@ -80,7 +91,7 @@ def _hidden_faults(order: Order) -> list[Problem]:
         catalogue.INTERFACE_UNKNOWN: catalogue.RESTART_UNCHECKED,
     }
     if is_alike:
-        holds[catalogue.CONFIG_REJECTED] = catalogue.RESTART_REJECTED
+        holds[catalogue.CONFIG_REJECTED] = holds[catalogue.FRR_REJECTS] = catalogue.RESTART_REJECTED
     for found in () if is_mended_first else hidden_faults(plan.installation):
         if found.entry in holds:
             return [_at_restart(plan, holds[found.entry], found.fault, found.fix, found.detail)]
@@ -114,6 +125,14 @@ def _finds_its_peers(speaker: Component) -> bool:
     query = speaker.flag("ml-labels") or speaker.variable("METALLB_ML_LABELS").get("value", "")
     pairs = re.findall(r"(?:^|,)\s*([\w./-]+)==?([\w.-]*)", query)  # other tests are left unjudged
     return all(labels(speaker.template).get(label) == value for label, value in pairs)
+
+
+def _new_key(move: Move) -> Iterator[Problem]:
+    if move.splits_election and move.plan.addressed and move.plan.speaker.replaces_pods:
+        if move.needs_overlap:
+            yield catalogue.NEW_KEY_AND_MOVE.problem(release=move.plan.speaker.release)
+        elif move.is_slow_to_route:
+            yield catalogue.NEW_KEY_AND_FRR.problem(release=move.plan.speaker.release)
 
 
 def _all_at_once(order: Order) -> Iterator[Problem]:

@@ -2,17 +2,19 @@
 
 import re
 from itertools import pairwise
+from string import digits
 
 from ... import bundle
 from ...documents import BOOLEANS
 from ...errors import Invalid
 from ...metallb.addresses import Range, one_range
+from ...metallb.components import FRR_K8S, NATIVE
 from ...words import quote
 from . import names, shorthand
 from .schema import keyword
 
 LOG_LEVELS = ("all", "debug", "info", "warn", "error", "none")
-NATIVE, FRR_K8S = "native", "frr-k8s"
+_VERSION = r"v0\.[1-9][0-9]\.(0|[1-9][0-9]{0,2})"
 _HOST = r"(?:[a-z0-9][-a-z0-9.]*|\[[0-9a-f:]+\])(?::[0-9]{1,5})?"
 _PATH = r"(?:/[a-z0-9]+(?:(?:\.|__?|-+)[a-z0-9]+)*)*"
 _LOGIN = re.compile(r"(?:^|[\s,;])[\w$+-]+:(?!//|[0-9]\w{0,4}\b)\S")  # user:password, not host:port
@@ -27,12 +29,16 @@ def namespace(text: str) -> str:
 
 
 def release(text: str) -> str:
-    bundled = bundle.releases()
+    """Read a bundled release, or another patch release of the same minor version."""
     wanted = "v" + shorthand.word(text).lower().removeprefix("v")
-    if wanted not in bundled:
-        fix = f"use one of {', '.join(bundled)}, or set manifest-override"
-        raise Invalid(f"{quote(text.strip())} is not bundled", fix)
-    return wanted
+    if re.fullmatch(_VERSION, wanted) and bundle.manifest_for(wanted):
+        return wanted
+    for row in bundle.releases().values():
+        if re.fullmatch(_VERSION, wanted) and wanted.startswith(row["fits_from"].rstrip(digits)):
+            fix = f"use {row['fits_from']} or later, or set manifest-override"
+            raise Invalid(f"{wanted} cannot run with the bundled manifest", fix)
+    fix = f"use one of {', '.join(bundle.releases())}, or set manifest-override"
+    raise Invalid(f"{quote(text.strip())} is not bundled", fix)
 
 
 def log_level(text: str) -> str:

@@ -40,7 +40,7 @@ class Restart(Struct):
 def steps(stages: Sequence[Stage]) -> list[Step]:
     return [
         Step(name, list(map(str, writes)), len(writes), list(map(str, waits)))
-        for name, writes, waits, _ in stages
+        for name, writes, waits, *_ in stages
     ]
 
 

@@ -10,7 +10,7 @@ from ...kube.kinds import SECRET
 from ...kube.objects import dig, key, name, of_kind, spec
 from ...metallb import lint, pools
 from ...metallb.components import Component
-from ...metallb.kinds import NETWORK_KINDS, PEER, POOL
+from ...metallb.kinds import NETWORK_KINDS, PEER, POOL, unknown_fields
 from ...problems import Problem
 from ...render import Desired
 from ...words import Guess, suggestion
@@ -27,6 +27,10 @@ def offline(desired: Desired, *, is_complete: bool) -> Iterator[Problem]:
     yield from _buggy_addresses(desired)
     yield from _empty_passwords(desired)
     yield from undone.options(desired)
+    for obj in desired.network:
+        yield from (
+            catalogue.UNJUDGED_FIELD.problem(key(obj), field=f) for f in unknown_fields(obj)
+        )
 
 
 def in_cluster(

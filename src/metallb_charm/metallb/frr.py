@@ -1,0 +1,120 @@
+"""What FRR asks of a peer, beyond what MetalLB checks."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from .. import catalogue
+from ..kube.addresses import maybe_address
+from ..kube.objects import Obj, dig, key, name, spec
+from ..kube.quantities import seconds
+from ..kube.scheduling import Node
+from ..problems import Problem
+from .components import FRR_K8S, Component
+from .kinds import secret_name
+
+# After a pod is ready, FRR needs up to this long to send routes: two programs each wait 3 s for
+# further changes, and then it reloads.
+SECONDS_TO_ROUTES = 10
+_HOSTNAME = "kubernetes.io/hostname"
+
+Passwords = Callable[[str], str | None]  # by the Secret's name; None if it is not known
+
+
+class Neighbor(NamedTuple):
+    """A BGPPeer, or a neighbor of an FRRConfiguration, in terms that compare the two."""
+
+    obj: Obj
+    vrf: str
+    target: str  # an address or an interface; "" for a router by itself
+    node_selectors: Sequence[Obj]
+    settings: Mapping[str, object]  # None agrees with anything
+
+
+def configuration_name(node: str) -> str:
+    """Return the name of the FRRConfiguration that a node's speaker writes."""
+    return f"metallb-{node}"
+
+
+def target(text: str) -> str:
+    """Return an address in its usual spelling, or an interface. Reports have dashes for colons."""
+    return str(maybe_address(text.replace("-", ":")) or text)
+
+
+def target_of(peer: Obj) -> str:
+    return target(spec(peer).get("peerAddress") or spec(peer).get("interface") or "")
+
+
+def obstacle(peer: Obj, node: Node, speaker: Component) -> Problem | None:
+    """Return why a node's FRR can have no session with a peer that a native speaker can."""
+    address = maybe_address(target_of(peer))
+    if address and (address.is_loopback or address in node.addresses):
+        return catalogue.FRR_SELF_PEER.problem(peer=name(peer))
+    families = {own.version for own in node.addresses}
+    if families == {6} and not spec(peer).get("routerID"):
+        return catalogue.FRR_ROUTER_ID.problem(peer=name(peer))
+    if speaker.backend == FRR_K8S and node.labels.get(_HOSTNAME, node.name) != node.name:
+        return catalogue.FRR_HOSTNAME.problem(peer=name(peer))
+    return None
+
+
+def of_peer(peer: Obj, passwords: Passwords) -> Neighbor:
+    given = spec(peer)
+    session = given | {
+        "asn": given.get("peerASN"),
+        "port": given.get("peerPort"),
+        "sourceaddress": given.get("sourceAddress"),
+        "password": passwords(secret_name(peer))
+        if secret_name(peer)
+        else given.get("password", ""),
+    }
+    settings = _of_router(given.get("myASN"), given.get("routerID")) | _of_session(session)
+    selectors = given.get("nodeSelectors") or []
+    return Neighbor(peer, given.get("vrf") or "", target_of(peer), selectors, settings)
+
+
+def of_configuration(obj: Obj, passwords: Passwords) -> Iterator[Neighbor]:
+    """Yield each of its routers, and each of their neighbors."""
+    selectors = [spec(obj).get("nodeSelector") or {}]
+    for router in dig(obj, "spec", "bgp", "routers") or []:
+        vrf = router.get("vrf") or ""
+        yield Neighbor(obj, vrf, "", selectors, _of_router(router.get("asn"), router.get("id")))
+        for given in router.get("neighbors") or []:
+            secret = dig(given, "passwordSecret", "name")
+            password = passwords(secret) if secret else given.get("password", "")
+            where = target(given.get("address") or given.get("interface") or "")
+            yield Neighbor(obj, vrf, where, selectors, _of_session(given | {"password": password}))
+
+
+def disagreement(peer: Neighbor, other: Neighbor) -> str:
+    """Return what keeps FRR-K8s from merging the two on one node, or ""."""
+    for setting, value in other.settings.items():
+        own = peer.settings[setting]
+        if None not in (own, value) and own != value:
+            return f"{key(peer.obj)} and {key(other.obj)} differ in {setting}"
+    return ""
+
+
+def _of_router(asn: int | None, router_id: str | None) -> dict[str, object]:
+    return {"myASN": asn, "routerID": router_id or None}
+
+
+def _of_session(given: Obj) -> dict[str, object]:
+    hold, keepalive, connect = (
+        seconds(given[timer]) if given.get(timer) else None
+        for timer in ("holdTime", "keepaliveTime", "connectTime")
+    )
+    hold = (3 * keepalive if keepalive else 180) if hold is None else hold
+    return {
+        "peerASN": given.get("dynamicASN") or given.get("asn"),
+        "port": given.get("port") or 179,
+        "sourceAddress": target(given.get("sourceaddress") or ""),
+        "password": given["password"],
+        "bfdProfile": given.get("bfdProfile") or None,
+        "ebgpMultiHop": bool(given.get("ebgpMultiHop")),
+        "dualStackAddressFamily": bool(
+            given.get("dualStackAddressFamily") or given.get("interface")
+        ),
+        "holdTime": int(hold),
+        "keepaliveTime": int(hold / 3 if keepalive is None else keepalive),
+        "connectTime": int(connect or 60),
+    }
