@@ -112,7 +112,7 @@ NEW_KEY_AND_MOVE = _hold(
     "change the release by itself")
 NEW_KEY_AND_FRR = _hold(
     "no-safe-order", "FRR would lose every route while all speakers restart for {release}'s key",
-    "change the release under bgp-backend=native",
+    "change the release and the BGP backend separately",
     note="If forced, they restart in turn, and two nodes may answer on layer 2 meanwhile.")
 
 # What MetalLB's programs need

@@ -1,6 +1,5 @@
 """FRR-K8s' own programs and FRR, with pulls and probes of 10 s."""
 
-
 import pytest
 
 from lab.api import eventually

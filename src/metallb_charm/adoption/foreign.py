@@ -165,8 +165,8 @@ def _restate_frame(result: Component, ours: Component) -> None:
     spec = result.obj["spec"]
     for field in ("selector", "replicas", "revisionHistoryLimit"):
         copy_field(field, ours.obj["spec"], spec)
-    for field in {"strategy", "minReadySeconds"} - spec.keys():  # ours mend unsafe defaults
-        copy_field(field, ours.obj["spec"], spec)
+    if "strategy" not in spec:  # ours is there only where the default would deadlock
+        copy_field("strategy", ours.obj["spec"], spec)
     copy_field("serviceAccountName", ours.pod, result.pod)
     if not result.pod["terminationGracePeriodSeconds"]:  # the charts', with no time to hand over
         copy_field("terminationGracePeriodSeconds", ours.pod, result.pod)

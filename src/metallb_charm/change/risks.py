@@ -6,7 +6,6 @@ from typing import Any
 from .. import catalogue
 from ..kube.kinds import SECRET
 from ..kube.objects import Obj, key, name, of_kind, spec
-from ..metallb.frr import SECONDS_TO_ROUTES
 from ..metallb.kinds import L2_ADVERTISEMENT, PEER, secret_name
 from ..metallb.reach import Reach
 from ..problems import Problem
@@ -42,7 +41,7 @@ def _lone_speakers(move: Move) -> Iterator[Problem]:
     plan, overdue = move.plan, move.overdue
     restarting = _restarting(move) if move.restarts and move.occupied else overdue
     alone: set[str] = set()
-    seconds = 2 + SECONDS_TO_ROUTES * move.is_slow_to_route
+    seconds = 2 + move.seconds_to_route * (move.is_slow_to_route or move.restarts_frr_k8s)
     if len(move.target) == 1 and move.target <= restarting:
         if move.target <= move.occupied or move.needs_overlap:
             yield catalogue.LONE_SPEAKER.problem(*move.target, seconds=seconds)

@@ -3,7 +3,6 @@
 from ..kube.objects import Obj, key, of_kind, spec
 from ..kube.scheduling import predict
 from ..kube.workloads import Workload
-from ..metallb.frr import SECONDS_TO_ROUTES
 from ..metallb.kinds import L2_ADVERTISEMENT
 from . import forms, keeping, waiting
 from .move import Move, Names
@@ -42,7 +41,7 @@ def widen(move: Move) -> Stage:
     plan = move.plan
     if not (move.needs_overlap and move.arriving):
         return Stage("")
-    waits = [Wait(Until.SERVING, obj, move.arriving) for obj in move.daemon_sets]
+    waits = [_serving(move, obj, move.arriving) for obj in move.daemon_sets]
     if not move.restarts:
         return Stage("starting the speakers", waits=waits)
     wide = [_on_old_and_new_nodes(move, obj, replace=False) for obj in move.daemon_sets]
@@ -74,7 +73,7 @@ def replace(move: Move) -> list[Stage]:
         return []  # the second step replaces them
     stages = [stage for obj in move.daemon_sets for stage in _replace_one(move, obj)]
     if move.goes_first and move.arriving:
-        waits = [Wait(Until.SERVING, plan.speaker.obj, move.arriving)]
+        waits = [_serving(move, plan.speaker.obj, move.arriving)]
         stages.append(Stage("starting the speakers", waits=waits))
     return stages
 
@@ -116,20 +115,26 @@ def _roll(move: Move, name: str, obj: Obj, nodes: Names | None = None) -> list[S
                 Stage(f"keeping the {key(obj).name} pods that stay", relabelling),
             ]
             name = name if move.restarted(obj) else "finishing the move"
-    is_speaker = key(obj) == key(plan.speaker.obj)
-    obj = _at_its_pace(move, obj) if is_speaker else obj
-    writes = applying([obj] if keep or plan.differs(obj) else [])
-    # FRR has to be up before the speakers that rely on it restart.
-    is_needed = not is_speaker and (move.switches_backend or move.starts_speakers)
+    # FRR has to be up before the speakers that rely on it.
+    is_needed = move.switches_backend and key(obj) != key(plan.speaker.obj)
+    form = _at_its_pace(move, obj)
+    writes = applying([form] if keep or plan.differs(form) else [])
     return [*keep, Stage(name, writes, [Wait(Until.READY if is_needed else Until.UPDATED, obj)])]
 
 
-def _at_its_pace(move: Move, speaker: Obj) -> Obj:
-    if move.is_all_at_once:
-        return forms.all_at_once(speaker)
-    if move.loses_frr_k8s and any(pod.has_frr for pod in move.plan.speakers.started_pods):
-        return forms.paced(speaker, SECONDS_TO_ROUTES) if move.is_slow_to_route else speaker
-    return speaker
+def _at_its_pace(move: Move, daemon_set: Obj) -> Obj:
+    """Return the form that it has for as long as old pods are left."""
+    is_speaker = key(daemon_set) == key(move.plan.speaker.obj)
+    if is_speaker and move.is_all_at_once:
+        return forms.all_at_once(daemon_set)
+    is_slow = move.is_slow_to_route if is_speaker else move.seconds_to_route
+    if is_slow and move.restarted(daemon_set):
+        return forms.paced(daemon_set, move.seconds_to_route)
+    return daemon_set
+
+
+def _serving(move: Move, daemon_set: Obj, nodes: Names) -> Wait:
+    return Wait(Until.SERVING, daemon_set, nodes, move.seconds_to_route)
 
 
 def _on_old_and_new_nodes(move: Move, obj: Obj, *, replace: bool) -> Obj:

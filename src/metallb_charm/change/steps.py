@@ -30,7 +30,7 @@ class Until(Enum):
     OBSERVED = "has taken up its new template"
     UPDATED = "has no pod of an earlier template"
     READY = "is updated and ready"
-    SERVING = "is ready on its new nodes"
+    SERVING = "is ready on its nodes"
     FETCHED = "has had its images pulled"
     GONE = "is gone"
     PODS_GONE = "has no pod left"
@@ -45,6 +45,7 @@ class Wait(NamedTuple):
     until: Until
     workload: Obj
     nodes: frozenset[str] = frozenset()  # for SERVING and FETCHED
+    seconds: int = 0  # for SERVING, how long each pod must have been ready
 
     def __str__(self) -> str:
         return f"{key(self.workload)} {self.until.value}"

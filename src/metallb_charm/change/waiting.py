@@ -6,7 +6,7 @@ from datetime import timedelta
 from .. import catalogue
 from ..diagnosis import configuration, pods
 from ..kube.fields import last_edit
-from ..kube.objects import Obj, age, dig, is_terminating, key, spec
+from ..kube.objects import Obj, age, dig, is_terminating, key
 from ..kube.workloads import Workload
 from ..live.installation import Installation
 from ..live.snapshot import Snapshot
@@ -92,8 +92,7 @@ def _on_nodes(snapshot: Snapshot, wait: Wait, live: Workload) -> Iterator[Proble
         found = [pod for pod in found if live.has_current_template(pod)]
         done = {pod.node for pod in found if _has_its_images(pod)}
     else:
-        seconds = spec(live.obj).get("minReadySeconds", 0)
-        done = {pod.node for pod in found if pod.is_ready_since(seconds)}
+        done = {pod.node for pod in found if pod.is_ready_since(wait.seconds)}
     if not (missing := wait.nodes - done):
         return
     yield catalogue.NODES_DONE.problem(done=len(wait.nodes & done), total=len(wait.nodes)).for_now()

@@ -16,8 +16,8 @@ from ..errors import ConfigError
 from ..kube import scheduling
 from ..kube.kinds import CRD, DAEMON_SET, DEPLOYMENT, NAMESPACE
 from ..kube.objects import Key, Obj, dig, key, of_kind
-from ..metallb import flags, frr, releases
-from ..metallb.components import FRR_DAEMON, Component
+from ..metallb import flags, releases
+from ..metallb.components import Component
 from ..metallb.kinds import KNOWN_KINDS
 from ..metallb.metrics import endpoints
 from . import certificate, manifest_patches, placement
@@ -166,12 +166,10 @@ def _set_frr_k8s_log_level(workload: Component, level: str) -> None:
 
 
 class Rollout(WorkloadPatch):
-    """One controller, replaced in a way that cannot deadlock, and speakers no faster than FRR."""
+    """One controller, replaced in a way that cannot deadlock."""
 
     def patch(self, workload: Component) -> None:
         if workload.is_daemon_set:
-            if workload.has_frr or workload.bundled_name == FRR_DAEMON:
-                workload.obj["spec"].setdefault("minReadySeconds", frr.SECONDS_TO_ROUTES)
             return
         if workload.container:
             workload.obj["spec"]["replicas"] = 1  # two would hand out the same address
