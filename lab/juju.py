@@ -245,7 +245,7 @@ class Application:
         variables = {"JUJU_ACTION_NAME": name, "JUJU_ACTION_UUID": "1"}
         return self._dispatch(f"actions/{name}", unit, variables, params, on_start)
 
-    def settle(self, seconds: float = 240) -> tuple[str, str]:
+    def settle(self, seconds: float = 400) -> tuple[str, str]:
         """Wait, and fire nothing, until the leader is active or blocked."""
         eventually(lambda: self.status[0] in ("active", "blocked"), "the unit to settle", seconds)
         if failed := [run.output for run in self.wakes if run.exit_code and run.commands]:

@@ -33,6 +33,15 @@ def peer(name="router", **spec):
     return resource("BGPPeer", name, **session | spec)
 
 
+def frr_configuration(name, router=(), **neighbor):
+    """One that names the same neighbor as `peer` does, in the same words."""
+    neighbors = [{"address": "203.0.113.1", "asn": 64501, **neighbor}]
+    spec = {"bgp": {"routers": [{"asn": 64500, "neighbors": neighbors, **dict(router)}]}}
+    metadata = {"name": name, "namespace": "metallb-system"}
+    header = {"apiVersion": "frrk8s.metallb.io/v1beta1", "kind": "FRRConfiguration"}
+    return {**header, "metadata": metadata, "spec": spec}
+
+
 def network(*resources):
     return {"network-config": yaml.safe_dump_all(resources)}
 
