@@ -107,7 +107,7 @@ options:
     default: false
     description: |
       Announce also from nodes labelled
-      `node.kubernetes.io/exclude-from-external-load-balancers`. Refused on v0.13.10, which has
+      `node.kubernetes.io/exclude-from-external-load-balancers`. Refused on v0.13, which has
       no such flag and ignores the label.
   inherit-constraints:
     type: boolean
@@ -126,13 +126,14 @@ options:
     type: string
     default: v0.16.1
     description: |
-      A bundled release: v0.13.10, v0.14.9, v0.15.3 or v0.16.1. The `v` is optional. A downgrade
-      is held. It has no effect beside `manifest-override`.
+      A bundled release: v0.13.10, v0.14.9, v0.15.3 or v0.16.1. Another patch release, from v0.13.9
+      or v0.14.4 on, runs its own images with its minor version's manifest. The `v` is optional. A
+      downgrade is held. It has no effect beside `manifest-override`.
   bgp-backend:
     type: string
     default: native
     description: |
-      What speaks BGP: native, or frr-k8s for BFD, IPv6 and VRFs. FRR-K8s needs v0.16.1 or later,
+      What speaks BGP: native, or frr-k8s for BFD, IPv6 and VRFs. FRR-K8s needs v0.16,
       and is placed with the speakers. A `manifest-override` brings its own backend, so frr-k8s
       is refused beside one that lacks it.
   image-registry:

@@ -102,7 +102,7 @@ UNLISTED_SOURCE = _hold(
     "correct it")
 FRR_CANNOT = _hold(
     "dead-session", "{option}: on {subjects}, {fault}", "{fix}",
-    note="A session that [FRR cannot have](troubleshooting.md#bgp).")
+    note="A session that [FRR cannot have](troubleshooting.md#a-bgp-session-is-down).")
 NO_SAFE_ORDER = _hold(
     "no-safe-order", "speakers cannot move while old and new ones disagree on {subjects}",
     "change ignore-exclude-lb or the release by itself",

@@ -8,6 +8,7 @@ import yaml
 
 from lab.cluster import node
 from lab.hooks import CHECKOUT
+from lab.juju import SECRET_URI
 
 from ..lab.helpers import EXCLUDE, RANGE, label, thing
 from ..samples import network, node_affinity, peer, pool, resource
@@ -24,7 +25,7 @@ from .helpers import (
     serve,
 )
 
-ROUTED = "198.51.100.0/28"
+ROUTED, PASSWORD = "198.51.100.0/28", "hunter2"
 PLACES = [None, "rack=a", "rack=b", "kubernetes.io/hostname=node-2", "edge=true", "rack=none"]
 TOLERATIONS = [None, "dedicated=edge:NoSchedule"]
 AFFINITIES = [None, node_affinity([("rack", "In", "b")]), node_affinity([("rack", "NotIn", "b")])]
@@ -33,17 +34,20 @@ SPREAD = "[{maxSkew: 1, topologyKey: rack, whenUnsatisfiable: ScheduleAnyway}]"
 PATCH = "{kind: DaemonSet, metadata: {name: speaker}, spec: {template: {spec: {%s}}}}"
 
 
-def bgp(pool_name="routed", peer_name="router", rack=None):
+def bgp(pool_name="routed", peer_name="router", rack=None, *, has_secret=False):
+    login = {"passwordSecret": {"name": "router"}} if has_secret else {"password": PASSWORD}
     where = {"nodeSelectors": [{"matchLabels": {"rack": rack}}]} if rack else {}
     return network(
         pool(pool_name, ROUTED, autoAssign=False),
-        peer(peer_name, peerAddress="10.0.1.1"),
+        peer(peer_name, peerAddress="10.0.1.1", **login),
         resource("BGPAdvertisement", "routed", ipAddressPools=[pool_name], **where),
     )["network-config"]
 
 
 CHOICES = {
     "metallb-release": RELEASES,
+    "bgp-backend": ["native", "frr-k8s"],
+    "bgp-passwords": [None, SECRET_URI],
     "iprange": [DUAL_RANGE, RANGE, "192.0.2.0/27,2001:db8::/120", "192.0.2.0/30,2001:db8::/124"],
     "network-config": [
         bgp(),
@@ -51,6 +55,7 @@ CHOICES = {
         bgp(peer_name="renamed"),
         bgp(rack="a"),
         bgp(rack="b"),
+        bgp(has_secret=True),
     ],
     "l2-node-selector": PLACES,
     "l2-interfaces": [None, "eth0", "eth9"],
@@ -87,11 +92,9 @@ CHOICES = {
 }
 # These most often replace pods or move addresses, and so are drawn more often.
 FAVOURITES = ["metallb-release", "speaker-node-selector", "l2-node-selector", "network-config"]
-FAVOURITES += ["ignore-exclude-lb", "image-registry"]
+FAVOURITES += ["ignore-exclude-lb", "image-registry", "bgp-backend"]
 LEFT_OUT = {
-    "bgp-backend": "FRR does not run in the lab",
     "manifest-override": "it is a release by another name",
-    "bgp-passwords": "the router has to change with it; see test_bgp.py",
 }
 SHARED = {"metallb.universe.tf/allow-shared-ip": "key"}
 SERVICE_KINDS = [
@@ -114,18 +117,21 @@ def test_the_walk_knows_every_option():
 
 
 class Walk:
-    def __init__(self, lab, seed):
-        self.lab, self.dice = lab, random.Random(seed)
+    def __init__(self, lab, seed, backend):
+        self.lab, self.dice = lab, random.Random(f"{seed} {backend}")
         self.diary, self.faults, self.accepted = [], [], 0
         lab.add_nodes(
             node("edge", {"rack": "b", "edge": "true"}, ["dedicated=edge:NoSchedule"]),
             node("control", {"rack": "b"}, ["node-role.kubernetes.io/control-plane:NoSchedule"]),
         )
-        router = lab.add_router()
-        release = self.dice.choice(RELEASES)
+        router = lab.add_router(password=PASSWORD)
+        release = self.dice.choice(RELEASES if backend == "native" else RELEASES[-1:])
         has_ipv6 = release != RELEASES[0]  # which allows none beside BGP
         first = {"metallb-release": release, "iprange": DUAL_RANGE if has_ipv6 else RANGE}
-        self.app = deploy(lab, first | {"network-config": bgp()})
+        self.app = deploy(lab, first | {"bgp-backend": backend, "network-config": bgp()})
+        self.app.secret = {"router": PASSWORD}
+        self.app.config({"bgp-passwords": SECRET_URI, "network-config": bgp(has_secret=True)})
+        assert self.app.settle()[0] == "active", self.app.status
         self.say(f"deploy {first}")
         serve(lab, "dual", ipFamilyPolicy="RequireDualStack" if has_ipv6 else "SingleStack")
         serve(lab, "routed", loadBalancerIP="198.51.100.1", via=router.address)
@@ -180,34 +186,37 @@ class Walk:
                     app.config(undo)
                 mend_pulls(self.lab, app)
 
-        outcome = self.judge(act, before)
+        outcome = self.judge(act, changes)
         if outcome.status == "active":
             self.accepted += 1
-        elif self.judge(lambda: app.config(undo), dict(app.options)).status != "active":
+        elif self.judge(lambda: app.config(undo), undo).status != "active":
             self.say("  and it stays so when the change is undone")
 
-    def judge(self, act, before):
+    def judge(self, act, changes):
+        trial = {name: "" if value is None else value for name, value in changes.items()}
+        warnings = self.app.action("preview", config=yaml.safe_dump(trial)).results
         outcome = listen(self.lab, self.app, act)
         heard = outcome.heard
         self.say(f"  {outcome.status}: {outcome.message}")
         if not heard.samples[0].announcers:
             return outcome
         self.say(f"  silence {heard.longest_silence}, several {heard.longest_overlap}")
-        releases = {each["metallb-release"] for each in (before, self.app.options)}
-        may_split = len(releases) > 1 and RELEASES[0] in releases
-        is_split = heard.longest_overlap > LIMIT and not may_split
-        if heard.moved or heard.longest_silence > LIMIT or is_split:
+        # An only announcer's restart takes as long as `preview` says, which with FRR is longer.
+        limit = LIMIT + 12 * ("about 12 s" in str(warnings))
+        if heard.moved or heard.longest_silence > limit or heard.longest_overlap > LIMIT:
             self.faults.append(len(self.diary))
             self.say(f"FAULT\n{heard}")
         return outcome
 
 
+@pytest.mark.usefixtures("frr")
+@pytest.mark.parametrize("backend", CHOICES["bgp-backend"])
 @pytest.mark.parametrize(
     ("seed", "steps"),
-    [(0, 4), *(pytest.param(seed, 12, marks=pytest.mark.long) for seed in range(1, 5))],
+    [(0, 4), *(pytest.param(seed, 12, marks=pytest.mark.long) for seed in (1, 2))],
 )
-def test_no_step_of_a_walk_is_heard(lab, seed, steps):
-    walk = Walk(lab, seed)
+def test_no_step_of_a_walk_is_heard(lab, seed, steps, backend):
+    walk = Walk(lab, seed, backend)
     for _ in range(steps):
         walk.step()
     assert not walk.faults, "\n".join(walk.diary)

@@ -147,8 +147,7 @@ def test_a_rule_that_names_the_charts_labels_finds_the_new_pods(command):
 @pytest.mark.parametrize(
     ("like", "tag", "release", "note"),
     [
-        ("v0.14.9", "v0.14.5", "v0.14.9", "would upgrade it to v0.14.9"),
-        ("v0.13.10", "v0.13.12", "v0.14.9", "would upgrade it to v0.14.9"),
+        ("v0.14.9", "v0.14.3", "v0.14.9", "would upgrade it to v0.14.9"),
         ("v0.16.1", "v0.17.0", "v0.16.1", "set manifest-override"),
     ],
 )

@@ -6,7 +6,7 @@ runs:
     - name: Take MetalLB's programs out of its official images
       shell: bash
       run: |
-        grep -oE '^v[0-9.]+' upstream/releases.yaml | while read -r tag; do
+        { grep -oE '^v[0-9.]+' upstream/releases.yaml; echo v0.13.12; } | while read -r tag; do
           mkdir -p "$RUNNER_TEMP/programs/$tag"
           for program in controller speaker; do
             container=$(docker create "quay.io/metallb/$program:$tag")
@@ -14,5 +14,16 @@ runs:
           done
         done
         echo "METALLB_BINARIES=$RUNNER_TEMP/programs" >>"$GITHUB_ENV"
+    - name: Take the files of FRR's and FRR-K8s's images
+      shell: bash
+      run: |
+        read -r own frr < <(sed -nE 's/.*\{tag: (.*), frr_tag: (.*)\}/\1 \2/p' upstream/releases.yaml)
+        for image in "metallb/frr-k8s:$own" "frrouting/frr:$frr"; do
+          name=${image#*/}
+          folder="$RUNNER_TEMP/images/${name/://}"
+          mkdir -p "$folder"
+          docker export "$(docker create "quay.io/$image" none)" | sudo tar -x --numeric-owner -C "$folder"
+        done
+        echo "METALLB_IMAGES=$RUNNER_TEMP/images" >>"$GITHUB_ENV"
     - shell: bash
       run: sudo apt-get update && sudo apt-get install -y --no-install-recommends bird2 iproute2 prometheus
