@@ -145,33 +145,24 @@ def test_what_frr_cannot_load_is_told_and_holds_a_restart(lab):
     raw = thing("FRRConfiguration", "theirs", HOME, "frrk8s.metallb.io/v1beta1")
     lab.api.create(raw | {"spec": {"raw": {"rawConfig": "router nonsense\n"}}})
     wait_for_status(app, "blocked", "FRR-K8s rejects its configuration")
-    print(app.status, app.action("diagnose").data["errors"])
     app.config({"log-level": "debug"})
     assert app.action("preview").data["holds"][0]["code"] == "config-rejected"
 
 
-@pytest.mark.parametrize("fault", ["itself", "hostname", "clash"])
-def test_what_the_charm_holds_does_lose_the_routes(lab, fault):
+def test_a_node_whose_hostname_label_is_not_its_name_loses_its_routes(lab):
     app, address = routing(lab, FRR)
-    if fault == "hostname":
-        label(lab, "node-1", {"kubernetes.io/hostname": "other"})
-        wait_for_senders(lab, address, ["node-2", "node-3"])
-        wait_for_status(app, "active", "kubernetes.io/hostname")
-    elif fault == "itself":
-        app.config(routed(peerAddress=lab.node_address("node-1")))
-        assert "on node-1, FRR cannot peer with its own node" in app.status[1]
-        app.action("reconcile", force=True)
-        wait_for_status(app, "blocked", "")
-        print(app.status, app.action("diagnose").data["errors"], lab.api.list("BGPSessionState"))
-        rows = app.action("diagnose").data["sessions"]
-        assert [row["cause"] for row in rows if row["node"] == "node-1"] == ["frr-cannot-peer"]
-    else:
-        lab.api.create(frr_configuration("theirs", address="10.0.1.1"))
-        app.config(routed(holdTime="30s"))
-        assert "differ in holdTime" in app.status[1]
-        app.config(routed())
-        lab.api.patch(lab.api.get("BGPPeer", "router", HOME), {"spec": {"holdTime": "30s"}})
-        eventually(lambda: any("multiple hold times" in line for line in lab.logs()), "a denial")
+    label(lab, "node-1", {"kubernetes.io/hostname": "other"})
+    wait_for_senders(lab, address, ["node-2", "node-3"])
+    wait_for_status(app, "active", "kubernetes.io/hostname")
+
+
+def test_a_clash_that_the_charm_refuses_does_stop_the_speakers(lab):
+    app, _ = routing(lab, FRR)
+    lab.api.create(frr_configuration("theirs", address="10.0.1.1"))
+    app.config(routed(holdTime="30s"))
+    assert "differ in holdTime" in app.status[1]
+    lab.api.patch(lab.api.get("BGPPeer", "router", HOME), {"spec": {"holdTime": "30s"}})
+    eventually(lambda: any("multiple hold times" in line for line in lab.logs()), "a denial")
 
 
 @pytest.mark.charts

@@ -1,5 +1,7 @@
 """What FRR-K8s needs and reports, and the order that keeps routes through its changes."""
 
+import json
+
 import pytest
 
 from lab.memory.store import Failure
@@ -92,8 +94,12 @@ def test_reports_from_before_an_edit_are_neither_fine_nor_an_outage(memory, rout
     assert status(routing).startswith("active")
 
 
-def test_bfd_that_stays_down_is_a_warning(memory, routing):
-    routing.config(routed(peer(bfdProfile="fast"), resource("BFDProfile", "fast")))
+def test_bfd_resets_no_session_and_is_a_warning_if_it_stays_down(memory, routing):
+    with_bfd = routed(peer(bfdProfile="fast"), resource("BFDProfile", "fast"))
+    assert "reset" not in str(
+        routing.action("preview", config=json.dumps(with_bfd)).data["warnings"]
+    )
+    routing.config(with_bfd)
     report_sessions(memory, bfdStatus="Down")
     assert "BFD" not in status(routing)
     memory.advance(140)
@@ -105,7 +111,7 @@ def test_bfd_that_stays_down_is_a_warning(memory, routing):
     [
         ({"lastConversionResult": "failed: secret x not found"}, "secret x not found"),
         ({"lastReloadResult": "reading\nline 3: neighbor a password=hunter2\n"}, "line 3"),
-        ({"lastReloadResult": "\n"}, "the reload failed"),
+        ({"lastReloadResult": "Lines To Add\nhostname a\n"}, "reloader's log"),
     ],
 )
 def test_what_frr_cannot_load_blocks_and_holds_a_restart(memory, routing, results, words):

@@ -15,6 +15,7 @@ from .move import Move
 from .plan import Plan
 from .stages import Order
 
+_WITHOUT_RESET = {("spec", "nodeSelectors"), ("spec", "bfdProfile")}
 _MOST_AT_ONCE = 250  # pods, that Kubernetes replaces in one pass over a DaemonSet
 
 
@@ -86,7 +87,7 @@ def _session_resets(order: Order) -> Iterator[Problem]:
     reset = [name(peer) for peer in of_kind(plan.obsolete, PEER)]
     for peer in of_kind(plan.desired.network, PEER):
         fields = {change.path[:2] for change in plan.field_changes(peer)}
-        is_edited = any(path[0] == "spec" and path != ("spec", "nodeSelectors") for path in fields)
+        is_edited = any(path[0] == "spec" for path in fields - _WITHOUT_RESET)
         if plan.live(peer) and (is_edited or secret_name(peer) in rotated):
             reset.append(name(peer))
     if reset:
