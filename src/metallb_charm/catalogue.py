@@ -453,8 +453,8 @@ FRR_NO_SESSION = _bgp(
     "bgp-down", "FRR has not been told of BGP peer {peer}", "read the speaker's log",
     note="The speaker cannot write its FRRConfiguration, as when FRR-K8s's webhook is down.")
 FRR_SELF_PEER = _bgp(
-    "frr-cannot-peer", "FRR cannot peer with its own node (BGPPeer {peer})",
-    "use bgp-backend=native, or another router", note="As with `127.0.0.1` for Calico.")
+    "frr-cannot-peer", "FRR cannot reach BGPPeer {peer} on loopback",
+    "use each node's own address, or bgp-backend=native", note="As with `127.0.0.1` for Calico.")
 FRR_ROUTER_ID = _bgp(
     "frr-cannot-peer", "FRR has no router ID without IPv4", "give BGPPeer {peer} a routerID")
 FRR_HOSTNAME = _bgp(

@@ -142,7 +142,7 @@ def only_ipv6(memory):
 @pytest.mark.parametrize(
     ("prepare", "spec", "words"),
     [
-        (lambda _: None, {"peerAddress": "127.0.0.1"}, "cannot peer with its own node"),
+        (lambda _: None, {"peerAddress": "127.0.0.1"}, "on loopback"),
         (only_ipv6, {}, "on work-1, FRR has no router ID"),
         (lambda m: label(m, "work-1", {"kubernetes.io/hostname": "w"}), {}, "hostname"),
     ],
@@ -273,3 +273,18 @@ def test_a_node_that_loses_its_speaker_loses_its_frr_configuration(memory, routi
     routing.config({"speaker-node-selector": "zone=a"})
     memory.advance()
     assert names(memory.all("FRRConfiguration")) == ["metallb-work-1"]
+
+
+def test_two_peers_trade_addresses_without_ever_sharing_one(memory, unit):
+    def watch():
+        addresses = [obj["spec"]["peerAddress"] for obj in memory.all("BGPPeer")]
+        assert len(set(addresses)) == len(addresses)
+
+    def peers(*hosts):
+        return routed(*(peer(f"p{n}", peerAddress=f"203.0.113.{h}") for n, h in enumerate(hosts)))
+
+    memory.add_service("web", "192.0.2.1", on=["work-1"])
+    unit.install(FRR | peers(1, 2, 3))
+    memory.after_write = watch
+    unit.config(peers(2, 1, 3))
+    assert unit.level == "active"

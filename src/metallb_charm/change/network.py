@@ -2,12 +2,15 @@
 
 import hashlib
 import json
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from graphlib import CycleError, TopologicalSorter
 
 from ..kube.kinds import SECRET, Kind
 from ..kube.objects import Obj, header, key, labels, name, of_kind, spec, with_metadata
 from ..metallb.addresses import Range
+from ..metallb.clashes import Clashes
+from ..metallb.frr import target_of
 from ..metallb.kinds import (
     ADVERTISEMENTS,
     BFD_PROFILE,
@@ -51,6 +54,7 @@ def writes(plan: Plan) -> list[Write]:
     return [
         *_writing("apply", plan.changed_network, BFD_PROFILE),
         *_writing("delete", early, COMMUNITY, PEER, BGP_ADVERTISEMENT),
+        *_writing("delete", _in_the_way(plan), PEER),
         *_writing("apply", new, COMMUNITY, PEER),
         *_writing("apply", edited, COMMUNITY),
         # An advertisement may name a pool that is yet to come.
@@ -146,6 +150,21 @@ def _clashing_kinds(plan: Plan, added: Sequence[Obj]) -> set[str]:
     old = of_kind(plan.network_now, PEER, BGP_ADVERTISEMENT)
     apart = faults(old) | faults(added)
     return {obj["kind"] for problem, obj in faults([*old, *added]).items() if problem not in apart}
+
+
+def _in_the_way(plan: Plan) -> list[Obj]:
+    """Return the edited peers whose old form FRR will not have beside another's new one."""
+    wanted, by_target = of_kind(plan.changed_network, PEER), defaultdict(list)
+    for peer in wanted if plan.speaker.has_frr else ():
+        by_target[target_of(peer)].append(peer)
+    clashes = Clashes(plan.speaker.release, plan.node_labels)
+    return [
+        old
+        for old in filter(None, map(plan.live, wanted))
+        if any(
+            clashes.of_frr_peers([old, new]) for new in _except(by_target[target_of(old)], [old])
+        )
+    ]
 
 
 def _unfit(plan: Plan, objects: Sequence[Obj], network: Sequence[Obj]) -> list[Obj]:

@@ -124,13 +124,14 @@ def _roll(move: Move, name: str, obj: Obj, nodes: Names | None = None) -> list[S
 
 def _at_its_pace(move: Move, daemon_set: Obj) -> Obj:
     """Return the form that it has for as long as old pods are left."""
-    is_speaker = key(daemon_set) == key(move.plan.speaker.obj)
+    plan, paced = move.plan, forms.paced(daemon_set, move.seconds_to_route)
+    is_speaker = key(daemon_set) == key(plan.speaker.obj)
     if is_speaker and move.is_all_at_once:
         return forms.all_at_once(daemon_set)
     is_slow = move.is_slow_to_route if is_speaker else move.seconds_to_route
-    if is_slow and move.restarted(daemon_set):
-        return forms.paced(daemon_set, move.seconds_to_route)
-    return daemon_set
+    if not is_slow or (not plan.differs(paced) and plan.is_updated(daemon_set)):
+        return daemon_set
+    return paced if move.restarted(daemon_set) else daemon_set
 
 
 def _serving(move: Move, daemon_set: Obj, nodes: Names) -> Wait:

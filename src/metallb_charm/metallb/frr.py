@@ -47,7 +47,7 @@ def target_of(peer: Obj) -> str:
 def obstacle(peer: Obj, node: Node, speaker: Component) -> Problem | None:
     """Return why a node's FRR can have no session with a peer that a native speaker can."""
     address = maybe_address(target_of(peer))
-    if address and (address.is_loopback or address in node.addresses):
+    if address and address.is_loopback:
         return catalogue.FRR_SELF_PEER.problem(peer=name(peer))
     families = {own.version for own in node.addresses}
     if families == {6} and not spec(peer).get("routerID"):
