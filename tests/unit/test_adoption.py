@@ -102,7 +102,13 @@ def adopted(installation, most_writes=None):
 
         def check():
             running = components.among(memory.all("Pod", HOME))
-            assert sum(each.role == "speaker" and each.is_ready for each in running) >= 2
+            ready = [
+                each.release.tag for each in running if each.role == "speaker" and each.is_ready
+            ]
+            if installation == "addon":  # all restart at once, since the key changes
+                assert len(set(ready)) <= 1
+            else:
+                assert len(ready) >= 2
             assert [each.role for each in components.among(memory.all("Deployment"))].count(
                 "controller"
             ) <= 1

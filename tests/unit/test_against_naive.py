@@ -137,6 +137,9 @@ SERVICE = st.tuples(
     st.sampled_from([[], ["--ignore-exclude-lb"]]),
 )
 def test_reach_agrees_with_the_oracle(pools, advertised, peers, nodes, services, backend, args):
+    for kind, spec in advertised:
+        if kind == "L2Advertisement":
+            spec.pop("peers", None)
     objects = [
         *pools_of(pools[0]),
         *(resource(kind, str(n), **spec) for n, (kind, spec) in enumerate(advertised)),

@@ -285,6 +285,7 @@ def test_two_peers_trade_addresses_without_ever_sharing_one(memory, unit):
 
     memory.add_service("web", "192.0.2.1", on=["work-1"])
     unit.install(FRR | peers(1, 2, 3))
+    memory.advance()
     memory.after_write = watch
     unit.config(peers(2, 1, 3))
     assert unit.level == "active"

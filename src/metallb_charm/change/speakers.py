@@ -119,7 +119,18 @@ def _roll(move: Move, name: str, obj: Obj, nodes: Names | None = None) -> list[S
     is_needed = move.switches_backend and key(obj) != key(plan.speaker.obj)
     form = _at_its_pace(move, obj)
     writes = applying([form] if keep or plan.differs(form) else [])
-    return [*keep, Stage(name, writes, [Wait(Until.READY if is_needed else Until.UPDATED, obj)])]
+    rolled = Wait(Until.READY if is_needed else Until.UPDATED, obj)
+    return [*_let_age(move, name, form), *keep, Stage(name, writes, [rolled])]
+
+
+def _let_age(move: Move, name: str, form: Obj) -> list[Stage]:
+    """Pods younger than a new `minReadySeconds` count as unavailable, and would all go at once."""
+    plan, seconds = move.plan, spec(form).get("minReadySeconds", 0)
+    if seconds <= spec(plan.live(form)).get("minReadySeconds", 0) or not move.restarted(form):
+        return []
+    pods = filter(Workload(form).selects, plan.snapshot.pods(plan.namespace))
+    young = frozenset(pod.node for pod in pods if pod.is_ready and not pod.is_ready_since(seconds))
+    return [Stage(name, waits=[Wait(Until.SERVING, form, young, seconds)])] if young else []
 
 
 def _at_its_pace(move: Move, daemon_set: Obj) -> Obj:

@@ -45,6 +45,7 @@ def test_an_ipv6_service_keeps_an_ipv6_peer(memory, unit):
     unit.install(
         {"iprange": "", "bgp-backend": "frr-k8s", **peering("203.0.113.1", "2001:db8:f::1")}
     )
+    memory.advance()
     assert_held(unit, peering("203.0.113.1"), "silenced", "apps/six", "of its IP family")
     assert_passes(unit, peering("2001:db8:f::1"))
 
