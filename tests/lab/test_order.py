@@ -112,9 +112,9 @@ def test_a_renamed_peer_comes_before_the_old_one_goes(lab, app):
 
 
 def test_nothing_for_frr_is_written_while_a_native_speaker_remains(lab, app):
-    install(app)
-    lab.kubelet.fail("speaker:v0.16.2", "CrashLoopBackOff")
-    app.config(override(tag="v0.16.2", backend="frr") | network(resource("BFDProfile", "fast")))
+    install(app, {"metallb-release": "v0.16.0"})
+    lab.kubelet.fail("speaker:v0.16.1", "CrashLoopBackOff")
+    app.config(override(tag="v0.16.1", backend="frr") | network(resource("BFDProfile", "fast")))
     assert "crash loop" in app.status[1]
     assert "frr" in str(pod(speaker(lab)))  # the template has switched, and two pods have not
     assert app.hook().writes == []

@@ -13,6 +13,7 @@ from ..kube.kinds import (
     ROLE,
     ROLE_BINDING,
     SECRET,
+    SERVICE,
     SERVICE_ACCOUNT,
     WEBHOOKS,
 )
@@ -36,7 +37,9 @@ def came_with(snapshot: Snapshot, running: Sequence[Obj], namespace: str) -> Ite
     yield from (workload.obj for workload in frr_k8s)
     yield from _access_of(snapshot, [*here, *frr_k8s], namespace)
     yield from _frr_startup_files(snapshot, [*here, *frr_k8s], namespace)
-    yield from (obj for obj in snapshot.listed(WEBHOOKS) if is_metallbs_webhook(obj, namespace))
+    for obj in (obj for obj in snapshot.listed(WEBHOOKS) if is_metallbs_webhook(obj, namespace)):
+        called = obj["webhooks"][0]["clientConfig"]["service"]["name"]  # v0.13's chart renames it
+        yield from filter(None, [obj, snapshot.get(SERVICE, called, namespace)])
 
 
 def is_a_neighbours(obj: Obj, running: Iterable[Obj]) -> bool:
