@@ -29,6 +29,22 @@ diagnose:
       default: ""
       description: |
         Show this one Service in full. Write it as `namespace/name`.
+    namespace:
+      type: string
+      default: ""
+      description: |
+        List only the Services in this namespace.
+    pool:
+      type: string
+      default: ""
+      description: |
+        List only the Services that have an address from this pool, or ask for one.
+    node:
+      type: string
+      default: ""
+      description: |
+        List only the Services that this node announces, or may where that is unknown, and only
+        its pods and BGP sessions.
   additionalProperties: false
 reconcile:
   description: |
@@ -47,6 +63,23 @@ adopt:
     Take over, in place, a MetalLB or a resource that Helm, kubectl or someone else made. It may
     delete what it replaces. Every guard against an outage still applies. Run it on the leader,
     after `preview`.
+  additionalProperties: false
+list-addresses:
+  description: |
+    Show each pool's size, use and next free addresses, and each address's Services and announcers.
+    Writes nothing.
+  additionalProperties: false
+history:
+  description: |
+    List the last ten accepted configs: when, what changed, and what was forced. No password is
+    shown.
+  params:
+    restore:
+      type: integer
+      default: 0
+      description: |
+        The number of a config in that list, to get it as a file for `juju config --file`.
+        Nothing changes until you apply that.
   additionalProperties: false
 list-images:
   description: |

@@ -109,6 +109,12 @@ options:
       Announce also from nodes labelled
       `node.kubernetes.io/exclude-from-external-load-balancers`. Refused on v0.13, which has
       no such flag and ignores the label.
+  maintenance-nodes:
+    type: string
+    default: ""
+    description: |
+      Names of nodes that announce nothing, so that they can be rebooted, such as `edge-1,edge-2`.
+      No pod restarts. Wait for `active` before you switch one off.
   inherit-constraints:
     type: boolean
     default: true
@@ -153,6 +159,12 @@ options:
     description: |
       For the speakers, the controller and the bundled FRR-K8s: all, debug, info, warn, error
       or none. Above info, `diagnose` knows less about BGP sessions.
+  network-policies:
+    type: boolean
+    default: false
+    description: |
+      Add the NetworkPolicy that MetalLB needs in a namespace that denies by default. The
+      controller may then serve its webhook and metrics, reach the API server, and nothing else.
   load-balancer-class:
     type: string
     default: ""

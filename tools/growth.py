@@ -148,7 +148,7 @@ def _reconcile(request: Request) -> None:
 
 
 def _diagnose(request: Request, expected: int) -> None:
-    report = flows.diagnose(Cluster(), request)
+    report = flows.diagnose(Cluster(), request, {})
     report.as_results()
     if (report.data["services_count"], report.data["problems_count"]) != (expected, 0):
         sys.exit(f"diagnose did not find every Service sound:\n{report.text}")

@@ -78,6 +78,12 @@ SILENCED = _hold(
     note="Nodes that are down and BGP peers of the other IP family do not count.")
 SILENCED_LOCAL = _hold(
     "silenced", _SILENCED, "its traffic policy is Local, so keep a speaker on its pods' nodes")
+SILENCED_MAINTENANCE = _hold(
+    "silenced", _SILENCED, "drain {nodes} first, or list fewer maintenance-nodes")
+STILL_SELECTED = _hold(
+    "still-selected", "{subjects} still selects {node}, which is in maintenance-nodes",
+    "move it into network-config",
+    note="Or give it a node selector. Also where the node has no `kubernetes.io/hostname` label.")
 SILENCED_NO_PEER = _hold("silenced", _SILENCED, "keep a BGP peer of its IP family on its nodes")
 SILENCED_EXCLUDED = _hold("silenced", _SILENCED, "set ignore-exclude-lb=true, or add nodes")
 SILENCED_INTERFACE = _hold("silenced", _SILENCED, "name an interface that MetalLB does not exclude")
@@ -239,7 +245,10 @@ NEEDS_FRR = _hold(
     "set bgp-backend=frr-k8s, or delete it")
 NETWORK_POLICY = _hold(
     "network-policy", "NetworkPolicy {subjects} would not admit the new controller",
-    "copy it for app=metallb,component=controller", note="Likewise the speakers' policy.")
+    "set network-policies=true", note="Or copy it for `app=metallb,component=controller`.")
+POLICY_NEEDED = _hold(
+    "network-policy", "NetworkPolicy {subjects} would cut the controller off",
+    "keep network-policies=true")
 _ABSENT = "{option}: {subjects} does not exist", "create it and reconcile, or do not name it"
 NEEDS_VOLUME = _hold("needs", *_ABSENT, note="A Secret or a ConfigMap that a pod mounts.")
 NEEDS_DELETED = _hold(
@@ -251,6 +260,8 @@ _refusal = _Topic("refusals")
 REFUSED = _refusal(
     "refused", "{fault}", "{fix}", note="The config is wrong, or the dry run of a write fails.")
 MISSPELLED = _refusal("refused", "{fault}", "{fix}", is_guess=True)
+UNKNOWN_NODE = _refusal(
+    "refused", "maintenance-nodes: no node is named {subjects}", "{suggestion}", is_guess=True)
 BREAKS_OTHERS = _refusal(
     "refused", "the change would break someone's {fault}", "{fix}",
     note="A MetalLB resource that the charm did not make.")
@@ -505,6 +516,9 @@ WEBHOOK_UNREACHABLE = _pods(
     "webhook-unreachable", "cannot reach webhook {webhook}",
     "check proxy, firewall and network policy",
     note="The API server's `NO_PROXY` needs the Service and pod ranges.")
+POLICY_BLOCKS = _pods(
+    "network-policy", "NetworkPolicy {subjects} parts the controller from the API server",
+    "set network-policies=true")
 WEBHOOK_NOT_SERVED = _pods(
     "webhook-unreachable", "waiting for the {server}, which serves webhook {webhook}")
 WEBHOOK_LEFTOVER = _pods(
@@ -599,6 +613,9 @@ WOULD_SYNC_BACK = _warning(
     "gitops", "{subjects} would put back what adopt replaces", "stop its syncing first")
 HELM_FORGETS = _warning(
     "helm", "Helm would forget the release {subjects}, and stop managing the rest of it")
+CANONICAL_K8S = _warning(
+    "canonical-k8s", "Canonical Kubernetes would try to install its MetalLB again",
+    "run `k8s disable load-balancer` right after adopt, and never before")
 SETTING_LOST = _warning("setting-lost", "{change}")
 TARGET_LOST = _warning(
     "target-lost", "{subjects} would select no pod",
@@ -628,6 +645,7 @@ TERMINATING = _status(
     "terminating", "{subjects} is Terminating", "it will be made again once it is gone")
 SESSION_UNREPORTED = _status(
     "progress", "waiting for FRR-K8s to report the session with {peer}, for up to two minutes")
+WITHDRAWING = _status("progress", "waiting for {node} to stop announcing")
 PROGRESS = _status("progress", "{counts}")
 NODES_DONE = _status("progress", "{done}/{total} nodes done")
 SETTLING = _status("progress", "{subjects} is settling")

@@ -21,6 +21,8 @@ CHECKSUM = PREFIX + "checksum"  # annotation on the same: a hash of what was iss
 RELEASE = RELEASE_ANNOTATION  # annotation on the workloads: the tag that was asked for
 RECORD = PREFIX + "record"  # label on the Secret with the accepted config: its format
 SERIAL = PREFIX + "serial"  # annotation on the namespace: that of the newest record
+HISTORY = PREFIX + "history"  # label on the Secret with the earlier configs: its format
+HISTORY_SECRET = "metallb-charm-history"  # noqa: S105 - a name
 RECORD_SECRET = "metallb-charm-record"  # noqa: S105 - a name
 KEY_COPY_SECRET = "metallb-charm-key"  # noqa: S105 - a copy of the key that the speakers share
 # Without this label, Juju deletes the CRDs, and so every pool, when the application is removed.
@@ -93,6 +95,11 @@ def helm_release(obj: Obj) -> str | None:
         return release
     is_helms = labels(obj).get(MANAGED_BY) == "Helm"
     return labels(obj).get("app.kubernetes.io/instance", "(unnamed)") if is_helms else None
+
+
+def is_of_canonical_k8s(obj: Obj) -> bool:
+    """Return whether it is from the Helm release in which Canonical Kubernetes keeps its pool."""
+    return labels(obj).get("helm.sh/chart", "").startswith("ck-loadbalancer-")
 
 
 def gitops_source(obj: Obj) -> str | None:

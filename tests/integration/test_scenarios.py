@@ -101,6 +101,32 @@ async def test_actions(juju, chosen):
     assert (await juju.run("reconcile", force=False))["status"] == "active"
 
 
+async def test_maintenance_restarts_no_pod(juju, chosen):
+    before = uids(juju, "speaker")
+    await juju.config({"maintenance-nodes": chosen})
+    assert (await juju.messages())[0].startswith(f"{chosen} in maintenance; ")
+    listed = (await juju.run("diagnose", node=chosen))["silent_nodes"]
+    assert listed == [{"name": chosen, "reason": "maintenance-nodes"}]
+    await juju.config({"maintenance-nodes": ""})
+    assert uids(juju, "speaker") == before
+
+
+async def test_addresses_and_history(juju, chosen):
+    (pool,) = (await juju.run("list-addresses"))["pools"]
+    assert (pool["size"], pool["used"] + pool["free"]) == (16, 16)
+    newest, earlier, *_ = (await juju.run("history"))["configs"]
+    assert newest["changes"] == [f"maintenance-nodes: {chosen} -> (none)"]
+    assert (await juju.run("history", restore=earlier["number"]))["number"] == earlier["number"]
+
+
+async def test_network_policies(juju):
+    await juju.config({"network-policies": "true"})
+    (policy,) = juju.api.list("NetworkPolicy", HOME)
+    assert {"protocol": "TCP", "port": 9443} in policy["spec"]["ingress"][0]["ports"]
+    await juju.config({"network-policies": "false"})
+    assert juju.api.list("NetworkPolicy", HOME) == []
+
+
 async def test_relations_to_prometheus_and_grafana(juju, chosen):
     (job,) = json.loads((await juju.integrate("metrics-endpoint", "prometheus-k8s"))["scrape_jobs"])
     assert [group["labels"].get("node") for group in job["static_configs"]] == [None, chosen]

@@ -18,7 +18,8 @@ _KINDS = (
     *("RoleBinding", "ServiceAccount", "ConfigMap", "Secret", "Service", "Deployment"),
     *("DaemonSet", "ValidatingWebhookConfiguration", "IPAddressPool", "L2Advertisement"),
 )
-_PARTICULAR = ("memberlist", "metallb-charm-key", "metallb-charm-record")  # to one installation
+# To one installation.
+_PARTICULAR = ("memberlist", "metallb-charm-key", "metallb-charm-record", "metallb-charm-history")
 _COUNTERS = (
     "deployment.kubernetes.io/revision",
     "deprecated.daemonset.template.generation",
@@ -45,7 +46,8 @@ def install(app, options=None, **juju):
 def without_record(run):
     """A change's writes, after the record of its config, which has to come first."""
     assert run.writes[:2] == ["patch secrets/metallb-charm-record", f"patch namespaces/{HOME}"]
-    return run.writes[2:]
+    assert run.writes[2] == "patch secrets/metallb-charm-history"
+    return run.writes[3:]
 
 
 def policy(lab, resource, expression, probe):

@@ -25,6 +25,7 @@ from .helpers import (
     standard_nodes,
     thing,
     uids,
+    wait_for_webhook,
 )
 from .test_import import imported
 
@@ -246,3 +247,43 @@ def test_the_backend_switches_both_ways(lab, app):
     eventually(lambda: snapshot(lab).keys() == native.keys(), "FRR-K8s's CRDs to go")
     for each in (("DaemonSet", "speaker"), ("Deployment", "controller")):
         assert snapshot(lab)[each] == native[each]
+
+
+@pytest.mark.parametrize("release", ["likeness", pytest.param("v0.16.1", marks=ON_CHARTS)])
+def test_both_releases_of_canonical_kubernetes_are_adopted(lab, app, helm, tmp_path, release):
+    def own_build(role):
+        image = {"repository": f"ghcr.io/canonical/metallb-{role}", "tag": "v0.16.1-ck0"}
+        return {"image": image, "command": f"/{role}"}
+
+    objects = charts.like_a_chart()
+    for workload in components.among(objects):
+        given = own_build(workload.role)
+        image = "{repository}:{tag}".format(**given["image"])
+        workload.container.update(image=image, command=[given["command"]])
+    chart = charts.write_chart(tmp_path / "one", objects)
+    values = charts.NATIVE | {"controller": own_build("controller")}
+    values["speaker"] = values["speaker"] | own_build("speaker")
+    with_helm(lab, helm, chart if release == "likeness" else charts.official(release), values, [])
+    wait_for_webhook(lab)
+    name = "metallb-loadbalancer-ck-loadbalancer"
+    resources = [pool(name, RANGE), resource("L2Advertisement", name, ipAddressPools=[name])]
+    for each in resources:
+        each["metadata"]["labels"] = {"helm.sh/chart": "ck-loadbalancer-0.1.1"}
+    helm("install", "metallb-loadbalancer", charts.write_chart(tmp_path / "two", resources))
+    pools = uids(lab.api.list("IPAddressPool"))
+
+    deploy(lab, app)
+    report = app.action("preview").results["report"]
+    assert report.startswith("Held: ")
+    assert "k8s disable load-balancer" in report
+    assert [
+        word for word in ("autoAssign", "in all", "lost", "excludel2.yaml") if word in report
+    ] == []
+    assert not app.action("adopt").failure
+    finish(app)
+    assert helm("list", "--short") == ""
+    assert uids(lab.api.list("IPAddressPool")) == pools
+    (container,) = lab.pods("speaker")[0]["spec"]["containers"]
+    assert container["image"] == "ghcr.io/canonical/metallb-speaker:v0.16.1-ck0"
+    assert container["command"] == ["/speaker"]
+    assert "k8s disable" not in app.action("preview").results["report"]

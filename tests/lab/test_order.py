@@ -282,3 +282,5 @@ def test_a_refresh_from_an_earlier_release_restarts_no_pod(lab, earlier_release,
     assert [each["metadata"]["generation"] for each in lab.api.list("DaemonSet")] == generations
     assert len(lab.api.list("ReplicaSet")) == 1
     assert lab.api.get("Secret", "metallb-charm-record", HOME)
+    (accepted,) = app.action("history").data["configs"]
+    assert "log-level: info -> warn" in accepted["changes"]

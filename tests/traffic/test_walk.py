@@ -58,6 +58,8 @@ CHOICES = {
         bgp(has_secret=True),
     ],
     "l2-node-selector": PLACES,
+    "maintenance-nodes": [None, "node-1", "node-2,node-3"],
+    "network-policies": [True, False],
     "l2-interfaces": [None, "eth0", "eth9"],
     "ignore-exclude-lb": [True, False],
     "speaker-on-control-plane": [True, False],

@@ -284,3 +284,38 @@ def test_the_suggested_helm_command_names_the_file(command, tmp_path, monkeypatc
     words = shlex.split(command("render", "--config", name, code=1).split("`")[1])
     assert words[-3:] == ["|", "metallb-charm", "import"]
     assert (words[-5], tmp_path / words[-4]) == ("-f", path)
+
+
+def test_a_pipeline_can_fail_on_a_warning_or_on_drift(memory, serving, command):
+    memory.add_service("local", "192.0.2.2", on=["work-2"], local=True)
+    serving.config({"iprange": "192.0.2.1-192.0.2.9"})
+    assert command("preview", "--strict", "--exit-code").startswith("Accepted\n")
+    assert "apps/local" in command("preview", "--without-nodes", "work-2")
+    command("preview", "--without-nodes", "work-2", "--strict", code=1)
+    memory.delete(memory.all("L2Advertisement")[0])
+    command("preview")
+    command("preview", "--exit-code", code=1)
+
+
+def test_terraform_variables_give_the_name_the_options_and_the_constraints(command, tmp_path):
+    config = {"iprange": "192.0.2.0/28", "tolerations": "dedicated", "keep-on-removal": True}
+    variables = {"model_uuid": "x", "config": config, "constraints": "tags=edge=true"}
+    for more, name in (({}, "metallb"), ({"app_name": "lb"}, "lb")):
+        (tmp_path / "a.tfvars.json").write_text(json.dumps(variables | more))
+        assert speakers(command, "--config=a.tfvars.json") == ["edge"]
+        assert f"name: metallb-{name}\n" in command("render", "--config=a.tfvars.json")
+
+
+def test_diagnose_has_a_way_to_every_service(memory, serving, command):
+    for number in range(2, 14):
+        where = {"namespace": f"team-{number % 2}", "on": [f"work-{1 + number % 2}"], "local": True}
+        memory.add_service(f"s{number}", f"192.0.2.{number}", **where)
+    assert "and 3 more; filter by namespace" in serving.action("diagnose").report
+    assert command("diagnose").count("192.0.2.") == 13
+    assert command("diagnose", "--namespace=team-0").count("192.0.2.") == 6
+    assert serving.action("diagnose", pool="net-metallb").report.count("192.0.2.") == 13
+    of_node = serving.action("diagnose", node="work-2", namespace="team-1").data
+    assert (of_node["services_count"], {p["node"] for p in of_node["pods"]}) == (6, {"work-2"})
+    assert serving.action("diagnose", node="work-2", namespace="team-0").data["services"] == []
+    for name in ("namespace", "pool", "node"):
+        assert f"no {name} is named 'x'" in serving.action("diagnose", **{name: "x"}).failure

@@ -21,7 +21,7 @@ from .test_speaker_logs import ANNOUNCED, LACK, RELOAD, log_of
 def test_a_hook_imports_nothing_that_only_actions_or_changes_need():
     program = [sys.executable, "-c", "import charm, sys; print(*sys.modules)"]
     loaded = subprocess.check_output(program, cwd=CHECKOUT / "src", text=True).split()
-    parts = ("adoption", "cli", "reports.diagnose", "reports.preview")
+    parts = ("adoption", "cli", "reports.diagnose", "reports.preview", "reports.addresses")
     assert not {"jinja2", "cryptography", *(f"metallb_charm.{p}" for p in parts)} & set(loaded)
 
 

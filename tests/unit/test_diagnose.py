@@ -122,7 +122,7 @@ def test_a_token_that_may_read_little(memory, unit):
             raise Failure(403, 'User "viewer" cannot do that')
 
     memory.rest.before_request = refuse
-    data = flows.diagnose(Cluster(), Request(OWNER, {"iprange": RANGE})).data
+    data = flows.diagnose(Cluster(), Request(OWNER, {"iprange": RANGE}), {}).data
     assert [each["cause"] for each in data["services"]] == ["not-allocated", ""]
     assert data["unknown_count"] == 6
 
@@ -150,7 +150,7 @@ def test_ten_times_the_pools_and_services_cost_at_most_fifteen_times_the_work(me
             memory.add_service("pending", namespace=name)
             memory.add_service("lost", namespace=name, annotations={"metallb.io/address-pool": "x"})
         with cProfile.Profile() as profile:  # with refused config, so that nothing is rendered
-            data = flows.diagnose(Cluster(), Request(OWNER, {"iprange": "x"})).data
+            data = flows.diagnose(Cluster(), Request(OWNER, {"iprange": "x"}), {}).data
         assert data["problems_count"] == 2 * last
         return sum(each.callcount for each in profile.getstats() if "_charm/" in str(each.code))
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from .. import bundle, config
+from .. import bundle, catalogue, config, ownership
 from ..documents import as_yaml
 from ..errors import ConfigError
 from ..kube.kinds import MANIFEST_KINDS
@@ -22,7 +22,7 @@ _ALSO_READ = ("FRRConfiguration", *(kind.name for kind in (*MANIFEST_KINDS, *NET
 _MONITORING = "relate the charm's metrics-endpoint, or select the new pods by app=metallb"
 _ADVICE = {
     "AddressPool": "rewrite it in network-config as an IPAddressPool and its advertisement",
-    "NetworkPolicy": "make it select the new pods by their labels app=metallb and component",
+    "NetworkPolicy": "it stays as it is, and network-policies=true admits the new controller",
     **dict.fromkeys(("PodMonitor", "ServiceMonitor"), _MONITORING),
     "PrometheusRule": "the metrics-endpoint relation brings alert rules of its own",
 }
@@ -152,6 +152,8 @@ def _about_workloads(foreign: ForeignMetalLB) -> Iterator[str]:
 
 def _about_source(source: Source) -> Iterator[str]:
     """Yield a note for each kind that is left behind, and for what a file seems to lack."""
+    if any(map(ownership.is_of_canonical_k8s, source.objects)):
+        yield str(catalogue.CANONICAL_K8S.problem())
     others = {obj["kind"] for obj in source.objects} - set(_ALSO_READ)
     for kind in sorted(others):
         names = some([key(obj).name for obj in source.objects if obj["kind"] == kind])

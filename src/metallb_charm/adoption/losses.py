@@ -31,7 +31,9 @@ def warnings(plan: Plan) -> list[Problem]:
     theirs = [obj for obj in found if not plan.desired.owner.owns(obj)]
     sources = sorted(filter(None, set(map(ownership.gitops_source, theirs))))
     releases = sorted({labels(record)["name"] for record in plan.installation.helm_records})
+    is_canonical = releases and any(map(ownership.is_of_canonical_k8s, plan.network_now))
     return [
+        *([catalogue.CANONICAL_K8S.problem()] if is_canonical else []),
         *map(catalogue.WOULD_SYNC_BACK.problem, sources),
         *map(catalogue.HELM_FORGETS.problem, releases),
         *(catalogue.SETTING_LOST.problem(change=line) for line in changes(theirs, plan.desired)),

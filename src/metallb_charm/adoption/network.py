@@ -8,7 +8,7 @@ from itertools import chain, count
 from .. import ownership
 from ..kube.objects import Obj, key, labels, name, of_kind, owner_references, spec
 from ..metallb.components import Component
-from ..metallb.kinds import FRR_CONFIGURATION, NETWORK_KINDS, PEER, in_creation_order
+from ..metallb.kinds import FRR_CONFIGURATION, NETWORK_KINDS, PEER, SPEC_DEFAULTS, in_creation_order
 from ..metallb.validation import Network
 from ..redact import looks_secret
 from ..words import some
@@ -16,16 +16,6 @@ from .settings import carried_annotations
 from .source import Source
 
 _UNTOUCHED = "the charm leaves it as it is"
-# What the API server fills in.
-_DEFAULTS = {
-    "autoAssign": True,
-    "avoidBuggyIPs": False,
-    "aggregationLength": 32,
-    "aggregationLengthV6": 128,
-    "peerPort": 179,
-    "disableMP": False,
-    "dualStackAddressFamily": False,
-}
 
 
 def needs_frr(
@@ -79,7 +69,7 @@ def _as_written(obj: Obj, notes: list[str]) -> Obj:
     written["spec"] = {
         field: value
         for field, value in spec(obj).items()
-        if value not in (_DEFAULTS.get(field), None, {}, [])
+        if value not in (SPEC_DEFAULTS.get(field), None, {}, [])
     }
     return written
 
@@ -105,7 +95,7 @@ def _password_steps(passwords: Mapping[str, str], source: Source, application: s
     return (
         f"Not carried: the password of BGPPeer {some(list(passwords.values()))}. "
         "After juju deploy and before the adopt action, run:\n"
-        f"  uri=$(juju add-secret bgp {pairs})\n"
-        f"  juju grant-secret bgp {application}\n"
+        f"  uri=$(juju add-secret {application}-bgp {pairs})\n"
+        f"  juju grant-secret {application}-bgp {application}\n"
         f'  juju config {application} bgp-passwords="$uri"'
     )

@@ -6,10 +6,11 @@ from typing import Any
 from .. import bundle, documents
 from ..errors import Invalid
 from ..kube.defaults import split_image
-from ..kube.kinds import WEBHOOKS
+from ..kube.kinds import NETWORK_POLICY, WEBHOOKS
+from ..kube.network_policies import selecting
 from ..kube.objects import Obj, annotations, dig, labels, name, of_kind
 from ..metallb import components, flags
-from ..metallb.components import FRR_DAEMON, SPEAKER, Component
+from ..metallb.components import CONTROLLER, FRR_DAEMON, SPEAKER, Component
 from ..redact import looks_secret
 from ..render import Desired
 from .differences import merge_patch
@@ -29,6 +30,9 @@ def options(foreign: ForeignMetalLB) -> Iterator[Candidate]:
     for role, ours in usual.items():
         found = _role_options(theirs[role], plain(ours))
         yield from ((f"{role}-{stem}", value) for stem, value in found.items() if value)
+    controller = foreign.workloads.get(CONTROLLER)
+    if controller and selecting(of_kind(foreign.objects, NETWORK_POLICY), controller):
+        yield "network-policies", True
     if speaker := theirs.get(SPEAKER):
         tolerated = speaker.pod.get("tolerations", [])
         if any(toleration not in tolerated for toleration in usual[SPEAKER].pod["tolerations"]):

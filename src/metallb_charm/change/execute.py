@@ -193,7 +193,7 @@ class _Executor:
         server = Workload(self._refresh(wanted.obj))
         if (trouble := pods.of_workload(snapshot, server)) and not trouble.is_temporary:
             return trouble
-        problem = environment.of_webhook(snapshot, failure)
+        problem = environment.of_webhook(snapshot, failure, server)
         is_its_own = failure.webhook.endswith(".metallb.io")
         is_up = server and server.counts.available
         if problem.entry is catalogue.WEBHOOK_UNREACHABLE and is_its_own and not is_up:

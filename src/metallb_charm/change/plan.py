@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from .. import ownership
+from ..config.options import maintenance_nodes
 from ..kube import scheduling, workloads
 from ..kube.fields import Change
 from ..kube.kinds import CONFIG_MAP, NAMESPACE, SECRET
@@ -169,6 +170,13 @@ class Plan:
         stored = self.installation.record(self.desired.owner)
         return bool(self.record and stored and stored.has_config_of(self.record))
 
+    @cached_property
+    def entering_maintenance(self) -> list[str]:
+        """The nodes of `maintenance-nodes` that the last accepted config does not have."""
+        listed = self.desired.config.maintenance_nodes
+        stored = self.installation.record(self.desired.owner) if listed else None
+        return sorted(set(listed).difference(maintenance_nodes(stored.options) if stored else ()))
+
     @property
     def has_namespace(self) -> bool:
         return bool(self.installation.namespace_object)
@@ -206,7 +214,8 @@ class Plan:
     def obsolete(self) -> list[Obj]:
         """Our live objects that are no longer wanted, in the order to delete them."""
         kept = {key(obj) for obj in (*self.desired.manifest, *self.desired.network)}
-        stored = (ownership.RECORD_SECRET, ownership.KEY_COPY_SECRET, self.speaker.key_secret)
+        stored = [ownership.RECORD_SECRET, ownership.HISTORY_SECRET, ownership.KEY_COPY_SECRET]
+        stored.append(self.speaker.key_secret)
         kept |= {Key(SECRET.name, self.namespace, secret) for secret in stored}
         found = [self.installation.objects[k] for k in sorted(self.installation.ours - kept)]
         spared = self._spared(of_kind(found, *NETWORK_KINDS))

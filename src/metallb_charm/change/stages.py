@@ -7,13 +7,16 @@ give the stages that remain.
 """
 
 from dataclasses import dataclass
+from datetime import datetime, timezone
 from functools import cached_property
 
 from .. import ownership
 from ..kube import workloads
+from ..kube.fields import last_edit
 from ..kube.kinds import NAMESPACE, SECRET, WEBHOOKS
 from ..kube.objects import Obj, annotations, key, of_kind
 from ..kube.workloads import Workload
+from ..live import history
 from ..live.installation import ANCHOR
 from ..live.record import latest_serial
 from ..metallb.kinds import L2_ADVERTISEMENT, NETWORK_KINDS, POOL
@@ -101,8 +104,22 @@ class Order:
             first.sort(key=lambda obj: obj["kind"] == NAMESPACE.name)
         # New config does not replace the accepted one while the webhook cannot judge it.
         rehearses = self.network if first and self.network and plan.webhook_stays else []
-        writes = [*applying(first), *self._count_record(), *takeover.claims(plan)]
-        return Stage(RECORDING, writes, rehearses=rehearses)
+        writes = [*applying(first), *self._count_record(), *self._add_to_history()]
+        return Stage(RECORDING, [*writes, *takeover.claims(plan)], rehearses=rehearses)
+
+    def _add_to_history(self) -> list[Write]:
+        """With the config that is being replaced, which an earlier charm did not add."""
+        plan, owner = self.plan, self.plan.desired.owner
+        live = plan.secret(ownership.HISTORY_SECRET)
+        if not plan.record or history.ends_with(live, plan.record, owner):
+            return []
+        entries = history.read(live, owner)
+        if stored := plan.installation.record(owner):
+            accepted_at = last_edit([plan.secret(ownership.RECORD_SECRET)], "data")
+            entries = history.with_record(entries, stored, accepted_at)
+        now = datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
+        secret = history.as_secret(history.with_record(entries, plan.record, now), plan.namespace)
+        return applying(filter(plan.differs, [secret]))
 
     def _count_record(self) -> list[Write]:
         """Outside the record, so that one from an older backup is known for what it is."""

@@ -1,7 +1,9 @@
 """`preview` and `diagnose` against a cluster, where the charm may be deployed already."""
 
 import argparse
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -16,6 +18,7 @@ from ..live.snapshot import Snapshot
 from ..metallb.kinds import PEER, secret_name
 from ..ownership import Owner
 from ..render import network, render
+from ..reports import addresses
 from ..reports.layout import Report
 from .clusters import Reader
 
@@ -40,13 +43,31 @@ def preview(
 
 def diagnose(arguments: argparse.Namespace, request: Request) -> Report:
     start = _start(arguments, request)
+    with _refusing("diagnose"):
+        report = flows.diagnose(start.cluster, start.request, vars(arguments), shows_all=True)
+    return _with_notes(report, start)
+
+
+def list_addresses(arguments: argparse.Namespace, request: Request) -> Report:
+    if arguments.pin and arguments.format == "csv":
+        raise ConfigError("--pin", "prints YAML or JSON", "leave out --format csv")
+    start = _start(arguments, request)
+    with _refusing("addresses"):
+        diagnosis = flows.survey(start.cluster, start.request)
+    if arguments.pin:
+        return addresses.pins(diagnosis)
+    report = addresses.report(diagnosis, sys.maxsize)
+    return Report(addresses.as_csv(report.data), {}) if arguments.format == "csv" else report
+
+
+@contextmanager
+def _refusing(command: str) -> Iterator[None]:
     try:
-        report = flows.diagnose(start.cluster, start.request, arguments.service or "")
+        yield
     except (Forbidden, ConfigError):
         raise
     except Blocked as problem:  # the cluster has answered, so this is no matter of access
-        raise ConfigError("diagnose", problem.fault, problem.fix) from None
-    return _with_notes(report, start)
+        raise ConfigError(command, problem.fault, problem.fix) from None
 
 
 def _start(arguments: argparse.Namespace, request: Request) -> _Start:

@@ -74,6 +74,8 @@ def _add_file(deployment: Deployment, path: str) -> None:
             deployment.application = deployment.application or document.get("application")
             options = {option: dig(setting, "value") for option, setting in settings.items()}
             deployment.options |= config.from_map(options)
+        elif isinstance(document.get("config"), dict) and path.endswith(".json"):
+            _add_terraform_variables(deployment, document)
         elif _is_bare_options(document):
             deployment.options |= config.from_map(document)
         else:
@@ -92,6 +94,13 @@ def _check_is_juju_config(document: Any, path: str, application: str) -> None:
         quoted = shlex.quote(str(Path(path).expanduser()))  # a shell expands no ~ in quotes
         pipeline = f"helm template metallb metallb/metallb -f {quoted} | metallb-charm import"
         raise Invalid("is Helm values", f"convert it with `{pipeline}`")
+
+
+def _add_terraform_variables(deployment: Deployment, variables: Obj) -> None:
+    deployment.application = deployment.application or _or_empty(variables.get("app_name")) or None
+    deployment.options |= config.from_map(variables["config"])
+    if not documents.is_null(constraints := variables.get("constraints")):
+        deployment.constraints = str(constraints)
 
 
 def _add_bundle(deployment: Deployment, applications: Any, folder: Path) -> None:

@@ -52,7 +52,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (Blocked, Waiting) as obstacle:
         return _fail(f"{obstacle}; check the kubeconfig{other_way}", UNREACHABLE)
     _show(json.dumps(report.data, indent=2) if arguments.format == "json" else report.text)
-    verdicts = ("blocked", "problems_count", "outage", "errors_count")
+    verdicts = ["blocked", "problems_count", "outage", "errors_count"]
+    verdicts += ["warnings_count"] if is_preview and arguments.strict else []
+    verdicts += ["writes_count", "deletions_count"] if is_preview and arguments.exit_code else []
     return REFUSED if any(map(report.data.get, verdicts)) else 0
 
 
@@ -156,8 +158,8 @@ def _parser() -> argparse.ArgumentParser:
         "3 no cluster access.",
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
-    shared = argparse.ArgumentParser(add_help=False)
-    add = shared.add_argument
+    common = argparse.ArgumentParser(add_help=False)
+    add = common.add_argument
     add(
         "--config",
         action="append",
@@ -168,12 +170,13 @@ def _parser() -> argparse.ArgumentParser:
     add("--constraints", help="as for juju deploy, such as tags=edge=true")
     add("--model", help="the Juju model, which names the iprange pool (default: metallb)")
     add("--application", help="the application's name (default: metallb)")
-    add("--format", choices=["text", "json"], default="text", help="default: text")
     add(
         "--external-references",
         action="store_true",
         help="without a cluster, allow network-config to name resources that it does not define",
     )
+    shared = argparse.ArgumentParser(add_help=False, parents=[common])
+    shared.add_argument("--format", choices=["text", "json"], default="text", help="default: text")
     access = argparse.ArgumentParser(add_help=False)
     access.add_argument("--kubeconfig", metavar="FILE", help="default: as for kubectl")
     access.add_argument("--context", help="default: the current one")
@@ -193,13 +196,27 @@ def _parser() -> argparse.ArgumentParser:
         metavar="NAME",
         help="ask what would happen if these nodes were drained or lost",
     )
+    command.add_argument("--strict", action="store_true", help="exit with 1 for a warning too")
+    command.add_argument(
+        "--exit-code", action="store_true", help="exit with 1 if anything would be written"
+    )
     command.set_defaults(run=_preview)
 
     command = commands.add_parser(
         "diagnose", parents=[shared, access], help="say why Services are unreachable"
     )
     command.add_argument("--service", metavar="NAMESPACE/NAME", help="show one Service in full")
+    for name in ("namespace", "pool", "node"):
+        command.add_argument(f"--{name}", help=f"list only the Services of this {name}")
     command.set_defaults(run=deployed.diagnose)
+
+    command = commands.add_parser(
+        "addresses", parents=[common, access], help="show who has which address, and what is free"
+    )
+    add = command.add_argument
+    add("--format", choices=["text", "json", "csv"], default="text", help="default: text")
+    add("--pin", action="store_true", help="print what keeps each Service on its address")
+    command.set_defaults(run=deployed.list_addresses)
 
     command = commands.add_parser("images", parents=[shared], help="list the images to mirror")
     command.set_defaults(run=_images)

@@ -15,12 +15,12 @@ from ..metallb.components import CONTROLLER, FRR_K8S, SPEAKER
 from ..words import cut, suggestion
 from . import limits, override, pasted, pod_options
 from .layers import Layer
-from .spellings import pod_fields, settings, shorthand
+from .spellings import nodes, pod_fields, settings, shorthand
 
 T = TypeVar("T")
 Options = Mapping[str, object]
 
-_FILES = ("manifest-override", "manifest-patches", "network-config")
+FILES = ("manifest-override", "manifest-patches", "network-config")
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class Config:
     speaker_on_control_plane: bool
     ignore_exclude_lb: bool
     inherit_constraints: bool
+    maintenance_nodes: tuple[str, ...]
 
     namespace: str
     release: str
@@ -39,6 +40,7 @@ class Config:
     pull_secrets: tuple[str, ...]
     log_level: str
     load_balancer_class: str
+    network_policies: bool
     override: tuple[Obj, ...]
     patches: tuple[Any, ...]  # typed later, by the objects that they name
 
@@ -62,6 +64,7 @@ def parse(options: Options) -> Config:
         speaker_on_control_plane=_read(options, "speaker-on-control-plane", settings.boolean),
         ignore_exclude_lb=_read(options, "ignore-exclude-lb", settings.boolean),
         inherit_constraints=_read(options, "inherit-constraints", settings.boolean),
+        maintenance_nodes=maintenance_nodes(options),
         namespace=_read(options, "namespace", settings.namespace),
         release=_read(options, "metallb-release", settings.release),
         bgp_backend=_read(options, "bgp-backend", settings.bgp_backend),
@@ -69,6 +72,7 @@ def parse(options: Options) -> Config:
         pull_secrets=_read(options, "image-pull-secrets", settings.object_names),
         log_level=_read(options, "log-level", settings.log_level),
         load_balancer_class=_read(options, "load-balancer-class", settings.load_balancer_class),
+        network_policies=_read(options, "network-policies", settings.boolean),
         override=_read(options, "manifest-override", override.parse),
         patches=_read(options, "manifest-patches", _resources),
         iprange=_read(options, "iprange", settings.address_ranges),
@@ -84,6 +88,10 @@ def parse(options: Options) -> Config:
         _check_frr_k8s(config)
     limits.check_options(options)
     return config
+
+
+def maintenance_nodes(options: Options) -> tuple[str, ...]:
+    return _read(options, "maintenance-nodes", nodes.read)
 
 
 def _read(options: Options, option: str, parser: Callable[[str], T]) -> T:
@@ -105,7 +113,7 @@ def _layers(options: Options, role: str) -> tuple[Layer, ...]:
 def _text(option: str, value: object) -> str:
     """Return a value's text without its parent keys, or the option's default if it is empty."""
     text = documents.clean("" if value is None else str(value))
-    if option in _FILES:
+    if option in FILES:
         return text
     text = pasted.bare(option, text)
     default = str(bundle.defaults()[option])

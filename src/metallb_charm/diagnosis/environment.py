@@ -1,17 +1,19 @@
 """What lies outside MetalLB's namespace and gets in its way."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
 from .. import catalogue, documents
 from ..errors import Invalid
-from ..kube import events, pages
-from ..kube.addresses import maybe_address
+from ..kube import events, network_policies, pages
+from ..kube.addresses import Address, maybe_address
 from ..kube.client import WebhookDown
-from ..kube.kinds import CONFIG_MAP, EVENT, SERVICE, WEBHOOKS
+from ..kube.kinds import CONFIG_MAP, EVENT, NETWORK_POLICY, SERVICE, WEBHOOKS
 from ..kube.objects import Obj, dig, key, name, spec
+from ..kube.workloads import Workload
 from ..live.snapshot import Snapshot
+from ..metallb.components import WEBHOOK_PORT
 from ..metallb.kinds import POOL
 from ..metallb.pools import Pools
 from ..problems import Problem
@@ -44,14 +46,31 @@ def of_kube_proxy(snapshot: Snapshot) -> Iterator[Problem]:
 
 def external_ips(snapshot: Snapshot, pools: Pools) -> Iterator[Problem]:
     """MetalLB does not see the addresses that a Service of any type takes that way."""
-    taking = []
+    if taking := [f"{who} ({address})" for who, address in taken_as_external(snapshot, pools)]:
+        yield catalogue.EXTERNAL_IP.problem(*taking)
+
+
+def taken_as_external(snapshot: Snapshot, pools: Pools) -> Iterator[tuple[str, Address]]:
+    """Yield each Service that has a pool's address in `externalIPs`, with that address."""
     for obj in snapshot.stream(SERVICE, "", decode=_EXTERNAL_IPS):
         given = {entry.get("ip") for entry in dig(obj, "status", "loadBalancer", "ingress") or []}
         for text in set(spec(obj).get("externalIPs") or ()) - given:
             if (address := maybe_address(text)) and pools.holding(address):
-                taking.append(f"{key(obj).namespace}/{name(obj)} ({address})")
-    if taking:
-        yield catalogue.EXTERNAL_IP.problem(*taking)
+                yield f"{key(obj).namespace}/{name(obj)}", address
+
+
+def blocking_policies(
+    snapshot: Snapshot, controller: Workload, policies: Sequence[Obj] | None = None
+) -> set[str]:
+    """Return the NetworkPolicies that part the controller and the API server, either way."""
+    if policies is None:
+        policies = snapshot.listed(NETWORK_POLICY, controller.namespace)
+    if not policies:
+        return set()
+    return {
+        *network_policies.blocking(policies, controller, "Ingress", [WEBHOOK_PORT]),
+        *network_policies.blocking(policies, controller, "Egress", snapshot.api_ports),
+    }
 
 
 def failed_allocations(snapshot: Snapshot) -> dict[str, str]:
@@ -65,7 +84,7 @@ def leftover_webhooks(snapshot: Snapshot) -> list[Problem]:
     return [problem for obj in snapshot.listed(WEBHOOKS) for problem in _if_leftover(snapshot, obj)]
 
 
-def of_webhook(snapshot: Snapshot, failure: WebhookDown) -> Problem:
+def of_webhook(snapshot: Snapshot, failure: WebhookDown, server: Workload) -> Problem:
     """Return why a call failed, with the name of the object behind it."""
     owners = [
         obj
@@ -74,6 +93,9 @@ def of_webhook(snapshot: Snapshot, failure: WebhookDown) -> Problem:
     ]
     if leftovers := [problem for obj in owners for problem in _if_leftover(snapshot, obj)]:
         return leftovers[0]
+    is_served = server and server.counts.available and failure.webhook.endswith(".metallb.io")
+    if is_served and (policies := blocking_policies(snapshot, server)):
+        return catalogue.POLICY_BLOCKS.problem(*policies, detail=failure.reason)
     where = f"of {WEBHOOKS.name} {name(owners[0])}: " if owners else ""
     detail = where + failure.reason
     return catalogue.WEBHOOK_UNREACHABLE.problem(webhook=failure.webhook, detail=detail)

@@ -39,7 +39,7 @@ def _missed_taint(
         for toleration in layer.values.get("tolerations") or []:
             wanted = toleration.get("key") or ""
             is_used = any(t.is_tolerated_by(toleration) for node in nodes for t in node.taints)
-            for taint in taints:
+            for taint in (taint for taint in taints if not taint.is_temporary):
                 # Keys with one long prefix would all look alike.
                 is_near = _is_alike(wanted.rpartition("/")[2], taint.key.rpartition("/")[2])
                 if wanted == taint.key or (is_near and not is_used):

@@ -17,6 +17,7 @@ from . import trust
 from .snapshot import Snapshot
 
 FORMAT = "2"
+_LATER_OPTIONS = {"network-policies": "False"}  # as a record that is older than them means them
 
 
 class Record(msgspec.Struct, frozen=True):
@@ -77,6 +78,7 @@ def read(secret: Obj, namespace: Obj, owner: Owner) -> Record | None:
         found = msgspec.json.decode(zlib.decompress(base64.b64decode(text_of(secret))), type=Record)
     except (ValueError, zlib.error):
         return None
+    found = structs.replace(found, options=_LATER_OPTIONS | found.options)
     return found if found.serial >= latest_serial(namespace) else None
 
 

@@ -161,13 +161,18 @@ class Allocation:
 
 
 def _reserved(pools: Sequence[Pool]) -> Problem:
+    return catalogue.POOL_RESERVED.problem(*_names(pools), whom=reserved_for(pools))
+
+
+def reserved_for(pools: Sequence[Pool]) -> str:
+    """Say whom these pools serve, or return "" if that is anyone."""
     named = {name for pool in pools for name in pool.reservation.get("namespaces") or ()}
     whom = [f"namespace {some(named)}"] if named else []
     for field, kind in (("namespaceSelectors", "namespaces"), ("serviceSelectors", "Services")):
         chosen = (s for pool in pools for s in pool.reservation.get(field) or ())
         if terms := {" and ".join(map(str, selectors.term(selector))) for selector in chosen}:
             whom.append(f"{kind} with {some(terms, 2)}")
-    return catalogue.POOL_RESERVED.problem(*_names(pools), whom=", ".join(whom))
+    return ", ".join(whom)
 
 
 def _is_reserved(pool: Pool) -> bool:

@@ -11,6 +11,7 @@ from ..kube.workloads import Workload
 from . import flags, releases
 from .releases import Release
 
+WEBHOOK_PORT = 9443  # the controller's
 SPEAKER, CONTROLLER = "speaker", "controller"
 NATIVE, FRR_K8S = "native", "frr-k8s"
 FRR_DAEMON, FRR_CLEANER = "frr-k8s-daemon", "frr-k8s-statuscleaner"

@@ -30,6 +30,7 @@ class AddressRequest(NamedTuple):
     addresses: tuple[Address, ...] = ()
     sharing_key: str = ""
     mistake: str = ""  # "malformed" or "both": MetalLB then gives it no address, and takes none
+    is_by_field: bool = False  # by `spec.loadBalancerIP`, and not by an annotation
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,6 +96,12 @@ class Service:
         return f"{self.namespace}/{self.name}"
 
 
+def addresses_annotation(release: Release) -> str:
+    """Return the annotation by which a Service asks this release for its addresses."""
+    is_new = release.is_from(releases.READS_NEW_ANNOTATIONS)
+    return f"{_NEW_PREFIX if is_new else _OLD_PREFIX}loadBalancerIPs"
+
+
 def by_address(services: Iterable[Service]) -> dict[Address, list[Service]]:
     """Return the Services that hold each address. Several may share one."""
     holders = defaultdict(list)
@@ -132,4 +139,4 @@ def _request(obj: Obj, prefix: str) -> AddressRequest:
     addresses = tuple(filter(None, (maybe_address(text.strip()) for text in texts)))
     if len({address.version for address in addresses}) < len(texts):
         return request._replace(mistake="malformed")
-    return request._replace(addresses=addresses)
+    return request._replace(addresses=addresses, is_by_field=bool(single))

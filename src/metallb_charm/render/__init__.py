@@ -1,5 +1,5 @@
 """`Config` to objects. No cluster is involved."""
 
-from .desired import Desired, render
+from .desired import Desired, Surroundings, render
 
-__all__ = ["Desired", "render"]
+__all__ = ["Desired", "Surroundings", "render"]

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 from .. import bundle
 from ..config import Config, limits
@@ -10,13 +11,21 @@ from ..config.layers import MANIFEST, Layer
 from ..errors import ConfigError
 from ..kube import workloads
 from ..kube.kinds import NAMESPACE, SECRET
+from ..kube.network_policies import USUAL_API_PORTS
 from ..kube.objects import Key, Obj, key, name, of_kind
 from ..metallb import components
 from ..metallb.components import CONTROLLER, SPEAKER, Component
 from ..metallb.kinds import L2_ADVERTISEMENT, POOL, in_creation_order
 from ..ownership import Owner
-from . import manifest_patches, metrics, network, patches, placement
+from . import maintenance, manifest_patches, metrics, network, network_policies, patches, placement
 from .scraping import Scraping
+
+
+class Surroundings(NamedTuple):
+    """What some options need to know of the cluster. Without one, the usual is assumed."""
+
+    hostnames: Mapping[str, str] = {}  # the label of each node in `maintenance-nodes`
+    api_ports: Sequence[int] = USUAL_API_PORTS
 
 
 @dataclass(frozen=True)
@@ -66,6 +75,7 @@ def render(
     constraints: Layer | None = None,
     passwords: Mapping[str, str] | None = None,
     scraping: Scraping | None = None,
+    surroundings: Surroundings | None = None,
 ) -> Desired:
     """Build every object, or raise ConfigError where options conflict or are too large."""
     source = list(config.override) or bundle.objects(config.release, config.bgp_backend)
@@ -84,8 +94,12 @@ def render(
     scraping = scraping or Scraping()
     objects, patched = patches.apply(source, patches.Inputs(config, written_for, layers, scraping))
     objects += scraping.additions(objects, config.namespace)
+    hostnames, api_ports = surroundings or Surroundings()
+    objects += network_policies.additions(objects, api_ports) if config.network_policies else []
     manifest = in_creation_order(objects)
     resources = in_creation_order(network.resources(config, manifest, owner.pool_name))
+    withdrawn = maintenance.hostnames(config.maintenance_nodes, hostnames)
+    resources = [maintenance.without_hosts(resource, withdrawn) for resource in resources]
     secrets = network.password_secrets(resources, passwords or {})
     desired = Desired(config, owner, manifest, [*secrets, *resources], layers, patched)
     for obj in desired.manifest:

@@ -4,13 +4,14 @@ import heapq
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache, cached_property
+from typing import NamedTuple
 
 from msgspec import Struct, field
 
 from .. import catalogue
 from ..change import waiting
 from ..change.stages import Order
-from ..diagnosis import Diagnosis, environment
+from ..diagnosis import Diagnosis, environment, maintenance
 from ..diagnosis.services import Finding, other_class
 from ..errors import Blocked, ConfigError, Waiting
 from ..kube import workloads
@@ -21,6 +22,7 @@ from ..kube.workloads import Workload
 from ..live import installation
 from ..live.snapshot import Snapshot
 from ..metallb.kinds import L2_ADVERTISEMENT, PEER
+from ..metallb.reach import EXCLUDE_LABEL
 from ..ownership import Owner
 from ..problems import Problem
 from ..render import Desired, placement
@@ -29,6 +31,17 @@ from .layout import Report, as_data, counted, first, table
 
 _NODES_SHOWN = 5
 _FAULTS_SHOWN = 8
+_FILTERED_ROWS = 200
+
+
+class Scope(NamedTuple):
+    """What to show. One Service is shown in full, and the other names each narrow the lists."""
+
+    service: str = ""
+    namespace: str = ""
+    pool: str = ""
+    node: str = ""
+    shows_all: bool = False  # or else each table is cut to what fits on a screen
 
 
 class _Service(Struct):
@@ -94,6 +107,11 @@ class _Pod(Struct):
     ready: bool
 
 
+class _SilentNode(Struct):
+    name: str
+    reason: str
+
+
 class _Rule(Struct):
     workload: str
     source: str
@@ -106,7 +124,7 @@ def report(
     render: Callable[[], Desired],
     accepted: Callable[[], Order | None],
     try_webhook: Callable[[str], WebhookDown | None],
-    service: str = "",
+    scope: Scope,
 ) -> Report:
     """Describe what runs. That works while the config is refused, when it is needed most."""
     unknown: list[str] = []
@@ -119,10 +137,11 @@ def report(
     except Waiting as obstacle:  # if it is the cluster's, the next read fails too
         unknown.append(f"the placement rules: {obstacle}")
     live = installation.find(snapshot, owner, desired.config.namespace if desired else "")
-    change = None
+    change, in_maintenance = None, desired.config.maintenance_nodes if desired else ()
     with _if_allowed(unknown, "for a change that is under way"), suppress(ConfigError):
-        change = _change(order) if (order := accepted()) else None
-    survey = _Survey(Diagnosis(live), try_webhook, unknown, service.strip())
+        if order := accepted():
+            change, in_maintenance = _change(order), order.plan.desired.config.maintenance_nodes
+    survey = _Survey(Diagnosis(live), try_webhook, unknown, scope, in_maintenance)
     return survey.report(_rules(desired) if desired else [], refused, change)
 
 
@@ -134,12 +153,15 @@ class _Survey:
         diagnosis: Diagnosis,
         try_webhook: Callable[[str], WebhookDown | None],
         unknown: list[str],
-        service: str,
+        scope: Scope,
+        in_maintenance: Sequence[str],
     ) -> None:
         self._diagnosis, self._evidence = diagnosis, diagnosis.evidence
         self._installation, self._snapshot = diagnosis.installation, diagnosis.installation.snapshot
-        self._try_webhook, self._unknown, self._is_of_one = try_webhook, unknown, bool(service)
-        self._findings = [self._finding_of(service)] if service else diagnosis.findings
+        self._try_webhook, self._unknown = try_webhook, unknown
+        self._scope, self._in_maintenance = scope, in_maintenance
+        self._is_of_one = bool(scope.service)
+        self._findings = [self._finding_of(scope.service)] if scope.service else self._in_scope()
         self._elsewhere = environment.pools_elsewhere(self._snapshot, self._installation.namespace)
 
     def report(self, rules: Sequence[_Rule], refused: str, change: _Change | None) -> Report:
@@ -157,28 +179,83 @@ class _Survey:
             sessions=self._sessions,
             pools=pools,
             pods=pods,
+            silent_nodes=self._silent_nodes,
             rules=rules,
             errors=errors,
             unknown=unknown,
         )
         data |= {"problems_count": problems, "outage": outage, "refused": refused}
         data["change"] = as_data(change)
+        most_faults = len(faults) if self._scope.shows_all else _FAULTS_SHOWN
         summary = [
             outage and f"Outage: {outage}",
             str(change or ""),
             f"{count(len(services), 'Service')}, {problems} with a problem",
-            *first([f"Fault {fault.cause}: {fault.problem}" for fault in faults], _FAULTS_SHOWN),
+            *first([f"Fault {fault.cause}: {fault.problem}" for fault in faults], most_faults),
             f"Should pass by itself: {some(temporary)}" if temporary else "",
             f"MetalLB rejects its configuration: {some(errors)}" if errors else "",
             refused and f"The charm's config is refused: {refused}",
             *(f"Unknown: {text}" for text in unknown),
         ]
-        tables = _tables(services, self._sessions, pools, pods, rules)
+        tables = self._tables(services, pools, pods, rules)
         if self._is_of_one:
             data["services"][0] |= as_data(self._details(self._findings[0]))
             tables = [_in_full(data["services"][0]), tables[1]]
         parts = ["\n".join(filter(None, summary)), *tables]
         return Report("\n\n".join(filter(None, parts)), data)
+
+    def _tables(
+        self,
+        services: Sequence[_Service],
+        pools: Sequence[_Pool],
+        pods: Sequence[_Pod],
+        rules: Sequence[_Rule],
+    ) -> list[str]:
+        """One without a row is "". A filter is the way to more Services than fit on a screen."""
+        scope, sessions = self._scope, [(s.node, s.peer, s.state, s.cause) for s in self._sessions]
+        most = _FILTERED_ROWS if scope.namespace or scope.pool or scope.node else 10
+        tables: list[tuple[str, Sequence[Sequence[object]], int]] = [
+            ("SERVICE,ADDRESS,POOL,ANNOUNCING,CAUSE,PROBLEM", list(map(_cells, services)), most),
+            ("NODE,BGP PEER,SESSION,CAUSE", sessions, 6),
+            ("NODE,ANNOUNCES NOTHING", [(n.name, n.reason) for n in self._silent_nodes], 6),
+            ("POOL,FAMILY,USED", [(p.name, p.family, f"{p.used} of {p.size}") for p in pools], 6),
+            ("POD,NODE,STATE", [(p.name, p.node, _state(p)) for p in pods], 8),
+            ("WORKLOAD,SOURCE,RULE", [(r.workload, r.source, r.rule) for r in rules], 12),
+        ]
+        texts = [
+            table(header.split(","), rows, len(rows) if scope.shows_all else most) if rows else ""
+            for header, rows, most in tables
+        ]
+        if len(services) > most and not scope.shows_all:
+            texts[0] += "; filter by namespace, pool or node, or run `metallb-charm diagnose`"
+        return texts
+
+    def _in_scope(self) -> list[Finding]:
+        _, namespace, pool, node, _ = self._scope
+        for title, wanted, known in (
+            ("namespace", namespace, self._snapshot.namespaces),
+            ("pool", pool, lambda: self._evidence.pools.named),
+            ("node", node, lambda: [node.name for node in self._snapshot.nodes]),
+        ):
+            if wanted and wanted not in known():
+                fault = f"{title}: no {title} is named {quote(wanted)}"
+                raise Blocked(fault, suggestion(wanted, known()))
+        return [
+            f
+            for f in self._diagnosis.findings
+            if namespace in ("", f.service.namespace)
+            if pool in ("", f.pool or f.service.request.pool)
+            if not node or node in (f.announcers if f.announcing is None else f.announcing)
+        ]
+
+    @cached_property
+    def _silent_nodes(self) -> list[_SilentNode]:
+        """Those that announce nothing by someone's choice."""
+        heeds_label = self._evidence.program.heeds_exclude_label
+        nodes = self._snapshot.nodes if heeds_label else ()
+        reasons = {n.name: f"label {EXCLUDE_LABEL}" for n in nodes if EXCLUDE_LABEL in n.labels}
+        reasons |= dict.fromkeys(self._in_maintenance, "maintenance-nodes")
+        return [_SilentNode(n, reasons[n]) for n in sorted(reasons) if self._scope.node in ("", n)]
 
     def _finding_of(self, wanted: str) -> Finding:
         """Find it by `namespace/name`, or by a name that only one Service has."""
@@ -251,7 +328,8 @@ class _Survey:
     def _faults(self) -> Iterator[Problem]:
         diagnosis, live, snapshot = self._diagnosis, self._installation, self._snapshot
         yield from filter(None, [self._evidence.rejection])
-        yield from diagnosis.before_speakers or diagnosis.of_speakers
+        yield from diagnosis.before_speakers or diagnosis.of_speakers_but(self._in_maintenance)
+        yield from maintenance.unfinished(self._evidence, self._in_maintenance)
         yield from diagnosis.of_other_workloads(live.workloads)
         yield from [] if self._evidence.pools else [catalogue.NO_POOLS.problem()]
         yield from diagnosis.of_network()
@@ -262,7 +340,7 @@ class _Survey:
             yield from environment.leftover_webhooks(snapshot)
             is_served = live.controller and live.controller.counts.available
             if is_served and (failure := self._try_webhook(live.namespace)):
-                yield environment.of_webhook(snapshot, failure)
+                yield environment.of_webhook(snapshot, failure, live.controller)
         yield from environment.external_ips(snapshot, self._evidence.pools)
         yield from diagnosis.of_intent()
         yield from self._elsewhere.values()
@@ -278,12 +356,14 @@ class _Survey:
         for node, peer, problem in self._evidence.sessions:
             state = ("down", problem.code, str(problem)) if problem else ("up", "", "")
             rows[node, peer] = _Session(node, peer, *state)
-        return sorted(rows.values(), key=lambda row: (row.state, row.node, row.peer))
+        shown = (row for row in rows.values() if self._scope.node in ("", row.node))
+        return sorted(shown, key=lambda row: (row.state, row.node, row.peer))
 
     def _pools(self) -> list[_Pool]:
         return [
             _Pool(pool.name, f"IPv{family}", self._evidence.allocation.used(pool, family), size)
             for pool in self._evidence.pools
+            if self._scope.pool in ("", pool.name)
             for family in (4, 6)
             if (size := pool.size(family))
         ]
@@ -292,7 +372,7 @@ class _Survey:
         rows = []
         for workload in self._installation.workloads:
             found = self._snapshot.stream(POD, workload.namespace, workload.pod_query)
-            for pod in map(Workload, found):
+            for pod in (pod for pod in map(Workload, found) if self._scope.node in ("", pod.node)):
                 phase = dig(pod.obj, "status", "phase")
                 rows.append(_Pod(pod.name, workload.name, pod.node, phase, pod.is_ready))
         return sorted(rows, key=lambda row: row.ready)
@@ -336,24 +416,6 @@ def _if_allowed(unknown: list[str], what: str) -> Iterator[None]:
         yield
     except Forbidden:
         unknown.append(f"these credentials may not check {what}")
-
-
-def _tables(
-    services: Sequence[_Service],
-    sessions: Sequence[_Session],
-    pools: Sequence[_Pool],
-    pods: Sequence[_Pod],
-    rules: Sequence[_Rule],
-) -> list[str]:
-    """Return them cut to what fits on a screen. One without a row is ""."""
-    tables: list[tuple[str, Sequence[Sequence[object]], int]] = [
-        ("SERVICE,ADDRESS,POOL,ANNOUNCING,CAUSE,PROBLEM", list(map(_cells, services)), 10),
-        ("NODE,BGP PEER,SESSION,CAUSE", [(s.node, s.peer, s.state, s.cause) for s in sessions], 6),
-        ("POOL,FAMILY,USED", [(p.name, p.family, f"{p.used} of {p.size}") for p in pools], 6),
-        ("POD,NODE,STATE", [(p.name, p.node, _state(p)) for p in pods], 8),
-        ("WORKLOAD,SOURCE,RULE", [(r.workload, r.source, r.rule) for r in rules], 12),
-    ]
-    return [table(header.split(","), rows, most) if rows else "" for header, rows, most in tables]
 
 
 def _cells(row: _Service) -> tuple[str, ...]:

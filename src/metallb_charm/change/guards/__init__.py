@@ -17,6 +17,7 @@ from . import (
     announcers,
     configuration,
     frr,
+    maintenance,
     needs,
     owners,
     placement,
@@ -48,6 +49,7 @@ def of_outages(order: Order) -> Iterator[Problem]:
     yield from restarts.of_releases(order.plan)
     yield from programs.holds(order.plan)
     yield from placement.holds(order.plan)
+    yield from maintenance.holds(order.plan)
     yield from addresses.holds(order)
     yield from announcers.holds(order)
     yield from frr.holds(order.move)

@@ -38,7 +38,10 @@ def holds(order: Order) -> Iterator[Problem]:
     lost: dict[str, Entry | None] = {}
     for judged in reversed(moves):  # the present cause is the better one to tell
         lost |= judged.silenced(judged.before, judged.after)
-    yield from _by_cause(lost)
+    if lost and plan.entering_maintenance:
+        yield catalogue.SILENCED_MAINTENANCE.problem(*lost, nodes=some(plan.entering_maintenance))
+    else:
+        yield from _by_cause(lost)
     parted = [p for judged in moves for p in _split(catalogue.SPLIT, judged, judged.after)]
     yield from parted
     if move.is_relevant and not parted:

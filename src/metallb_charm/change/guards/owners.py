@@ -6,12 +6,13 @@ The old charm's installation, and what a removed application left, raise none.
 from collections.abc import Iterator, Sequence
 
 from ... import catalogue, ownership
-from ...kube import selectors, workloads
+from ...diagnosis import environment
+from ...kube import network_policies, workloads
 from ...kube.kinds import NAMESPACE, NETWORK_POLICY, STATEFUL_SET
-from ...kube.objects import Obj, is_terminating, key, labels, name, of_kind, spec
+from ...kube.objects import Obj, is_terminating, key, name, of_kind
 from ...live import installation, trust
 from ...metallb import components, releases
-from ...metallb.components import CONTROLLER, FRR_DAEMON, Component
+from ...metallb.components import CONTROLLER, FRR_DAEMON
 from ...ownership import Owner
 from ...problems import Problem
 from ..plan import Plan
@@ -111,16 +112,19 @@ def _needs_of_frr_k8s(plan: Plan) -> Iterator[Problem]:
 def _network_policies(plan: Plan) -> Iterator[Problem]:
     """One policy may shut the namespace, and another open it by labels that our pod lacks."""
     old = next((w for w in plan.predecessors if w.role == CONTROLLER), None)
-    if not old:
+    leaving = set(map(key, of_kind(plan.obsolete, NETWORK_POLICY)))
+    if plan.desired.config.network_policies or not (old or leaving):
         return
-
-    def selecting(workload: Component) -> set[str]:
-        return {
-            name(policy)
-            for policy in plan.snapshot.listed(NETWORK_POLICY, plan.namespace)
-            if selectors.selects([spec(policy).get("podSelector") or {}], labels(workload.template))
-        }
-
-    before, after = selecting(old), selecting(plan.controller)
-    if after and after < before:  # a policy for the new pod alone shows that someone saw to it
-        yield catalogue.NETWORK_POLICY.problem(*before - after)
+    policies = plan.snapshot.listed(NETWORK_POLICY, plan.namespace)
+    if old:
+        before, after = (
+            set(map(name, network_policies.selecting(policies, workload)))
+            for workload in (old, plan.controller)
+        )
+        if after and after < before:  # a policy for the new pod alone shows that someone saw to it
+            yield catalogue.NETWORK_POLICY.problem(*before - after)
+    else:
+        left = [policy for policy in policies if key(policy) not in leaving]
+        left += of_kind(plan.manifest, NETWORK_POLICY)
+        if shutting := environment.blocking_policies(plan.snapshot, plan.controller, left):
+            yield catalogue.POLICY_NEEDED.problem(*shutting)

@@ -1,4 +1,4 @@
-"""`without-nodes`: names, as someone types them or `kubectl get nodes -o name` prints them."""
+"""Nodes' names, as someone types them or `kubectl get nodes -o name` prints them."""
 
 import re
 
@@ -7,10 +7,16 @@ from ...errors import Invalid
 from . import names, shorthand
 
 
-def parse(text: str) -> list[str]:
+def read(text: str) -> tuple[str, ...]:
     """Read any number of names."""
+    words = shorthand.words(shorthand.items(documents.clean(text)))
+    found = {names.object_name(re.sub("^(nodes?|no)/", "", word.lower())) for word in words}
+    return tuple(sorted(found))
+
+
+def parse(text: str) -> list[str]:
+    """Read `without-nodes`."""
     try:
-        words = shorthand.words(shorthand.items(documents.clean(text)))
-        return [names.object_name(re.sub("^(nodes?|no)/", "", word.lower())) for word in words]
+        return list(read(text))
     except Invalid as invalid:
         raise invalid.of_option("without-nodes") from None

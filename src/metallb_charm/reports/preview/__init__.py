@@ -14,7 +14,7 @@ from ...kube.scheduling import NOT_PREDICTED, Prediction
 from ...kube.workloads import Workload
 from ...metallb.components import CONTROLLER
 from ...problems import Problem
-from ...words import cut, quote, some, suggestion
+from ...words import count, cut, quote, some, suggestion
 from ..layout import ROWS, Report, as_data, counted, first, table
 from . import changes, rollout, services, warnings
 
@@ -102,17 +102,27 @@ class _Preview:
         )
 
     def text(self, rows: int) -> str:
-        """Put the details first, so that the verdict is what stays on the screen."""
+        """Lead with the verdict and what could hurt. The longest part comes last."""
         edits = first(changes.lines(self.edits), rows * _FIELD_LINES_PER_ROW, "  ")
         stages = [f"  {line}" for line in rollout.stage_lines(self.stages)]
         parts = [
-            ["Changes:", *edits] if edits else [],
-            ["Stages:", *stages] if stages else [],
+            list(self._verdict(rows)),
+            list(self._summary(rows)),
             [table(_HEADER, list(self._rows()), rows)],
             [self.forecast.text(rows)] if self.forecast and self.announcers else [],
-            list(self._summary(rows)),
+            ["Stages:", *stages] if stages else [],
+            ["Changes:", *edits] if edits else [],
         ]
         return "\n\n".join("\n".join(part) for part in parts if part)
+
+    def _verdict(self, rows: int) -> Iterator[str]:
+        for hold in self.holds:
+            yield f"{'Held' if hold.can_force else 'Refused'}: {hold}"
+        if not self.holds:
+            yield "Accepted" + (
+                f", with {count(len(self.warnings), 'warning')}" * bool(self.warnings)
+            )
+        yield from first([f"Warning: {cut(str(w), 500)}" for w in self.warnings], 2 * rows)
 
     def _summary(self, rows: int) -> Iterator[str]:
         old, new = rollout.releases(self.plan)
@@ -128,9 +138,6 @@ class _Preview:
             yield f"Would delete: {some(self._deletions(), rows)}"
         if not self.is_refused:
             yield f"Would restart: {rollout.restart_text(self.restarts)}"
-        yield from first([f"Warning: {cut(str(w), 500)}" for w in self.warnings], 2 * rows)
-        for hold in self.holds:
-            yield f"{'Held' if hold.can_force else 'Refused'}: {hold}"
         unknown = "; while it is refused, stages and announcers" if self.is_refused else ""
         yield f"Not predicted: {NOT_PREDICTED}{unknown}"
 

@@ -3,18 +3,21 @@
 import json
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from itertools import product
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
 
-from ... import ownership
+from ... import documents, ownership
 from ...change.plan import Plan
+from ...errors import Invalid
 from ...kube import fields, workloads
 from ...kube.fields import Change
-from ...kube.kinds import CRD, MANIFEST_KINDS, POD, SECRET
-from ...kube.objects import Obj, key, spec
+from ...kube.kinds import CONFIG_MAP, CRD, MANIFEST_KINDS, POD, SECRET, SERVICE, WEBHOOKS
+from ...kube.objects import Obj, key, of_kind, spec
+from ...metallb.kinds import NETWORK_KINDS, SPEC_DEFAULTS
 from ...redact import HIDDEN, masked
 from ...render.manifest_patches import harmless_values
 from ...words import count, cut, some
@@ -24,6 +27,14 @@ _VALUE_LENGTH = 200
 _NAMES_SHOWN = 8
 # A first install would print thousands of lines of these. `render` shows them.
 _NAMED_ONLY = {kind.name for kind in (*MANIFEST_KINDS, POD)}
+_PROSE = ("description", "deprecationWarning", "message")
+_UNORDERED = ("required", "webhooks")
+# What the API server takes a missing field for.
+_FILLED_IN: dict[str, Obj] = {
+    CRD.name: {"strategy": "None", "port": 443, "x-kubernetes-list-type": "atomic"},
+    SERVICE.name: {"type": "ClusterIP", "sessionAffinity": "None"},
+    WEBHOOKS.name: {"matchPolicy": "Equivalent", "timeoutSeconds": 10, "port": 443, "scope": "*"},
+}
 
 
 class Edit(Struct):
@@ -90,6 +101,7 @@ def _whole(obj: Obj, old: Obj, new: Obj) -> list[Edit]:
 
 def _edits(plan: Plan, obj: Obj, harmless: Collection[str]) -> list[Edit | Summary]:
     changes = [change for change in plan.field_changes(obj) if not _is_bookkeeping(change.path)]
+    changes = [change for change in changes if not _has_no_effect(obj, change)]
     is_crd = obj["kind"] == CRD.name
     in_schema = [change for change in changes if is_crd and change.path[:2] == ("spec", "versions")]
     in_rules = [change for change in changes if change.path[0] == "rules"]
@@ -99,6 +111,21 @@ def _edits(plan: Plan, obj: Obj, harmless: Collection[str]) -> list[Edit | Summa
         *([Summary("spec.versions", _of_schema(in_schema))] if in_schema else []),
         *([Summary("rules", _of_rules(plan.live(obj), obj))] if in_rules else []),
     ]
+
+
+def _has_no_effect(obj: Obj, change: Change) -> bool:
+    """Return whether it is a default, a schema's prose, or the same written differently."""
+    (*_, parent, field), old, new = ("", *change.path), change.old, change.new
+    if obj["kind"] == CRD.name and field in _PROSE and parent != "properties":
+        return True
+    if field in _UNORDERED and isinstance(old, list) and isinstance(new, list):
+        return sorted(map(str, old)) == sorted(map(str, new))
+    if obj["kind"] == CONFIG_MAP.name and field.endswith(".yaml") and old and new:
+        with suppress(Invalid):
+            return bool(documents.load(old) == documents.load(new))
+    is_resource = of_kind([obj], *NETWORK_KINDS) and parent == "spec"
+    defaults = SPEC_DEFAULTS if is_resource else _FILLED_IN.get(obj["kind"], {})
+    return field in defaults and (old, new) in ((defaults[field], None), (None, defaults[field]))
 
 
 def _is_bookkeeping(path: fields.Path) -> bool:

@@ -91,7 +91,7 @@ def _unknown_namespaces(plan: Plan) -> Iterator[Problem]:
 
 
 def _idle_tolerations(plan: Plan) -> Iterator[Problem]:
-    taints = {taint for node in plan.snapshot.nodes for taint in node.taints}
+    taints = {t for node in plan.snapshot.nodes for t in node.taints if not t.is_temporary}
     layers = {
         layer.source: layer.values.get("tolerations") or []
         for workload in (plan.speaker, plan.controller)

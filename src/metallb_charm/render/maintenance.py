@@ -1,0 +1,38 @@
+"""`maintenance-nodes`: advertisements that leave those nodes out. No pod has to restart for it."""
+
+from collections.abc import Collection, Iterable, Mapping
+
+from ..kube import selectors
+from ..kube.objects import Obj, of_kind, spec
+from ..metallb.kinds import ADVERTISEMENTS
+
+# An advertisement selects by label, and this one need not be the node's name.
+HOSTNAME = "kubernetes.io/hostname"
+LONGEST_LABEL = 63
+
+
+def without_hosts(resource: Obj, hostnames: Collection[str]) -> Obj:
+    """Narrow each of an advertisement's selectors, since they are alternatives."""
+    if not hostnames or not of_kind([resource], *ADVERTISEMENTS):
+        return resource
+    elsewhere = {"key": HOSTNAME, "operator": "NotIn", "values": sorted(hostnames)}
+    narrowed = [
+        {**selector, "matchExpressions": [*selector.get("matchExpressions", []), elsewhere]}
+        for selector in spec(resource).get("nodeSelectors") or [{}]
+    ]
+    return {**resource, "spec": {**spec(resource), "nodeSelectors": narrowed}}
+
+
+def hostnames(nodes: Iterable[str], known: Mapping[str, str]) -> set[str]:
+    """A node that is gone will most likely return with its name as its label."""
+    found = {known.get(node) or node for node in nodes}
+    return {hostname for hostname in found if len(hostname) <= LONGEST_LABEL}
+
+
+def selecting(network: Iterable[Obj], node_labels: Mapping[str, str]) -> list[Obj]:
+    """Return the advertisements that a node with these labels acts on."""
+    return [
+        obj
+        for obj in of_kind(network, *ADVERTISEMENTS)
+        if selectors.selects(spec(obj).get("nodeSelectors"), node_labels)
+    ]

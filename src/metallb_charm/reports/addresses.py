@@ -1,0 +1,173 @@
+"""`list-addresses`: who has which address, what is free, and how to keep it that way."""
+
+import calendar
+import csv
+import io
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from ipaddress import IPv4Address, IPv6Address
+from itertools import islice
+
+from msgspec import Struct
+
+from ..diagnosis import Diagnosis, environment
+from ..documents import as_yaml
+from ..kube.addresses import Address
+from ..kube.kinds import SERVICE
+from ..kube.objects import Obj, header, with_metadata
+from ..metallb import services
+from ..metallb.allocation import reserved_for
+from ..metallb.pools import Pool
+from ..words import some
+from .layout import Report, counted, table
+
+_NEXT_FREE, _NODES_SHOWN = 3, 5
+_MONTH = "|".join(name.lower() for name in (*calendar.month_name, *calendar.month_abbr) if name)
+# What a spreadsheet would run, or turn into a number, a truth value or a date.
+_NOT_TAKEN_FOR_TEXT = re.compile(
+    rf"[=+\-@].*|[\d.e-]*\d|true|false|\d+-?({_MONTH})[\d-]*|({_MONTH})[\d-]+"
+)
+_HOW_TO_PIN = """\
+# Each Service's present address. Either of these keeps it:
+#   kubectl apply --server-side --field-manager=pins -f pins.yaml
+#   in a kustomization.yaml, patches: [{path: pins.yaml}]
+"""
+
+
+class _Pool(Struct):
+    name: str
+    family: str
+    size: int
+    used: int
+    free: int
+    next_free: list[str]
+    reserved_for: str
+    auto_assign: bool
+
+
+class _Address(Struct):
+    address: str
+    pool: str
+    services: list[str]
+    announcing: list[str]
+    announcing_count: int | None  # None where that is unknown
+
+
+def report(diagnosis: Diagnosis, most: int) -> Report:
+    """List the pools, and the addresses in their order."""
+    pools = diagnosis.evidence.pools
+    holders = _holders(diagnosis)
+    taken: dict[tuple[str, int], set[Address]] = defaultdict(set)
+    for address in holders:
+        if pool := pools.holding(address):
+            taken[pool.name, address.version].add(address)
+    usage = [
+        _usage(pool, family, taken[pool.name, family])
+        for pool in pools
+        for family in (4, 6)
+        if pool.size(family)
+    ]
+    rows = list(_rows(diagnosis, holders))
+    tables = [
+        table(
+            ("POOL", "FAMILY", "SIZE", "USED", "FREE", "NEXT FREE", "FOR"),
+            [
+                (p.name, p.family, p.size, p.used, p.free, " ".join(p.next_free), _for(p))
+                for p in usage
+            ],
+            most,
+        ),
+        table(
+            ("ADDRESS", "POOL", "SERVICES", "ANNOUNCING"),
+            [(row.address, row.pool, some(row.services, 5), _nodes(row)) for row in rows],
+            most,
+        ),
+    ]
+    return Report("\n\n".join(tables), counted(pools=usage, addresses=rows))
+
+
+def as_csv(data: Obj) -> str:
+    """Return a row for each address and Service."""
+    output = io.StringIO()
+    writer = csv.writer(output, lineterminator="\n")
+    writer.writerow(["address", "pool", "namespace", "service", "announcing"])
+    for row in data["addresses"]:
+        nodes = "?" if row["announcing_count"] is None else " ".join(row["announcing"])
+        for service in row["services"]:
+            cells = (row["pool"], *service.split("/"), nodes)
+            writer.writerow([row["address"], *map(_as_text, cells)])
+    return output.getvalue().rstrip("\n")
+
+
+def pins(diagnosis: Diagnosis) -> Report:
+    """Return the part of each Service that asks for the addresses which it has."""
+    evidence = diagnosis.evidence
+    annotation = services.addresses_annotation(evidence.program.release)
+    found = [
+        with_metadata(
+            header(SERVICE, service.name, service.namespace),
+            "annotations",
+            {annotation: ",".join(map(str, service.addresses))},
+        )
+        for service in sorted(evidence.services, key=str)
+        # MetalLB gives no address at all to one that has the annotation and `loadBalancerIP`.
+        if evidence.pools.serving(service) and not service.request.is_by_field
+    ]
+    text = _HOW_TO_PIN + as_yaml(found)
+    return Report(text.rstrip(), {"apiVersion": "v1", "kind": "List", "items": found})
+
+
+def _holders(diagnosis: Diagnosis) -> dict[Address, set[str]]:
+    """A pool's address is not free either where MetalLB does not know that it is used."""
+    evidence, found = diagnosis.evidence, defaultdict(set)
+    ours = set(map(str, evidence.services))
+    for service in evidence.snapshot.services:
+        for address in service.addresses:
+            if str(service) in ours or evidence.pools.holding(address):
+                found[address].add(str(service))
+    for holder, address in environment.taken_as_external(evidence.snapshot, evidence.pools):
+        found[address].add(holder)
+    return found
+
+
+def _rows(diagnosis: Diagnosis, holders: dict[Address, set[str]]) -> Iterator[_Address]:
+    announcing = {str(finding.service): finding.announcing for finding in diagnosis.findings}
+    shown: dict[frozenset[str], list[str]] = {}  # thousands of addresses share one set of nodes
+    for address in sorted(holders, key=lambda address: (address.version, address)):
+        pool, names = diagnosis.evidence.pools.holding(address), sorted(holders[address])
+        reported = [announcing.get(name, frozenset()) for name in names]
+        known = [nodes for nodes in reported if nodes]
+        nodes = known[0] if len(known) == 1 else frozenset().union(*known)
+        if nodes not in shown:
+            shown[nodes] = sorted(nodes)[:_NODES_SHOWN]
+        number = None if None in reported and not nodes else len(nodes)
+        yield _Address(str(address), pool.name if pool else "", names, shown[nodes], number)
+
+
+def _usage(pool: Pool, family: int, taken: Collection[Address]) -> _Pool:
+    """A range is walked only as far as the first free addresses, since it may be a /64."""
+    of_number = IPv4Address if family == 4 else IPv6Address
+    spans = (span for span in pool.ranges if span.version == family)
+    every = (of_number(number) for span in spans for number in range(span.first, span.last + 1))
+    free = (str(address) for address in every if address not in taken and not pool.avoids(address))
+    size, next_free = pool.size(family), list(islice(free, _NEXT_FREE))
+    counts = (size, len(taken), size - len(taken))
+    whom = reserved_for([pool])
+    return _Pool(pool.name, f"IPv{family}", *counts, next_free, whom, pool.is_automatic)
+
+
+def _for(pool: _Pool) -> str:
+    asking = "" if pool.auto_assign else "Services that ask for it"
+    return "; ".join(filter(None, [pool.reserved_for, asking])) or "any Service"
+
+
+def _nodes(row: _Address) -> str:
+    if row.announcing_count is None:
+        return "?"
+    rest = row.announcing_count - len(row.announcing)
+    return ", ".join(row.announcing) + (f" +{rest}" if rest else "")
+
+
+def _as_text(cell: str) -> str:
+    return f"'{cell}" if _NOT_TAKEN_FOR_TEXT.fullmatch(cell) else cell

@@ -1,0 +1,136 @@
+"""`history`: what each accepted config changed, and one of them as a file. No secret is shown."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+from .. import bundle, documents
+from ..config.options import FILES
+from ..errors import Blocked, Invalid
+from ..kube.objects import Obj, dig
+from ..live.history import Entry
+from ..redact import looks_secret, masked, up_to_secret
+from ..words import cut, some
+from .layout import Report, counted, first
+
+_NETWORK, _PASSWORDS = "network-config", "bgp-passwords"
+_MOST_LINES = 20
+_MOST_FILE_BYTES = 15_000  # beside the report and the JSON, in an action's result
+
+
+class _Row(Struct):
+    number: int
+    time: str
+    changes: list[str]
+    forced: dict[str, list[str]]
+
+
+class Restored(NamedTuple):
+    """A file for `juju config --file`."""
+
+    text: str
+    may_be_shown: bool
+
+
+def report(entries: Sequence[Entry]) -> Report:
+    """List them, newest first. The oldest is compared with the defaults."""
+    defaults = {option: str(value) for option, value in bundle.defaults().items()}
+    rows: list[_Row] = []
+    before = Entry(0, "", defaults, entries[0].constraints if entries else {})
+    for entry in entries:
+        rows.insert(0, _Row(entry.number, entry.time, list(_changes(before, entry)), entry.forced))
+        before = entry
+    lines = []
+    for row in rows:
+        note = "  (against the defaults)" if row is rows[-1] else ""
+        forced = [f"forced past {code} {some(whom)}".rstrip() for code, whom in row.forced.items()]
+        lines += [f"{row.number}  {row.time}{note}", *(f"    {line}" for line in forced)]
+        lines += first(row.changes, _MOST_LINES, "    ")
+    return Report("\n".join(lines) or "No config has been accepted yet", counted(configs=rows))
+
+
+def restored(
+    entries: Sequence[Entry], number: int, application: str, current: Mapping[str, object]
+) -> Restored:
+    """Return every option, but a large or secret one only if it has another value now."""
+    entry = next((entry for entry in entries if entry.number == number), None)
+    if not entry:
+        known = f"use {entries[0].number} to {entries[-1].number}" if entries else "none is kept"
+        raise Blocked(f"restore: there is no config {number}", known)
+    options: Obj = {}
+    for option, default in bundle.defaults().items():
+        text = entry.options.get(option, "")
+        is_delicate = option in FILES or _may_hold_a_secret(option, text)
+        if not (is_delicate and text and text == current.get(option)):
+            options[option] = text == "True" if isinstance(default, bool) else text
+    note = ""
+    if options.get(_PASSWORDS) == "":  # Juju takes no empty text for an option of this type
+        del options[_PASSWORDS]
+        reset = f"# Then run: juju config {application} --reset {_PASSWORDS}\n"
+        note = reset if current.get(_PASSWORDS) else ""
+    file = note + documents.as_yaml([{application: options}])
+    is_secret = any(_may_hold_a_secret(option, str(text)) for option, text in options.items())
+    return Restored(file, not is_secret and len(file.encode()) <= _MOST_FILE_BYTES)
+
+
+def _may_hold_a_secret(option: str, text: str) -> bool:
+    if option == _NETWORK:
+        comments = " ".join(re.findall("#.*", text))
+        return looks_secret(list(_documents(text).values())) or up_to_secret(comments) != comments
+    if option in FILES:  # no pattern knows every value of a variable that is secret
+        return bool(text)
+    return _shown(option, text) != text
+
+
+def _changes(old: Entry, new: Entry) -> Iterator[str]:
+    for option in sorted({*old.options, *new.options}):
+        before, after = old.options.get(option, ""), new.options.get(option, "")
+        if before != after and option in FILES:
+            found = list(_of_documents(option, _documents(before), _documents(after)))
+            yield from (f"{option}: {line}" for line in found or ["written differently"])
+        elif before != after:
+            yield f"{option}: {_from_to(_shown(option, before), _shown(option, after))}"
+    if old.constraints != new.constraints:
+        yield "constraints: changed"
+
+
+def _of_documents(option: str, old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[str]:
+    for title in {**old, **new}:
+        before, after = old.get(title), new.get(title)
+        if before == after:
+            continue
+        if not (before and after):
+            yield f"{'+' if after else '-'} {title}"
+            continue
+        specs = [(dig(found[0], "spec") or {}) for found in (before, after)]
+        fields = [f for f in {**specs[0], **specs[1]} if specs[0].get(f) != specs[1].get(f)]
+        if option != _NETWORK or not fields:
+            yield f"~ {title}"
+        for field in fields if option == _NETWORK else ():
+            values = (masked(given.get(field), ("spec", field)) for given in specs)
+            texts = ("" if value is None else documents.as_text(value) for value in values)
+            yield f"~ {title} spec.{field}: {_from_to(*texts)}"
+
+
+def _documents(text: str) -> dict[str, list[Any]]:
+    """Return them by kind and name. Several patches may have one target."""
+    found: dict[str, list[Any]] = {}
+    try:
+        for document in documents.flatten(documents.load_all(documents.clean(text))):
+            target = dig(document, "target") or document
+            named = dig(target, "metadata", "name") or dig(target, "name") or ""
+            title = cut(up_to_secret(f"{dig(target, 'kind') or 'document'} {named}"), 100)
+            found.setdefault(title, []).append(document)
+    except Invalid:  # an earlier charm may have accepted it
+        return {"text": [{"password": text}]}
+    return found
+
+
+def _shown(option: str, text: str) -> str:
+    return text if option == _PASSWORDS else up_to_secret(text)  # that one is only a URI
+
+
+def _from_to(old: str, new: str) -> str:
+    return " -> ".join(cut(text, 200) or "(none)" for text in (old, new))

@@ -1,0 +1,109 @@
+import base64
+import json
+import random
+import stat
+
+import pytest
+import yaml
+
+from metallb_charm import bundle
+from metallb_charm.live import history
+from metallb_charm.reports.history import restored
+
+from ..lab.helpers import HOME, RANGE
+from ..samples import OWNER, network, peer
+from .guards.helpers import patching
+
+SECRET = ("Secret", "metallb-charm-history", HOME)
+
+
+def configs(unit):
+    return unit.action("history").data["configs"]
+
+
+def test_the_last_ten_accepted_configs_are_listed_newest_first(memory, unit):
+    unit.install()
+    for number in range(1, 13):
+        memory.advance()
+        unit.config({"iprange": f"192.0.2.0-192.0.2.{number}"})
+    unit.config({"iprange": "nonsense"})
+    listed = configs(unit)
+    assert [row["number"] for row in listed] == list(range(13, 3, -1))
+    assert listed[0]["changes"] == ["iprange: 192.0.2.0-192.0.2.11 -> 192.0.2.0-192.0.2.12"]
+    assert listed[0]["time"] > listed[1]["time"]
+    assert "use 4 to 13" in unit.action("history", restore=3).failure
+
+
+def test_what_was_forced_outlives_the_consent(serving):
+    serving.config({"iprange": "198.51.100.0/28"})
+    assert len(configs(serving)) == 1
+    serving.action("reconcile", force=True)
+    serving.hook()
+    assert serving.writes == []
+    (whom,) = configs(serving)[0]["forced"].values()
+    assert "apps/web" in str(whom)
+    assert "forced past" in serving.action("history").report
+
+
+def test_a_restored_file_gives_that_config_again(memory, unit, tmp_path):
+    unit.folder = tmp_path
+    unit.install({"speaker-pod-labels": "rack=010", **network(peer())})
+    (before,) = history.read(memory.get(*SECRET), OWNER)
+    unit.config({"speaker-pod-labels": "", "ignore-exclude-lb": True, **network(peer(peerASN=7))})
+    assert (
+        "network-config: ~ BGPPeer router spec.peerASN: 64501 -> 7" in configs(unit)[0]["changes"]
+    )
+    entries = history.read(memory.get(*SECRET), OWNER)
+    file = restored(entries, 1, "metallb", unit.state.config)
+    assert file.may_be_shown
+    options = yaml.safe_load(file.text)["metallb"]
+    assert options.keys() == bundle.defaults().keys() - {"bgp-passwords"}
+    unit.config(options)
+    assert history.read(memory.get(*SECRET), OWNER)[-1].options == before.options
+
+
+ENV = {"spec": {"containers": [{"name": "speaker", "env": [{"name": "X", "value": "hunter2"}]}]}}
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        network(peer(password="hunter2")),
+        {"network-config": f"{json.dumps(peer())}\n# password: hunter2"},
+        patching("DaemonSet", "speaker", template=ENV),
+        {"speaker-pod-annotations": "a=b,password=hunter2"},
+    ],
+)
+def test_no_password_is_shown_and_the_file_still_has_it(unit, tmp_path, options):
+    unit.folder = tmp_path
+    unit.install(options)
+    unit.config({option: text.replace("hunter2", "hunter3") for option, text in options.items()})
+    listing, answer = unit.action("history"), unit.action("history", restore=1)
+    assert listing.data["configs"][0]["changes"]
+    assert "hunter" not in f"{listing}{answer}{unit.log}"
+    file = tmp_path / answer.data["path"]
+    assert stat.S_IMODE(file.stat().st_mode) == 0o600
+    assert options.items() <= yaml.safe_load(file.read_text())["metallb"].items()
+
+
+def test_the_oldest_make_room_for_the_largest_configs():
+    def entry(number, seed):
+        noise = base64.b64encode(random.Random(seed).randbytes(500 * 1024)).decode()
+        return history.Entry(number, "", {"manifest-patches": noise, "log-level": str(number)})
+
+    def kept(entries):
+        secret = history.as_secret(entries, HOME)
+        assert sum(len(base64.b64decode(text)) for text in secret["data"].values()) < 2**20
+        secret["metadata"]["labels"] |= OWNER.labels
+        return [entry.number for entry in history.read(secret, OWNER)]
+
+    assert kept([entry(number, number) for number in range(3)]) == [2]
+    assert kept([entry(number, 0) for number in range(10)]) == list(range(10))
+
+
+@pytest.mark.parametrize("damage", [{"history": "AAAA", "newest": ""}, None])
+def test_a_damaged_history_starts_again_with_the_config_in_force(memory, unit, damage):
+    unit.install()
+    memory.patch(memory.get(*SECRET), {"data": damage})
+    unit.config({"iprange": "192.0.2.0/27"})
+    assert configs(unit)[0]["changes"] == [f"iprange: {RANGE} -> 192.0.2.0/27"]
