@@ -60,7 +60,10 @@ def switch_off_a_node(lab, note, options):
     eventually(lambda: leaving in lab.wire.announcers(served[0], router.address), "its route", 120)
 
 
-@pytest.mark.parametrize("release", ["v0.16.1", pytest.param("v0.13.10", marks=pytest.mark.long)])
+@pytest.mark.parametrize(
+    "release",
+    [pytest.param(r, marks=pytest.mark.long if r in RELEASES[:3] else ()) for r in RELEASES],
+)
 def test_pinned_services_get_their_addresses_in_any_order(lab, tmp_path, release):
     deploy(lab, {"metallb-release": release})
     names = ["a", "b", "c"]
@@ -97,6 +100,8 @@ def test_pinned_services_get_their_addresses_in_any_order(lab, tmp_path, release
         announced(lab, name)
     assert not have_their_addresses()
     lab.kubectl("apply", "--server-side", "--field-manager=pins", "-f", str(tmp_path / "pins.yaml"))
+    if release == "v0.13.10":  # it does not try again once an address is set free
+        lab.kubectl("-n", HOME, "rollout", "restart", "deployment/controller")
     eventually(have_their_addresses, "the Services to trade addresses")
     assert {name: announced(lab, name) for name in names} == before
 

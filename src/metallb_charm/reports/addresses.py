@@ -30,8 +30,9 @@ _NOT_TAKEN_FOR_TEXT = re.compile(
 )
 _HOW_TO_PIN = """\
 # Each Service's present address. Either of these keeps it:
-#   kubectl apply --server-side --field-manager=pins -f pins.yaml
 #   in a kustomization.yaml, patches: [{path: pins.yaml}]
+#   kubectl apply --server-side --field-manager=pins -f pins.yaml
+#     and on v0.13, a restart of the controller
 """
 
 
