@@ -28,6 +28,9 @@ def test_what_is_just_under_the_limits_is_stored(lab, app):
     assert len(lab.api.get("IPAddressPool", "labelled", HOME)["metadata"]["labels"]) >= 41_000
     record = lab.api.get("Secret", "metallb-charm-record", HOME)["data"]["record"]
     assert len(record) * 3 / 4 > 495 * KIB
+    app.config({"manifest-override": "#" + noise(400 * KIB)[::-1]})
+    assert_active(app)
+    assert app.action("history").data["configs"][0]["number"] == 2
 
     # On no node, since the lab's kubelet does not start pods of this size.
     options = {"speaker-pod-labels": json.dumps(keys(37_500)), "node-selector": "no=node"}

@@ -217,7 +217,7 @@ def test_a_policy_that_would_shut_the_new_controller_out_holds(memory):
     shut = thing("NetworkPolicy", "shut", HOME, POLICY, spec={"podSelector": {}})
     opened = thing("NetworkPolicy", "open", HOME, POLICY, spec={"podSelector": selector})
     install(memory, [*objects, shut, opened])
-    unit = deploy(memory)
+    unit = deploy(memory, {"network-policies": False})
     assert_held(unit, "NetworkPolicy open would not admit the new controller")
     ours = {"podSelector": {"matchLabels": {"app": "metallb"}}}
     memory.apply(thing("NetworkPolicy", "ours", HOME, POLICY, spec=ours))

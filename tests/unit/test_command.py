@@ -319,3 +319,11 @@ def test_diagnose_has_a_way_to_every_service(memory, serving, command):
     assert serving.action("diagnose", node="work-2", namespace="team-0").data["services"] == []
     for name in ("namespace", "pool", "node"):
         assert f"no {name} is named 'x'" in serving.action("diagnose", **{name: "x"}).failure
+
+
+def test_a_file_of_nodes_says_which_label_takes_one_out(command, tmp_path):
+    named = [node("one", {"kubernetes.io/hostname": "first"}), node("two")]
+    (tmp_path / "nodes").write_text(yaml.dump({"kind": "List", "items": named}))
+    given = ("preview", "--nodes=nodes", "--config=iprange=192.0.2.1-192.0.2.9")
+    assert '"first"' in command(*given, "--config=maintenance-nodes=one")
+    assert "no node is named" in command(*given, "--config=maintenance-nodes=three", code=1)

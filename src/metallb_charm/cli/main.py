@@ -23,7 +23,8 @@ from ..kube.client import Cluster, Forbidden
 from ..live.installation import Installation
 from ..live.snapshot import Snapshot
 from ..ownership import Owner
-from ..render import Desired, render
+from ..render import Desired, Surroundings, render
+from ..render.maintenance import HOSTNAME
 from ..reports import preview
 from ..reports.layout import Report, of_images
 from ..reports.preview import warnings
@@ -88,8 +89,11 @@ def _request(arguments: argparse.Namespace) -> Request:
     return Request(owner, deployment.options, constraints=inherited)
 
 
-def _offline(arguments: argparse.Namespace, request: Request) -> Desired:
-    desired = render(config.parse(request.options), request.owner, request.constraints)
+def _offline(
+    arguments: argparse.Namespace, request: Request, surroundings: Surroundings | None = None
+) -> Desired:
+    parsed = config.parse(request.options)
+    desired = render(parsed, request.owner, request.constraints, surroundings=surroundings)
     configuration.check_alone(desired, is_complete=not arguments.external_references)
     return desired
 
@@ -112,8 +116,9 @@ def _preview(arguments: argparse.Namespace, request: Request) -> Report:
     without_nodes = [name for given in arguments.without_nodes for name in nodes.parse(given)]
     if not arguments.nodes:
         return deployed.preview(arguments, request, without_nodes, _ROWS)
-    desired = _offline(arguments, request)
     snapshot = Snapshot(NodesOnly(files.nodes(arguments.nodes)))
+    hostnames = {node.name: node.labels.get(HOSTNAME, "") for node in snapshot.nodes}
+    desired = _offline(arguments, request, Surroundings(hostnames))
     order = Order(Plan(desired, Installation(snapshot, desired.config.namespace, {})))
     holds, is_complete = list(guards.of_outages(order)), not arguments.external_references
     text, data = preview.report(order, holds, _ROWS, without_nodes, is_complete=is_complete)

@@ -32,7 +32,7 @@ def test_the_only_peer_may_be_renamed_but_not_dropped(memory, unit):
     unit.install(routed(peer("old")))
     assert_held(unit, routed(), "silenced", "apps/web", "keep a BGP peer")
     assert_passes(unit, routed(peer("new")))
-    assert unit.writes[2:] == ["apply BGPPeer new", "delete BGPPeer old"]
+    assert unit.writes[3:] == ["apply BGPPeer new", "delete BGPPeer old"]
 
 
 def test_an_ipv6_service_keeps_an_ipv6_peer(memory, unit):
