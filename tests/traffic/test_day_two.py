@@ -129,11 +129,12 @@ def test_network_policies_let_metallb_work_where_all_else_is_denied(lab):
     faults = app.action("diagnose").data["faults"]
     assert "NetworkPolicy deny-all parts the controller" in str(faults)
     assert addresses(lab, "web") == []
+    app.config(network(pool("more", "198.51.100.0/28")))
+    assert "NetworkPolicy deny-all parts the controller" in app.status[1]
 
     app.config({"network-policies": True})
     enforce(lab)
     eventually(lambda: addresses(lab, "web"), "the controller to reconnect", 120)
-    app.config(network(pool("more", "198.51.100.0/28")))
     assert app.settle()[0] == "active", app.status
     assert lab.api.get("IPAddressPool", "more", HOME)
     announced(lab, "web")

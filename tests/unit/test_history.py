@@ -107,3 +107,10 @@ def test_a_damaged_history_starts_again_with_the_config_in_force(memory, unit, d
     memory.patch(memory.get(*SECRET), {"data": damage})
     unit.config({"iprange": "192.0.2.0/27"})
     assert configs(unit)[0]["changes"] == [f"iprange: {RANGE} -> 192.0.2.0/27"]
+
+
+def test_a_spec_of_null_is_an_empty_one(unit):
+    head = "apiVersion: metallb.io/v1beta1\nkind: L2Advertisement\nmetadata: {name: a}\nspec: "
+    unit.install({"network-config": head + "null"})
+    unit.config({"network-config": head + "{interfaces: [eth0]}"})
+    assert configs(unit)[0]["changes"][0].endswith("spec.interfaces: (none) -> [eth0]")

@@ -113,3 +113,9 @@ def test_preview_advises_no_toleration_of_a_passing_taint(memory, serving, key):
     )
     assert "uncordon or repair" in answer.data["blocked"]
     assert "node.kubernetes.io" not in str(answer.data["warnings"])
+
+
+def test_a_node_without_a_speaker_may_be_selected_by_anyone(memory, serving):
+    memory.apply(in_home(resource("L2Advertisement", "theirs")), "kubectl")
+    take_out(serving, "edge-1")
+    assert serving.level == "active"

@@ -104,7 +104,7 @@ def _of_documents(option: str, old: Mapping[str, Any], new: Mapping[str, Any]) -
         if not (before and after):
             yield f"{'+' if after else '-'} {title}"
             continue
-        specs = [(dig(found[0], "spec") or {}) for found in (before, after)]
+        specs = [_spec(found[0]) for found in (before, after)]
         fields = [f for f in {**specs[0], **specs[1]} if specs[0].get(f) != specs[1].get(f)]
         if option != _NETWORK or not fields:
             yield f"~ {title}"
@@ -112,6 +112,11 @@ def _of_documents(option: str, old: Mapping[str, Any], new: Mapping[str, Any]) -
             values = (masked(given.get(field), ("spec", field)) for given in specs)
             texts = ("" if value is None else documents.as_text(value) for value in values)
             yield f"~ {title} spec.{field}: {_from_to(*texts)}"
+
+
+def _spec(document: Any) -> Obj:
+    given = dig(document, "spec")
+    return given if isinstance(given, dict) else {}  # `null` is text here
 
 
 def _documents(text: str) -> dict[str, list[Any]]:
