@@ -102,7 +102,7 @@ def test_a_kept_pod_that_its_kubelet_turns_down_is_replaced(lab, app):
     eventually(lambda: "zone" in str([p["spec"] for p in lab.pods("speaker")]), "its successor")
 
 
-@pytest.mark.parametrize("writes", [3, 4, 6])
+@pytest.mark.parametrize("writes", [4, 5, 7])
 def test_a_hook_that_is_killed_on_the_way_restarts_none(lab, app, proxy, writes):
     install(app)
     before, process = speakers(lab), []
