@@ -20,11 +20,11 @@ from ..config.spellings import names, nodes
 from ..documents import as_yaml
 from ..errors import Blocked, ConfigError, Invalid, Waiting
 from ..kube.client import Cluster, Forbidden
+from ..kube.scheduling import HOSTNAME
 from ..live.installation import Installation
 from ..live.snapshot import Snapshot
 from ..ownership import Owner
 from ..render import Desired, Surroundings, render
-from ..render.maintenance import HOSTNAME
 from ..reports import preview
 from ..reports.layout import Report, of_images
 from ..reports.preview import warnings

@@ -41,11 +41,7 @@ def _has_hosts(peers: list[Obj]) -> bool:
 
 
 def _has_port(rule: Obj, workload: Workload, ports: Collection[int]) -> bool:
-    named = {
-        port.get("name"): port["containerPort"]
-        for container in workload.containers
-        for port in container.get("ports") or ()
-    }
+    named = {port.get("name"): port["containerPort"] for port in workload.ports}
     for entry in rule.get("ports") or [{}]:
         given = entry.get("port", 0)
         first = named.get(given, -1) if isinstance(given, str) else given

@@ -43,6 +43,7 @@ class Taint(NamedTuple):
         )
 
 
+HOSTNAME = "kubernetes.io/hostname"  # a label, which need not be the node's name
 _CORDON = Taint(f"{_KUBERNETES}unschedulable", "", "NoSchedule")
 # All that `Node.of` is given of a listed node.
 NODE_FIELDS = {

@@ -142,6 +142,11 @@ class Workload:
         """For a pod, whether it is ready and means to stay."""
         return condition(self.obj, "Ready").get("status") == "True" and not is_terminating(self.obj)
 
+    @property
+    def ports(self) -> list[Obj]:
+        """Those that its containers declare."""
+        return [port for container in self.containers for port in container.get("ports") or ()]
+
     def is_ready_since(self, seconds: float) -> bool:
         """Return whether a pod has been ready for so long, as `minReadySeconds` counts."""
         since = condition(self.obj, "Ready").get("lastTransitionTime")

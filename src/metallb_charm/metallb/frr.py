@@ -7,7 +7,7 @@ from .. import catalogue
 from ..kube.addresses import maybe_address
 from ..kube.objects import Obj, dig, key, name, spec
 from ..kube.quantities import seconds
-from ..kube.scheduling import Node
+from ..kube.scheduling import HOSTNAME, Node
 from ..problems import Problem
 from .components import FRR_K8S, Component
 from .kinds import secret_name
@@ -15,7 +15,6 @@ from .kinds import secret_name
 # After a pod is ready, FRR needs up to this long to send routes: two programs each wait 3 s for
 # further changes, and then it reloads.
 SECONDS_TO_ROUTES = 10
-_HOSTNAME = "kubernetes.io/hostname"
 
 Passwords = Callable[[str], str | None]  # by the Secret's name; None if it is not known
 
@@ -52,7 +51,7 @@ def obstacle(peer: Obj, node: Node, speaker: Component) -> Problem | None:
     families = {own.version for own in node.addresses}
     if families == {6} and not spec(peer).get("routerID"):
         return catalogue.FRR_ROUTER_ID.problem(peer=name(peer))
-    if speaker.backend == FRR_K8S and node.labels.get(_HOSTNAME, node.name) != node.name:
+    if speaker.backend == FRR_K8S and node.labels.get(HOSTNAME, node.name) != node.name:
         return catalogue.FRR_HOSTNAME.problem(peer=name(peer))
     return None
 

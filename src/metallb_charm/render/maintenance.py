@@ -4,10 +4,9 @@ from collections.abc import Collection, Iterable, Mapping
 
 from ..kube import selectors
 from ..kube.objects import Obj, of_kind, spec
+from ..kube.scheduling import HOSTNAME
 from ..metallb.kinds import ADVERTISEMENTS
 
-# An advertisement selects by label, and this one need not be the node's name.
-HOSTNAME = "kubernetes.io/hostname"
 LONGEST_LABEL = 63
 
 

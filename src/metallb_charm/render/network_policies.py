@@ -19,11 +19,7 @@ def additions(manifest: Sequence[Obj], api_ports: Collection[int]) -> list[Obj]:
 
 def _policy(workload: Component, api_ports: Collection[int]) -> Obj:
     """By port alone: no selector finds the API server, and Prometheus may be anywhere."""
-    served = {
-        (port.get("protocol", "TCP"), port["containerPort"])
-        for container in workload.containers
-        for port in container.get("ports") or ()
-    }
+    served = {(port.get("protocol", "TCP"), port["containerPort"]) for port in workload.ports}
     served |= {("TCP", WEBHOOK_PORT)} if workload.role == CONTROLLER else set()
 
     def rules(ports: Collection[tuple[str, int]]) -> list[Obj]:

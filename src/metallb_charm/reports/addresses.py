@@ -20,7 +20,7 @@ from ..metallb import services
 from ..metallb.allocation import reserved_for
 from ..metallb.pools import Pool
 from ..words import some
-from .layout import Report, counted, table
+from .layout import Report, counted, few, table
 
 _NEXT_FREE, _NODES_SHOWN = 3, 5
 _MONTH = "|".join(name.lower() for name in (*calendar.month_name, *calendar.month_abbr) if name)
@@ -164,10 +164,7 @@ def _for(pool: _Pool) -> str:
 
 
 def _nodes(row: _Address) -> str:
-    if row.announcing_count is None:
-        return "?"
-    rest = row.announcing_count - len(row.announcing)
-    return ", ".join(row.announcing) + (f" +{rest}" if rest else "")
+    return "?" if row.announcing_count is None else few(row.announcing, row.announcing_count)
 
 
 def _as_text(cell: str) -> str:

@@ -27,7 +27,7 @@ from ..ownership import Owner
 from ..problems import Problem
 from ..render import Desired, placement
 from ..words import count, cut, quote, some, suggestion
-from .layout import Report, as_data, counted, first, table
+from .layout import Report, as_data, counted, few, first, table
 
 _NODES_SHOWN = 5
 _FAULTS_SHOWN = 8
@@ -223,8 +223,8 @@ class _Survey:
             ("WORKLOAD,SOURCE,RULE", [(r.workload, r.source, r.rule) for r in rules], 12),
         ]
         texts = [
-            table(header.split(","), rows, len(rows) if scope.shows_all else most) if rows else ""
-            for header, rows, most in tables
+            table(header.split(","), rows, len(rows) if scope.shows_all else fit) if rows else ""
+            for header, rows, fit in tables
         ]
         if len(services) > most and not scope.shows_all:
             texts[0] += "; filter by namespace, pool or node, or run `metallb-charm diagnose`"
@@ -419,13 +419,10 @@ def _if_allowed(unknown: list[str], what: str) -> Iterator[None]:
 
 
 def _cells(row: _Service) -> tuple[str, ...]:
-    def few(nodes: Sequence[str], total: int) -> str:
-        return ", ".join(nodes[:2]) + (f" +{total - 2}" if total > 2 else "")
-
     if row.announcing_count is None:
-        nodes = f"? of {few(row.announcers, row.announcers_count)}"
+        nodes = f"? of {few(row.announcers[:2], row.announcers_count)}"
     else:
-        nodes = few(row.announcing, row.announcing_count)
+        nodes = few(row.announcing[:2], row.announcing_count)
     return row.name, ",".join(row.addresses), row.pool, nodes, row.cause, row.problem
 
 

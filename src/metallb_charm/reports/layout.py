@@ -57,6 +57,11 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]], most: int = R
     return "\n".join(lines + [f"... and {len(rows) - most} more"] * (len(rows) > most))
 
 
+def few(names: Sequence[str], total: int) -> str:
+    """Return these names for a table's cell, and how many more there are."""
+    return ", ".join(names) + (f" +{total - len(names)}" if total > len(names) else "")
+
+
 def first(lines: Sequence[str], most: int, indent: str = "") -> list[str]:
     """Return the first lines, and a count of the rest."""
     rest = [f"... and {len(lines) - most} more"] if len(lines) > most else []

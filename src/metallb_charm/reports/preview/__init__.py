@@ -119,9 +119,8 @@ class _Preview:
         for hold in self.holds:
             yield f"{'Held' if hold.can_force else 'Refused'}: {hold}"
         if not self.holds:
-            yield "Accepted" + (
-                f", with {count(len(self.warnings), 'warning')}" * bool(self.warnings)
-            )
+            warned = count(len(self.warnings), "warning")
+            yield f"Accepted, with {warned}" if self.warnings else "Accepted"
         yield from first([f"Warning: {cut(str(w), 500)}" for w in self.warnings], 2 * rows)
 
     def _summary(self, rows: int) -> Iterator[str]:
