@@ -1,0 +1,65 @@
+"""`diagnose`: the installation and its Services on one screen. It reads everything."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from ...change import waiting
+from ...change.stages import Order
+from ...diagnosis import Diagnosis
+from ...errors import ConfigError, Waiting
+from ...kube import workloads
+from ...kube.client import WebhookDown
+from ...live import installation
+from ...live.snapshot import Snapshot
+from ...ownership import Owner
+from ...render import Desired, placement
+from ...words import cut
+from ..layout import Report
+from . import text
+from .rows import Change, Rule, Scope
+from .survey import Survey, if_allowed
+
+__all__ = ["Scope", "report"]
+
+
+def report(
+    snapshot: Snapshot,
+    owner: Owner,
+    render: Callable[[], Desired],
+    accepted: Callable[[], Order | None],
+    try_webhook: Callable[[str], WebhookDown | None],
+    scope: Scope,
+) -> Report:
+    """Describe what runs. That works while the config is refused, when it is needed most."""
+    unknown: list[str] = []
+    desired, refused = None, ""
+    try:
+        with if_allowed(unknown, "the placement rules"):
+            desired = render()
+    except ConfigError as refusal:
+        refused = str(refusal)
+    except Waiting as obstacle:  # if it is the cluster's, the next read fails too
+        unknown.append(f"the placement rules: {obstacle}")
+    live = installation.find(snapshot, owner, desired.config.namespace if desired else "")
+    change, in_maintenance = None, desired.config.maintenance_nodes if desired else ()
+    with if_allowed(unknown, "for a change that is under way"), suppress(ConfigError):
+        if order := accepted():
+            change, in_maintenance = _change(order), order.plan.desired.config.maintenance_nodes
+    survey = Survey(Diagnosis(live), try_webhook, unknown, scope, in_maintenance)
+    overview = survey.overview(_rules(desired) if desired else [], refused, change)
+    return Report(text.of(overview, scope), overview.as_data())
+
+
+def _change(order: Order) -> Change | None:
+    stages, obstacle = waiting.remaining(order.plan, order.stages)
+    names = list(dict.fromkeys(stage.name for stage in stages))
+    return Change(names[0], str(obstacle or ""), names[1:]) if names else None
+
+
+def _rules(desired: Desired) -> list[Rule]:
+    return [
+        Rule(workload.name, layer.source, cut(rule, 300))
+        for workload in workloads.among(desired.manifest)
+        for layer in desired.layers_of(workload.obj)
+        for rule in placement.rules(layer)
+    ]

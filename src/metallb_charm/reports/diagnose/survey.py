@@ -1,0 +1,244 @@
+"""Looking at everything that runs, for the rows of the report."""
+
+import heapq
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, cached_property
+
+from ... import catalogue
+from ...diagnosis import Diagnosis, environment, maintenance
+from ...diagnosis.services import Finding, other_class
+from ...errors import Blocked
+from ...kube.client import Forbidden, WebhookDown
+from ...kube.kinds import POD
+from ...kube.objects import dig, key, name, of_kind
+from ...kube.workloads import Workload
+from ...metallb.kinds import L2_ADVERTISEMENT, PEER
+from ...metallb.reach import EXCLUDE_LABEL
+from ...problems import Problem
+from ...words import cut, quote, some, suggestion
+from .rows import (
+    Change,
+    Details,
+    Fault,
+    Overview,
+    PodRow,
+    PoolRow,
+    Rule,
+    Scope,
+    ServiceRow,
+    Session,
+    SilentNode,
+)
+
+_NODES_SHOWN = 5
+
+
+class Survey:
+    """The rows of the report. With the name of a Service, that one is shown in full."""
+
+    def __init__(
+        self,
+        diagnosis: Diagnosis,
+        try_webhook: Callable[[str], WebhookDown | None],
+        unknown: list[str],
+        scope: Scope,
+        in_maintenance: Sequence[str],
+    ) -> None:
+        self._diagnosis, self._evidence = diagnosis, diagnosis.evidence
+        self._installation, self._snapshot = diagnosis.installation, diagnosis.installation.snapshot
+        self._try_webhook, self._unknown = try_webhook, unknown
+        self._scope, self._in_maintenance = scope, in_maintenance
+        self._findings = [self._finding_of(scope.service)] if scope.service else self._in_scope()
+        self._elsewhere = environment.pools_elsewhere(self._snapshot, self._installation.namespace)
+
+    def overview(self, rules: list[Rule], refused: str, change: Change | None) -> Overview:
+        # These first, since a read that is forbidden adds to what is unknown.
+        services, found = self._services(), dict.fromkeys(self._faults())
+        return Overview(
+            services=services,
+            faults=[Fault(fault.code, str(fault)) for fault in found if not fault.is_temporary],
+            temporary=[str(problem) for problem in found if problem.is_temporary],
+            sessions=self._sessions,
+            pools=self._pools(),
+            pods=self._pods(),
+            silent_nodes=self._silent_nodes,
+            rules=rules,
+            errors=[f"{error.subjects[0]}: {error.detail}" for error in self._evidence.rejections],
+            unknown=[*self._unknown, *self._why_unknown()],
+            outage=str(self._diagnosis.outage or ""),
+            refused=refused,
+            change=change,
+            details=self._details(self._findings[0]) if self._scope.service else None,
+        )
+
+    def _in_scope(self) -> list[Finding]:
+        _, namespace, pool, node, _ = self._scope
+        for title, wanted, known in (
+            ("namespace", namespace, self._snapshot.namespaces),
+            ("pool", pool, lambda: self._evidence.pools.named),
+            ("node", node, lambda: [node.name for node in self._snapshot.nodes]),
+        ):
+            if wanted and wanted not in known():
+                fault = f"{title}: no {title} is named {quote(wanted)}"
+                raise Blocked(fault, suggestion(wanted, known()))
+        return [
+            f
+            for f in self._diagnosis.findings
+            if namespace in ("", f.service.namespace)
+            if pool in ("", f.pool or f.service.request.pool)
+            if not node or node in (f.announcers if f.announcing is None else f.announcing)
+        ]
+
+    @cached_property
+    def _silent_nodes(self) -> list[SilentNode]:
+        heeds_label = self._evidence.program.heeds_exclude_label
+        nodes = self._snapshot.nodes if heeds_label else ()
+        reasons = {n.name: f"label {EXCLUDE_LABEL}" for n in nodes if EXCLUDE_LABEL in n.labels}
+        reasons |= dict.fromkeys(self._in_maintenance, "maintenance-nodes")
+        return [SilentNode(n, reasons[n]) for n in sorted(reasons) if self._scope.node in ("", n)]
+
+    def _finding_of(self, wanted: str) -> Finding:
+        """Find it by `namespace/name`, or by a name that only one Service has."""
+        everyone = self._snapshot.services
+        found = [service for service in everyone if wanted in (str(service), service.name)]
+        if len(found) > 1:
+            fix = f"use {some(list(map(str, found)))}"
+            raise Blocked(f"service: several are called {wanted}", fix)
+        if not found:
+            hint = suggestion(wanted, map(str, everyone)) if everyone else "the cluster has none"
+            raise Blocked(f"service: no LoadBalancer Service is called {quote(wanted)}", hint)
+        ours = (f for f in self._diagnosis.findings if str(f.service) == str(found[0]))
+        served = self._evidence.program.served_class
+        return next(ours, Finding(found[0], other_class(found[0], served)))
+
+    def _services(self) -> list[ServiceRow]:
+        events: dict[str, str] = {}
+        if any(not finding.service.addresses for finding in self._findings):
+            with if_allowed(self._unknown, "the controller's events"):
+                events = environment.failed_allocations(self._snapshot)
+
+        @cache
+        def shown(nodes: frozenset[str]) -> list[str]:
+            return sorted(nodes) if self._scope.service else heapq.nsmallest(_NODES_SHOWN, nodes)
+
+        rows = []
+        for finding in self._findings:
+            service, announcing = finding.service, finding.announcing
+            reported = "" if service.addresses else cut(events.get(str(service), ""), 300)
+            problem = self._explained(finding, reported)
+            row = ServiceRow(
+                name=str(service),
+                addresses=list(map(str, service.addresses)),
+                pool=finding.pool,
+                announcers=shown(finding.announcers),
+                announcers_count=len(finding.announcers),
+                announcing=shown(announcing or frozenset()),
+                announcing_count=None if announcing is None else len(announcing),
+                cause=problem.code if problem else "",
+                problem=str(problem or ""),
+                reported=reported,
+            )
+            rows.append(row)
+        return rows
+
+    def _explained(self, finding: Finding, reported: str) -> Problem | None:
+        """Return its problem, with what only a look at the whole cluster can add."""
+        problem, asked = finding.problem, finding.service.request.pool
+        if problem and problem.entry is catalogue.NOT_ALLOCATED:
+            return problem.entry.problem(detail=reported or "no event says why, and events expire")
+        if problem and problem.entry in (catalogue.POOL_UNKNOWN, catalogue.NO_POOLS):
+            return self._elsewhere.get(asked or next(iter(self._elsewhere), ""), problem)
+        return problem
+
+    def _details(self, finding: Finding) -> Details:
+        evidence, service = self._evidence, finding.service
+        pool = evidence.pools.named.get(finding.pool)
+        advertisements = evidence.reach.advertisements(service, pool) if pool else []
+        hosts = self._snapshot.endpoints([service])[str(service)]
+        holders = [s for a in service.addresses for s in evidence.allocation.holders.get(a, ())]
+        return Details(
+            policy="Local" if service.is_local else "Cluster",
+            load_balancer_class=service.load_balancer_class,
+            asks_for=[*filter(None, [service.request.pool]), *map(str, service.request.addresses)],
+            advertisements=[str(key(obj)) for obj in advertisements],
+            endpoint_nodes=sorted(host or "(no node)" for host in hosts),
+            shares_with=sorted(set(map(str, holders)) - {str(service)}),
+        )
+
+    def _faults(self) -> Iterator[Problem]:
+        diagnosis, live, snapshot = self._diagnosis, self._installation, self._snapshot
+        yield from filter(None, [self._evidence.rejection])
+        yield from diagnosis.before_speakers or diagnosis.of_speakers_but(self._in_maintenance)
+        yield from maintenance.unfinished(self._evidence, self._in_maintenance)
+        yield from diagnosis.of_other_workloads(live.workloads)
+        yield from [] if self._evidence.pools else [catalogue.NO_POOLS.problem()]
+        yield from diagnosis.of_network()
+        if of_kind(live.network, L2_ADVERTISEMENT):
+            with if_allowed(self._unknown, "kube-proxy's settings"):
+                yield from environment.of_kube_proxy(snapshot)
+        with if_allowed(self._unknown, "the webhooks"):
+            yield from environment.leftover_webhooks(snapshot)
+            is_served = live.controller and live.controller.counts.available
+            if is_served and (failure := self._try_webhook(live.namespace)):
+                yield environment.of_webhook(snapshot, failure, live.controller)
+        yield from environment.external_ips(snapshot, self._evidence.pools)
+        yield from diagnosis.of_intent()
+        yield from self._elsewhere.values()
+
+    @cached_property
+    def _sessions(self) -> list[Session]:
+        """Every session that should be up or is reported, those that are down first."""
+        rows = {
+            (node, name(peer)): Session(node, name(peer))
+            for peer in of_kind(self._installation.network, PEER)
+            for node in self._evidence.reach.nodes_with(peer)
+        }
+        for node, peer, problem in self._evidence.sessions:
+            state = ("down", problem.code, str(problem)) if problem else ("up", "", "")
+            rows[node, peer] = Session(node, peer, *state)
+        shown = (row for row in rows.values() if self._scope.node in ("", row.node))
+        return sorted(shown, key=lambda row: (row.state, row.node, row.peer))
+
+    def _pools(self) -> list[PoolRow]:
+        return [
+            PoolRow(pool.name, f"IPv{family}", self._evidence.allocation.used(pool, family), size)
+            for pool in self._evidence.pools
+            if self._scope.pool in ("", pool.name)
+            for family in (4, 6)
+            if (size := pool.size(family))
+        ]
+
+    def _pods(self) -> list[PodRow]:
+        rows = []
+        for workload in self._installation.workloads:
+            found = self._snapshot.stream(POD, workload.namespace, workload.pod_query)
+            for pod in (pod for pod in map(Workload, found) if self._scope.node in ("", pod.node)):
+                phase = dig(pod.obj, "status", "phase")
+                rows.append(PodRow(pod.name, workload.name, pod.node, phase, pod.is_ready))
+        return sorted(rows, key=lambda row: row.ready)
+
+    def _why_unknown(self) -> Iterator[str]:
+        """Yield why a session's state, or who announces, is not known."""
+        has_gaps = any(session.state == "unknown" for session in self._sessions)
+        logs = self._installation.speakers.logs
+        if has_gaps and self._installation.speaker.has_frr:
+            yield "FRR has not reported the state of some BGP sessions; ask the router"
+        elif not has_gaps and all(finding.announcing is not None for finding in self._findings):
+            return
+        elif logs.unreadable:
+            yield f"the speaker's log cannot be read on {some(logs.unreadable)}"
+        elif any(map(logs.hides_info, logs.pods)):
+            yield "log-level hides what works: sessions that are up, and announcements; use info"
+        elif len(logs.read) < len(logs.pods):
+            yield f"only {len(logs.read)} of {len(logs.pods)} speakers' logs were read"
+        else:
+            yield "the speakers' recent logs say nothing of some sessions or announcements"
+
+
+@contextmanager
+def if_allowed(unknown: list[str], what: str) -> Iterator[None]:
+    try:
+        yield
+    except Forbidden:
+        unknown.append(f"these credentials may not check {what}")
