@@ -75,6 +75,13 @@ def test_in_csv_text_stays_text(memory, unit, command, name, cell):
     assert (row["address"], row["namespace"], row["service"]) == ("192.0.2.1", cell, "web")
 
 
+def test_the_csv_counts_the_announcers_that_it_leaves_out():
+    row = {"address": "192.0.2.1", "pool": "p", "services": ["apps/web"], "announcing": ["a", "b"]}
+    rows = [row | {"announcing_count": total} for total in (2, 40, None)]
+    found = csv.DictReader(io.StringIO(addresses.as_csv({"addresses": rows})))
+    assert [row["announcing"] for row in found] == ["a b", "a b +38", "?"]
+
+
 @pytest.mark.parametrize(
     ("release", "prefix"), [("v0.16.1", "metallb.io"), ("v0.13.10", "metallb.universe.tf")]
 )

@@ -5,7 +5,7 @@ import csv
 import io
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from ipaddress import IPv4Address, IPv6Address
 from itertools import islice
 
@@ -81,7 +81,10 @@ def report(diagnosis: Diagnosis, most: int) -> Report:
         ),
         table(
             ("ADDRESS", "POOL", "SERVICES", "ANNOUNCING"),
-            [(row.address, row.pool, some(row.services, 5), _nodes(row)) for row in rows],
+            [
+                (r.address, r.pool, some(r.services, 5), _nodes(r.announcing, r.announcing_count))
+                for r in rows
+            ],
             most,
         ),
     ]
@@ -94,7 +97,7 @@ def as_csv(data: Obj) -> str:
     writer = csv.writer(output, lineterminator="\n")
     writer.writerow(["address", "pool", "namespace", "service", "announcing"])
     for row in data["addresses"]:
-        nodes = "?" if row["announcing_count"] is None else " ".join(row["announcing"])
+        nodes = _nodes(row["announcing"], row["announcing_count"]).replace(",", "")
         for service in row["services"]:
             cells = (row["pool"], *service.split("/"), nodes)
             writer.writerow([row["address"], *map(_as_text, cells)])
@@ -163,8 +166,8 @@ def _for(pool: _Pool) -> str:
     return "; ".join(filter(None, [pool.reserved_for, asking])) or "any Service"
 
 
-def _nodes(row: _Address) -> str:
-    return "?" if row.announcing_count is None else few(row.announcing, row.announcing_count)
+def _nodes(names: Sequence[str], total: int | None) -> str:
+    return "?" if total is None else few(names, total)
 
 
 def _as_text(cell: str) -> str:
