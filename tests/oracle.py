@@ -64,6 +64,12 @@ class Oracle:
         self._promised |= {held for held in world.held if world.announcers(*held, speakers)}
         return self._promised
 
+    def announcing(self):
+        """The nodes that announce anything."""
+        world = World(self._read)
+        speakers = self._observe(world)
+        return {node for held in world.held for node in world.announcers(*held, speakers)}
+
     def warned(self, warnings):
         """A change begins. The warnings of the one before excuse only what is under way."""
         self._warnings, self._unnamed = list(warnings), set()
@@ -347,8 +353,15 @@ def chooses(advertisement, pool):
 
 
 def selects(selectors, obj):
-    """The walks use `matchLabels` alone."""
-    return not selectors or any(s["matchLabels"].items() <= labels(obj).items() for s in selectors)
+    return not selectors or any(matches(selector, labels(obj)) for selector in selectors)
+
+
+def matches(selector, given):
+    """The walks use `matchLabels` alone, and maintenance adds `NotIn`."""
+    terms = selector.get("matchExpressions", [])
+    assert all(term["operator"] == "NotIn" for term in terms), selector
+    is_left_out = any(given.get(term["key"]) in term["values"] for term in terms)
+    return selector.get("matchLabels", {}).items() <= given.items() and not is_left_out
 
 
 @cache

@@ -236,6 +236,10 @@ def swap_peers(settings, rng):
     _swap(settings.peers, rng, [rng.choice(["address", "nodes"])])
 
 
+def list_for_maintenance(settings, rng):
+    settings.options["maintenance-nodes"] = ",".join(rng.sample(NODES, rng.choice([0, 1, 1, 2])))
+
+
 def rename_or_remove(settings, rng):
     among = rng.choice([settings.advertisements, settings.peers])
     for each in _some(among, rng):
@@ -250,6 +254,7 @@ CHANGES = (
     *(rename_pool, move_block, swap_pools, add_advertisement, edit_advertisement),
     *(swap_advertisements, add_peer, edit_peer, swap_peers, rename_or_remove),
 )
+WITH_MAINTENANCE = (*CHANGES, *[list_for_maintenance] * 8)
 
 
 def _name(rng):
@@ -286,8 +291,8 @@ class Walk:
     the writes, or None if it was killed.
     """
 
-    def __init__(self, rng, driver):
-        self.rng, self.driver = rng, driver
+    def __init__(self, rng, driver, changes=CHANGES):
+        self.rng, self.driver, self.changes = rng, driver, changes
         self.settings = first_settings(rng)
         self.oracle = Oracle(driver.read)
         self.story, self.harm = [], []
@@ -328,6 +333,8 @@ class Walk:
             self.driver.pause(None)
         assert not self.harm, self.told()
         assert (status[0], writes) == ("active", []), self.told()
+        listed = self.oracle.announcing() & set(options.get("maintenance-nodes", "").split(","))
+        assert not listed, f"{self.told()}\nSTILL ANNOUNCING: {listed}"
         mistakes = list(self.restarts.mistakes()) if self.restarts else []
         assert not mistakes, f"{self.told()}\nRESTARTS: {mistakes}"
         self.restarts = None
@@ -335,7 +342,7 @@ class Walk:
 
     def _step(self):
         rng, trial = self.rng, copy.deepcopy(self.settings)
-        changes = rng.sample(CHANGES, rng.choice([1, 1, 2, 2, 3]))
+        changes = rng.sample(self.changes, rng.choice([1, 1, 2, 2, 3]))
         for change in changes:
             change(trial, rng)
         options = trial.as_options()

@@ -336,3 +336,29 @@ def test_a_pool_may_be_renamed_while_speakers_and_its_advertisement_move(memory,
     unit.install(serving("old", "a"))
     change(unit, serving("new", "b") | {"speaker-node-selector": "zone=b"})
     assert (unit.level, memory.nodes_with("speaker")) == ("active", ["work-2"])
+
+
+@pytest.mark.parametrize("tolerations", ["", EDGE_TAINT], ids=["alone", "beside a ready one"])
+def test_a_speaker_that_announces_before_its_first_probe_is_not_left_for_a_stalled_one(
+    memory, unit, tolerations
+):
+    memory.add_service("web", "192.0.2.1", on=["work-1"])
+    placement = {"speaker-node-selector": "zone=a", "speaker-tolerations": tolerations}
+    unit.install(placement | {"l2-node-selector": "disk=ssd"})
+    memory.kubelet.unready.add("work-1")
+    memory.kubelet.stalled.add("work-2")
+    memory.advance()
+    second = "kubernetes.io/hostname=work-2"
+    change(unit, {"speaker-node-selector": "", "l2-node-selector": second})
+    assert unit.level == "maintenance"
+    memory.kubelet.recover()
+    memory.advance()
+    change(unit, {})
+    assert unit.level == "active"
+
+
+@pytest.mark.usefixtures("web")
+def test_an_added_node_gets_no_speaker_with_the_new_key_ahead_of_the_rest(unit):
+    unit.install({"metallb-release": "v0.13.10", "speaker-node-selector": "zone=a"})
+    change(unit, {"metallb-release": "v0.16.1", "speaker-node-selector": ""})
+    assert unit.level == "active"

@@ -159,7 +159,7 @@ def assert_victims(walk, options, codes, warnings):
     raise AssertionError(f"{walk.told()}\nNO VICTIM: {needless}; forced, it does {sorted(harm)}")
 
 
-def take_walk(seed, steps):
+def take_walk(seed, steps, changes=walks.CHANGES):
     rng, held = random.Random(seed), []
     nodes = list(walks.nodes(rng))
 
@@ -168,7 +168,7 @@ def take_walk(seed, steps):
         held.append((copy.deepcopy(walk, unchanging), *hold))
 
     with MemoryCluster(*nodes).connected() as memory:
-        walk = walks.Walk(rng, driver := Driver(memory))
+        walk = walks.Walk(rng, driver := Driver(memory), changes)
         driver.install(walk.settings.as_options())
         for name, (addresses, hosts, is_local, tier) in walks.services(rng).items():
             notes = {"metallb.universe.tf/allow-shared-ip": "key"} if "shared" in name else {}
@@ -220,7 +220,18 @@ def test_a_usual_walk_notices_a_broken_charm(monkeypatch, fault, seed, words):
         take_walk(seed, STEPS)
 
 
+@pytest.mark.parametrize("seed", [301, 316])
+def test_a_node_in_maintenance_announces_nothing_whatever_else_changes(seed):
+    take_walk(seed, 10, walks.WITH_MAINTENANCE)
+
+
 @pytest.mark.long
 @pytest.mark.parametrize("seed", range(100, 300))
 def test_many_walks(seed):
     take_walk(seed, 10)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("seed", range(320, 380))
+def test_many_walks_with_maintenance(seed):
+    take_walk(seed, 10, walks.WITH_MAINTENANCE)

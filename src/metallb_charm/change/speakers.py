@@ -108,7 +108,9 @@ def _roll(move: Move, name: str, obj: Obj, nodes: Names | None = None) -> list[S
     if keeping.is_allowed(plan, obj):
         nodes = plan.prediction(Workload(obj)).names if nodes is None else nodes
         relabelling = keeping.relabelling(plan, obj, nodes)
-        if relabelling or keeping.changes_placement(plan, obj):
+        # Under `OnDelete`, an added node would get the new key ahead of the rest.
+        is_at_once = key(obj) == key(plan.speaker.obj) and move.is_all_at_once
+        if relabelling or (keeping.changes_placement(plan, obj) and not is_at_once):
             held_back = applying(filter(plan.differs, [forms.on_delete(obj)]))
             keep = [
                 Stage(name, held_back, [Wait(Until.OBSERVED, obj)]),

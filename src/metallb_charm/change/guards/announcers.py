@@ -109,7 +109,7 @@ def _nodes_while_configuring(move: Move) -> frozenset[str]:
     """Return the nodes that have a speaker while the configuration is written."""
     if move.goes_first and not move.replaces_on_old_nodes:
         return move.target
-    return move.ready | move.target if move.needs_overlap else move.kept
+    return move.started | move.target if move.needs_overlap else move.kept
 
 
 def _relies_on_disputed_nodes(move: Move) -> bool:
