@@ -2,6 +2,7 @@
 
 import cProfile
 import re
+from datetime import datetime, timedelta
 
 import pytest
 
@@ -12,6 +13,7 @@ from metallb_charm.kube.client import Cluster
 
 from ..lab.helpers import HOME, RANGE, in_home, thing
 from ..samples import OWNER, pool, resource
+from .test_speaker_logs import log_of
 
 
 def found(unit, **params):
@@ -35,6 +37,24 @@ def test_a_speaker_that_was_killed_for_memory(memory, unit, monkeypatch):
     services, faults = found(unit)
     assert services == {"web": "out-of-memory"}
     assert faults["out-of-memory"].endswith("raise the memory limit in speaker-resources")
+
+
+@pytest.mark.parametrize(("seconds", "faults"), [(1, []), (11, ["port-taken"])])
+def test_a_port_that_the_last_speaker_may_still_have_held_is_no_fault(
+    memory, serving, monkeypatch, seconds, faults
+):
+    memory.kubelet.crashing_on.add("work-2")
+    memory.advance()
+    monkeypatch.setattr(memory.kubelet, "tend", lambda _: None)
+    error = "listen tcp 10.0.0.12:7946: bind: address already in use"
+    memory.rest.log_of = lambda _: log_of({"op": "startup", "error": error})
+    (pod,) = (pod for pod in memory.pods("speaker") if pod["spec"]["nodeName"] == "work-2")
+    born = datetime.strptime(pod["metadata"]["creationTimestamp"], "%Y-%m-%dT%H:%M:%S%z")
+    end = {"exitCode": 1, "finishedAt": (born + timedelta(seconds=seconds)).isoformat()}
+    (status,) = pod["status"]["containerStatuses"]
+    crashed = status | {"lastState": {"terminated": end}}
+    memory.amend(pod, {"status": {"containerStatuses": [crashed]}})
+    assert list(found(serving)[1]) == faults
 
 
 def test_a_class_that_differs_either_way(memory, unit):
