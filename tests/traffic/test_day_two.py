@@ -32,11 +32,13 @@ def test_so_can_one_with_frr(lab, note):
 def switch_off_a_node(lab, note, options):
     router = lab.add_router()
     bgp = [peer(peerAddress=router.address), resource("BGPAdvertisement", "all")]
-    app = deploy(lab, {"iprange": RANGE, **network(*bgp), **options})
+    # In place of a drain, which would move the controller and FRR-K8s's webhook.
+    elsewhere = {"controller-node-selector": "kubernetes.io/hostname=node-2"}
+    app = deploy(lab, {"iprange": RANGE, **network(*bgp), **elsewhere, **options})
     served = serve_several(lab, on=("node-1", "node-2", "node-3"))
     eventually(lambda: all(len(lab.wire.announcers(a, router.address)) == 3 for a in served))
     busy = {node for address in served for node in lab.wire.announcers(address)}
-    leaving = min(busy - set(lab.nodes_with("controller")))
+    leaving = min(busy - {"node-2"})
     pods = uids(lab.api.list("Pod", HOME))
 
     with lab.wire.record() as heard:
@@ -50,7 +52,7 @@ def switch_off_a_node(lab, note, options):
         app.hook()
     note(heard)
     assert max(heard.longest_silence, heard.longest_overlap) <= 1, str(heard)
-    assert app.status[0] == "active"
+    assert app.status[0] == "active", app.status
     assert app.status[1].startswith(f"{leaving} in maintenance; ")
     assert "warning" not in app.status[1]
     assert uids(lab.api.list("Pod", HOME)) == pods
