@@ -362,3 +362,12 @@ def test_an_added_node_gets_no_speaker_with_the_new_key_ahead_of_the_rest(unit):
     unit.install({"metallb-release": "v0.13.10", "speaker-node-selector": "zone=a"})
     change(unit, {"metallb-release": "v0.16.1", "speaker-node-selector": ""})
     assert unit.level == "active"
+
+
+@pytest.mark.usefixtures("web")
+def test_no_speaker_stops_while_an_edit_resets_the_sessions(memory, unit):
+    unit.install(network(peer(), bgp()))
+    times = {}
+    memory.after_write = lambda: times.setdefault(str(memory.writes[-1]), memory.clock.monotonic())
+    unit.config({"log-level": "debug", **network(peer(holdTime="30s"), bgp())})
+    assert times["apply DaemonSet speaker"] - times["apply BGPPeer router"] >= 5
