@@ -11,7 +11,13 @@ import httpx2
 from .api import Obj
 from .cluster import Cluster
 
-_FOLDERS = {"Node": "minions", "Pod": "pods", "Service": "services/specs"}
+_FOLDERS = {
+    "Node": "minions",
+    "Pod": "pods",
+    "Service": "services/specs",
+    "EndpointSlice": "endpointslices",
+    "ServiceL2Status": "metallb.io/servicel2statuses",
+}
 _MOST_IN_A_REQUEST = 100
 
 

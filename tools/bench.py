@@ -22,11 +22,9 @@ from lab.juju import Application
 from metallb_charm import bundle
 from metallb_charm.reports.layout import table
 
-from . import changes, growth, held
-from .crowd import add_nodes, add_services
+from . import changes, crowd, growth, held
 
 EMPTY, IDLE = "empty ops charm", "update-status"
-CONFIG = {"iprange": "198.18.0.0/16", "speaker-node-selector": "edge=true"}
 
 
 def main() -> None:
@@ -40,7 +38,7 @@ def main() -> None:
     }
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--size", type=int, default=5000, help="nodes, and then Services")
+    parser.add_argument("--size", type=int, default=5000, help="nodes of the largest site")
     for name in parts:
         parser.add_argument(f"--{name}", action="store_true", help="run only the parts so named")
     given = vars(parser.parse_args())
@@ -50,51 +48,42 @@ def main() -> None:
 
 
 def _held_hooks(size: int, rounds: int) -> None:
+    services = size * held.SERVICES_PER_NODE
     with cluster.start() as lab:
-        jobs = {EMPTY: _baseline(lab, "empty").hook, **held.jobs(held.deploy(lab, size))}
-        _measure(
-            f"{size} nodes and speakers, {size * held.SERVICES_PER_NODE} Services", jobs, rounds
-        )
+        jobs = {EMPTY: _baseline(lab, "empty").hook, **held.jobs(crowd.deploy(lab, size, services))}
+        _measure(f"{size} nodes, {services} Services", jobs, rounds)
 
 
 def _usual_hooks(size: int, rounds: int) -> None:
-    with cluster.start() as lab:
-        empty, app = _baseline(lab, "empty"), Application(lab)
-        add_nodes(lab, range(5))
-        (install, *_) = app.deploy(CONFIG)
-        print(f"install: {install.seconds:.2f} s, {len(install.writes)} writes")
-        add_services(lab, range(5))
-        usual = {EMPTY: empty.hook, IDLE: lambda: _active(app, app.hook())}
-        selectors = itertools.cycle(["example.com/label-0=some-value", ""])  # on every node
-        small = {
-            "config-changed, no change": lambda: app.config({}),
-            "a change of node-selector": lambda: app.config({"node-selector": next(selectors)}),
-            "preview": lambda: app.action("preview"),
-        }
-        _measure("5 nodes, 5 Services", usual | small, rounds)
-        with _related(app):
-            _measure("The same, with both relations", usual, rounds)
-        with _node_down(lab, app):
-            _measure("The same, with a node down", usual, rounds)
+    for nodes, services in ((crowd.FEW, crowd.FEW), (size // 10, size // 5), (size, size)):
+        with cluster.start() as lab:
+            _hooks_of_site(lab, nodes, services, rounds)
 
-        add_nodes(lab, range(5, size))
-        trial = {"preview": lambda: app.action("preview", config="speaker-node-selector: ''")}
-        _measure(f"{size} nodes, 5 Services", usual | trial, rounds)
-        with _related(app):
-            _measure("The same, with both relations", usual, rounds)
-        add_services(lab, range(5, size))
-        _measure(
-            f"{size} nodes, {size} Services",
-            usual | {"diagnose": lambda: app.action("diagnose")},
-            rounds,
-        )
+
+def _hooks_of_site(lab: Lab, nodes: int, services: int, rounds: int) -> None:
+    empty, app = _baseline(lab, "empty"), crowd.deploy(lab, nodes, services)
+    usual = {EMPTY: empty.hook, IDLE: lambda: _active(app, app.hook())}
+    actions = {
+        "preview of a selector": lambda: app.action("preview", config="node-selector: zone=a"),
+        "diagnose": lambda: app.action("diagnose"),
+    }
+    _measure(f"{nodes} nodes, {services} Services", usual | actions, rounds)
+    if nodes > crowd.FEW:  # its controllers are stopped
+        return
+    selectors = itertools.cycle(["example.com/label-0=some-value", ""])  # on every node
+    change = {"a new node-selector": lambda: app.config({"node-selector": next(selectors)})}
+    _measure("The same, with a change", {EMPTY: empty.hook, **change}, rounds)
+    with _related(app):
+        _measure("The same, with both relations", usual, rounds)
+    with _node_down(lab, app):
+        _measure("The same, with a node down", usual, rounds)
 
 
 def _other_tools(_: int, rounds: int) -> None:
     with cluster.start() as lab:
-        add_nodes(lab, range(5))
+        crowd.add_nodes(lab)
         helm, empty, stock = changes.Helm(lab), _baseline(lab, "empty"), _baseline(lab, "stock")
-        helm.write(CONFIG)
+        helm.write(crowd.CONFIG)
         apply = ("apply", "--server-side", "--force-conflicts", "-R", "-f")
         ways: dict[str, Callable[[], Run]] = {
             "helm upgrade --wait": lambda: _timed(helm.upgrade),
@@ -152,7 +141,7 @@ def _related(app: Application) -> Iterator[None]:
 @contextmanager
 def _node_down(lab: Lab, app: Application) -> Iterator[None]:
     """A node that has a speaker and no controller, as it looks once its kubelet is silent."""
-    name = min(set(lab.nodes_with("speaker")) - set(lab.nodes_with("controller")))
+    name = max(set(lab.nodes_with("speaker")) - set(lab.nodes_with("controller")))
     node = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}}
 
     def report(state: str, *, is_warned: bool) -> None:

@@ -98,7 +98,8 @@ class Rest:
                 found = list(filter(_label_test(test), found))
             for test in filter(None, query.get("fieldSelector", "").split(",")):
                 found = list(filter(_field_test(test), found))
-        end = start + int(query.get("limit") or len(found))
+        is_cached = query.get("resourceVersion") == "0"  # the watch cache has no pages
+        end = start + int(query.get("limit") or len(found)) + is_cached * len(found)
         if end >= len(found):
             return {"items": found[start:], "metadata": {}}
         if not start:

@@ -78,18 +78,11 @@ def test_an_advertisement_named_like_the_iprange_pool_is_not_blamed_on_it(unit):
     assert unit.message.startswith("network-config: BGPAdvertisement net-metallb")
 
 
-def test_an_idle_hook_reads_no_pod_and_no_whole_list_of_nodes(memory, unit, monkeypatch):
-    unit.install()
-    real, lists = memory.rest.send, []
-
-    def send(request, **options):
-        lists.append((request.url.rpartition("/")[2], request.params.get("limit")))
-        return real(request, **options)
-
-    monkeypatch.setattr(memory.rest, "send", send)
-    unit.hook()
-    assert ("daemonsets", "500") in lists
-    assert {("nodes", "500"), ("pods", "500")}.isdisjoint(lists)
+def test_an_idle_hook_reads_no_pod_and_each_list_once(memory, serving):
+    memory.rest.requests.clear()
+    serving.hook()
+    kinds = [request.rpartition("/")[2] for request in memory.rest.requests]
+    assert [kinds.count(kind) for kind in ("daemonsets", "nodes", "pods")] == [1, 1, 0]
 
 
 @pytest.mark.parametrize(("is_silent", "at_once"), [(False, ["work-2"]), (True, USUAL_SPEAKERS)])

@@ -69,6 +69,15 @@ def test_ipv6_sessions_that_are_down_are_an_outage(memory, unit):
     assert status(unit).startswith("blocked: nothing is announced: the session with BGP peer")
 
 
+def test_one_ipv6_session_that_is_down_is_no_outage(memory, unit):
+    memory.add_service("six", "2001:db8::1", on=["work-1"])
+    six = pool("main", "2001:db8::/120"), resource("BGPAdvertisement", "all")
+    unit.install(FRR | {"iprange": "", **network(*six, peer(peerAddress=SIX))})
+    report_sessions(memory, peer=LABELLED)
+    report_sessions(memory, "Active", nodes=["control"], peer=LABELLED)
+    assert status(unit).startswith("active")
+
+
 def test_a_session_in_another_vrf_says_nothing_of_this_one(memory, routing):
     report_nodes(memory)
     report_sessions(memory, vrf="red")

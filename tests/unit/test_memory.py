@@ -29,8 +29,9 @@ def test_an_apply_drops_only_what_its_manager_alone_had_set(memory):
     assert memory.apply(settings(d="1"), "one") == result
 
 
-def test_lists_come_in_pages_and_are_filtered(memory):
-    found = Cluster().list(NODE, labels="zone in (a,b),edge", fields="metadata.name!=x", page=1)
+def test_lists_come_in_pages_and_are_filtered(memory, monkeypatch):
+    monkeypatch.setattr("metallb_charm.kube.client.PAGE", 1)
+    found = Cluster().list(NODE, labels="zone in (a,b),edge", fields="metadata.name!=x")
     assert [node["metadata"]["name"] for node in found] == ["edge-1", "edge-2"]
     assert len(memory.rest.requests) == 2
 

@@ -5,7 +5,7 @@ import pytest
 
 from lab.cluster import node
 from metallb_charm.diagnosis import configuration
-from metallb_charm.live import snapshot, speakers
+from metallb_charm.live.speakers import LogBudget
 
 from ..lab.helpers import EDGE_TAINT, HOME, RANGE, thing
 from ..samples import network, peer, pool, resource
@@ -26,10 +26,8 @@ def serving(memory, unit):
 
 
 @pytest.fixture
-def large(memory, monkeypatch):
-    """More nodes than a sample has, with the edge nodes beyond it."""
-    for module in (snapshot, speakers):
-        monkeypatch.setattr(module, "SAMPLE_NODES", 6)
+def large(memory):
+    """More nodes than logs are read of, with the edge nodes late among them."""
     for number in range(12):
         memory.put(node(f"a-{number}"))
     for name in EDGE_NODES:
@@ -46,64 +44,55 @@ def edge_peer(name="router", address="10.0.1.1", **labels):
     return peer(name, peerAddress=address, nodeSelectors=on(**labels or {"rack": "edge"}))
 
 
-def update_status(unit, monkeypatch):
-    """Return whether the hook has read a whole list of nodes or pods."""
+def level_after_update_status(unit):
     unit.cluster.advance()
-    real, limits = unit.cluster.rest.send, set()
-
-    def send(request):
-        limits.add((request.url.rpartition("/")[2], request.params.get("limit")))
-        return real(request)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(unit.cluster.rest, "send", send)
-        unit.hook()
-    return not limits.isdisjoint({("nodes", "500"), ("pods", "500")})
+    unit.hook()
+    return unit.level
 
 
 @pytest.mark.usefixtures("large")
 @pytest.mark.parametrize("placement", [AT_THE_EDGE, EVERYWHERE])
 @pytest.mark.parametrize("is_a_node_down", [False, True])
 @pytest.mark.parametrize("local", [False, True])
-def test_speakers_that_lose_their_peers_label_are_an_outage_by_bounded_reads(
-    memory, unit, monkeypatch, placement, is_a_node_down, local
+def test_speakers_that_lose_their_peers_label_are_an_outage(
+    memory, unit, placement, is_a_node_down, local
 ):
     memory.add_service("web", "192.0.2.1", on=["edge-2"], local=local)
     unit.install(placement | over_bgp(edge_peer()))
     memory.set_node_ready("a-0", is_ready=not is_a_node_down)
-    assert (update_status(unit, monkeypatch), unit.level) == (False, "active")
+    assert level_after_update_status(unit) == "active"
     for name in EDGE_NODES:
         label(memory, name, {"rack": None})
-    assert (update_status(unit, monkeypatch), unit.level) == (False, "blocked")
+    assert level_after_update_status(unit) == "blocked"
     assert unit.message.startswith("nothing is announced: no BGP peer can carry 192.0.2.1")
 
 
 @pytest.mark.usefixtures("large")
-def test_the_logs_that_are_read_are_those_of_speakers_with_a_peer(memory, unit, monkeypatch):
+def test_the_logs_that_are_read_are_those_of_speakers_with_a_peer(memory, unit):
     memory.add_service("web", "192.0.2.1", on=["work-1"])
     unit.install(EVERYWHERE | over_bgp(edge_peer()))
     memory.rest.log_of = lambda pod: log_of(FAILED) if pod["spec"]["nodeName"] in EDGE_NODES else ""
-    assert (update_status(unit, monkeypatch), unit.level) == (False, "blocked")
+    assert level_after_update_status(unit) == "blocked"
     assert "BGP peer router does not answer" in unit.message
 
 
 @pytest.mark.usefixtures("large")
-def test_a_sample_that_shows_nothing_is_followed_by_the_whole(memory, unit, monkeypatch):
+def test_a_peer_that_selects_no_node_hides_no_outage(memory, unit):
     memory.add_service("web", "192.0.2.1", on=["work-1"])
     unit.install(EVERYWHERE | over_bgp(edge_peer(), edge_peer("spare", "10.0.2.1", spare="true")))
-    assert (update_status(unit, monkeypatch), unit.level) == (True, "active")
+    assert level_after_update_status(unit) == "active"
     for name in EDGE_NODES:
         label(memory, name, {"rack": None})
-    assert (update_status(unit, monkeypatch), unit.level) == (True, "blocked")
+    assert level_after_update_status(unit) == "blocked"
 
 
 @pytest.mark.usefixtures("large")
-def test_a_local_service_beyond_the_sample_costs_no_whole_list(memory, unit, monkeypatch):
+def test_a_local_service_is_judged_on_its_own_nodes(memory, unit):
     memory.add_service("web", "192.0.2.1", on=["work-2"], local=True)
     unit.install(over_bgp(peer()))
-    assert (update_status(unit, monkeypatch), unit.level) == (False, "active")
+    assert level_after_update_status(unit) == "active"
     memory.add_service("web", "192.0.2.1", on=["edge-1"], local=True)
-    update_status(unit, monkeypatch)
+    level_after_update_status(unit)
     assert unit.message.startswith("outage: Local policy without an endpoint")
 
 
@@ -140,8 +129,7 @@ def test_a_priority_makes_room_only_where_it_preempts(memory, serving, admitted,
 def test_a_missing_interface_holds_a_restart_beyond_the_logs_that_diagnose_reads(
     memory, serving, monkeypatch
 ):
-    for module in (speakers, configuration):
-        monkeypatch.setattr(module, "MOST_LOGS", 1)
+    monkeypatch.setattr(configuration, "DIAGNOSE_LOGS", LogBudget(pods=1, lines=100))
     serving.config({"l2-interfaces": "eth7", "l2-node-selector": "zone=b"})
     lacking = log_of(RELOAD, LACK, ANNOUNCED)
     memory.rest.log_of = lambda pod: lacking if pod["spec"]["nodeName"] == "work-2" else ""

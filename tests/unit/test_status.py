@@ -6,8 +6,7 @@ import pytest
 
 from lab.cluster import node
 from lab.memory.store import Failure
-from metallb_charm.kube.client import Cluster
-from metallb_charm.live import snapshot, speakers
+from metallb_charm.live import snapshot
 
 from ..lab.helpers import EXCLUDE, HOME, RANGE, USUAL_SPEAKERS, in_home, thing
 from ..samples import network, peer, pool, resource
@@ -211,29 +210,47 @@ def test_a_missing_interface_holds_a_restart_until_it_is_mended(memory, serving,
     assert (serving.level, serving.message) == ("active", HEALTHY)
 
 
-def test_an_idle_hook_reads_no_more_of_a_large_cluster(memory, serving, monkeypatch):
-    def cost(first, last):
-        for number in range(first, last):
-            memory.put(node(f"zone-{number:03}"))
-            memory.add_service(f"pending-{number}")
-        memory.advance()
-        sizes, send = [], memory.rest.send
-        with monkeypatch.context() as patch:
+@pytest.mark.parametrize("count", [100, 101, 600])
+def test_local_services_that_all_go_dark_are_an_outage_at_any_number(memory, unit, count):
+    unit.install({"iprange": "198.18.0.0/16"})
+    for number in range(count):
+        address = f"198.18.{number // 200}.{number % 200 + 1}"
+        memory.add_service(f"web-{number:03}", address, on=["edge-1"], local=True)
+    assert idle(unit)[0] == "blocked"
+    assert f"Service apps/web-000 and {count - 1} more" in unit.whole_message
 
-            def measure(request):
-                sizes.append(len((response := send(request)).content))
-                return response
 
-            patch.setattr(memory.rest, "send", measure)
-            assert idle(serving)[0] == "active"
-        assert "warning: " in serving.message
-        return sum(sizes)
+def test_the_last_of_many_services_is_named_when_it_goes_dark(memory, unit):
+    unit.install({"iprange": "198.18.0.0/16"})
+    for number in range(1, 121):
+        host = "edge-1" if number == 120 else "work-1"
+        memory.add_service(f"web-{number:03}", f"198.18.0.{number}", on=[host], local=True)
+    assert idle(unit)[1].startswith("warning: apps/web-120 is unreachable")
 
-    for module in (snapshot, speakers):
-        monkeypatch.setattr(module, "SAMPLE_NODES", 10)
-    monkeypatch.setattr(snapshot, "SAMPLE_SERVICES", 10)
-    memory.set_node_ready("control", is_ready=False)
-    assert cost(0, 12) * 1.05 > cost(12, 40)
+
+def of_another_class(memory):
+    for number in range(501):
+        memory.add_service(f"a-{number}", loadBalancerClass="example.com/other")
+
+
+def empty_slices(memory):
+    model = memory.get("EndpointSlice", "web", "apps")
+    for number in range(301):
+        metadata = {**model["metadata"], "name": f"a-{number}", "uid": f"slice-{number}"}
+        memory.put({**model, "metadata": metadata, "endpoints": []})
+
+
+def nodes_without_speakers(memory):
+    for number in range(501):
+        memory.put(node(f"a-{number}", taints=["gpu:NoSchedule"]))
+
+
+@pytest.mark.parametrize("crowd", [of_another_class, empty_slices, nodes_without_speakers])
+def test_no_crowd_hides_an_outage_or_brings_a_warning(memory, serving, crowd):
+    crowd(memory)
+    assert idle(serving) == ("active", HEALTHY)
+    memory.add_service("web", "192.0.2.1", on=["edge-1"], local=True)
+    assert idle(serving)[1].startswith("outage: Local policy without an endpoint")
 
 
 def test_a_hold_hides_no_failure_and_no_warning(memory, serving):
@@ -256,7 +273,7 @@ def test_a_refused_first_pool_comes_before_the_lack_of_one(unit):
     assert unit.message.startswith("iprange:")
 
 
-def test_a_service_whose_pods_were_not_read_is_not_blamed(memory, serving, monkeypatch):
+def test_a_service_without_pods_is_not_blamed(memory, serving, monkeypatch):
     monkeypatch.setattr(snapshot, "_NAMES_IN_A_QUERY", 1)
     memory.rest.log_of = lambda _: log_of(START)
     memory.add_service("zero", "192.0.2.2")
@@ -282,15 +299,6 @@ def test_the_budget_holds_while_a_node_stalls_a_rollout(memory, unit):
     memory.set_node_ready("control", is_ready=False)
     unit.config({"log-level": "debug"})
     assert "node control" in idle(unit)[1]
-
-
-def test_a_sample_has_every_namespace_or_none(memory, monkeypatch):
-    monkeypatch.setattr(snapshot, "SAMPLE_SERVICES", 1)
-    assert list(snapshot.Snapshot(Cluster(), is_sample=True).namespaces()) == ["default"]
-    for name in "abcde":
-        memory.add_namespace(name)
-    assert snapshot.Snapshot(Cluster(), is_sample=True).namespaces() == {}
-    assert len(memory.rest.requests) == 2
 
 
 @pytest.mark.parametrize("is_leftover", [False, True])

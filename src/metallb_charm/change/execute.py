@@ -118,7 +118,10 @@ class _Executor:
         self._last_write = math.inf
 
     def look(self) -> Installation:
-        return replace(self._plan.installation, objects=self._live).again()
+        """Return the cluster now. Unless this hook has written or waited, the plan's look holds."""
+        seen = self._plan.installation
+        is_outdated = self._hook.written or self._hook.seconds_waited or self.has_waited
+        return replace(seen, objects=self._live).again() if is_outdated else seen
 
     def run(self, stage: Stage) -> Problem | None:
         # All or none, since a later write may undo an earlier one of the same object.
@@ -265,8 +268,7 @@ class _Executor:
         patience = self._deadline_after(BRIEF_SECONDS if wait.until is Until.CONTENT else 0)
         deadline, pause = max(patience, self._deadline_for_pods), 0.1
         live = self._live.get(key(wait.workload)) or self._refresh(wait.workload)
-        seen = self.look() if self._hook.written or self.has_waited else self._plan.installation
-        obstacle = waiting.obstacle(seen, wait, Workload(live))
+        obstacle = waiting.obstacle(self.look(), wait, Workload(live))
         while obstacle:
             left = (deadline if obstacle.is_temporary else patience) - time.monotonic()
             if left <= 0:
@@ -300,7 +302,6 @@ class _Executor:
 
     @contextmanager
     def _waiting(self) -> Iterator[None]:
-        start = time.monotonic()
+        start, self.has_waited = time.monotonic(), True
         yield
         self._hook.seconds_waited += time.monotonic() - start
-        self.has_waited = True

@@ -6,10 +6,10 @@ from typing import Any
 
 from .. import catalogue, documents
 from ..errors import Invalid
-from ..kube import events, network_policies, pages
+from ..kube import network_policies, pages
 from ..kube.addresses import Address, maybe_address
 from ..kube.client import WebhookDown
-from ..kube.kinds import CONFIG_MAP, EVENT, NETWORK_POLICY, SERVICE, WEBHOOKS
+from ..kube.kinds import CONFIG_MAP, NETWORK_POLICY, SERVICE, WEBHOOKS
 from ..kube.objects import Obj, dig, key, name, spec
 from ..kube.workloads import Workload
 from ..live.snapshot import Snapshot
@@ -19,7 +19,7 @@ from ..metallb.pools import Pools
 from ..problems import Problem
 
 _EXTERNAL_IPS = pages.only(
-    {"metadata": {"name": Any, "namespace": Any}, "spec": {"externalIPs": Any}, "status": Any}
+    {"metadata": pages.IDENTITY, "spec": {"externalIPs": Any}, "status": Any}
 )
 
 
@@ -29,7 +29,7 @@ def pools_elsewhere(snapshot: Snapshot, namespace: str) -> dict[str, Problem]:
         pool.name: catalogue.POOL_ELSEWHERE.problem(
             pool=f"{pool.namespace}/{pool.name}", namespace=namespace
         )
-        for pool in map(key, snapshot.listed(POOL))
+        for pool in map(key, snapshot.stream(POOL, "", decode=pages.identities))
         if pool.namespace != namespace
     }
 
@@ -75,8 +75,7 @@ def blocking_policies(
 
 def failed_allocations(snapshot: Snapshot) -> dict[str, str]:
     """Return, by Service, the controller's last word on why it got no address."""
-    failures = events.about_services(snapshot.listed(EVENT, fields="reason=AllocationFailed"))
-    return {event.service: event.message for event in failures}
+    return {event.service: event.message for event in snapshot.service_events("AllocationFailed")}
 
 
 def leftover_webhooks(snapshot: Snapshot) -> list[Problem]:

@@ -1,10 +1,19 @@
 """Events about Services."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from . import pages
 from .kinds import SERVICE
 from .objects import Obj, key
+
+FIELDS = {
+    "metadata": pages.IDENTITY,
+    "involvedObject": {**pages.IDENTITY, "kind": Any},
+    "lastTimestamp": Any,
+    "message": Any,
+}
+_LONGEST_MESSAGE = 1000
 
 
 class ServiceEvent(NamedTuple):
@@ -24,6 +33,7 @@ def about_services(events: Iterable[Obj]) -> list[ServiceEvent]:
     for event in events:
         subject, namespace = event.get("involvedObject") or {}, key(event).namespace
         if (subject.get("kind"), subject.get("namespace")) == (SERVICE.name, namespace):
-            time, message = event.get("lastTimestamp") or "", event.get("message", "")
-            service_events.append(ServiceEvent(time, f"{namespace}/{subject.get('name')}", message))
+            time, service = event.get("lastTimestamp") or "", f"{namespace}/{subject.get('name')}"
+            texts = (text[:_LONGEST_MESSAGE] for text in (service, event.get("message", "")))
+            service_events.append(ServiceEvent(time, *texts))
     return sorted(service_events)

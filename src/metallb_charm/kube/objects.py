@@ -28,7 +28,7 @@ def dig(value: Any, *path: str) -> Any:
     """Return the value at a path of keys in nested maps, or None if the path ends early."""
     for step in path:
         # The test for a dict is many times quicker, and nearly always enough.
-        if value is None or not isinstance(value, (dict, Mapping)):
+        if type(value) is not dict and (value is None or not isinstance(value, Mapping)):
             return None
         value = value.get(step)
     return value

@@ -1,5 +1,6 @@
 """Ways to decode a page of a list, so that tens of thousands of objects cost little."""
 
+import re
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any, TypedDict
@@ -8,12 +9,28 @@ import msgspec
 
 from .objects import Obj
 
-Decode = Callable[[bytes], Obj]
+Content = bytes | bytearray
+Decode = Callable[[Content], Obj]
 
 whole: Decode = msgspec.json.Decoder(dict[str, Any]).decode
 _as_map = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _as_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _WORTH_SPLITTING = 600  # bytes of JSON
+IDENTITY = {"name": Any, "namespace": Any}
+# A `fieldsV1` tree of 300 nodes or more. Only such a tree can nest without limit, and its tokens
+# are all `"key":{` or `}`. What follows it is its entry's next field, or its entry's end.
+_LARGE_TREE = re.compile(rb'"fieldsV1":\{(?:,?"(?:[^"\\]|\\.)*":\{|\}){600,}(?=,"|\}[],])')
+
+
+def decoded(decode: Decode, content: Content) -> Obj:
+    """Return a reply of the API server's, even if a tenant has nested `managedFields` in it.
+
+    The server allows 10,000 levels, and a decoder recurses even into what it skips.
+    """
+    try:
+        return decode(content)
+    except RecursionError:
+        return decode(_LARGE_TREE.sub(b'"fieldsV1":{}', content))
 
 
 def only(fields: Mapping[str, Any]) -> Decode:
@@ -24,7 +41,7 @@ def only(fields: Mapping[str, Any]) -> Decode:
     return msgspec.json.Decoder(_model({"metadata": Any, "items": [fields]})).decode
 
 
-def of_pods(content: bytes) -> Obj:
+def of_pods(content: Content) -> Obj:
     """Return pods without managedFields. Equal parts are one object, so none may be changed."""
     page = _pod_parts(content)
     for pod in page.get("items") or ():
@@ -56,4 +73,5 @@ def _shared(text: bytes) -> Any:
     return msgspec.json.decode(text)
 
 
+identities = only({"metadata": IDENTITY})
 _pod_parts = only(dict.fromkeys(("metadata", "spec", "status"), dict[str, msgspec.Raw]))

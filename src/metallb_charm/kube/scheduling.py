@@ -2,13 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any, NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from ..words import count, cut
 from . import selectors
 from .addresses import Address, maybe_address
-from .objects import Obj, condition, dig, labels, name, spec
+from .objects import Obj, dig, labels, name, spec
 from .workloads import Workload
 
 NOT_PREDICTED = "pod affinity, topology spread and free capacity"
@@ -48,13 +52,16 @@ _CORDON = Taint(f"{_KUBERNETES}unschedulable", "", "NoSchedule")
 # All that `Node.of` is given of a listed node.
 NODE_FIELDS = {
     "metadata": {"name": Any, "labels": Any},
-    "spec": Any,
-    "status": {"addresses": Any, "allocatable": Any, "conditions": [{"type": Any, "status": Any}]},
+    "spec": dict.fromkeys(("taints", "unschedulable", "podCIDRs"), Any),
+    "status": {
+        "addresses": [{"address": Any}],
+        "allocatable": Any,
+        "conditions": [{"type": Any, "status": Any}],
+    },
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Node:
+class Node(Struct, frozen=True, gc=False):
     """The little that placement needs of a node, so that thousands fit in memory."""
 
     name: str
@@ -64,7 +71,7 @@ class Node:
     has_network: bool = True
     is_ready: bool = True
     pod_ranges: tuple[str, ...] = ()
-    allocatable: Mapping[str, str] = field(default_factory=dict)
+    allocatable: Mapping[str, str] = {}
 
     @property
     def is_cordoned(self) -> bool:
@@ -81,22 +88,23 @@ class Node:
     @classmethod
     def of(cls, obj: Obj) -> "Node":
         """Reduce a Node object."""
-        listed = spec(obj).get("taints") or []
-        taints = [Taint(t["key"], t.get("value") or "", t["effect"]) for t in listed]
-        if spec(obj).get("unschedulable"):  # the taint follows a cordon only after a while
-            taints.insert(0, _CORDON)
-        addresses = (
-            maybe_address(entry["address"]) for entry in dig(obj, "status", "addresses") or []
-        )
+        given, status, own_name = spec(obj), obj.get("status") or {}, name(obj)
+        # The taint follows a cordon only after a while.
+        taints = [_CORDON] if given.get("unschedulable") else []
+        for taint in given.get("taints") or ():
+            if taint["effect"] != "PreferNoSchedule":
+                taints.append(Taint(taint["key"], taint.get("value") or "", taint["effect"]))
+        conditions = {c.get("type"): c.get("status") for c in status.get("conditions") or ()}
+        addresses = [maybe_address(entry["address"]) for entry in status.get("addresses") or ()]
         return cls(
-            name=name(obj),
-            labels={**labels(obj), selectors.NODE_NAME: name(obj)},
-            taints=tuple(taint for taint in taints if taint.effect != "PreferNoSchedule"),
+            name=own_name,
+            labels={**(obj["metadata"].get("labels") or {}), selectors.NODE_NAME: own_name},
+            taints=tuple(taints),
             addresses=tuple(filter(None, addresses)),
-            has_network=condition(obj, "NetworkUnavailable").get("status") != "True",
-            is_ready=condition(obj, "Ready").get("status", "True") == "True",
-            pod_ranges=tuple(spec(obj).get("podCIDRs") or ()),
-            allocatable=dig(obj, "status", "allocatable") or {},
+            has_network=conditions.get("NetworkUnavailable") != "True",
+            is_ready=conditions.get("Ready", "True") == "True",
+            pod_ranges=tuple(given.get("podCIDRs") or ()),
+            allocatable=status.get("allocatable") or {},
         )
 
 
@@ -179,9 +187,10 @@ def predict(workload: Workload, nodes: Iterable[Node]) -> Prediction:
     """Judge each node by the workload's node selector, required node affinity and tolerations."""
     rules = _Rules(workload)
     eligible, excluded = [], {}
+    shortened = cache(partial(cut, length=160))  # thousands of nodes share a few reasons
     for node in nodes:
         if reason := rules.by_labels(node) or rules.by_taints(node) or rules.by_topology(node):
-            excluded[node.name] = cut(reason, 160)
+            excluded[node.name] = shortened(reason)
         else:
             eligible.append(node)
     return Prediction(tuple(eligible), excluded)

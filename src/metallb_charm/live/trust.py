@@ -6,7 +6,9 @@ configurations, and MetalLB's own say where it runs.
 """
 
 from collections import Counter
+from typing import Any
 
+from ..kube import pages
 from ..kube.kinds import (
     CLUSTER_ROLE,
     CLUSTER_ROLE_BINDING,
@@ -17,11 +19,15 @@ from ..kube.kinds import (
     WEBHOOKS,
 )
 from ..kube.objects import Obj, dig, name
-from ..metallb import components
 from ..metallb.components import Component
 from ..metallb.kinds import PEER_CRD
 from ..ownership import APPLICATION, Owner
 from .snapshot import Snapshot
+
+# All that it takes to tell MetalLB's workloads from a tenant's.
+_CONTAINER = dict.fromkeys(("image", "command", "args", "env", "volumeMounts"), Any)
+_POD = {"containers": [_CONTAINER], "volumes": Any, "serviceAccountName": Any}
+_WORKLOADS = pages.only({"metadata": pages.IDENTITY, "spec": {"template": {"spec": _POD}}})
 
 
 def own_namespace(snapshot: Snapshot, owner: Owner) -> str:
@@ -48,12 +54,21 @@ def own_or_labelled_namespaces(snapshot: Snapshot, owner: Owner) -> list[str]:
 
 def metallb_workloads(snapshot: Snapshot, *namespaces: str) -> list[Obj]:
     """Return every speaker and controller, but no look-alike outside these namespaces."""
-    listed = (obj for kind in (DEPLOYMENT, DAEMON_SET) for obj in snapshot.stream(kind, ""))
-    found = [workload for workload in components.among(listed) if workload.role]
-    trusted = set(namespaces)
-    if any(workload.namespace not in trusted for workload in found):
-        trusted.update(named_by(snapshot.get(CRD, PEER_CRD) or {}))
-    return [w.obj for w in found if w.namespace in trusted or _may_watch_services(snapshot, w)]
+
+    def is_trusted(workload: Component) -> bool:
+        return (
+            workload.namespace in namespaces
+            or workload.namespace in named_by(snapshot.get(CRD, PEER_CRD) or {})
+            or _may_watch_services(snapshot, workload)
+        )
+
+    found = (
+        snapshot.get(kind, workload.name, workload.namespace)
+        for kind in (DEPLOYMENT, DAEMON_SET)
+        for workload in map(Component, snapshot.stream(kind, "", decode=_WORKLOADS))
+        if workload.role and is_trusted(workload)
+    )
+    return list(filter(None, found))
 
 
 def juju_binding(snapshot: Snapshot, owner: Owner) -> Obj | None:

@@ -7,7 +7,6 @@ from functools import cached_property
 from .. import catalogue
 from ..kube import selectors
 from ..kube.addresses import Address
-from ..kube.objects import dig
 from ..problems import Problem
 from ..words import some, suggestion
 from .pools import Pool, Pools
@@ -38,9 +37,7 @@ class Allocation:
 
     def is_full(self, pool: Pool, version: int) -> bool:
         """Return whether the pool has addresses of a family, and none to spare."""
-        # Later releases count for themselves, which helps where we saw only some Services.
-        counted = dig(pool.obj, "status", f"assignedIPv{version}") or 0
-        return 0 < pool.size(version) <= max(self.used(pool, version), counted)
+        return 0 < pool.size(version) <= self.used(pool, version)
 
     def obstacle(self, service: Service) -> Problem | None:
         """Return what keeps it from an address, or None if the rules give it one."""

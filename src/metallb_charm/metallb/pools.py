@@ -113,8 +113,13 @@ class Pools:
 
     def holding(self, address: Address) -> Pool | None:
         """Return the pool that may hand out this address."""
-        pools = self.overlapping(Range(address.version, int(address), int(address), ""))
-        return pools[0] if pools and not pools[0].avoids(address) else None
+        version, number = address.version, int(address)
+        if not (after := bisect_right(self._starts, (version, number))):
+            return None
+        span, pool_name = self._ranges[after - 1]
+        pool = self.named[pool_name]
+        is_inside = span.version == version and number <= span.last
+        return pool if is_inside and not pool.avoids(address) else None
 
     def overlapping(self, wanted: Range) -> list[Pool]:
         """Return the pools that share an address with the range. Pools never overlap each other."""

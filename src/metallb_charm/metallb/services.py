@@ -1,26 +1,38 @@
 """LoadBalancer Services, reduced to what decides their address and who announces it."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from itertools import islice
+from sys import intern
 from typing import Any, NamedTuple
 
-from ..kube import fields
+from msgspec import Struct
+from msgspec.structs import replace
+
 from ..kube.addresses import Address, maybe_address
-from ..kube.objects import Obj, annotations, dig, key, labels, spec
+from ..kube.objects import Obj, dig, spec
 from . import releases
 from .releases import Release
 
 _OLD_PREFIX, _NEW_PREFIX = "metallb.universe.tf/", "metallb.io/"
+_REQUESTS = ("address-pool", "allow-shared-ip", "loadBalancerIPs")
+_SPEC = ("type", "externalTrafficPolicy", "ipFamilies", "ipFamilyPolicy", "loadBalancerClass")
 # All that `Service.of` is given of a listed Service.
 SERVICE_FIELDS = {
     "metadata": {
-        **dict.fromkeys(("name", "namespace", "labels", "annotations"), Any),
-        "managedFields": [{"manager": Any, "fieldsV1": {"f:status": Any}}],
+        **dict.fromkeys(("name", "namespace", "labels"), Any),
+        "annotations": {p + name: Any for p in (_OLD_PREFIX, _NEW_PREFIX) for name in _REQUESTS},
     },
-    "spec": Any,
-    "status": Any,
+    "spec": {
+        **dict.fromkeys((*_SPEC, "loadBalancerIP", "selector"), Any),
+        "ports": [{"protocol": Any, "port": Any}],
+    },
+    "status": {"loadBalancer": {"ingress": [{"ip": Any}]}},
 }
+# A tenant's Service may hold 1.5 MB of these. Ports only explain why an address is not shared, and
+# a part of a selector finds every pod that the whole would.
+_MOST_PORTS, _MOST_SELECTOR_KEYS, _LONGEST_NAME = 1000, 32, 253
 
 
 class AddressRequest(NamedTuple):
@@ -33,8 +45,10 @@ class AddressRequest(NamedTuple):
     is_by_field: bool = False  # by `spec.loadBalancerIP`, and not by an annotation
 
 
-@dataclass(frozen=True, slots=True)
-class Service:
+_NO_REQUEST = AddressRequest()
+
+
+class Service(Struct, frozen=True, gc=False):
     """One LoadBalancer Service."""
 
     namespace: str
@@ -50,37 +64,34 @@ class Service:
     ports: tuple[str, ...] = ()  # such as "TCP/80"
     local_pods: Mapping[str, str] | None = None  # with the Local policy, its selector
     cluster_families: tuple[int, ...] = (4,)
-    address_writer: str = ""  # the field manager that wrote its address
 
     @classmethod
     def of(cls, obj: Obj) -> "Service":
         """Reduce a Service object, as the newest release reads it."""
-        service_spec = spec(obj)
-        held = [
-            ingress.get("ip", "") for ingress in dig(obj, "status", "loadBalancer", "ingress") or []
-        ]
-        families = tuple(
-            6 if family == "IPv6" else 4 for family in service_spec.get("ipFamilies", ["IPv4"])
+        metadata, given = obj["metadata"], spec(obj)
+        held = dig(obj, "status", "loadBalancer", "ingress") or ()
+        families = tuple([6 if name == "IPv6" else 4 for name in given.get("ipFamilies", ["IPv4"])])
+        policy, is_local = (
+            given.get("ipFamilyPolicy"),
+            given.get("externalTrafficPolicy") == "Local",
         )
-        policy = service_spec.get("ipFamilyPolicy")
-        is_local = service_spec.get("externalTrafficPolicy") == "Local"
+        selector = given.get("selector") if is_local else None
+        ports = (given.get("ports") or ())[:_MOST_PORTS]
+        notes, single = metadata.get("annotations") or {}, given.get("loadBalancerIP", "")
         return cls(
-            namespace=key(obj).namespace,
-            name=key(obj).name,
-            labels=labels(obj),
-            addresses=tuple(filter(None, map(maybe_address, held))),
+            namespace=metadata.get("namespace") or "",
+            name=metadata["name"],
+            labels=metadata.get("labels") or {},
+            addresses=tuple(filter(None, [maybe_address(entry.get("ip", "")) for entry in held])),
             is_local=is_local,
-            load_balancer_class=service_spec.get("loadBalancerClass", ""),
+            load_balancer_class=given.get("loadBalancerClass", ""),
             families=families if policy == "RequireDualStack" else families[:1],
             prefers_both_families=policy == "PreferDualStack",
-            request=_request(obj, _NEW_PREFIX),
-            request_by_old_prefix=_request(obj, _OLD_PREFIX),
-            ports=tuple(
-                f"{p.get('protocol', 'TCP')}/{p['port']}" for p in service_spec.get("ports", [])
-            ),
-            local_pods=(service_spec.get("selector") or None) if is_local else None,
+            request=_request(notes, single, _NEW_PREFIX),
+            request_by_old_prefix=_request(notes, single, _OLD_PREFIX),
+            ports=tuple([intern(f"{p.get('protocol', 'TCP')}/{p['port']}") for p in ports]),
+            local_pods=dict(islice(selector.items(), _MOST_SELECTOR_KEYS)) if selector else None,
             cluster_families=families,
-            address_writer=_address_writer(obj),
         )
 
     def as_read_by(self, release: Release) -> "Service":
@@ -116,27 +127,26 @@ def have_one_sharing_key(holders: Iterable[Service]) -> bool:
     return len(keys) == 1 and "" not in keys
 
 
-def _address_writer(obj: Obj) -> str:
-    for entry in fields.entries(obj):
-        if dig(entry, "fieldsV1", "f:status", "f:loadBalancer", "f:ingress") is not None:
-            return str(entry.get("manager", ""))
-    return ""
-
-
-def _request(obj: Obj, prefix: str) -> AddressRequest:
-    entries = annotations(obj)
-
-    def annotation(name: str) -> str:
-        return entries.get(prefix + name, entries.get(_OLD_PREFIX + name, ""))
-
-    request = AddressRequest(
-        pool=annotation("address-pool"), sharing_key=annotation("allow-shared-ip")
+def _request(entries: Mapping[str, str], single: str, prefix: str) -> AddressRequest:
+    """Read a Service's annotations, and `single`, which is its `spec.loadBalancerIP`."""
+    if not (entries or single):
+        return _NO_REQUEST
+    pool, sharing_key, listed = (
+        entries.get(prefix + name, entries.get(_OLD_PREFIX + name, "")) for name in _REQUESTS
     )
-    listed, single = annotation("loadBalancerIPs"), spec(obj).get("loadBalancerIP", "")
+    request = AddressRequest(pool=_abridged(pool), sharing_key=_abridged(sharing_key))
     if listed and single:
         return request._replace(mistake="both")
-    texts = (listed or single).split(",") if listed or single else []
+    # One for each family at most, so a third part is enough to show a mistake.
+    texts = (listed or single).split(",", 2) if listed or single else []
     addresses = tuple(filter(None, (maybe_address(text.strip()) for text in texts)))
     if len({address.version for address in addresses}) < len(texts):
         return request._replace(mistake="malformed")
     return request._replace(addresses=addresses, is_by_field=bool(single))
+
+
+def _abridged(text: str) -> str:
+    """Return a name as it is, and for a longer text one that equals only the same text's."""
+    if len(text) <= _LONGEST_NAME:
+        return text
+    return text[:_LONGEST_NAME] + hashlib.sha256(text.encode()).hexdigest()

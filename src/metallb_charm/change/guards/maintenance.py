@@ -15,9 +15,10 @@ def holds(plan: Plan) -> Iterator[Problem]:
     if not plan.entering_maintenance:
         return
     nodes = plan.node_labels()
+    if unknown := [node for node in plan.entering_maintenance if node not in nodes]:
+        hint = suggestion(unknown[0], nodes)
+        yield catalogue.UNKNOWN_NODE.problem(*map(quote, unknown), suggestion=hint)
     with_speaker = plan.speakers.started.union(plan.prediction(plan.speaker).names)
     for node in plan.entering_maintenance:
-        if node not in nodes:
-            yield catalogue.UNKNOWN_NODE.problem(quote(node), suggestion=suggestion(node, nodes))
-        elif node in with_speaker and (found := selecting(plan.network_after, nodes[node])):
+        if node in with_speaker and (found := selecting(plan.network_after, nodes[node])):
             yield catalogue.STILL_SELECTED.problem(*map(key, found), node=node)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from ... import catalogue, ownership
 from ...diagnosis import environment
-from ...kube import network_policies, workloads
+from ...kube import network_policies, pages, workloads
 from ...kube.kinds import NAMESPACE, NETWORK_POLICY, STATEFUL_SET
 from ...kube.objects import Obj, is_terminating, key, name, of_kind
 from ...live import installation, trust
@@ -47,7 +47,7 @@ def _other_applications(plan: Plan, others: Sequence[Obj]) -> Iterator[Problem]:
     for application in filter(None, set(map(ownership.old_charm_application, others))):
         if application != owner.application or not has_our_pool:
             query = f"app.kubernetes.io/name={application},{ownership.MANAGED_BY}=juju"
-            deployed = snapshot.listed(STATEFUL_SET, labels=query)
+            deployed = snapshot.stream(STATEFUL_SET, "", query, decode=pages.identities)
             owners = (Owner(key(obj).namespace, application) for obj in deployed)
             claimants |= {other for other in owners if trust.juju_binding(snapshot, other)}
     for other in filter(None, claimants - {owner}):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ... import catalogue
 from ...kube import quantities
-from ...kube.kinds import POD, QUOTA
+from ...kube.kinds import QUOTA
 from ...kube.objects import Obj, dig, key, name, spec
 from ...kube.scheduling import Node
 from ...kube.workloads import Workload
@@ -124,7 +124,7 @@ def _taken(
     queries = [f"spec.nodeName={node},{running}" for node in replaced]
     taken: dict[str, Decimal] = defaultdict(Decimal)
     for query in queries if len(queries) <= _FEW_NODES else [running]:
-        for pod in map(Workload, order.plan.snapshot.stream(POD, "", fields=query)):
+        for pod in order.plan.snapshot.pods_anywhere(query):
             stays = pod.node in replaced and key(pod.obj) != key(replaced[pod.node].obj)
             if stays and pod.pod.get("priority", 0) >= priority:
                 taken[pod.node] += quantities.of_pod(pod.pod, "requests", resource)

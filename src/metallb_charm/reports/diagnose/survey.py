@@ -7,7 +7,7 @@ from functools import cache, cached_property
 
 from ... import catalogue
 from ...diagnosis import Diagnosis, environment, maintenance
-from ...diagnosis.services import Finding, other_class
+from ...diagnosis.services import Finding, other_class, with_election_checked
 from ...errors import Blocked
 from ...kube.client import Forbidden, WebhookDown
 from ...kube.kinds import POD
@@ -49,7 +49,8 @@ class Survey:
         self._installation, self._snapshot = diagnosis.installation, diagnosis.installation.snapshot
         self._try_webhook, self._unknown = try_webhook, unknown
         self._scope, self._in_maintenance = scope, in_maintenance
-        self._findings = [self._finding_of(scope.service)] if scope.service else self._in_scope()
+        findings = [self._finding_of(scope.service)] if scope.service else self._in_scope()
+        self._findings = list(map(with_election_checked, findings))
         self._elsewhere = environment.pools_elsewhere(self._snapshot, self._installation.namespace)
 
     def overview(self, rules: list[Rule], refused: str, change: Change | None) -> Overview:
