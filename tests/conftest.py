@@ -11,7 +11,8 @@ from tools.conformance import SETTING
 
 from . import charts
 
-RELEASES = {"format-1": "782500d", "format-2": "2cbfc28"}  # the commit that wrote each
+# The commit that wrote each stored format.
+RELEASES = {"format-1": "782500d", "format-2": "2cbfc28", "format-3": "f9dc481"}
 CONSUMERS = "METALLB_COS_CHECKOUTS"  # a folder of the charms that the relations are checked against
 
 

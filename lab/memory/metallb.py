@@ -2,7 +2,7 @@
 
 import base64
 
-from metallb_charm.kube.objects import dig, key, name
+from metallb_charm.kube.objects import dig, key, labels, name
 
 from ..api import Obj
 from ..webhook import overlap
@@ -35,7 +35,11 @@ def validate(store: Store, operation: str, obj: Obj) -> None:
     for configuration in store.all("ValidatingWebhookConfiguration"):
         for webhook in configuration["webhooks"]:
             rule = webhook["rules"][0]
-            if operation in rule["operations"] and plural in rule["resources"]:
+            tests = dig(webhook, "objectSelector", "matchExpressions") or []
+            is_exempt = any(
+                t["operator"] == "DoesNotExist" and t["key"] in labels(obj) for t in tests
+            )
+            if operation in rule["operations"] and plural in rule["resources"] and not is_exempt:
                 _call(store, webhook, obj)
 
 

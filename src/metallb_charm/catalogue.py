@@ -178,6 +178,11 @@ RESTART_UNCHECKED = _hold(
 FETCH_REFUSED = _hold(
     "fetch-refused", "the pod that pre-pulls the image would be refused: {reason}", "allow it",
     note="If forced, each speaker pulls its image as it is replaced.")
+FETCH_NO_ROOM = _hold(
+    "fetch-no-room", "{nodes} is too full to pre-pull the image, so Service {subjects} would be "
+    "silent during the pull", "move a pod off that node",
+    short_fault="{nodes} is too full to pre-pull the image",
+    note="Only for a Service's last announcer. Any other full node pulls as its speaker restarts.")
 RELABEL_REFUSED = _hold(
     "relabel-refused", "the pods that stay cannot be relabelled: {reason}", "allow it",
     note="If forced, a change of placement restarts them, one at a time.")
@@ -519,6 +524,10 @@ WEBHOOK_UNREACHABLE = _pods(
 POLICY_BLOCKS = _pods(
     "network-policy", "NetworkPolicy {subjects} parts the controller from the API server",
     "set network-policies=true")
+STILL_TIED = _pods(
+    "still-tied", "{subjects} would be deleted with the application",
+    "repair the webhook that guards it",
+    note="A [scale to zero](upgrade-remove.md) gave it an owner that cannot be removed yet.")
 WEBHOOK_NOT_SERVED = _pods(
     "webhook-unreachable", "waiting for the {server}, which serves webhook {webhook}")
 WEBHOOK_LEFTOVER = _pods(

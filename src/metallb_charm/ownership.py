@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass
 
 from .kube.fields import FIELD_MANAGER, entries
-from .kube.objects import Obj, annotations, labels
+from .kube.kinds import SECRET
+from .kube.objects import Obj, annotations, labels, name
 from .metallb.components import RELEASE_ANNOTATION
 
 # Stored in clusters, so these never change. The keys are private because Juju rewrites
@@ -25,6 +26,13 @@ HISTORY = PREFIX + "history"  # label on the Secret with the earlier configs: it
 HISTORY_SECRET = "metallb-charm-history"  # noqa: S105 - a name
 RECORD_SECRET = "metallb-charm-record"  # noqa: S105 - a name
 KEY_COPY_SECRET = "metallb-charm-key"  # noqa: S105 - a copy of the key that the speakers share
+SCRAPER = "metallb-scraper"  # names the account, its role and binding, and its token's Secret
+CERTIFICATE_SECRET = "metallb-metrics-certificate"  # noqa: S105 - a name
+_STORED_SECRETS = (
+    *(HISTORY_SECRET, RECORD_SECRET, KEY_COPY_SECRET),
+    *(SCRAPER, CERTIFICATE_SECRET, "memberlist"),
+)
+FULL_NODES = PREFIX + "full-nodes"  # annotation on the image fetcher: nodes without room for it
 # Without this label, Juju deletes the CRDs, and so every pool, when the application is removed.
 JUJU_OPT_OUT = "model.juju.is/disable-webhook"
 
@@ -75,7 +83,7 @@ class Owner:
 
     def has_made(self, obj: Obj) -> bool:
         """Return whether this application made the object, and it is no copy with our labels."""
-        return self.owns(obj) and is_written_by_charm(obj)
+        return self.owns(obj) and is_made_by_charm(obj)
 
 
 def owner_of(obj: Obj) -> Owner | None:
@@ -119,6 +127,15 @@ def managers(obj: Obj) -> set[str]:
 def is_written_by_charm(obj: Obj) -> bool:
     """Return whether the charm is a field manager of it. Someone's copy has only the labels."""
     return FIELD_MANAGER in managers(obj)
+
+
+def is_made_by_charm(obj: Obj) -> bool:
+    """Return whether the charm wrote it, or it is one of its Secrets from a backup.
+
+    A restore loses the field managers, and keeps the name and the labels.
+    """
+    is_stored = obj.get("kind") == SECRET.name and name(obj) in _STORED_SECRETS
+    return is_written_by_charm(obj) or (is_stored and APPLICATION in labels(obj))
 
 
 def is_made_by_metallb(obj: Obj) -> bool:

@@ -42,11 +42,12 @@ _LABEL_MAPS = ("labels", "matchLabels", "nodeSelector", "selector")
 _PATH = re.compile(r"(/[a-z0-9_.-]+)+/?")
 # Such as a flag, a field of JSON, or FRR's `neighbor 192.0.2.1 password $ecret`.
 _ASSIGNMENT = re.compile(
-    r"""(?<![\w.-])([\w.-]+)\\?["']?(\s*=\s*|\s*:\s*|\s+)\\?["']?(?=([^\s"']{1,200}))"""
+    r"""(?<![\w./-])([\w./-]+)\\?["']?(\s*=\s*|\s*:\s*|\s+)\\?["']?(?=([^\s"']{1,200}))"""
 )
+_SECRET_KEYWORD = re.compile(r"(?i)(^|/)(token|secret|bearer|key-string|md5|(\w+-)?password)$")
 # Each match ends where the secret starts: a PEM key, a login before @, or a well-known token.
 _BEFORE_A_SECRET = re.compile(
-    r"PRIVATE KEY|://[^/\s:@]*:(?!\$[({])(?=[^/\s]+@)|\w:(?!\$[({])(?=[^/\s:@]+@(?!sha\d))"
+    r"PRIVATE KEY|authentication[- ](key|string) (?!md5|chain)|://[^/\s:@]*:(?!\$[({])(?=[^/\s]+@)|\w:(?!\$[({])(?=[^/\s:@]+@(?!sha\d))"
     r"|\b(?=(gh[opsu]_|github_pat_|glpat-|dckr_pat_|eyJ)[\w-]{16})"
 )
 
@@ -150,7 +151,7 @@ def _secret_start(text: str) -> int | None:
         if separator.isspace():
             is_flag = name.startswith("-") and not value.startswith("--")
             is_secret = is_flag and _is_secret_pair(name, value)
-            is_secret |= name.lower() in ("password", "token", "secret", "bearer")
+            is_secret |= bool(_SECRET_KEYWORD.search(name))
         else:
             # As in auth:8080, an image's tag, or a taint's effect.
             is_suffix = separator == ":" and re.match(r"v?\d+(\W|$)|No[SE]|Prefer", value)

@@ -78,9 +78,10 @@ def test_an_advertisement_named_like_the_iprange_pool_is_not_blamed_on_it(unit):
     assert unit.message.startswith("network-config: BGPAdvertisement net-metallb")
 
 
-def test_an_idle_hook_reads_no_pod_and_each_list_once(memory, serving):
+def test_an_idle_hook_reads_no_pod_and_each_list_once(memory, unit):
+    unit.install()
     memory.rest.requests.clear()
-    serving.hook()
+    unit.hook()
     kinds = [request.rpartition("/")[2] for request in memory.rest.requests]
     assert [kinds.count(kind) for kind in ("daemonsets", "nodes", "pods")] == [1, 1, 0]
 

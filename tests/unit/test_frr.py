@@ -74,7 +74,9 @@ def test_one_ipv6_session_that_is_down_is_no_outage(memory, unit):
     six = pool("main", "2001:db8::/120"), resource("BGPAdvertisement", "all")
     unit.install(FRR | {"iprange": "", **network(*six, peer(peerAddress=SIX))})
     report_sessions(memory, peer=LABELLED)
-    report_sessions(memory, "Active", nodes=["control"], peer=LABELLED)
+    memory.amend(
+        memory.get("BGPSessionState", "control", HOME), {"status": {"bgpStatus": "Active"}}
+    )
     assert status(unit).startswith("active")
 
 

@@ -11,19 +11,21 @@ from typing import NamedTuple
 
 from .. import catalogue
 from ..diagnosis import environment, pods
-from ..errors import ConfigError, Waiting
+from ..errors import ConfigError, Obstacle, Waiting
 from ..kube import workloads
 from ..kube.client import Cluster, Conflict, Missing, Refused, WebhookDown
-from ..kube.kinds import CRD, SECRET
+from ..kube.kinds import CRD, SECRET, WEBHOOKS
 from ..kube.objects import Key, Obj, key
 from ..kube.workloads import Workload
 from ..live import record
 from ..live.installation import Installation
+from ..live.snapshot import Snapshot
 from ..metallb import components
 from ..metallb.components import FRR_CLEANER
-from ..ownership import RECORD_SECRET, is_written_by_charm, owner_of
+from ..metallb.kinds import NETWORK_KINDS, is_own_webhook
+from ..ownership import APPLICATION, RECORD_SECRET, Owner, owner_of
 from ..problems import Problem
-from . import drift, rehearse, removal, waiting
+from . import drift, rehearse, removal, ties, waiting
 from .plan import Plan
 from .steps import Stage, Until, Wait, Write
 
@@ -36,6 +38,7 @@ BRIEF_SECONDS = 3  # for a webhook to answer, or the speakers to catch up, in an
 QUIET_SECONDS = 5
 RELABEL_SECONDS = 15  # thousands of pods are relabelled over several hooks
 STALL_SECONDS = 30  # between two writes, after which another unit may have led
+REMOVAL_SECONDS = 90  # of patience with the API server, since no hook follows
 _CLAIM_ATTEMPTS = 5
 _WRITE_RETRIES = 3
 
@@ -63,6 +66,7 @@ class Hook:
     is_leader: Callable[[], bool] = lambda: True
     record: str | None = None  # as this hook first saw it, or last wrote it
     written: list[Obj] = field(default_factory=list)
+    overridden: list[Problem] = field(default_factory=list)  # the holds that it went past
     seconds_waited: float = 0
     failed_writes: int = 0
     awaits_pods: bool = False  # not until a workload has changed
@@ -96,17 +100,55 @@ def perform(cluster: Cluster, writes: Iterable[Write]) -> None:
             cluster.delete(obj, orphan=verb == "orphan")
 
 
-def attempt(cluster: Cluster, writes: Iterable[Write]) -> None:
-    """Do the same, and leave to a later hook what cannot be written now."""
-    for write in writes:
+def attempt(cluster: Cluster, writes: Iterable[Write]) -> list[Obstacle]:
+    """Make each write that can be made now, and return why the others could not."""
+    failures: list[Obstacle] = []
+    skipped: set[str] = set()  # kinds whose webhook is down, since each call may take ten seconds
+    for write in (write for write in writes if write.obj["kind"] not in skipped):
         try:
-            perform(cluster, [write])
-        except (Missing, Refused, WebhookDown) as obstacle:  # this hook may repair the webhook
-            logger.warning("Cannot %s yet: %s", write, obstacle)
+            with suppress(Missing):
+                perform(cluster, [write])
+        except (Refused, WebhookDown) as failure:
+            logger.warning("Cannot %s yet: %s", write, failure)
+            failures.append(failure)
+            if isinstance(failure, WebhookDown):
+                skipped.add(write.obj["kind"])
+                skipped.update(
+                    kind.name for kind in NETWORK_KINDS if is_own_webhook(failure.webhook)
+                )
+    return failures
+
+
+def insist(cluster: Cluster, owner: Owner, writes: Callable[[Snapshot], Iterable[Write]]) -> None:
+    """Make the writes of a last hook, past the application's own webhooks if those are down.
+
+    Raises the first failure, once all else is done.
+    """
+    deadline = time.monotonic() + REMOVAL_SECONDS
+
+    def set_exemption(*, is_exempt: bool) -> None:
+        webhooks = filter(owner.has_made, Snapshot(cluster).listed(WEBHOOKS, labels=APPLICATION))
+        attempt(cluster, ties.exempting(webhooks, is_exempt=is_exempt))
+
+    while True:
+        try:
+            failures = attempt(cluster, writes(Snapshot(cluster)))
+            is_over = time.monotonic() > deadline
+            down = [] if is_over else [f for f in failures if isinstance(f, WebhookDown)]
+            set_exemption(is_exempt=any(is_own_webhook(failure.webhook) for failure in down))
+        except Waiting:
+            if time.monotonic() > deadline:
+                raise
+        else:
+            if not down:
+                break
+        time.sleep(2)
+    if failures:
+        raise failures[0]
 
 
 def _own_record(secret: Obj) -> str:
-    return record.text_of(secret) if owner_of(secret) and is_written_by_charm(secret) else ""
+    return record.text_of(secret) if owner_of(secret) else ""
 
 
 class _Executor:
@@ -197,9 +239,12 @@ class _Executor:
         if (trouble := pods.of_workload(snapshot, server)) and not trouble.is_temporary:
             return trouble
         problem = environment.of_webhook(snapshot, failure, server)
-        is_its_own = failure.webhook.endswith(".metallb.io")
         is_up = server and server.counts.available
-        if problem.entry is catalogue.WEBHOOK_UNREACHABLE and is_its_own and not is_up:
+        if (
+            problem.entry is catalogue.WEBHOOK_UNREACHABLE
+            and is_own_webhook(failure.webhook)
+            and not is_up
+        ):
             return catalogue.WEBHOOK_NOT_SERVED.problem(server=wanted.name, webhook=failure.webhook)
         return problem
 

@@ -3,10 +3,10 @@
 import copy
 from collections.abc import Collection
 
-from .. import catalogue
+from .. import catalogue, ownership
 from ..kube import scheduling
 from ..kube.kinds import DAEMON_SET, LIMIT_RANGE, QUOTA
-from ..kube.objects import Obj, dig, header, key, labels
+from ..kube.objects import Key, Obj, annotations, dig, header, key, labels, with_metadata
 from ..kube.scheduling import REQUIRED
 from ..kube.workloads import Workload
 from ..metallb.components import NEVER_ENDING_FILE, Component
@@ -58,9 +58,27 @@ def fetcher(move: Move) -> Obj | None:
     # A quota may have no room for a pod on every node, so try only those that need it.
     if plan.snapshot.listed(QUOTA, plan.namespace):
         nodes = (move.irreplaceable & move.occupied) | temporary
-    if nodes == move.placed:
-        return placed
-    return forms.on_nodes(placed, nodes, move.old.obj, replace=True) if nodes else None
+    if not nodes and nodes != move.placed:
+        return None
+    if nodes != move.placed:
+        placed = forms.on_nodes(placed, nodes, move.old.obj, replace=True)
+    # A pod that waits for room would take the room that a speaker's restart frees.
+    if full := full_nodes(plan):
+        note = {ownership.FULL_NODES: " ".join(sorted(full))}
+        return with_metadata(forms.off_nodes(placed, full), "annotations", note)
+    return placed
+
+
+def live_fetcher(plan: Plan) -> Workload:
+    return Workload(plan.installation.objects.get(Key(DAEMON_SET.name, plan.namespace, NAME), {}))
+
+
+def full_nodes(plan: Plan) -> frozenset[str]:
+    """Return the nodes on which the scheduler has found no room for the fetcher's pod."""
+    live = live_fetcher(plan)
+    pending = filter(scheduling.lacks_room, plan.snapshot.pods_of(live) if live else ())
+    noted = annotations(live.obj).get(ownership.FULL_NODES, "").split()
+    return frozenset([*noted, *map(scheduling.node_of, pending)])
 
 
 def _untried_images(move: Move) -> set[str]:

@@ -4,12 +4,14 @@ import copy
 from collections.abc import Collection
 
 from ..kube import scheduling
-from ..kube.objects import Obj, spec
+from ..kube.objects import Obj, dig, spec
 from ..kube.scheduling import REQUIRED
 from ..kube.workloads import Workload
 from ..metallb import flags
 from ..metallb.components import Component
 from ..render.patches import NO_SURGE
+
+_ALL = "100%"
 
 
 def with_earlier_rules(role: Obj, live: Obj) -> Obj:
@@ -54,7 +56,7 @@ def on_delete(daemon_set: Obj) -> Obj:
 
 def all_at_once(daemon_set: Obj) -> Obj:
     """Return a DaemonSet that replaces every old pod together."""
-    strategy = {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": "100%"}}
+    strategy = {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": _ALL}}
     return {**daemon_set, "spec": {**spec(daemon_set), "updateStrategy": strategy}}
 
 
@@ -72,6 +74,20 @@ def off_nodes(daemon_set: Obj, nodes: Collection[str]) -> Obj:
         form, [{**term, "matchFields": [*term.get("matchFields", []), *tests]} for term in terms]
     )
     return form.obj
+
+
+def is_pinned(daemon_set: Workload) -> bool:
+    """Return whether it has the form that `on_nodes` gives."""
+    terms = scheduling.node_terms(daemon_set.pod.get("affinity") or {})
+    is_by_name = all(term.keys() == {"matchFields"} for term in terms)
+    return bool(terms) and is_by_name and not daemon_set.pod.get("nodeSelector")
+
+
+def is_temporary(live: Workload, wanted: Workload) -> bool:
+    """Return whether a DaemonSet is pinned, replaces no pod, or replaces all at once, for now."""
+    pace = dig(live.obj, "spec", "updateStrategy", "rollingUpdate", "maxUnavailable")
+    is_held_back = wanted.replaces_pods and not live.replaces_pods
+    return is_held_back or pace == _ALL or (is_pinned(live) and not is_pinned(wanted))
 
 
 def _without_time_limit(toleration: Obj) -> Obj:

@@ -33,23 +33,29 @@ def changes_placement(plan: Plan, daemon_set: Obj) -> bool:
 
 
 def as_good_as_new(plan: Plan, daemon_set: Obj) -> list[Component]:
-    """Return its pods whose template differs from this one in placement alone."""
+    """Return its pods that have this template, and running ones that differ in placement alone.
+
+    A pod that has not started may be waiting for a node that its own old selector asks for.
+    """
     live, wanted = Workload(plan.live(daemon_set)), Workload(daemon_set)
+    form = _with_live_strategy(plan, daemon_set)
+    is_written = not plan.restarts(Workload(form))
+    changes = [change for change in plan.field_changes(form) if change.path[:2] == _POD[:2]]
+    only_moves = changes and all(map(_is_placement, changes))
     # The live template has what admission and `kubectl rollout restart` add, so it is the better
     # one to compare with, where it is the wanted one.
-    changes = plan.field_changes(_with_live_strategy(plan, daemon_set))
-    is_like_live = _timed(live.pod) == _timed(wanted.pod) and all(
-        _is_placement(change) for change in changes if change.path[:2] == _POD[:2]
-    )
+    is_like_live = is_written or (only_moves and _timed(live.pod) == _timed(wanted.pod))
     model = _apart_from_placement(live.template if is_like_live else wanted.template)
     alike = {
         labels(revision).get(POD_REVISION)
         for revision in _revisions(plan, live)
         if _apart_from_placement(_template(revision)) == model
     }
-    pods = filter(live.selects, plan.snapshot.pods(live.namespace)) if alike else ()
     return [
-        p for p in pods if labels(p.obj).get(POD_REVISION) in alike and not is_terminating(p.obj)
+        pod
+        for pod in (filter(live.selects, plan.snapshot.pods(live.namespace)) if alike else ())
+        if labels(pod.obj).get(POD_REVISION) in alike and not is_terminating(pod.obj)
+        if pod.has_started or (is_written and live.has_current_template(pod))
     ]
 
 
@@ -78,10 +84,10 @@ def relabelling(plan: Plan, daemon_set: Obj, nodes: frozenset[str]) -> list[Writ
     return writes
 
 
-def recent(plan: Plan, live: Workload) -> list[Workload]:
-    """Return the DaemonSet as it was in its last few revisions, the present one apart."""
-    revisions = sorted(_revisions(plan, live), key=lambda revision: revision["revision"])
-    return [Workload({**live.obj, "spec": {"template": _template(r)}}) for r in revisions[-4:-1]]
+def earlier_forms(plan: Plan, live: Workload) -> list[Workload]:
+    """Return the DaemonSet with each of its earlier templates, the newest first."""
+    revisions = sorted(_revisions(plan, live), key=lambda revision: -revision["revision"])
+    return [Workload({**live.obj, "spec": {"template": _template(r)}}) for r in revisions[1:]]
 
 
 def _with_live_strategy(plan: Plan, daemon_set: Obj) -> Obj:
@@ -115,4 +121,5 @@ def _revisions(plan: Plan, live: Workload) -> list[Obj]:
 
 
 def _template(revision: Obj) -> Obj:
-    return dig(revision, "data", "spec", "template") or {}
+    template = dig(revision, "data", "spec", "template") or {}
+    return {part: template[part] for part in template if part != "$patch"}

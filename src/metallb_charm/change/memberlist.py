@@ -16,7 +16,14 @@ from .steps import Write
 
 def writes(plan: Plan) -> list[Write]:
     """Return the writes that give every speaker, running or yet to start, the one key."""
-    name, owner = plan.speaker.key_secret, plan.desired.owner
+    # Another installer's Secret would go with its controller, while its speakers still mount it.
+    old = plan.running_speaker.key_secret
+    kept = _untying(plan, plan.secret(old)) if old != plan.speaker.key_secret else []
+    return [*kept, *_of_wanted_secret(plan)]
+
+
+def _of_wanted_secret(plan: Plan) -> list[Write]:
+    name = plan.speaker.key_secret
     live, source = plan.secret(name), _source(plan)
     if _is_the_users(live):  # a copy of an earlier key would be the wrong one to restore
         copy = _holding(plan, ownership.KEY_COPY_SECRET, live)
@@ -27,12 +34,19 @@ def writes(plan: Plan) -> list[Write]:
     found = [Write("apply", _holding(plan, name, source))] if _key(source) != _key(live) else []
     # All at once, since a rolling restart would leave two elections for as long as it takes.
     found += [Write("delete", pod.obj) for pod in stale_pods(plan)]
-    if ties.other_owners(live) or (live and ownership.owner_of(live) != owner):
-        metadata = {"ownerReferences": None, "labels": owner.labels}
-        found.append(Write("patch", live, {"metadata": metadata}))
+    found += _untying(plan, live)
     if plan.differs(copy := _holding(plan, ownership.KEY_COPY_SECRET, source)):
         found.append(Write("apply", copy))
     return found
+
+
+def _untying(plan: Plan, secret: Obj) -> list[Write]:
+    """Return the write that makes a controller's Secret the application's own."""
+    owner = plan.desired.owner
+    is_done = not ties.other_owners(secret) and ownership.owner_of(secret) == owner
+    if not secret or is_done or _is_the_users(secret):
+        return []
+    return [Write("patch", secret, {"metadata": {"ownerReferences": None, "labels": owner.labels}})]
 
 
 def has_two_keys(plan: Plan) -> bool:
@@ -83,7 +97,7 @@ def _is_the_users(secret: Obj) -> bool:
     """Return whether a person made it, or an operator such as Sealed Secrets did for them."""
     if owners := ties.other_owners(secret):
         return any(owner["kind"] != DEPLOYMENT.name for owner in owners)
-    return bool(secret) and not ownership.is_written_by_charm(secret)
+    return bool(secret) and not ownership.is_made_by_charm(secret)
 
 
 def _started_before(pod: Component, secret: Obj) -> bool:

@@ -8,6 +8,7 @@ from functools import cached_property
 from .. import ownership
 from ..config.options import maintenance_nodes
 from ..kube import scheduling, workloads
+from ..kube.client import Missing, Refused, WebhookDown
 from ..kube.fields import Change
 from ..kube.kinds import CONFIG_MAP, NAMESPACE, SECRET
 from ..kube.objects import (
@@ -74,9 +75,21 @@ class Plan:
         return drift.changes(self.stamped(obj), self.live(obj)) if self._covers(obj) else []
 
     def restarts(self, workload: Workload) -> bool:
-        """Return whether writing a workload starts pods: it is new, or its template changes."""
-        changes = self.field_changes(workload.obj)
-        return any(change.path[:2] == ("spec", "template") for change in changes)
+        """Return whether writing a workload starts pods: it is new, or its template changes.
+
+        The guards judge only a workload that does, so only the API server may say that a write
+        leaves the template as it is.
+        """
+        if not self.differs(workload.obj):
+            return False
+        if any(c.path[:2] == ("spec", "template") for c in self.field_changes(workload.obj)):
+            return True
+        try:
+            stored = Workload(self.snapshot.as_applied(self.stamped(workload.obj)))
+        except (Refused, WebhookDown, Missing):
+            return True
+        is_answer = "uid" in stored.obj["metadata"]  # a token that only reads gets none
+        return is_answer and stored.template != Workload(self.live(workload.obj)).template
 
     def is_updated(self, workload: Obj) -> bool:
         """Return whether every pod of the live workload has its present template."""
@@ -153,6 +166,12 @@ class Plan:
         """The live Deployment, ours or the one before it, or ABSENT."""
         return self.installation.controller
 
+    @cached_property
+    def last_controller(self) -> Component:
+        """The live Deployment or, if someone has deleted it, the accepted config's, or ABSENT."""
+        accepted = None if self.running_controller else self.accepted()
+        return Component(accepted.controller) if accepted else self.running_controller
+
     @property
     def network_now(self) -> list[Obj]:
         """MetalLB's configuration as it is."""
@@ -190,7 +209,7 @@ class Plan:
     @cached_property
     def addressed(self) -> list[Service]:
         """The Services that have an address from the MetalLB that runs, or is about to."""
-        found = self.snapshot.services_of(self.running_controller or self.controller)
+        found = self.snapshot.services_of(self.last_controller or self.controller)
         return [service for service in found if service.addresses]
 
     @cached_property
@@ -213,7 +232,7 @@ class Plan:
     @cached_property
     def obsolete(self) -> list[Obj]:
         """Our live objects that are no longer wanted, in the order to delete them."""
-        kept = {key(obj) for obj in (*self.desired.manifest, *self.desired.network)}
+        kept = set(map(key, self.desired.objects))
         stored = [ownership.RECORD_SECRET, ownership.HISTORY_SECRET, ownership.KEY_COPY_SECRET]
         stored.append(self.speaker.key_secret)
         kept |= {Key(SECRET.name, self.namespace, secret) for secret in stored}
@@ -224,6 +243,16 @@ class Plan:
             for obj in reversed(in_creation_order(found))
             if obj["kind"] != NAMESPACE.name and key(obj) not in spared and self._covers(obj)
         ]
+
+    @cached_property
+    def dropped(self) -> list[Obj]:
+        """The obsolete objects, and those that would be had nobody deleted them.
+
+        Guards judge these, since the accepted config restores them while this one is held.
+        """
+        accepted, wanted = self.accepted(), set(map(key, self.desired.objects))
+        unwanted = (obj for obj in accepted.objects if key(obj) not in wanted) if accepted else ()
+        return [*self.obsolete, *(obj for obj in unwanted if not self.live(obj))]
 
     @cached_property
     def network_after(self) -> list[Obj]:
@@ -259,9 +288,7 @@ class Plan:
     def anchor(self, *more: Obj) -> Obj:
         """Return the CRD that records where else our objects lie, with the places of these too."""
         (crd,) = (obj for obj in self.desired.manifest if key(obj) == ANCHOR)
-        places = extra_places(
-            [*self.desired.manifest, *self.desired.network, *more], self.namespace
-        )
+        places = extra_places([*self.desired.objects, *more], self.namespace)
         record = {ownership.EXTRA_KINDS: json.dumps(sorted(places))}
         return with_metadata(crd, "annotations", record) if places else crd
 

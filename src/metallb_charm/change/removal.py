@@ -37,10 +37,10 @@ from ..live import installation, trust
 from ..live.installation import ANCHOR
 from ..live.snapshot import Snapshot
 from ..metallb import components
+from ..metallb.components import CONTROLLER, Component
 from ..metallb.kinds import POOL, in_creation_order
 from ..metallb.pools import Pools
-from ..ownership import Owner
-from ..render.scraping import SCRAPER
+from ..ownership import SCRAPER, Owner
 from . import ties
 from .plan import Plan
 from .steps import Write, deleting
@@ -56,8 +56,7 @@ def of_application(snapshot: Snapshot, owner: Owner) -> Iterator[Write]:
     owned = installation.owned(snapshot, owner)
     namespaces = trust.own_or_labelled_namespaces(snapshot, owner)
     orphans = [obj for namespace in namespaces for obj in _orphans(snapshot, namespace, owned)]
-    pools = Pools(obj for namespace in namespaces for obj in snapshot.listed(POOL, namespace))
-    if not (components.among([*owned, *orphans]) and _pools_in_use(snapshot, pools)):
+    if not _is_serving(snapshot, components.among([*owned, *orphans]), namespaces):
         yield from _everything(snapshot, [*owned, *orphans], namespaces)
     elif binding := trust.juju_binding(snapshot, owner):
         # By the time that the binding goes, these may hold an address or someone's resources.
@@ -66,6 +65,12 @@ def of_application(snapshot: Snapshot, owner: Owner) -> Iterator[Write]:
         logger.warning("Services have addresses, so MetalLB runs until the application is removed")
     else:
         raise Blocked("Services have addresses, and this may be only a scale to zero")
+
+
+def of_own_ties(snapshot: Snapshot, owner: Owner) -> list[Write]:
+    """Return the writes that undo a scale to zero, after which a removal would collect MetalLB."""
+    namespace = trust.own_namespace(snapshot, owner) or "default"
+    return ties.cut_with_pods(snapshot, installation.owned(snapshot, owner), namespace)
 
 
 def of_scraper(owned: Iterable[Obj]) -> list[Write]:
@@ -100,6 +105,26 @@ def _orphans(snapshot: Snapshot, namespace: str, owned: Sequence[Obj]) -> list[O
         if pod.bundled_name and POD_REVISION in labels(pod.obj) and not is_terminating(pod.obj)
         if all(parent["uid"] in detaching for parent in ties.other_owners(pod.obj))
     ]
+
+
+def _is_serving(
+    snapshot: Snapshot, workloads: Sequence[Component], namespaces: Sequence[str]
+) -> bool:
+    """Return whether MetalLB runs, and a Service has an address from it.
+
+    The pool may be missing, as in a swap, while the speakers go on announcing the address.
+    """
+    if not workloads:
+        return False
+    pools = Pools(obj for namespace in namespaces for obj in snapshot.listed(POOL, namespace))
+    is_swapping = any(workload.is_paused for workload in workloads)
+    return any(
+        is_swapping
+        or any(map(pools.holding, service.addresses))
+        or snapshot.address_writers.get(str(service)) == CONTROLLER
+        for service in snapshot.services
+        if service.addresses
+    )
 
 
 def _pools_in_use(snapshot: Snapshot, pools: Pools) -> list[Obj]:
@@ -186,6 +211,9 @@ def _strangers_in(snapshot: Snapshot, namespace: str, ours: Collection[Key]) -> 
             is_dependent = any(owner["kind"] in _WITH_DEPENDENTS for owner in owner_references(obj))
             # Endpoints have no parent on record, but they copy their Service's labels.
             is_dependent |= kind.name == "Endpoints" and bool(ownership.owner_of(obj))
-            is_ours = key(obj) in ours or ownership.is_made_by_metallb(obj)
+            # One of ours that is still there was protected by a policy.
+            is_ours = (key(obj) in ours and is_terminating(obj)) or ownership.is_made_by_metallb(
+                obj
+            )
             if not (is_ours or is_dependent or (kind.name, name(obj)) in _IN_EVERY_NAMESPACE):
                 yield obj

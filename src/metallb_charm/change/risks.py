@@ -7,7 +7,6 @@ from .. import catalogue
 from ..kube.kinds import SECRET
 from ..kube.objects import Obj, key, name, of_kind, spec
 from ..metallb.kinds import L2_ADVERTISEMENT, PEER, secret_name
-from ..metallb.reach import Reach
 from ..problems import Problem
 from ..words import some
 from . import keeping
@@ -53,11 +52,13 @@ def _lone_speakers(move: Move) -> Iterator[Problem]:
         # FRR's daemons restart ahead of the speakers, before any new node serves.
         is_early = move.daemon_sets[1:] and not move.needs_overlap
         for nodes in {move.target, move.staying if is_early else move.target}:
-            alone |= _left_to(move, restarting, move.reach(network, nodes - move.disputed or nodes))
+            alone |= move.announced_only_by(
+                restarting, move.reach(network, nodes - move.disputed or nodes)
+            )
     # An earlier rollout waits for no stage, so it may meet either configuration.
     if overdue and plan.running_speaker.replaces_pods:
         for network in (plan.network_now, plan.network_after):
-            alone |= _left_to(move, overdue, move.reach(network, move.kept, old=True))
+            alone |= move.announced_only_by(overdue, move.reach(network, move.kept, old=True))
     if alone:
         yield catalogue.LONE_ANNOUNCER.problem(*alone, seconds=seconds)
 
@@ -68,17 +69,6 @@ def _restarting(move: Move) -> frozenset[str]:
     if move.in_two_steps and keeping.is_waived(move.plan):
         nodes |= move.arriving
     return move.target & nodes
-
-
-def _left_to(move: Move, nodes: frozenset[str], reach: Reach) -> set[str]:
-    """Return the Services with an address whose only announcer is one of these nodes."""
-    return {
-        str(service)
-        for service in move.plan.addressed
-        for address in service.addresses
-        if (found := reach.of(service, address, move.hosts(service)))
-        if len(announcers := found.layer2 | found.bgp) == 1 and announcers <= nodes
-    }
 
 
 def _session_resets(order: Order) -> Iterator[Problem]:

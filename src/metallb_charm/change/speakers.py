@@ -1,7 +1,7 @@
 """The stages that move and replace running speakers, and any DaemonSet that goes with them."""
 
 from ..kube.objects import Obj, key, of_kind, spec
-from ..kube.scheduling import predict
+from ..kube.scheduling import node_of, predict
 from ..kube.workloads import Workload
 from ..metallb.kinds import L2_ADVERTISEMENT, PEER
 from . import forms, keeping, waiting
@@ -24,7 +24,9 @@ def let_forget(move: Move) -> Stage:
     if len(starting) < 2 or not plan.addressed or not of_kind(plan.network_after, L2_ADVERTISEMENT):
         return Stage("")
     nodes = move.nodes(starting)
-    if not any(predict(earlier, nodes).eligible for earlier in keeping.recent(plan, live)):
+    if not any(
+        predict(earlier, nodes).eligible for earlier in keeping.earlier_forms(plan, live)[:3]
+    ):
         return Stage("")
     if move.silenced(move.after, move.before):  # too urgent to wait
         return Stage("")
@@ -49,7 +51,7 @@ def widen(move: Move) -> Stage:
     # Nothing else would replace a pod that an earlier config left broken on a new node.
     sound = {pod.name for pod in keeping.as_good_as_new(plan, wide[-1])}
     for pod in plan.speakers.lasting_pods:
-        if pod.node in move.arriving - move.ready and pod.name not in sound:
+        if node_of(pod) in move.arriving - move.ready and pod.name not in sound:
             writes.append(Write("delete", pod.obj))
     return Stage(_FIRST_STEP, writes, waits)
 

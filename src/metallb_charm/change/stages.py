@@ -44,6 +44,7 @@ class Order:
         configure = [self._pause_controller(), self._configure(), self._resume_controller()]
         replace = [speakers.listen(move), *speakers.replace(move)]
         every = [
+            takeover.cut_ties(plan),
             self._record(),
             self._prepare(),
             Stage("keeping the speakers' key", memberlist.writes(plan)),

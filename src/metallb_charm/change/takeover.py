@@ -10,8 +10,19 @@ from ..kube.workloads import POD_GENERATION
 from ..live import installers
 from ..metallb import components
 from ..metallb.components import CONTROLLER, Component
+from ..metallb.kinds import in_creation_order
+from . import ties
 from .plan import Plan
 from .steps import Stage, Until, Wait, Write, deleting
+
+
+def cut_ties(plan: Plan) -> Stage:
+    """Another application's binding may be deleted at any moment, and take MetalLB along."""
+    live, owner = plan.installation, plan.desired.owner
+    taken = (obj for k in sorted(live.ours) if not owner.owns(obj := live.objects[k]))
+    # MetalLB's resources last, since they need the webhook. The status tells of a tie that is left.
+    writes = ties.cut_with_pods(plan.snapshot, in_creation_order(taken), plan.namespace)
+    return Stage("taking over from a removed application", writes, is_optional=True)
 
 
 def claims(plan: Plan) -> list[Write]:

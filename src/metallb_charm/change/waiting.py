@@ -7,6 +7,7 @@ from .. import catalogue
 from ..diagnosis import configuration, pods
 from ..kube.fields import last_edit
 from ..kube.objects import Obj, age, dig, is_terminating, key
+from ..kube.scheduling import lacks_room, node_of
 from ..kube.workloads import Workload
 from ..live.installation import Installation
 from ..live.snapshot import Snapshot
@@ -90,7 +91,9 @@ def _on_nodes(snapshot: Snapshot, wait: Wait, live: Workload) -> Iterator[Proble
     if wait.until is Until.FETCHED:
         # After a change of mind, a pod may still be one that tried the earlier images.
         found = [pod for pod in found if live.has_current_template(pod)]
-        done = {pod.node for pod in found if _has_its_images(pod)}
+        # A full node is for the guards to judge.
+        done = {node_of(pod) for pod in found if _has_its_images(pod) or lacks_room(pod)}
+        found = [pod for pod in found if not lacks_room(pod)]
     else:
         done = {pod.node for pod in found if pod.is_ready_since(wait.seconds)}
     if not (missing := wait.nodes - done):

@@ -94,6 +94,12 @@ def maintenance_nodes(options: Options) -> tuple[str, ...]:
     return _read(options, "maintenance-nodes", nodes.read)
 
 
+def pod_fields_of(option: str, text: str) -> Obj:
+    """Return the field of the pods that an option sets, such as {"annotations": {...}}, if any."""
+    layers = (*_layers({option: text}, SPEAKER), *_layers({option: text}, CONTROLLER))
+    return next((dict(layer.values) for layer in layers if layer.source == option), {})
+
+
 def _read(options: Options, option: str, parser: Callable[[str], T]) -> T:
     try:
         return parser(_text(option, options.get(option)))

@@ -14,7 +14,7 @@ from ..kube.objects import Obj, dig, key, name, spec
 from ..kube.workloads import Workload
 from ..live.snapshot import Snapshot
 from ..metallb.components import WEBHOOK_PORT
-from ..metallb.kinds import POOL
+from ..metallb.kinds import POOL, is_own_webhook
 from ..metallb.pools import Pools
 from ..problems import Problem
 
@@ -92,7 +92,7 @@ def of_webhook(snapshot: Snapshot, failure: WebhookDown, server: Workload) -> Pr
     ]
     if leftovers := [problem for obj in owners for problem in _if_leftover(snapshot, obj)]:
         return leftovers[0]
-    is_served = server and server.counts.available and failure.webhook.endswith(".metallb.io")
+    is_served = server and server.counts.available and is_own_webhook(failure.webhook)
     if is_served and (policies := blocking_policies(snapshot, server)):
         return catalogue.POLICY_BLOCKS.problem(*policies, detail=failure.reason)
     where = f"of {WEBHOOKS.name} {name(owners[0])}: " if owners else ""
@@ -101,7 +101,7 @@ def of_webhook(snapshot: Snapshot, failure: WebhookDown, server: Workload) -> Pr
 
 
 def _if_leftover(snapshot: Snapshot, configuration: Obj) -> Iterator[Problem]:
-    hooks = [h for h in configuration.get("webhooks") or [] if h["name"].endswith(".metallb.io")]
+    hooks = [h for h in configuration.get("webhooks") or [] if is_own_webhook(h["name"])]
     target = dig(hooks[0], "clientConfig", "service") if hooks else None
     if target and not snapshot.get(SERVICE, target["name"], target["namespace"]):
         detail = f"its Service {target['namespace']}/{target['name']} is gone"

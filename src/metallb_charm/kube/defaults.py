@@ -1,4 +1,4 @@
-"""A workload in one spelling, whether it was read from a file or from the API server."""
+"""What the API server fills in and leaves out, and a workload in one spelling in spite of that."""
 
 from typing import Any
 
@@ -31,6 +31,40 @@ _USUAL_PACE: dict[str, Obj] = {
 }
 _KEPT_WHEN_EMPTY = ("name", "mountPath", "emptyDir", "labelSelector", "namespaceSelector")
 _TEXT_MAPS = ("labels", "annotations", "nodeSelector", "matchLabels", "requests", "limits")
+_FILLED_IN = USUAL | {"restartPolicy": "Always", "terminationGracePeriodSeconds": 30}
+# Fields whose empty, zero or false value the server does not store. It does store any other, such
+# as `runAsUser: 0`, `tolerationSeconds: 0` or an entry of a map.
+_ZERO_IS_OMITTED = frozenset(
+    """metadata data hostNetwork hostPID hostIPC stdin stdinOnce tty readOnly hostPort hostIP
+    initialDelaySeconds periodSeconds timeoutSeconds successThreshold failureThreshold
+    minReadySeconds key operator value effect name namespace apiGroup host medium subPath workingDir
+    priorityClassName serviceAccountName schedulerName nodeName hostname subdomain dnsPolicy
+    imagePullPolicy protocol""".split()  # noqa: SIM905 - a list would take 35 lines
+).union(_TEXT_MAPS)
+
+
+def omits_zero(path: tuple[str, ...]) -> bool:
+    """Return whether an empty, zero or false value at this path is the same as none."""
+    *_, parent, field = "", "", *path
+    if parent in _TEXT_MAPS or parent == "data":
+        return False
+    # A pod always has a security context, and a container resources, and not the other way round.
+    return field in _ZERO_IS_OMITTED or field == (
+        "securityContext" if parent == "spec" else "resources"
+    )
+
+
+def comes_back(live: Obj, path: tuple[str, ...], wanted: object) -> bool:
+    """Return whether a field is left unset, and the server would fill in what `live` has now."""
+    *_, parent, field = "", "", *path
+    is_unset = wanted is None or (not wanted and omits_zero(path))
+    if not is_unset or field not in live or parent in _TEXT_MAPS:
+        return is_unset and field not in live
+    if field == "imagePullPolicy":
+        return bool(live[field] == _pull_policy(live.get("image", "")))
+    if field == "serviceAccount":  # an old name, which the server keeps in step
+        return bool(live[field] == live.get("serviceAccountName"))
+    return bool(live[field] == _FILLED_IN.get(field))
 
 
 def without_defaults(workload: Workload) -> Obj:
@@ -86,10 +120,13 @@ def _says_something(field: str, value: object) -> bool:
     return value not in (None, USUAL.get(field))
 
 
+def _pull_policy(image: str) -> str:
+    _, tag, digest = split_image(image)
+    return "Always" if tag == "latest" or not (tag or digest) else "IfNotPresent"
+
+
 def _simplify_container(container: Obj, *, is_on_host: bool) -> None:
-    _, tag, digest = split_image(container.get("image", ""))
-    is_latest = tag == "latest" or not (tag or digest)
-    if container.get("imagePullPolicy") == ("Always" if is_latest else "IfNotPresent"):
+    if container.get("imagePullPolicy") == _pull_policy(container.get("image", "")):
         del container["imagePullPolicy"]
     for port in container.get("ports", []) if is_on_host else []:
         port.pop("hostPort", None)  # it can only repeat containerPort

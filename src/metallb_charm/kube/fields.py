@@ -16,13 +16,6 @@ Path = tuple[str, ...]
 _ITEM_KEYS = {"volumeMounts": "mountPath"} | dict.fromkeys(
     ("containers", "initContainers", "env", "ports", "volumes", "webhooks", "versions"), "name"
 )
-# What the API server puts into a pod template when the field is left out.
-_DEFAULTS = defaults.USUAL | {
-    "imagePullPolicy": "IfNotPresent",
-    "restartPolicy": "Always",
-    "terminationGracePeriodSeconds": 30,
-}
-_COPIED_FROM = {"serviceAccount": "serviceAccountName", "hostPort": "containerPort"}
 
 
 class Change(NamedTuple):
@@ -52,6 +45,14 @@ def last_edit(objects: Iterable[Obj], section: str = "spec") -> str:
     return max(times)
 
 
+def last_write(obj: Obj, *path: str) -> str:
+    """Return when the charm wrote a field, as text that sorts by time, or ""."""
+    steps = [f"f:{step}" for step in path]
+    own = (entry for entry in entries(obj) if entry.get("manager") == FIELD_MANAGER)
+    times = (entry.get("time", "") for entry in own if dig(entry, "fieldsV1", *steps) is not None)
+    return max(times, default="")
+
+
 def union(one: Fields, other: Fields) -> Fields:
     merged = dict(one)
     for step, below in other.items():
@@ -63,22 +64,29 @@ def union(one: Fields, other: Fields) -> Fields:
 
 
 def changes(live: Any, wanted: Any, owned: Fields | None, path: Path = ()) -> Iterator[Change]:
-    """Yield what applying `wanted` would change, for a manager that owns these fields."""
+    """Yield what applying `wanted` would change, for a manager that owns these fields.
+
+    Two values are the same only if they are equal, or by a rule that is known of that field.
+    """
     if live == wanted:
         return
     if _are_all(dict, live, wanted):
-        yield from _of_map(live or {}, wanted or {}, owned, path)
+        inner = list(_of_map(live or {}, wanted or {}, owned, path))
+        # An empty `labelSelector` or `emptyDir` says something, and an absent one does not.
+        is_empty_one = not inner and None in (live, wanted) and not defaults.omits_zero(path)
+        yield from [Change(path, live, wanted, owned is not None)] if is_empty_one else inner
     elif _are_all(list, live, wanted) and _are_all(dict, *live or [], *wanted or []):
         yield from _of_list(live or [], wanted or [], owned, path)
-    elif not _means_the_same(live, wanted, path, is_owned=owned is not None):
+    elif not _is_same_amount(live, wanted, path):
         yield Change(path, live, wanted, owned is not None)
 
 
 def _of_map(live: Obj, wanted: Obj, owned: Fields | None, path: Path) -> Iterator[Change]:
     for name in {**wanted, **live}:
-        below = owned and owned.get(f"f:{name}")
-        if name in wanted or (below is not None and not _is_default(live, name)):
-            yield from changes(live.get(name), wanted.get(name), below, (*path, name))
+        below, here = owned and owned.get(f"f:{name}"), (*path, name)
+        is_ours = name in wanted or below is not None
+        if is_ours and not defaults.comes_back(live, here, wanted.get(name)):
+            yield from changes(live.get(name), wanted.get(name), below, here)
 
 
 def _of_list(
@@ -119,7 +127,7 @@ class _OwnedItems:
         if not self._owned:
             return self._owned
         for keys, items in self._by_keys.items():
-            values = json.dumps([item.get(key, _DEFAULTS.get(key)) for key in keys])
+            values = json.dumps([item.get(key, defaults.USUAL.get(key)) for key in keys])
             if values in items:
                 return items[values]
         return None
@@ -129,13 +137,6 @@ def _are_all(kind: type, *values: object) -> bool:
     return all(value is None or isinstance(value, kind) for value in values)
 
 
-def _is_default(parent: Obj, name: str) -> bool:
-    source = _COPIED_FROM.get(name)
-    return bool(parent[name] == (parent.get(source) if source else _DEFAULTS.get(name)))
-
-
-def _means_the_same(live: Any, wanted: Any, path: Path, *, is_owned: bool) -> bool:
-    if path[-2:-1] in (("requests",), ("limits",)):
-        return amount(live) == amount(wanted)
-    # The server omits most empty values. A `false` that someone removed has lost its owner.
-    return live is None and not wanted and (is_owned or wanted == "")
+def _is_same_amount(live: Any, wanted: Any, path: Path) -> bool:
+    is_amount = path[-2:-1] in (("requests",), ("limits",)) and amount(live) is not None
+    return is_amount and amount(live) == amount(wanted)

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from ..words import count, cut
 from . import selectors
 from .addresses import Address, maybe_address
-from .objects import Obj, dig, labels, name, spec
+from .objects import Obj, condition, dig, labels, name, spec
 from .workloads import Workload
 
 NOT_PREDICTED = "pod affinity, topology spread and free capacity"
@@ -139,6 +139,13 @@ def node_of(pod: Workload) -> str:
     terms = node_terms(pod.pod.get("affinity") or {})
     named = (test["values"][0] for term in terms for test in term.get("matchFields") or [])
     return pod.node or next(named, "")
+
+
+def lacks_room(pod: Workload) -> bool:
+    """Return whether the scheduler finds a pod's node full, and will evict nothing for it."""
+    message = condition(pod.obj, "PodScheduled").get("message", "")
+    is_full = "Too many pods" in message or "Insufficient " in message
+    return is_full and not pod.node and not dig(pod.obj, "status", "nominatedNodeName")
 
 
 def requiring(terms: Sequence[Obj]) -> Obj:

@@ -138,6 +138,11 @@ class Workload:
         return self.pod.get("nodeName") or ""
 
     @property
+    def has_started(self) -> bool:
+        """For a pod, whether its containers were started, even if they crash now."""
+        return bool(dig(self.obj, "status", "phase") == "Running")
+
+    @property
     def is_ready(self) -> bool:
         """For a pod, whether it is ready and means to stay."""
         return condition(self.obj, "Ready").get("status") == "True" and not is_terminating(self.obj)

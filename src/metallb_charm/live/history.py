@@ -11,12 +11,11 @@ from .. import ownership
 from ..kube.kinds import SECRET
 from ..kube.objects import Obj, dig, header, labels, with_metadata
 from ..ownership import Owner
-from .record import Record
+from .record import MOST_NAMED, Record
 
 FORMAT = "3"
 MOST_ENTRIES = 10
 MOST_BYTES = 900 * 1024  # a Secret holds 1 MiB, and one config compresses to half of that at most
-_MOST_SUBJECTS = 20
 _WINDOW = 2**23  # wide enough that an entry costs only what sets it apart from the one before
 
 
@@ -52,7 +51,7 @@ def with_record(entries: Sequence[Entry], record: Record, time: str) -> list[Ent
     forced = dict(newest.forced)
     for code in record.consent:
         forced[code] = sorted({*forced.get(code, ()), *record.subjects.get(code, ())})
-        del forced[code][_MOST_SUBJECTS:]
+        del forced[code][MOST_NAMED:]
     return [*earlier, structs.replace(newest, forced=forced)]
 
 

@@ -1,6 +1,7 @@
 """The last config that was accepted, kept in one Secret. It stays in force during a hold."""
 
 import base64
+import hashlib
 import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -9,6 +10,7 @@ import msgspec
 from msgspec import structs
 
 from .. import bundle, ownership
+from ..kube.fields import last_write
 from ..kube.kinds import NAMESPACE, SECRET
 from ..kube.objects import Obj, annotations, dig, header, labels, name, with_metadata
 from ..ownership import Owner
@@ -17,6 +19,7 @@ from . import trust
 from .snapshot import Snapshot
 
 FORMAT = "2"
+MOST_NAMED = 20  # subjects of one hold. A Secret has room for 100,000 fingerprints of the rest.
 _LATER_OPTIONS = {"network-policies": "False"}  # as a record that is older than them means them
 
 
@@ -43,7 +46,8 @@ class Record(msgspec.Struct, frozen=True):
         """Return the same config, with these holds overridden too."""
         subjects = dict(self.subjects)
         for hold in filter(self.not_overridden, holds):
-            subjects[hold.code] = subjects.get(hold.code, frozenset()).union(hold.subjects)
+            named, rest = hold.subjects[:MOST_NAMED], map(_fingerprint, hold.subjects[MOST_NAMED:])
+            subjects[hold.code] = subjects.get(hold.code, frozenset()).union(named, rest)
         return structs.replace(self, consent=self.consent.union(subjects), subjects=subjects)
 
     def without_consent(self) -> "Record":
@@ -57,7 +61,9 @@ class Record(msgspec.Struct, frozen=True):
         if not hold.can_force or hold.code not in self.consent:
             return hold
         covered = self.subjects.get(hold.code, frozenset(hold.subjects))
-        later = tuple(subject for subject in hold.subjects if subject not in covered)
+        later = tuple(
+            s for s in hold.subjects if s not in covered and _fingerprint(s) not in covered
+        )
         return replace(hold, subjects=later) if later else None
 
     def as_secret(self, namespace: str) -> Obj:
@@ -75,10 +81,13 @@ def read(secret: Obj, namespace: Obj, owner: Owner) -> Record | None:
     if labels(secret).get(ownership.RECORD) != FORMAT or ownership.owner_of(secret) != owner:
         return None
     try:
-        found = msgspec.json.decode(zlib.decompress(base64.b64decode(text_of(secret))), type=Record)
+        stored = msgspec.json.decode(zlib.decompress(base64.b64decode(text_of(secret))))
+        found = msgspec.convert(stored, Record)
     except (ValueError, zlib.error):
         return None
     found = structs.replace(found, options=_LATER_OPTIONS | found.options)
+    if "serial" not in stored and _is_written_since_serial(secret, namespace):
+        return structs.replace(found, serial=latest_serial(namespace))
     return found if found.serial >= latest_serial(namespace) else None
 
 
@@ -103,3 +112,15 @@ def find(snapshot: Snapshot, owner: Owner) -> Record | None:
 
 def _named(objects: Iterable[Obj], wanted: str) -> Obj:
     return next((obj for obj in objects if name(obj) == wanted), {})
+
+
+def _is_written_since_serial(secret: Obj, namespace: Obj) -> bool:
+    """A charm of format 2 writes no serial, so the time tells its record from a backup."""
+    counted = last_write(namespace, "metadata", "annotations", ownership.SERIAL)
+    written = last_write(secret, "data", "record")
+    return bool(written) and written >= counted
+
+
+def _fingerprint(subject: str) -> str:
+    """Return nine characters that sort after every name."""
+    return "~" + base64.b64encode(hashlib.sha256(subject.encode()).digest()[:6]).decode()

@@ -12,9 +12,10 @@ from ..kube.objects import Obj, dig, is_terminating, name, of_kind
 from ..metallb import components
 from ..metallb.components import CONTROLLER, Component
 from ..metallb.metrics import Endpoint, endpoints
+from ..ownership import SCRAPER
 from ..render import certificate
 from ..render.metrics import service_name
-from ..render.scraping import CERTIFICATE_FOLDER, SCRAPER
+from ..render.scraping import CERTIFICATE_FOLDER
 from .installation import Installation
 from .snapshot import Snapshot
 

@@ -72,3 +72,8 @@ def unknown_fields(obj: Obj) -> list[str]:
 def secret_name(peer: Obj) -> str:
     """Return the Secret that holds a peer's password, or ""."""
     return dig(peer, "spec", "passwordSecret", "name") or ""
+
+
+def is_own_webhook(webhook: str) -> bool:
+    """Return whether a webhook's name is one of MetalLB's or FRR-K8s's."""
+    return webhook.endswith(".metallb.io")

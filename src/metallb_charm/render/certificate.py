@@ -7,9 +7,9 @@ from datetime import datetime, timedelta
 
 from ..kube.kinds import SECRET
 from ..kube.objects import Obj, annotations, header
-from ..ownership import CHECKSUM, RENEW_AFTER
+from ..ownership import CERTIFICATE_SECRET, CHECKSUM, RENEW_AFTER
 
-NAME = "metallb-metrics-certificate"
+NAME = CERTIFICATE_SECRET
 SERVER_NAME = "metallb-metrics"  # pods are scraped by address, and addresses change
 # Long, because FRR's exporter reads its certificate only when it starts.
 LIFETIME = timedelta(days=4 * 365)

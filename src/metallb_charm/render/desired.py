@@ -40,6 +40,10 @@ class Desired:
     patched: frozenset[Key] = frozenset()  # what `manifest-patches` changed or deleted
 
     @property
+    def objects(self) -> list[Obj]:
+        return [*self.manifest, *self.network]
+
+    @property
     def speaker(self) -> Obj:
         """MetalLB's DaemonSet."""
         return components.find(self.manifest, SPEAKER).obj

@@ -8,10 +8,10 @@ from ..kube.kinds import CLUSTER_ROLE, SECRET, SERVICE_ACCOUNT
 from ..kube.objects import Obj, created, header, name, of_kind
 from ..metallb import components
 from ..metallb.metrics import endpoints
+from ..ownership import SCRAPER
 from . import certificate
 from .metrics import binding
 
-SCRAPER = "metallb-scraper"  # names the account, its role and binding, and its token's Secret
 CERTIFICATE_FOLDER = "/etc/metallb-metrics"
 
 

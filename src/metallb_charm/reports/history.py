@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from .. import bundle, documents
-from ..config.options import FILES
-from ..errors import Blocked, Invalid
+from ..config.options import FILES, pod_fields_of
+from ..errors import Blocked, ConfigError, Invalid
 from ..kube.objects import Obj, dig
 from ..live.history import Entry
-from ..redact import looks_secret, masked, up_to_secret
+from ..redact import free_form_values, looks_secret, masked, up_to_secret
 from ..words import cut, some
 from .layout import Report, counted, first
 
@@ -76,12 +76,20 @@ def restored(
 
 
 def _may_hold_a_secret(option: str, text: str) -> bool:
-    if option == _NETWORK:
-        comments = " ".join(re.findall("#.*", text))
-        return looks_secret(list(_documents(text).values())) or up_to_secret(comments) != comments
-    if option in FILES:  # no pattern knows every value of a variable that is secret
+    if option in FILES and option != _NETWORK:  # no pattern knows every variable that is secret
         return bool(text)
-    return _shown(option, text) != text
+    comments = " ".join(re.findall("#.*", text))
+    return looks_secret(_parsed(option, text)) or up_to_secret(comments) != comments
+
+
+def _parsed(option: str, text: str) -> Any:
+    """Return the value as it stands in the cluster, where `preview` judges it."""
+    if option == _NETWORK:
+        return list(_documents(text).values())
+    try:
+        return "" if option == _PASSWORDS else pod_fields_of(option, text) or text  # only a URI
+    except ConfigError:  # an earlier charm may have accepted it
+        return {"password": text}
 
 
 def _changes(old: Entry, new: Entry) -> Iterator[str]:
@@ -134,7 +142,12 @@ def _documents(text: str) -> dict[str, list[Any]]:
 
 
 def _shown(option: str, text: str) -> str:
-    return text if option == _PASSWORDS else up_to_secret(text)  # that one is only a URI
+    if not _may_hold_a_secret(option, text):
+        return text
+    value = _parsed(option, text)
+    if isinstance(value, str):
+        return up_to_secret(value)
+    return documents.as_text(*masked(value, harmless=free_form_values(value)).values())
 
 
 def _from_to(old: str, new: str) -> str:

@@ -23,7 +23,7 @@ _MULTICAST = ("224.0.0.0/4", "ff00::/8")
 def holds(order: Order) -> Iterator[Problem]:
     """Judge a change of pools, and any start of a controller."""
     plan = order.plan
-    changed_pools = of_kind([*plan.changed_network, *plan.obsolete], POOL)
+    changed_pools = of_kind([*plan.changed_network, *plan.dropped], POOL)
     if not changed_pools and not order.starts_controller:
         return
     before = Pools(plan.network_now, plan.snapshot.namespaces)
@@ -81,7 +81,7 @@ def _reserved_ranges(plan: Plan) -> Iterator[tuple[str, Range]]:
 
 def _class_change(plan: Plan) -> Iterator[Problem]:
     """Announced or not, these would keep addresses that the controller then gives out again."""
-    old = plan.running_controller
+    old = plan.last_controller
     if old and old.served_class != plan.controller.served_class and plan.addressed:
         yield catalogue.CLASS_CHANGE.problem(*plan.addressed, option="load-balancer-class")
 
@@ -92,11 +92,16 @@ def _taken_away(order: Order, before: Pools, after: Pools) -> Iterator[Problem]:
     unserved = {str(s): s for s in services if s.addresses and not after.serving(s)}
     as_read_now = [service for service in plan.addressed if str(service) in unserved]
     by_annotations = [unserved.pop(str(s)) for s in as_read_now if after.serving(s)]
+    # A pool that someone has deleted comes back while this change is held.
+    accepted = plan.accepted() if unserved else None
+    restored = Pools(accepted.network if accepted else (), plan.snapshot.namespaces)
     by_pools = [
-        unserved.pop(str(s)) for s in as_read_now if str(s) in unserved and before.serving(s)
+        unserved.pop(str(s))
+        for s in as_read_now
+        if str(s) in unserved and (before.serving(s) or restored.serving(s))
     ]
     if by_pools:
-        pool = before.holding(by_pools[0].addresses[0])
+        pool = before.serving(by_pools[0]) or restored.serving(by_pools[0])
         option = plan.desired.option_behind(pool.obj) if pool else ""
         yield catalogue.ADDRESS_LOST.problem(*_with_addresses(by_pools), option=option)
     if by_annotations:
@@ -104,7 +109,7 @@ def _taken_away(order: Order, before: Pools, after: Pools) -> Iterator[Problem]:
             *_with_addresses(by_annotations),
             option=plan.release_option,
             release=plan.controller.release,
-            running=plan.running_controller.release,
+            running=plan.last_controller.release,
         )
     if unserved and order.starts_controller:
         yield catalogue.ADDRESS_OUTSIDE_POOLS.problem(*_with_addresses(unserved.values()))
@@ -121,7 +126,7 @@ def _renumbered(plan: Plan, before: Pools, after: Pools) -> Iterator[Problem]:
         for service in plan.addressed
         if service.prefers_both_families and len(service.cluster_families) == 1
         if offers_both(plan.controller, after, service)
-        and not offers_both(plan.running_controller, before, service)
+        and not offers_both(plan.last_controller, before, service)
     ]
     if victims:
         yield catalogue.RENUMBERED.problem(*victims)

@@ -28,7 +28,7 @@ from ..plan import Plan
 
 def holds(plan: Plan) -> Iterator[Problem]:
     """Judge the objects that change, and what their pods need to start."""
-    if plan.changed or plan.obsolete:
+    if plan.changed or plan.dropped:
         yield from _kinds_and_namespaces(plan)
         yield from _deleted_by_patch(plan)
         yield from _of_pods(plan)
@@ -45,14 +45,14 @@ def _kinds_and_namespaces(plan: Plan) -> Iterator[Problem]:
 
 
 def _deleted_by_patch(plan: Plan) -> Iterator[Problem]:
-    for obj in of_kind(plan.obsolete, CRD, ROLE, CLUSTER_ROLE, ROLE_BINDING, CLUSTER_ROLE_BINDING):
+    for obj in of_kind(plan.dropped, CRD, ROLE, CLUSTER_ROLE, ROLE_BINDING, CLUSTER_ROLE_BINDING):
         if key(obj) in plan.desired.patched:  # running pods would notice only when they restart
             yield catalogue.NEEDS_DELETED.problem(key(obj), option="manifest-patches")
 
 
 def _of_pods(plan: Plan) -> Iterator[Problem]:
     """A DaemonSet would accept the lack, delete one pod and stall."""
-    provided, leaving = set(map(key, plan.manifest)), set(map(key, plan.obsolete))
+    provided, leaving = set(map(key, plan.manifest)), set(map(key, plan.dropped))
     for workload in workloads.among(plan.manifest):
         for kind, needed in _needed_by(plan, workload):
             if needed in provided or not (plan.restarts(workload) or needed in leaving):

@@ -100,7 +100,7 @@ def _unfit_installations(plan: Plan) -> Iterator[Problem]:
 
 def _needs_of_frr_k8s(plan: Plan) -> Iterator[Problem]:
     """No speaker reads an FRRConfiguration, so none would complain when its sessions end."""
-    leaving = {workload.bundled_name for workload in components.among(plan.obsolete)}
+    leaving = {workload.bundled_name for workload in components.among(plan.dropped)}
     staying = {workload.bundled_name for workload in components.among(plan.manifest)}
     if FRR_DAEMON not in leaving - staying:
         return
@@ -112,7 +112,7 @@ def _needs_of_frr_k8s(plan: Plan) -> Iterator[Problem]:
 def _network_policies(plan: Plan) -> Iterator[Problem]:
     """One policy may shut the namespace, and another open it by labels that our pod lacks."""
     old = next((w for w in plan.predecessors if w.role == CONTROLLER), None)
-    leaving = set(map(key, of_kind(plan.obsolete, NETWORK_POLICY)))
+    leaving = set(map(key, of_kind(plan.dropped, NETWORK_POLICY)))
     if plan.desired.config.network_policies or not (old or leaving):
         return
     policies = plan.snapshot.listed(NETWORK_POLICY, plan.namespace)

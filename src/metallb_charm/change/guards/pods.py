@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -14,6 +14,8 @@ from ...kube.scheduling import Node
 from ...kube.workloads import Workload
 from ...metallb.components import Component
 from ...problems import Problem
+from ...words import some
+from .. import fetching
 from ..stages import Order
 
 _RESOURCES = ("cpu", "memory", "ephemeral-storage")
@@ -33,6 +35,7 @@ def holds(order: Order, admission: Admission) -> Iterator[Problem]:
     plan, (workload, pod, refusal) = order.plan, admission
     if workload.obj is order.fetcher:
         yield from [catalogue.FETCH_REFUSED.problem(reason=refusal)] if refusal else []
+        yield from _no_room_to_fetch(order, pod)
     # Whether there is room depends on which pods go first, and one dry run cannot tell.
     elif refusal and "exceeded quota" not in refusal:
         option = " and ".join(plan.options_behind(workload.obj))
@@ -45,6 +48,24 @@ def holds(order: Order, admission: Admission) -> Iterator[Problem]:
             if not is_scoped or f"exceeded quota: {name(quota)}," in refusal:
                 yield from _quota(order, workload, pod, quota)
         yield from _room_on_nodes(order, workload, pod) if workload.is_daemon_set else ()
+
+
+def _no_room_to_fetch(order: Order, pod: Obj) -> Iterator[Problem]:
+    """On a full node the speaker restarts with a pull, which matters if no other can announce."""
+    plan, move = order.plan, order.move
+    if not plan.addressed or not (nodes := move.irreplaceable & move.occupied):
+        return
+    live = fetching.live_fetcher(plan)
+    replaced = plan.snapshot.pods_of(live) if live else []
+    taken = _taken(order, nodes, replaced, "pods", _preempts_below(pod))
+    counted = {n.name for n in move.nodes(nodes) if taken[n.name] >= _allocatable(n, "pods")}
+    if not (full := nodes & fetching.full_nodes(plan).union(counted)):
+        return
+    victims: Collection[str] = move.announced_only_by(full, move.after)
+    if move.is_all_at_once:
+        victims = move.silenced(move.after, move.reach(plan.network_after, move.target - full))
+    if victims:
+        yield catalogue.FETCH_NO_ROOM.problem(*victims, nodes=some(full))
 
 
 def _quota(order: Order, workload: Workload, pod: Obj, quota: Obj) -> Iterator[Problem]:
@@ -95,7 +116,7 @@ def _room_on_nodes(order: Order, workload: Workload, pod: Obj) -> Iterator[Probl
             if node.name in old and node.name not in small
             if wanted > quantities.of_pod(old[node.name].pod, "requests", resource)
         }
-        taken = _taken(order, growing, resource, _preempts_below(pod))
+        taken = _taken(order, growing, growing.values(), resource, _preempts_below(pod))
         small |= {n.name for n in nodes if wanted + taken[n.name] > _allocatable(n, resource)}
         if (losing := small & old.keys()) or (small and len(small) == len(nodes)):
             option = f"{Component(workload.obj).placed_as}-resources"
@@ -117,17 +138,24 @@ def _preempts_below(pod: Obj) -> float:
 
 
 def _taken(
-    order: Order, replaced: Mapping[str, Workload], resource: str, priority: float
+    order: Order,
+    nodes: Collection[str],
+    replaced: Iterable[Workload],
+    resource: str,
+    priority: float,
 ) -> Mapping[str, Decimal]:
     """Return, by node, what the pods ask for that stay beside the successor of a replaced one."""
-    running = "status.phase!=Succeeded,status.phase!=Failed"
-    queries = [f"spec.nodeName={node},{running}" for node in replaced]
+    running, leaving = (
+        "status.phase!=Succeeded,status.phase!=Failed",
+        {key(p.obj) for p in replaced},
+    )
+    queries = [f"spec.nodeName={node},{running}" for node in sorted(nodes)]
     taken: dict[str, Decimal] = defaultdict(Decimal)
     for query in queries if len(queries) <= _FEW_NODES else [running]:
         for pod in order.plan.snapshot.pods_anywhere(query):
-            stays = pod.node in replaced and key(pod.obj) != key(replaced[pod.node].obj)
+            stays = pod.node in nodes and key(pod.obj) not in leaving
             if stays and pod.pod.get("priority", 0) >= priority:
-                taken[pod.node] += quantities.of_pod(pod.pod, "requests", resource)
+                taken[pod.node] += _charge(pod.pod, resource)
     return taken
 
 

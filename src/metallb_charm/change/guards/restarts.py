@@ -42,7 +42,7 @@ def of_hidden_faults(order: Order) -> list[Problem]:
 
 def of_releases(plan: Plan) -> Iterator[Problem]:
     """Judge a change of release."""
-    old, new, option = plan.running_controller, plan.controller.release, plan.release_option
+    old, new, option = plan.last_controller, plan.controller.release, plan.release_option
     # An upgrade that has not reached every speaker is not over, and going back from it is free.
     have_run = [old, plan.running_speaker]
     if not new.is_from(_least_release(old).version):

@@ -80,7 +80,7 @@ class _Preview:
         self.announcers = self.forecast.rows if self.forecast else []
         self.silent = sorted({row.name for row in self.announcers if row.goes_silent})
 
-        self.writes = [str(key(obj)) for obj in (*plan.changed, *plan.changed_network)]
+        self.writes = list(map(str, rollout.written(plan, self.stages)))
         self.deleted = rollout.deletions(plan, self.stages)
         self.restarts = [] if self.is_refused else rollout.restarts(order, self.deleted)
         self.warnings = list(self._warnings(order, is_complete=is_complete))

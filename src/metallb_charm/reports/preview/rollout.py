@@ -6,12 +6,13 @@ from itertools import groupby
 
 from msgspec import Struct
 
+from ...change import ties
 from ...change.plan import Plan
-from ...change.stages import Order
+from ...change.stages import RECORDING, Order
 from ...change.steps import Stage
 from ...kube.defaults import plain_template
 from ...kube.kinds import POD, REPLICA_SET
-from ...kube.objects import Obj, dig, is_terminating, key, labels, of_kind, with_metadata
+from ...kube.objects import Key, Obj, dig, is_terminating, key, labels, of_kind, with_metadata
 from ...kube.workloads import TEMPLATE_HASH, Workload
 from ...metallb import components
 from ...words import count, some
@@ -52,6 +53,25 @@ def stage_lines(found: Sequence[Stage]) -> Iterator[str]:
         writes = [f"{what} {some([key(w.obj).name for w in run], 4)}" for what, run in runs]
         yield from first(writes, _LINES_IN_A_STAGE, "     ")
         yield from (f"     wait until {wait}" for wait in stage.waits)
+
+
+def written(plan: Plan, found: Sequence[Stage]) -> list[Key]:
+    """Return the objects that would be written and stay, the config's own first.
+
+    That a new config is recorded goes without saying, and a new spelling alone is no change.
+    """
+    live = plan.installation
+    is_new_config = not plan.is_in_force and (live.record(plan.desired.owner) or not live.speaker)
+    writes = [
+        write
+        for stage in found
+        if not (is_new_config and stage.name == RECORDING)
+        for write in stage.writes
+    ]
+    writes += ties.cut(live.objects[ours] for ours in sorted(live.ours))
+    last = {key(write.obj): write.verb for write in writes if write.obj["kind"] != POD.name}
+    others = (target for target, verb in last.items() if verb in ("apply", "patch"))
+    return list(dict.fromkeys([*map(key, (*plan.changed, *plan.changed_network)), *others]))
 
 
 def deletions(plan: Plan, found: Sequence[Stage]) -> list[Obj]:
