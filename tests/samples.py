@@ -7,6 +7,7 @@ from metallb_charm.ownership import Owner
 from metallb_charm.render import render
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+ROLE = "node-role.kubernetes.io/worker"  # a label whose value is empty
 OWNER = Owner("net", "metallb")
 
 

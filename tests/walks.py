@@ -10,7 +10,7 @@ from lab.cluster import node
 from .lab.helpers import snapshot
 from .oracle import EXCLUDE, Oracle
 from .restarts import Restarts
-from .samples import network, peer, pool, resource
+from .samples import ROLE, network, node_affinity, peer, pool, resource
 
 RELEASES = ("v0.13.10", "v0.14.9", "v0.15.3", "v0.16.1")
 # Pools are made of these. The last is for the dual-stack Service.
@@ -30,22 +30,30 @@ SERVICES = {
     "shared-udp": (["192.0.2.33"], ["a-1"], False, "iron"),
     "dual": (["192.0.2.49", "2001:db8::1"], ["b-2"], False, "gold"),
 }
-SELECTORS = ("", "", "zone=a", "zone=b", "zone=c", "rack=one", "rack=two")
+SELECTORS = ("", "", "zone=a", "zone=b", "zone=c", "rack=one", f"{ROLE}=")
 PEER_ADDRESSES = ("203.0.113.1", "203.0.113.2", "203.0.113.3", "2001:db8:f::1")
+EMPTY_VALUES = {
+    "node-selector": [f"{ROLE}=", "nowhere=", "{}"],
+    "affinity": ["{}", node_affinity([(ROLE, "Exists")]), node_affinity([("zone", "NotIn", "")])],
+    "pod-labels": ["team=", "team=0", "team=false"],
+    "pod-annotations": ["note=", "{}"],
+    "resources": ["{}", "{requests: {cpu: 0}}"],
+}
+TAINTS = ("dedicated=edge:NoSchedule", "gpu:NoSchedule")
 NODES = ("a-1", "a-2", "b-1", "b-2", "c-1")
 
 
 def nodes(rng):
-    """Two zones by two racks and a tainted node. Some have the exclude label."""
+    """Two zones by a rack and a role, and a tainted node. Some have the exclude label."""
     excluded = rng.sample(NODES, rng.choice([0, 1, 1, 2]))
     for name in NODES:
         labels = _place(name)
         labels |= {EXCLUDE: ""} if name in excluded else {}
-        yield node(name, labels, ["dedicated=edge:NoSchedule"] if name == "c-1" else [])
+        yield node(name, labels, TAINTS if name == "c-1" else [])
 
 
 def _place(name):
-    return {"zone": name[0], "rack": "one" if name[-1] == "1" else "two"}
+    return {"zone": name[0], **({"rack": "one"} if name[-1] == "1" else {ROLE: ""})}
 
 
 def services(rng):
@@ -153,7 +161,7 @@ def first_settings(rng):
 
 def place_speakers(settings, rng):
     settings.options["speaker-node-selector"] = rng.choice(SELECTORS)
-    settings.options["speaker-tolerations"] = rng.choice(["", "dedicated=edge:NoSchedule"])
+    settings.options["speaker-tolerations"] = rng.choice(["", " ".join(TAINTS)])
 
 
 def move_everything(settings, rng):
@@ -240,6 +248,11 @@ def list_for_maintenance(settings, rng):
     settings.options["maintenance-nodes"] = ",".join(rng.sample(NODES, rng.choice([0, 1, 1, 2])))
 
 
+def set_an_empty_value(settings, rng):
+    role, field = rng.choice(["speaker", "controller"]), rng.choice(sorted(EMPTY_VALUES))
+    settings.options[f"{role}-{field}"] = rng.choice(["", *EMPTY_VALUES[field]])
+
+
 def rename_or_remove(settings, rng):
     among = rng.choice([settings.advertisements, settings.peers])
     for each in _some(among, rng):
@@ -255,6 +268,7 @@ CHANGES = (
     *(swap_advertisements, add_peer, edit_peer, swap_peers, rename_or_remove),
 )
 WITH_MAINTENANCE = (*CHANGES, *[list_for_maintenance] * 8)
+WITH_EMPTY_VALUES = (*CHANGES, *[set_an_empty_value] * 12)
 
 
 def _name(rng):

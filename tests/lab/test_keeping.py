@@ -126,3 +126,20 @@ def test_a_policy_against_editing_pods_holds_the_change(lab, app):
     assert_active(app)
     assert sorted(speakers(lab)) == EVERY_NODE
     assert not before.items() & speakers(lab).items()
+
+
+@pytest.mark.slow
+def test_a_speaker_that_is_pending_is_not_kept_to_wait_on_the_old_selector(lab, app):
+    def room_on(node, pods):
+        lab.api.patch(thing("Node", node), {"status": {"allocatable": {"pods": pods}}}, "status")
+
+    label(lab, "control", {"old": "", "new": ""})
+    label(lab, "work-1", {"old": "", "new": ""})
+    room_on("control", "0")
+    app.patience = 0
+    install(app, {"speaker-node-selector": "old="})
+    assert lab.nodes_with("speaker") == ["(pending)", "work-1"]
+    app.config({"speaker-node-selector": "new="})
+    label(lab, "control", {"old": None})
+    room_on("control", "110")
+    eventually(lambda: lab.nodes_with("speaker") == ["control", "work-1"], "the speaker")

@@ -161,3 +161,44 @@ def test_a_new_name_takes_over_a_pool_in_use_before_any_controller_runs(lab, app
         "patch deployments/controller"
     )
     assert names(lab.api.list("IPAddressPool")) == ["net-lb"]
+
+
+def test_removal_gets_past_its_own_webhook(lab, app):
+    install(app, network(peer(password="hunter2"), resource("BGPAdvertisement", "all")))
+    add_service(lab, "web", "192.0.2.1", on="work-1")
+    lab.webhook.is_up = False
+    app.remove()
+    kinds = ("BGPPeer", "BGPAdvertisement", "L2Advertisement", "DaemonSet")
+    eventually(lambda: not any(map(lab.api.list, kinds)), "everything but the pool to go")
+
+
+def test_a_tie_that_is_left_shows_and_keep_on_removal_cuts_it(lab, app):
+    install(app)
+    add_service(lab, "web", "192.0.2.1", on="work-1")
+    app.scale(0)
+    lab.webhook.is_up = False
+    app.scale(1)
+    assert app.status[0] == "waiting"
+    assert "L2Advertisement net-metallb would be deleted" in app.status[1]
+    app.options["keep-on-removal"] = True
+    app.remove()
+    (advertisement,) = lab.api.list("L2Advertisement")
+    assert "ownerReferences" not in advertisement["metadata"]
+    (webhooks,) = lab.api.list("ValidatingWebhookConfiguration")
+    assert not any(webhook["objectSelector"] for webhook in webhooks["webhooks"])
+
+
+def test_keep_on_removal_takes_a_stalled_move_back_and_restarts_no_speaker(lab, app):
+    install(app, {"keep-on-removal": True, "speaker-node-selector": "disk=ssd"})
+    add_service(lab, "web", "192.0.2.1", on="work-1")
+    before, template = uids(lab.pods("speaker")), speaker(lab)["spec"]["template"]
+    lab.kubelet.keep_unready("work-2")
+    app.patience = 0
+    app.config({"speaker-node-selector": "zone=b"})
+    assert speaker(lab)["spec"]["updateStrategy"]["type"] == "OnDelete"
+    app.remove()
+    left = speaker(lab)["spec"]
+    assert (left["template"], left["updateStrategy"]["type"]) == (template, "RollingUpdate")
+    eventually(lambda: speaker(lab)["status"]["desiredNumberScheduled"] == 1, "the DaemonSet")
+    eventually(lambda: uids(lab.pods("speaker")) == before, "only the old speaker")
+    assert "unfinished: moving speakers" in str(app.history[-1].arguments_of("juju-log"))

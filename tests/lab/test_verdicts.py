@@ -131,3 +131,36 @@ def test_graceful_restart_changes_only_with_the_peers_name(lab, app):
     assert_held(app, app.config(routed(enableGracefulRestart=False)), "rename the peer")
     app.config(routed("renamed", enableGracefulRestart=False))
     assert_active(app)
+
+
+@pytest.mark.parametrize("earlier_release", ["format-2", "format-3"], indirect=True)
+def test_the_record_holds_after_going_back_to_an_earlier_charm_and_forward(
+    lab, app, earlier_release
+):
+    install(app)
+    app.config({"log-level": "debug"})
+    app.charm = earlier_release
+    app.refresh()
+    app.config({"iprange": "192.0.2.0/27"})
+    app.config({"speaker-node-selector": "a=b"})
+    lab.api.delete(lab.api.get("L2Advertisement", "net-metallb", HOME))
+    app.charm = CHECKOUT
+    app.refresh()
+    assert app.status[1].startswith("held: no node can run the speaker")
+    assert names(lab.api.list("L2Advertisement")) == ["net-metallb"]
+    app.config({"speaker-node-selector": None, "log-level": "warn"})
+    assert_held(app, app.config({"speaker-node-selector": "a=b"}), "held: no node")
+
+
+@pytest.mark.parametrize("earlier_release", ["format-2"], indirect=True)
+def test_a_backup_from_before_there_was_a_serial_rolls_nothing_back(lab, earlier_release):
+    app = Application(lab, charm=earlier_release)
+    install(app)
+    backup = lab.api.get("Secret", "metallb-charm-record", HOME)
+    app.charm = CHECKOUT
+    app.refresh()
+    app.config({"log-level": "debug"})
+    lab.api.delete(backup)
+    restored = lab.api.create({**backup, "metadata": {**backup["metadata"], "resourceVersion": ""}})
+    lab.api.patch(restored, {"metadata": {"managedFields": backup["metadata"]["managedFields"]}})
+    assert_held(app, app.config({"speaker-node-selector": "a=b"}), "no accepted config")

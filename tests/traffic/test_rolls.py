@@ -7,7 +7,7 @@ from lab.cluster import node
 from lab.juju import Application
 
 from ..lab.helpers import EXCLUDE, HOME, RANGE, controller, install_old_charm, label, uids
-from ..samples import network, peer, pool, resource
+from ..samples import ROLE, network, peer, pool, resource
 from .helpers import (
     DUAL_RANGE,
     LIMIT,
@@ -47,6 +47,22 @@ def test_restarting_all_speakers_and_then_narrowing_them(lab, note):
         assert outcome.heard.longest_silence <= HAND_OVER, str(outcome.heard)
         assert len(set(before) & set(uids(lab.pods("speaker")))) == kept
     assert lab.nodes_with("speaker") == ["node-1", "node-2"]
+
+
+def test_speakers_move_by_a_role_label_and_none_restarts(lab, note):
+    app = deploy(lab)
+    serve_several(lab)
+    by_role = {"speaker-node-selector": f"{ROLE}="}
+    app.config(by_role)
+    assert app.status[1].startswith("held: no node can run the speaker")
+    app.config({"speaker-node-selector": None})
+    for name in ("node-1", "node-2"):
+        label(lab, name, {ROLE: ""})
+    staying = uids(pod for pod in lab.pods("speaker") if pod["spec"]["nodeName"] != "node-3")
+    outcome = change(lab, app, by_role)
+    note(outcome.heard)
+    assert_went_through(outcome)
+    assert uids(lab.pods("speaker")) == staying
 
 
 def test_tainted_nodes_take_over_once_the_toleration_is_spelt_right(lab, note):

@@ -264,3 +264,47 @@ def test_a_neighbours_object_with_a_name_of_the_old_release_stays(memory):
     unit.action("adopt")
     finish(unit)
     assert [memory.get(o["kind"], o["metadata"]["name"], HOME) for o in theirs] == theirs
+
+
+def stalled_adoption(memory):
+    """The new controller cannot pull its image, and the old one has gone."""
+    install(memory, charts.like_a_chart())
+    memory.add_service("web", "192.0.2.1", on=["work-1"])
+    unit = deploy(memory, {"image-registry": "mistyped.example"})
+    memory.kubelet.unpullable.add("mistyped")
+    unit.action("adopt")
+    memory.advance()
+    unit.hook()
+    assert "cannot pull mistyped.example" in unit.whole_message
+    assert names(memory.all("Deployment")) == ["controller"]
+    return unit
+
+
+def test_an_old_speaker_can_restart_until_it_is_replaced(memory):
+    unit = stalled_adoption(memory)
+    memory.delete(memory.all("Pod", HOME)[-1])
+    memory.advance()
+    speakers = [each for each in components.among(memory.all("Pod")) if each.role == "speaker"]
+    assert [(each.key_secret, each.is_ready) for each in speakers] == [
+        ("metallb-memberlist", True)
+    ] * 3
+    memory.kubelet.recover()
+    finish(unit)
+    assert not memory.get("Secret", "metallb-memberlist", HOME)
+
+
+def test_a_stalled_adoption_goes_on_once_its_config_is_corrected(memory):
+    unit = stalled_adoption(memory)
+    unit.config({"image-registry": ""})
+    finish(unit)
+
+
+def test_that_consent_is_not_for_what_the_correction_adds(memory):
+    unit = stalled_adoption(memory)
+    memory.put(in_home(resource("Community", "theirs")))
+    added = (
+        f"{unit.state.config['network-config']}\n---\n{json.dumps(resource('Community', 'theirs'))}"
+    )
+    unit.config({"image-registry": "", "network-config": added})
+    assert "/leader adopt" in unit.whole_message
+    assert "managedFields" not in memory.get("Community", "theirs", HOME)["metadata"]

@@ -19,7 +19,7 @@ from metallb_charm.metallb.services import Service
 from .. import oracle
 from ..samples import peer, pool, resource
 
-LABELS = st.dictionaries(st.sampled_from("ab"), st.sampled_from("xy"))
+LABELS = st.dictionaries(st.sampled_from("ab"), st.sampled_from(["x", "y", ""]))
 BY_LABELS = st.lists(st.fixed_dictionaries({"matchLabels": LABELS}), max_size=2)
 EXPRESSION = st.fixed_dictionaries(
     {
@@ -196,7 +196,7 @@ def test_a_reach_given_a_peer_is_as_one_built_anew(advertised, peers, edits, nod
         assert {reach.pools.holding(address).name for address in losers} <= narrowed
 
 
-SOME_LABELS = st.dictionaries(st.sampled_from("ab"), st.sampled_from("xy"), min_size=1)
+SOME_LABELS = st.dictionaries(st.sampled_from("ab"), st.sampled_from(["x", "y", ""]), min_size=1)
 WORDS = st.sampled_from(["one", "two"])
 CONTAINER = st.fixed_dictionaries(
     {"name": WORDS}, optional={"image": WORDS, "args": st.lists(WORDS, min_size=1, max_size=2)}

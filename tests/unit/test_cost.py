@@ -68,9 +68,12 @@ def test_the_log_of_the_node_that_should_announce_is_read_first(memory, unit, mo
     assert whole_logs_read(unit, monkeypatch, lacking, {}) == [lacking]
 
 
-def test_no_whole_log_is_read_for_a_change_that_is_held_anyway(memory, unit, monkeypatch):
+def test_a_hold_that_only_a_log_shows_is_counted_beside_another(memory, unit, monkeypatch):
     unit.install({"l2-interfaces": "eth7"})
     memory.add_service("web", "192.0.2.1", on=["work-1"])
-    assert whole_logs_read(unit, monkeypatch, "work-1", {"controller-node-selector": "a=b"}) == []
+    assert "work-1" in whole_logs_read(
+        unit, monkeypatch, "work-1", {"controller-node-selector": "a=b"}
+    )
+    assert unit.message.endswith("2 holds)") or unit.message.endswith("has 2 holds")
     holds = unit.action("preview").data["holds"]
     assert [hold["code"] for hold in holds] == ["no-node", "interface-missing"]

@@ -5,16 +5,22 @@ import stat
 
 import pytest
 import yaml
+from ops import testing
 
 from metallb_charm import bundle
+from metallb_charm.kube.objects import name
 from metallb_charm.live import history
 from metallb_charm.reports.history import restored
 
 from ..lab.helpers import HOME, RANGE
-from ..samples import OWNER, network, peer
+from ..samples import OWNER, frr_configuration, network, peer
 from .guards.helpers import patching
 
 SECRET = ("Secret", "metallb-charm-history", HOME)
+
+
+def raw_frr(line):
+    return frr_configuration("keys") | {"spec": {"raw": {"rawConfig": f"key chain a\n  {line}"}}}
 
 
 def configs(unit):
@@ -114,3 +120,59 @@ def test_a_spec_of_null_is_an_empty_one(unit):
     unit.install({"network-config": head + "null"})
     unit.config({"network-config": head + "{interfaces: [eth0]}"})
     assert configs(unit)[0]["changes"][0].endswith("spec.interfaces: (none) -> [eth0]")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"speaker-pod-annotations": "newrelic.com/key=hunter2"},
+        {"controller-pod-annotations": "newrelic.com/key: >-\n  hunter2"},
+        {"speaker-pod-annotations": '{"a": "b", "example.com/auth": "hunter2"}'},
+        {"speaker-pod-annotations": "a: b  # token: hunter2"},
+        *(
+            {"bgp-backend": "frr-k8s", **network(raw_frr(line))}
+            for line in ("key-string hunter2", "ip ospf message-digest-key 1 md5 hunter2")
+        ),
+    ],
+)
+def test_what_preview_hides_stays_hidden_once_it_is_unset(unit, tmp_path, options):
+    unit.folder = tmp_path
+    unit.install()
+    shown = [unit.action("preview", config=json.dumps(options))]
+    unit.config(options)
+    unit.config(dict.fromkeys(options.keys() - {"bgp-backend"}, ""))
+    shown += [unit.action("history"), restore := unit.action("history", restore=2)]
+    assert len(configs(unit)) == 3
+    assert "hunter" not in str(shown)
+    assert "hunter2" in (tmp_path / restore.data["path"]).read_text()
+
+
+def test_an_ordinary_annotation_or_label_is_shown(unit):
+    unit.install().config(
+        {"speaker-pod-annotations": "a.io/team=net", "speaker-pod-labels": "auth=ldap"}
+    )
+    assert configs(unit)[0]["changes"] == [
+        "speaker-pod-annotations: (none) -> a.io/team=net",
+        "speaker-pod-labels: (none) -> auth=ldap",
+    ]
+
+
+def test_secrets_that_are_restored_without_their_managers_open_whole(memory, serving):
+    serving.change(relations=[testing.Relation("metrics-endpoint")])
+    serving.config({"log-level": "debug"})
+    before = {name(secret): secret.get("data") for secret in memory.all("Secret", HOME)}
+    for secret in memory.all("Secret", HOME):
+        memory.drop(secret)
+        kept = {
+            part: secret["metadata"].get(part)
+            for part in ("name", "namespace", "labels", "annotations")
+        }
+        memory.put({**secret, "metadata": kept})
+    serving.config({"iprange": "nonsense"})
+    assert (serving.message.startswith("iprange:"), serving.started) == (True, [])
+    assert {name(secret): secret.get("data") for secret in memory.all("Secret", HOME)} == before
+    serving.config({"iprange": "192.0.2.0/27"})
+    assert [row["number"] for row in configs(serving)] == [3, 2, 1]
+    memory.add_service("web")
+    serving.remove()
+    assert memory.all("Secret", HOME) == []

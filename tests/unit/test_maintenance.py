@@ -119,3 +119,20 @@ def test_a_node_without_a_speaker_may_be_selected_by_anyone(memory, serving):
     memory.apply(in_home(resource("L2Advertisement", "theirs")), "kubectl")
     take_out(serving, "edge-1")
     assert serving.level == "active"
+
+
+@pytest.mark.parametrize("are_known", [True, False])
+def test_many_names_cost_no_more_requests_than_one(memory, serving, are_known):
+    many = [f"node-{number}" for number in range(500)]
+    for name in many if are_known else many[:1]:
+        memory.put(node(name, taints=["gpu:NoSchedule"]))
+
+    def requests(names):
+        serving.config({"maintenance-nodes": ",".join(names)})
+        memory.advance()
+        memory.rest.requests.clear()
+        serving.hook()
+        return len(memory.rest.requests)
+
+    assert requests(many[:2]) == requests(many)
+    assert serving.level == ("active" if are_known else "blocked")

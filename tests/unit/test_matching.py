@@ -16,7 +16,7 @@ from metallb_charm.render import placement
 
 from ..samples import REQUIRED, node_affinity, pod, rendered
 
-VALUES = ["1", "3", "x"]
+VALUES = ["1", "3", "x", ""]
 TESTS = st.one_of(
     st.tuples(
         st.sampled_from("ab"),
@@ -35,7 +35,7 @@ TERMS = st.lists(
 )
 # Enough values to meet any of those tests that can be met.
 EVERY_NODE = [
-    {key: value for key, value in zip("ab", pair, strict=True) if value}
+    {key: value for key, value in zip("ab", pair, strict=True) if value is not None}
     for pair in product([None, *VALUES, "0", "2", "4", "01", "03", "other"], repeat=2)
 ]
 

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from ops import testing
 
 from lab.cluster import node
+from metallb_charm.cli.main import main
 from metallb_charm.redact import HIDDEN, masked
 
 from ..lab.helpers import EDGE_TAINT, HOME, RANGE, names, thing
@@ -309,3 +310,12 @@ def test_a_lone_speaker_that_is_restarting_will_restart_again(unit, memory):
     unit.config({"log-level": "debug"})
     assert "only speaker" not in preview(unit).report
     assert "the only speaker, on work-2, restarts" in preview(unit, {"log-level": "warn"}).report
+
+
+@pytest.mark.parametrize("lost", ["memberlist", "metallb-charm-key", "metallb-charm-record"])
+def test_the_repair_of_a_secret_counts_as_a_write(memory, unit, lost):
+    unit.install()
+    assert main(["preview", "--exit-code"]) == 0
+    memory.delete(memory.get("Secret", lost, HOME))
+    assert f"Secret {lost}" in unit.action("preview").data["writes"]
+    assert main(["preview", "--exit-code", "--config", f"iprange={RANGE}"]) == 1

@@ -34,14 +34,33 @@ def keeps_its_step(problem, brief):
     return len(brief) <= 120 and any(fault in brief for fault in faults) and problem.fix in brief
 
 
-def lost(keeps):
+def holds_and_refusals():
     found = [(hold.entry.fix, hold) for hold in messages.of_catalogue("holds", "refusals")]
     found += messages.of_obstacles()
     assert len(found) > 250
-    for place, problem in found:
-        brief = status.held([problem] * 2, APPLICATION, status.UNKNOWN).brief
+    return found
+
+
+def lost(keeps):
+    for place, problem in holds_and_refusals():
+        brief = status.held([problem], APPLICATION, status.UNKNOWN).brief
         if not keeps(problem, brief):
             yield place, brief
+
+
+def test_several_holds_are_counted_whatever_else_has_to_go():
+    outage = Status.of(
+        "blocked", catalogue.CRASH_LOOP.problem(workload="a" * 99, node="b", pod="c")
+    )
+    for _, problem in holds_and_refusals():
+        brief = status.held([problem] * 12, APPLICATION, status.UNKNOWN).brief
+        assert (len(brief) <= 120, brief[-16:]) == (True, " (1 of 12 holds)"), brief
+        faults = filter(None, [problem.fault[:12], problem.entry.short_fault.rpartition("}")[2]])
+        assert any(fault in brief for fault in faults), brief
+        assert "force" not in brief
+    assert status.held([problem] * 2, APPLICATION, outage).brief.endswith(
+        "; new config has 2 holds"
+    )
 
 
 def test_every_hold_and_refusal_keeps_its_names():

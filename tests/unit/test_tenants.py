@@ -3,16 +3,22 @@
 import copy
 import json
 
+import httpx2
 import pytest
 import yaml
 
 from metallb_charm.cli.main import main
+from metallb_charm.kube import client, pages
+from metallb_charm.kube.client import Cluster
+from metallb_charm.kube.kinds import SERVICE
 from metallb_charm.live.record import Record
+from metallb_charm.live.snapshot import Snapshot
 from metallb_charm.ownership import HELM_NAME, HELM_NAMESPACE
 
 from ..lab.helpers import HOME, RANGE, thing
 from ..samples import OWNER, node_affinity, rendered
 from .deployed import MODEL
+from .guards.helpers import assert_held
 from .test_status import HEALTHY, TYPO, answers
 
 TENANT = "a-tenant"  # listed before MetalLB's namespace
@@ -156,3 +162,95 @@ def test_a_tenants_text_cannot_drive_the_terminal(memory, serving, capsys, text)
         assert "apps/odd" in output
         assert output.replace("\n", "").isprintable()
         assert "\nOutage" not in output
+
+
+def nested(depth):
+    """A `fieldsV1` tree as JSON, with keys that look like the end of one."""
+    return b'{"f:a}],\\"":{},"f:b":' * depth + b"{}" + b"}" * depth
+
+
+def with_nested_managers(memory, monkeypatch, depth):
+    """Python's own encoder could not write them."""
+    send = memory.rest.send
+
+    def send_nested(request, **options):
+        response = send(request, **options)
+        content = response.content.replace(b'"NESTED"', nested(depth))
+        return httpx2.Response(response.status_code, content=content)
+
+    monkeypatch.setattr(memory.rest, "send", send_nested)
+    managers = [{"manager": "a", "fieldsV1": "NESTED"}, {"fieldsV1": "NESTED", "manager": "b"}]
+    pod = {"containers": [{"name": "main", "image": "web"}]}
+    made = [
+        memory.add_service("deep", "198.51.100.1", on=["work-1"], local=True, namespace=TENANT),
+        memory.get("EndpointSlice", "deep", TENANT),
+        memory.get("Namespace", TENANT),
+        thing("Event", "deep", TENANT, reason="announceFailed"),
+        thing(
+            "Pod",
+            "deep",
+            TENANT,
+            spec=pod | {"nodeSelector": {"a": "b"}},
+            status={"phase": "Pending"},
+        ),
+        *look_alikes(memory),
+    ]
+    for obj in made:
+        metadata = {"creationTimestamp": "2027", **obj["metadata"], "managedFields": managers}
+        memory.put({**obj, "metadata": metadata})
+
+
+@pytest.mark.parametrize("depth", [900, 1100, 10_000])
+def test_managers_that_nest_without_end_stop_no_hook(memory, serving, monkeypatch, depth):
+    with_nested_managers(memory, monkeypatch, depth)
+    memory.delete(memory.get("DaemonSet", "speaker", HOME))
+    serving.config({"l2-interfaces": "eth0"})
+    assert serving.level == "active", serving.whole_message
+    assert serving.action("diagnose").data["services_count"] == 2
+    serving.remove()
+    assert not memory.get("DaemonSet", "speaker", HOME)
+
+
+def test_what_is_kept_of_a_large_service_is_small(memory):
+    huge = "," * 250_000
+    notes = {f"metallb.io/{key}": huge for key in ("loadBalancerIPs", "address-pool", "other")}
+    many = {f"label-{number}": "x" for number in range(10_000)}
+    ports = [{"port": port} for port in range(1, 10_000)]
+    for name in ("one", "other"):
+        shared = {"metallb.io/allow-shared-ip": huge + name}
+        given = {"labels": many, "annotations": notes | shared, "selector": many, "ports": ports}
+        memory.add_service(name, local=True, **given)
+    one, other = Snapshot(Cluster()).services
+    assert len(repr(one)) < 20_000
+    assert (one.request.mistake, one.labels.get("label-9999"), one.labels.get("a")) == (
+        "malformed",
+        "x",
+        None,
+    )
+    assert one.request.sharing_key != other.request.sharing_key
+
+
+def test_no_reply_is_held_that_large_objects_have_swollen(memory, monkeypatch):
+    monkeypatch.setattr(client, "PAGE_BYTES", 100_000)
+    monkeypatch.setattr(client, "CACHED_LIST_BYTES", 200_000)
+    for number in range(600):
+        notes = {"note": "x" * 150_000 * (number == 7) or "x" * 20_000 * (number < 30)}
+        memory.add_service(f"web-{number:03}", annotations=notes)
+    sizes = []
+
+    def decode(content):
+        sizes.append(len(content))
+        return pages.whole(content)
+
+    found = Cluster().list(SERVICE, decode=decode, from_cache=True)
+    assert [each["metadata"]["name"] for each in found] == [f"web-{n:03}" for n in range(600)]
+    assert sorted(sizes)[-2] <= 100_000
+    assert len(memory.rest.requests) < 40
+
+
+def test_a_full_node_holds_an_upgrade_only_as_a_last_announcer(memory, serving):
+    memory.amend(memory.get("Node", "work-1"), {"status": {"allocatable": {"pods": "1"}}})
+    mirror = {"image-registry": "mirror.example"}
+    assert serving.action("preview", config=json.dumps(mirror)).data["holds"] == []
+    memory.add_service("local", "192.0.2.2", on=["work-1"], local=True)
+    assert_held(serving, mirror, "fetch-no-room", "work-1 is too full", "Service apps/local would")

@@ -229,6 +229,11 @@ def test_a_node_in_maintenance_announces_nothing_whatever_else_changes(seed):
     take_walk(seed, 10, walks.WITH_MAINTENANCE)
 
 
+@pytest.mark.parametrize("seed", [400, 401])
+def test_a_walk_with_empty_values_does_no_harm(seed):
+    take_walk(seed, STEPS, walks.WITH_EMPTY_VALUES)
+
+
 def long_seeds(seeds):
     early = "held while an earlier change's pods start, though it would have done no harm"
     marks = pytest.mark.xfail(raises=NoVictim, reason=early, strict=True)
@@ -245,3 +250,9 @@ def test_many_walks(seed):
 @pytest.mark.parametrize("seed", long_seeds(range(320, 380)))
 def test_many_walks_with_maintenance(seed):
     take_walk(seed, 10, walks.WITH_MAINTENANCE)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("seed", range(402, 442))
+def test_many_walks_with_empty_values(seed):
+    take_walk(seed, 10, walks.WITH_EMPTY_VALUES)

@@ -1,10 +1,13 @@
 import pytest
 import yaml
 
+from metallb_charm.kube import fields
+
 from ...lab.helpers import EDGE_TAINT, EXCLUDE, HOME, RANGE
-from ...samples import REQUIRED, override
+from ...samples import REQUIRED, ROLE, override
 from .helpers import (
     EVERYONE,
+    SPEAKERS,
     assert_held,
     assert_passes,
     label,
@@ -53,3 +56,31 @@ def test_a_pod_selector_cannot_change(serving):
         serving, {"manifest-override": text}, "pod-selector", "kubectl delete", can_force=False
     )
     assert_passes(serving, override())
+
+
+@pytest.mark.parametrize("role", ["speaker", "controller"])
+@pytest.mark.parametrize("is_blind", [False, True])
+def test_a_role_that_no_node_has_is_held_whatever_the_comparison_says(
+    serving, monkeypatch, role, is_blind
+):
+    if is_blind:
+        monkeypatch.setattr(fields, "changes", lambda *_: [])
+    assert_held(serving, {f"{role}-node-selector": f"{ROLE}="}, "no-node", f"run the {role}")
+
+
+def test_speakers_move_by_a_role_and_none_restarts(memory, serving):
+    for name in ("work-1", "work-2"):
+        label(memory, name, {ROLE: ""})
+    by_role = {"speaker-node-selector": f"{ROLE}="}
+    memory.add_service("local", "192.0.2.2", on=["control"], local=True)
+    assert_held(serving, by_role, "silenced", "apps/local")
+    memory.add_service("local", "192.0.2.2", on=["work-2"], local=True)
+    moves = serving.action("preview", config=f"speaker-node-selector={ROLE}=").data["speaker"]
+    assert (moves["lose"], moves["keep"]) == (["control"], ["work-1", "work-2"])
+    assert_passes(serving, by_role)
+    assert memory.nodes_with("speaker") == ["work-1", "work-2"]
+
+
+def test_a_pod_label_without_a_value_is_foreseen_as_a_restart(serving):
+    assert serving.action("preview", config="speaker-pod-labels=team=").data["restarts_count"] == 3
+    assert_passes(serving, {"speaker-pod-labels": "team="}, SPEAKERS)
