@@ -54,7 +54,7 @@ def test_speakers_move_by_a_role_label_and_none_restarts(lab, note):
     serve_several(lab)
     by_role = {"speaker-node-selector": f"{ROLE}="}
     app.config(by_role)
-    assert app.status[1].startswith("held: no node can run the speaker")
+    assert app.status[1].startswith(f"held: no node fits; label a node {ROLE}=")
     app.config({"speaker-node-selector": None})
     for name in ("node-1", "node-2"):
         label(lab, name, {ROLE: ""})

@@ -2,15 +2,18 @@
 
 import copy
 import json
+from unittest.mock import patch
 
 import httpx2
+import msgspec
 import pytest
 import yaml
+from hypothesis import given
+from hypothesis import strategies as st
 
 from metallb_charm.cli.main import main
-from metallb_charm.kube import client, pages
+from metallb_charm.kube import pages
 from metallb_charm.kube.client import Cluster
-from metallb_charm.kube.kinds import SERVICE
 from metallb_charm.live.record import Record
 from metallb_charm.live.snapshot import Snapshot
 from metallb_charm.ownership import HELM_NAME, HELM_NAMESPACE
@@ -230,22 +233,27 @@ def test_what_is_kept_of_a_large_service_is_small(memory):
     assert one.request.sharing_key != other.request.sharing_key
 
 
-def test_no_reply_is_held_that_large_objects_have_swollen(memory, monkeypatch):
-    monkeypatch.setattr(client, "PAGE_BYTES", 100_000)
-    monkeypatch.setattr(client, "CACHED_LIST_BYTES", 200_000)
-    for number in range(600):
-        notes = {"note": "x" * 150_000 * (number == 7) or "x" * 20_000 * (number < 30)}
-        memory.add_service(f"web-{number:03}", annotations=notes)
-    sizes = []
+TEXTS = st.sampled_from(["", "x" * 90, '},{"metadata":{"name":"', "\\", "]}"])
+NAMED = st.fixed_dictionaries({"metadata": st.fixed_dictionaries({"name": TEXTS})})
 
-    def decode(content):
-        sizes.append(len(content))
-        return pages.whole(content)
 
-    found = Cluster().list(SERVICE, decode=decode, from_cache=True)
-    assert [each["metadata"]["name"] for each in found] == [f"web-{n:03}" for n in range(600)]
-    assert sorted(sizes)[-2] <= 100_000
-    assert len(memory.rest.requests) < 40
+@given(st.lists(st.tuples(NAMED, st.lists(NAMED, max_size=3))), st.integers(1, 200))
+def test_a_list_in_pieces_has_every_item_once(items, size):
+    listed = [item | {"templates": inner} for item, inner in items]
+    text = msgspec.json.encode({"metadata": {"continue": "more"}, "items": listed})
+    with patch.object(pages, "PIECE_BYTES", 50):
+        found = list(
+            pages.pieces(pages.whole, (text[n : n + size] for n in range(0, len(text), size)))
+        )
+    assert [item for piece in found for item in piece["items"]] == listed
+    assert found[0]["metadata"] == {"continue": "more"}
+
+
+def test_no_more_of_a_list_is_held_than_a_piece_and_an_item():
+    item = b'{"metadata":{"name":"a"},"note":"' + b"x" * 200_000 + b'"}'
+    text = b'{"items":[' + b",".join([item] * 50) + b"]}"
+    chunks = (text[start : start + 65_536] for start in range(0, len(text), 65_536))
+    assert max(len(piece["items"]) for piece in pages.pieces(pages.whole, chunks)) == 2
 
 
 def test_a_full_node_holds_an_upgrade_only_as_a_last_announcer(memory, serving):

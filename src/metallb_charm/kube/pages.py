@@ -1,7 +1,8 @@
-"""Ways to decode a page of a list, so that tens of thousands of objects cost little."""
+"""Ways to decode a list, so that tens of thousands of objects cost little."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, TypedDict
 
@@ -16,21 +17,35 @@ whole: Decode = msgspec.json.Decoder(dict[str, Any]).decode
 _as_map = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _as_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _WORTH_SPLITTING = 600  # bytes of JSON
+PIECE_BYTES = 250_000
+# As the server writes its own kinds. No string has this text, since its quotes would be escaped.
+_BETWEEN_ITEMS = b'},{"metadata":{"name":"'
 IDENTITY = {"name": Any, "namespace": Any}
 # A `fieldsV1` tree of 300 nodes or more. Only such a tree can nest without limit, and its tokens
 # are all `"key":{` or `}`. What follows it is its entry's next field, or its entry's end.
 _LARGE_TREE = re.compile(rb'"fieldsV1":\{(?:,?"(?:[^"\\]|\\.)*":\{|\}){600,}(?=,"|\}[],])')
 
 
-def decoded(decode: Decode, content: Content) -> Obj:
-    """Return a reply of the API server's, even if a tenant has nested `managedFields` in it.
+def one(chunks: Iterable[bytes]) -> list[Obj]:
+    """Return a reply that is no list."""
+    return [_decoded(whole, b"".join(chunks))]
 
-    The server allows 10,000 levels, and a decoder recurses even into what it skips.
+
+def pieces(decode: Decode, chunks: Iterable[bytes]) -> Iterator[Obj]:
+    """Yield a list as several short ones, while the rest is still on its way.
+
+    The watch cache has no pages, and even one page of a tenant's objects may have 750 MB.
     """
-    try:
-        return decode(content)
-    except RecursionError:
-        return decode(_LARGE_TREE.sub(b'"fieldsV1":{}', content))
+    text = bytearray()
+    for chunk in chunks:
+        unsearched = max(len(text) - len(_BETWEEN_ITEMS), 0)
+        text += chunk
+        if len(text) > PIECE_BYTES and (end := text.rfind(_BETWEEN_ITEMS, unsearched) + 1):
+            with suppress(msgspec.DecodeError):  # those were templates inside one item
+                piece = _decoded(decode, text[:end] + b"]}")
+                text[: end + 1] = b'{"items":['
+                yield piece
+    yield _decoded(decode, text)
 
 
 def only(fields: Mapping[str, Any]) -> Decode:
@@ -52,6 +67,14 @@ def of_pods(content: Content) -> Obj:
                 if field != "managedFields"
             }
     return page
+
+
+def _decoded(decode: Decode, content: Content) -> Obj:
+    """A tenant may nest `managedFields` 10,000 deep, and a decoder recurses even to skip them."""
+    try:
+        return decode(content)
+    except RecursionError:
+        return decode(_LARGE_TREE.sub(b'"fieldsV1":{}', content))
 
 
 def _model(fields: Any) -> Any:
