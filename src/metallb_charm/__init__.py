@@ -1,3 +1,3 @@
 """Everything that the MetalLB charm does apart from talking to Juju. CONTRIBUTING.md has a map."""
 
-__version__ = "3.0.0"
+__version__ = "4.0.0"

@@ -112,10 +112,8 @@ def attempt(cluster: Cluster, writes: Iterable[Write]) -> list[Obstacle]:
             logger.warning("Cannot %s yet: %s", write, failure)
             failures.append(failure)
             if isinstance(failure, WebhookDown):
-                skipped.add(write.obj["kind"])
-                skipped.update(
-                    kind.name for kind in NETWORK_KINDS if is_own_webhook(failure.webhook)
-                )
+                guarded = NETWORK_KINDS if is_own_webhook(failure.webhook) else ()
+                skipped.update([write.obj["kind"]], (kind.name for kind in guarded))
     return failures
 
 
@@ -239,12 +237,8 @@ class _Executor:
         if (trouble := pods.of_workload(snapshot, server)) and not trouble.is_temporary:
             return trouble
         problem = environment.of_webhook(snapshot, failure, server)
-        is_up = server and server.counts.available
-        if (
-            problem.entry is catalogue.WEBHOOK_UNREACHABLE
-            and is_own_webhook(failure.webhook)
-            and not is_up
-        ):
+        is_unserved = is_own_webhook(failure.webhook) and not (server and server.counts.available)
+        if problem.entry is catalogue.WEBHOOK_UNREACHABLE and is_unserved:
             return catalogue.WEBHOOK_NOT_SERVED.problem(server=wanted.name, webhook=failure.webhook)
         return problem
 

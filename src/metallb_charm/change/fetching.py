@@ -58,9 +58,9 @@ def fetcher(move: Move) -> Obj | None:
     # A quota may have no room for a pod on every node, so try only those that need it.
     if plan.snapshot.listed(QUOTA, plan.namespace):
         nodes = (move.irreplaceable & move.occupied) | temporary
-    if not nodes and nodes != move.placed:
-        return None
     if nodes != move.placed:
+        if not nodes:
+            return None
         placed = forms.on_nodes(placed, nodes, move.old.obj, replace=True)
     # A pod that waits for room would take the room that a speaker's restart frees.
     if full := full_nodes(plan):

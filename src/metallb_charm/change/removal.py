@@ -212,8 +212,7 @@ def _strangers_in(snapshot: Snapshot, namespace: str, ours: Collection[Key]) -> 
             # Endpoints have no parent on record, but they copy their Service's labels.
             is_dependent |= kind.name == "Endpoints" and bool(ownership.owner_of(obj))
             # One of ours that is still there was protected by a policy.
-            is_ours = (key(obj) in ours and is_terminating(obj)) or ownership.is_made_by_metallb(
-                obj
-            )
+            is_ours = key(obj) in ours and is_terminating(obj)
+            is_ours |= ownership.is_made_by_metallb(obj)
             if not (is_ours or is_dependent or (kind.name, name(obj)) in _IN_EVERY_NAMESPACE):
                 yield obj
