@@ -11,7 +11,7 @@ from lab.hooks import CHECKOUT
 from lab.juju import SECRET_URI
 
 from ..lab.helpers import EXCLUDE, RANGE, label, thing
-from ..samples import network, node_affinity, peer, pool, resource
+from ..samples import ROLE, network, node_affinity, peer, pool, resource
 from .helpers import (
     DUAL_RANGE,
     LIMIT,
@@ -26,7 +26,7 @@ from .helpers import (
 )
 
 ROUTED, PASSWORD = "198.51.100.0/28", "hunter2"
-PLACES = [None, "rack=a", "rack=b", "kubernetes.io/hostname=node-2", "edge=true", "rack=none"]
+PLACES = [None, "rack=a", "rack=b", f"{ROLE}=", "edge=true", "rack=none"]
 TOLERATIONS = [None, "dedicated=edge:NoSchedule"]
 AFFINITIES = [None, node_affinity([("rack", "In", "b")]), node_affinity([("rack", "NotIn", "b")])]
 RESOURCES = [None, "{requests: {cpu: 10m}}", "{requests: {cpu: 64}}"]
@@ -85,7 +85,7 @@ CHOICES = {
             "node-selector": PLACES,
             "tolerations": TOLERATIONS,
             "affinity": AFFINITIES,
-            "pod-labels": [None, "team=net"],
+            "pod-labels": [None, "team="],
             "pod-annotations": [None, "note=one"],
             "priority-class": [None, "system-node-critical"],
             "resources": RESOURCES,
@@ -126,6 +126,7 @@ class Walk:
             node("edge", {"rack": "b", "edge": "true"}, ["dedicated=edge:NoSchedule"]),
             node("control", {"rack": "b"}, ["node-role.kubernetes.io/control-plane:NoSchedule"]),
         )
+        label(lab, "node-2", {ROLE: ""})
         router = lab.add_router(password=PASSWORD)
         release = self.dice.choice(RELEASES if backend == "native" else RELEASES[-1:])
         has_ipv6 = release != RELEASES[0]  # which allows none beside BGP
