@@ -62,8 +62,7 @@ class Application:
         self._folder = Path(tempfile.mkdtemp(dir=lab.plane.folder))
         self._credentials = Credentials(lab.plane, self._folder)
         self._secret: Mapping[str, str] | None = None
-        declared = yaml.safe_load((charm / "config.yaml").read_text())["options"]
-        self._defaults = {k: v["default"] for k, v in declared.items() if "default" in v}
+        self._defaults = _defaults_of(charm)
 
     @property
     def status(self) -> tuple[str, str]:
@@ -170,6 +169,7 @@ class Application:
         """`juju refresh`, or any other replacement of the leader's pod."""
         stopped = self._fire("stop")
         self.units[self.leader].end()
+        self._defaults = _defaults_of(self.charm)
         self.units[self.leader] = self._new_unit(self.leader)
         return stopped + self._fire("upgrade-charm", "config-changed", "start")
 
@@ -344,3 +344,8 @@ class Application:
         namespace = {} if kind.startswith("Cluster") else {"namespace": self.model}
         metadata = {"name": name, "labels": labels, **namespace}
         return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **fields}
+
+
+def _defaults_of(charm: Path) -> dict[str, object]:
+    declared = yaml.safe_load((charm / "config.yaml").read_text())["options"]
+    return {name: option["default"] for name, option in declared.items() if "default" in option}

@@ -12,6 +12,7 @@ import httpx2
 from .control_plane import ControlPlane
 
 HANG_UP = -1
+_PASSED_ON = ("Authorization", "Content-Type")
 
 
 class Proxy:
@@ -42,7 +43,7 @@ def running(plane: ControlPlane) -> Iterator[Proxy]:
             if code == HANG_UP:
                 return
             if not code:
-                headers = {name: self.headers[name] for name in ("Authorization", "Content-Type")}
+                headers = {name: self.headers[name] for name in _PASSED_ON if name in self.headers}
                 response = upstream.request(self.command, self.path, content=body, headers=headers)
                 code, content = response.status_code, response.content
                 if self.command != "GET" and "dryRun" not in self.path and response.is_success:

@@ -142,15 +142,15 @@ def test_the_record_holds_after_going_back_to_an_earlier_charm_and_forward(
     app.charm = earlier_release
     app.refresh()
     app.config({"iprange": "192.0.2.0/27"})
+    assert_active(app)
     app.config({"speaker-node-selector": "a=b"})
     lab.api.delete(lab.api.get("L2Advertisement", "net-metallb", HOME))
     app.charm = CHECKOUT
     app.refresh()
     assert app.status[1].startswith("held: no node can run the speaker")
     assert names(lab.api.list("L2Advertisement")) == ["net-metallb"]
-    kept = 3 if (earlier_release / "docs/history.md").exists() else 1
-    assert app.action("history").data["configs_count"] == kept
     app.config({"speaker-node-selector": None, "log-level": "warn"})
+    assert app.action("history").data["configs_count"] == 4
     assert_held(app, app.config({"speaker-node-selector": "a=b"}), "held: no node")
 
 

@@ -9,6 +9,7 @@ from ..kube import defaults, fields, scheduling
 from ..kube.kinds import CONTROLLER_REVISION
 from ..kube.objects import Obj, dig, is_terminating, labels, owner_references
 from ..kube.workloads import POD_GENERATION, POD_REVISION, Workload
+from ..live.speakers import container_statuses
 from ..metallb.components import Component
 from . import forms
 from .plan import Plan
@@ -33,9 +34,9 @@ def changes_placement(plan: Plan, daemon_set: Obj) -> bool:
 
 
 def as_good_as_new(plan: Plan, daemon_set: Obj) -> list[Component]:
-    """Return its pods that have this template, and running ones that differ in placement alone.
+    """Return its pods that have this template, and those that differ in placement alone.
 
-    A pod that has not started may be waiting for a node that its own old selector asks for.
+    Until a kubelet has taken a pod, it may be waiting for a node that its old selector asks for.
     """
     live, wanted = Workload(plan.live(daemon_set)), Workload(daemon_set)
     form = _with_live_strategy(plan, daemon_set)
@@ -55,7 +56,7 @@ def as_good_as_new(plan: Plan, daemon_set: Obj) -> list[Component]:
         pod
         for pod in (filter(live.selects, plan.snapshot.pods(live.namespace)) if alike else ())
         if labels(pod.obj).get(POD_REVISION) in alike and not is_terminating(pod.obj)
-        if pod.has_started or (is_written and live.has_current_template(pod))
+        if _is_admitted(pod) or (is_written and live.has_current_template(pod))
     ]
 
 
@@ -94,6 +95,11 @@ def _with_live_strategy(plan: Plan, daemon_set: Obj) -> Obj:
     """Only beside the very form that was written is an edit by admission known for one."""
     is_rolling = Workload(plan.live(daemon_set)).replaces_pods
     return daemon_set if is_rolling else forms.on_delete(daemon_set)
+
+
+def _is_admitted(pod: Workload) -> bool:
+    is_starting = dig(pod.obj, "status", "phase") == "Pending" and bool(container_statuses(pod))
+    return pod.has_started or is_starting
 
 
 def _is_placement(change: fields.Change) -> bool:

@@ -48,6 +48,8 @@ def omits_zero(path: tuple[str, ...]) -> bool:
     *_, parent, field = "", "", *path
     if parent in _TEXT_MAPS or parent == "data":
         return False
+    if "additionalPrinterColumns" in path:
+        return True
     # A pod always has a security context, and a container resources, and not the other way round.
     return field in _ZERO_IS_OMITTED or field == (
         "securityContext" if parent == "spec" else "resources"
