@@ -234,6 +234,10 @@ def test_a_walk_with_empty_values_does_no_harm(seed):
     take_walk(seed, STEPS, walks.WITH_EMPTY_VALUES)
 
 
+def test_new_speakers_elect_no_excluded_node_that_old_ones_are_leaving():
+    take_walk(409, 10, walks.WITH_EMPTY_VALUES)
+
+
 def long_seeds(seeds):
     early = "held while an earlier change's pods start, though it would have done no harm"
     marks = pytest.mark.xfail(raises=NoVictim, reason=early, strict=True)
