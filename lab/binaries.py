@@ -19,11 +19,11 @@ class Unavailable(Exception):
     """The programs cannot be had on this machine. The message says what to install."""
 
 
-def control_plane() -> Path:
-    """The folder that holds the programs."""
+def control_plane(also: Sequence[str] = ()) -> Path:
+    """The folder that holds the programs. conda-forge's has those of a node too."""
     if not (named := os.environ.get(SETTING)):
         return from_conda_forge(PACKAGES, f"{_HOW}{', '.join(PROGRAMS)}")
-    if missing := [each for each in PROGRAMS if not shutil.which(each, path=named)]:
+    if missing := [each for each in (*PROGRAMS, *also) if not shutil.which(each, path=named)]:
         raise Unavailable(f"{SETTING}={named} lacks {', '.join(missing)}; add them, or unset it")
     return Path(named).resolve()
 

@@ -19,9 +19,10 @@ import trustme
 from .api import Api, Obj, eventually
 
 _PR_SET_PDEATHSIG = 1
-# Without node-lifecycle, nodes need no heartbeat. Juju's StatefulSet is only there to be read.
-# These are their older names, which every version of Kubernetes takes.
-_CONTROLLERS = "*,-nodelifecycle,-statefulset"
+# By their older names, which every version of Kubernetes takes.
+_CONTROLLERS = "*,-statefulset"  # Juju's StatefulSet is only there to be read
+_WITHOUT_HEARTBEATS = ",-nodelifecycle"
+_CLUSTER_IP = "10.96.0.1"  # of the API server, where there are real pods to call it
 # MetalLB's own pods would drown the charm's requests. Helm's chart gives them the longer names.
 _METALLB_USERS = [
     f"system:serviceaccount:metallb-system:{name}"
@@ -111,7 +112,7 @@ def running(
     """Start the four programs, and end them on the way out.
 
     `network_flags` say where the API server listens and how it reaches pods. Without them it
-    keeps to loopback, and sends every webhook call to `webhook_socket`.
+    keeps to loopback, sends every webhook call to `webhook_socket`, and takes nodes as healthy.
     """
     host = network_flags["bind-address"] if network_flags else "127.0.0.1"
     client_port, peer_port, api_port = _free_ports(3)
@@ -166,7 +167,8 @@ def running(
         client = {"kubeconfig": kubeconfig, "leader-elect": "false", "secure-port": 0}
         client |= {"kube-api-qps": 1000, "kube-api-burst": 2000}
         tokens = {"service-account-private-key-file": plane.key, "root-ca-file": plane.ca}
-        start("kube-controller-manager", client | tokens | {"controllers": _CONTROLLERS})
+        controllers = _CONTROLLERS + ("" if network_flags else _WITHOUT_HEARTBEATS)
+        start("kube-controller-manager", client | tokens | {"controllers": controllers})
         start("kube-scheduler", client)
         default_account = "/api/v1/namespaces/default/serviceaccounts/default"
         eventually(lambda: is_up(default_account), "the controller manager", 90)
@@ -177,7 +179,7 @@ def _api_server_flags(plane: ControlPlane, host: str, token: str) -> Obj:
     folder = plane.folder
     authority = trustme.CA()
     authority.cert_pem.write_to_path(plane.ca)
-    serving = authority.issue_cert("127.0.0.1", host)
+    serving = authority.issue_cert("127.0.0.1", host, _CLUSTER_IP)
     serving.cert_chain_pems[0].write_to_path(plane.certificate)
     serving.private_key_pem.write_to_path(plane.key)
     (folder / "tokens.csv").write_text(f"{token},admin,admin,system:masters\n")

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import datetime, timezone
 
 from .api import Api, ApiError, Obj
 
@@ -21,6 +22,7 @@ class Kubelet:
         self._on_start = on_start
         self._unready_nodes: set[str] = set()
         self._failures: dict[str, str] = {}
+        self._uncreatable: dict[str, tuple[str, str]] = {}  # by node, an event's reason and message
         self.dead_nodes: set[str] = set()  # their pods neither start nor finish terminating
         self.start_seconds = 0.0  # that each new pod takes
         self._starts: dict[str, float] = {}  # by the pod's uid
@@ -37,12 +39,40 @@ class Kubelet:
         self._unready_nodes = {*self._unready_nodes, node}
         self._tend_all()
 
+    def fail_to_create(self, node: str, reason: str, message: str) -> None:
+        """Keep a node's new pods `ContainerCreating`, with an event such as FailedMount."""
+        self._uncreatable = {**self._uncreatable, node: (reason, message)}
+
+    def reboot(self, node: str) -> None:
+        """Start a node's containers again. They are not ready until `recover`."""
+        self.keep_unready(node)
+        for pod in self._pods_on(node):
+            end = {"exitCode": 255, "reason": "Unknown", "startedAt": _now(), "finishedAt": _now()}
+            statuses = [
+                each | {"restartCount": each["restartCount"] + 1, "lastState": {"terminated": end}}
+                for each in pod["status"]["containerStatuses"]
+            ]
+            self._api.patch(pod, {"status": {"containerStatuses": statuses}}, "status")
+        self.restart(node)
+
+    def restart(self, node: str) -> None:
+        """A kubelet that starts admits its pods anew, each by its own selector."""
+        labels = self._api.get("Node", node)["metadata"]["labels"]
+        for pod in self._pods_on(node):
+            if not pod["spec"].get("nodeSelector", {}).items() <= labels.items():
+                refused = {"phase": "Failed", "reason": "NodeAffinity"}
+                self._api.patch(pod, {"status": refused}, "status")
+
     def recover(self) -> None:
         """Let every container start and become ready, on every node."""
-        if self._failures or self.dead_nodes or self._unready_nodes or self.start_seconds:
-            self.start_seconds = 0
-            self._failures, self.dead_nodes, self._unready_nodes = {}, set(), set()
+        faults = (self._failures, self._uncreatable, self.dead_nodes, self._unready_nodes)
+        if any(faults) or self.start_seconds:
+            self.start_seconds, self._failures, self._uncreatable = 0, {}, {}
+            self.dead_nodes, self._unready_nodes = set(), set()
             self._tend_all()
+
+    def _pods_on(self, node: str) -> list[Obj]:
+        return [pod for pod in self._api.list("Pod") if pod["spec"].get("nodeName") == node]
 
     def _tend_all(self) -> None:
         for pod in self._api.list("Pod"):
@@ -55,12 +85,15 @@ class Kubelet:
             self._api.delete(pod)
             return
         node = pod["spec"].get("nodeName")
-        if not node:
+        if not node or pod["status"]["phase"] == "Failed":
             return
-        is_due = self._is_due(pod)
+        event = self._uncreatable.get(node) if pod["status"]["phase"] == "Pending" else None
+        is_due = self._is_due(pod) and not event
         containers = [self._container(c, node, is_due=is_due) for c in pod["spec"]["containers"]]
         if _gist(pod["status"].get("containerStatuses", [])) == _gist(containers):
             return
+        if event:
+            self._tell(pod, *event)
         is_running = all("running" in each["state"] for each in containers)
         if is_running:
             self._on_start(pod)
@@ -77,6 +110,13 @@ class Kubelet:
             "containerStatuses": containers,
         }
         self._api.patch(pod, {"status": status}, "status", manager="kubelet")
+
+    def _tell(self, pod: Obj, reason: str, message: str) -> None:
+        subject = {field: pod["metadata"][field] for field in ("name", "namespace", "uid")}
+        event = {"apiVersion": "v1", "kind": "Event", "involvedObject": {"kind": "Pod", **subject}}
+        metadata = {"name": subject["uid"], "namespace": subject["namespace"]}
+        said = {"type": "Warning", "reason": reason, "message": message, "lastTimestamp": _now()}
+        self._api.apply({**event, "metadata": metadata, **said})
 
     def _is_due(self, pod: Obj) -> bool:
         metadata = pod["metadata"]
@@ -109,3 +149,7 @@ class Kubelet:
 
 def _gist(statuses: list[Obj]) -> list[tuple[Obj | None, bool]]:
     return [(each["state"].get("waiting"), each["ready"]) for each in statuses]
+
+
+def _now() -> str:
+    return f"{datetime.now(timezone.utc):%Y-%m-%dT%H:%M:%SZ}"

@@ -11,6 +11,7 @@ import signal
 import subprocess
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 logger = logging.getLogger(__name__)
 
@@ -21,17 +22,26 @@ FILE = ".timer"  # the loop's process id and its reason. The loop holds a lock o
 # is still the timer. Juju gives it no time limit.
 _LOOP = f"""
 wake="JUJU_DISPATCH_PATH=hooks/update-status timeout 300 ./dispatch"
-pause=5
+pause=$2 wakes=0
 while sleep "$pause" && test -e {FILE}; do
     juju-exec -u "$1" "grep -qs '^$$ ' {FILE} && $wake"
-    pause=$((pause + 1 + pause / 16))
-    test "$pause" -le "$2" || pause=$2
+    wakes=$((wakes + 1))
+    test "$wakes" -lt "$3" || pause=$((pause + 1 + pause / 16))
+    test "$pause" -le "$4" || pause=$4
 done
 """
 
 
+class Pace(NamedTuple):
+    """The pauses between wakes, in seconds. They stay as the first for a while, and then grow."""
+
+    first: int
+    steady_wakes: int
+    longest: int
+
+
 class Timer:
-    """Runs update-status after five seconds, and then at growing intervals."""
+    """Runs update-status again and again."""
 
     def __init__(self, unit: str, charm_dir: Path) -> None:
         self._unit = unit
@@ -41,7 +51,7 @@ class Timer:
     def is_set(self) -> bool:
         return self._running() is not None
 
-    def set(self, reason: str, longest_pause: int) -> None:
+    def set(self, reason: str, pace: Pace) -> None:
         """Start the loop. One that runs for the same reason stays, and goes on backing off."""
         running = self._running()
         if running and running[1] == reason:
@@ -51,7 +61,7 @@ class Timer:
             logger.debug("There is no juju-exec, so the work waits for update-status")
             return
         try:
-            self._start(reason, longest_pause)
+            self._start(reason, pace)
         except OSError as error:
             logger.warning(
                 "The timer did not start, so the work waits for update-status: %s", error
@@ -65,11 +75,11 @@ class Timer:
         with suppress(OSError):
             self._path.unlink()
 
-    def _start(self, reason: str, longest_pause: int) -> None:
+    def _start(self, reason: str, pace: Pace) -> None:
         with self._path.open("x", encoding="utf-8") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             loop = subprocess.Popen(  # noqa: S603 - no user's text is in it
-                ["/bin/sh", "-c", _LOOP, "timer", self._unit, str(longest_pause)],
+                ["/bin/sh", "-c", _LOOP, "timer", self._unit, *map(str, pace)],
                 cwd=self._path.parent,
                 # With this variable, juju-exec takes itself to be inside a hook, and refuses.
                 env={name: text for name, text in os.environ.items() if name != "JUJU_CONTEXT_ID"},

@@ -23,6 +23,7 @@ from metallb_charm import bundle
 from metallb_charm.reports.layout import table
 
 from . import changes, crowd, growth, held
+from .helm import Helm
 
 EMPTY, IDLE = "empty ops charm", "update-status"
 
@@ -82,7 +83,7 @@ def _hooks_of_site(lab: Lab, nodes: int, services: int, rounds: int) -> None:
 def _other_tools(_: int, rounds: int) -> None:
     with cluster.start() as lab:
         crowd.add_nodes(lab)
-        helm, empty, stock = changes.Helm(lab), _baseline(lab, "empty"), _baseline(lab, "stock")
+        helm, empty, stock = Helm(lab), _baseline(lab, "empty"), _baseline(lab, "stock")
         helm.write(crowd.CONFIG)
         apply = ("apply", "--server-side", "--force-conflicts", "-R", "-f")
         ways: dict[str, Callable[[], Run]] = {

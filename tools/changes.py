@@ -1,125 +1,167 @@
-"""How long a change takes where pods are slow, beside `helm upgrade --wait` of the same objects."""
+"""How long each change takes on real nodes, and what clients feel of it, beside Helm."""
 
-import subprocess
-import sys
-import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import NamedTuple
 
 import yaml
 
-from lab import binaries, cluster
-from lab.api import Obj, eventually
-from lab.cluster import Lab
+from lab import binaries
+from lab.api import ApiError, Obj, eventually
+from lab.cluster import node
 from lab.juju import Application
-from metallb_charm import config
-from metallb_charm.ownership import Owner
-from metallb_charm.render import render
+from lab.traffic import cluster
+from lab.traffic.clients import ECHO_POD, PORT, Felt
+from lab.traffic.cluster import TrafficLab
+from lab.traffic.network import ROUTER_ADDRESS
 from metallb_charm.reports.layout import table
 
-Options = Mapping[str, str]
-Row = tuple[str, str, str, str, str]
+from .helm import Helm, Options, rendered
 
-_FIRST = {"iprange": "198.18.0.0/24", "speaker-node-selector": "zone=old"}
-# Each with the seconds that a pod takes to start. The controller is left as it is.
-_CHANGES: dict[str, tuple[int, Options]] = {
-    "roll 3 speakers, 25 s each": (25, {"speaker-pod-labels": "team=net"}),
-    "move to 4 other nodes, 60 s each": (60, {"speaker-node-selector": "zone=new"}),
-    "add 3 nodes to those 4, 25 s each": (25, {"speaker-node-selector": ""}),
+Change = Callable[[Options], None]  # returns once the change is over
+
+_PULL_SECONDS = 10
+_REST_SECONDS = 4  # after a change, in which a late harm would still be counted
+_TAINT = "dedicated=edge:NoSchedule"
+_NODES = [
+    node("node-1", {"site": "main", "rack": "a"}),
+    node("node-2", {"site": "main", "rack": "a"}),
+    node("node-3", {"site": "main", "rack": "b"}),
+    node("edge", {"site": "edge"}, [_TAINT]),
+]
+_ON_LAYER2 = [f"192.0.2.{n}" for n in range(1, 7)]
+_ROUTED = [f"198.51.100.{n}" for n in range(1, 7)]
+_NETWORK = [
+    ("v1beta1", "IPAddressPool", {"addresses": ["198.51.100.0/28"]}),
+    ("v1beta1", "BGPAdvertisement", {"ipAddressPools": ["routed"]}),
+    ("v1beta2", "BGPPeer", {"myASN": 64500, "peerASN": 64501, "peerAddress": ROUTER_ADDRESS}),
+]
+_FIRST = {
+    "metallb-release": "v0.15.3",
+    "iprange": "192.0.2.0/28",
+    "network-config": yaml.safe_dump_all(
+        {
+            "apiVersion": f"metallb.io/{v}",
+            "kind": kind,
+            "metadata": {"name": "routed"},
+            "spec": spec,
+        }
+        for v, kind, spec in _NETWORK
+    ),
 }
-_OUTAGE_SECONDS = 120
+_CHANGES = {
+    "upgrade by one release": {"metallb-release": "v0.16.1"},
+    "log-level": {"log-level": "warn"},
+    "a new selector, the same nodes": {"speaker-node-selector": "site=main"},
+    "three nodes to two": {"speaker-node-selector": "rack=a"},
+    "to a node that must pull": {
+        "speaker-node-selector": "site=edge",
+        "speaker-tolerations": _TAINT,
+    },
+    "log-level, one speaker": {"log-level": "info"},
+}
 
 
-class Helm:
-    """A release of what the charm would install."""
-
-    def __init__(self, lab: Lab) -> None:
-        self._lab, self._chart = lab, lab.plane.folder / "chart"
-        self._program = binaries.helm()
-        (self._chart / "templates").mkdir(parents=True)
-        (self._chart / "Chart.yaml").write_text("{apiVersion: v2, name: metallb, version: 1.0.0}")
-
-    def write(self, options: Options) -> None:
-        objects = render(config.parse(options), Owner("net", "metallb")).manifest
-        (self._chart / "templates/all.yaml").write_text(yaml.safe_dump_all(objects))
-
-    def upgrade(self) -> None:
-        command = ["upgrade", "--install", "--wait", "metallb", str(self._chart)]
-        variables = {"KUBECONFIG": str(self._lab.api.kubeconfig), "HOME": str(self._chart.parent)}
-        subprocess.run([self._program, *command], env=variables, check=True, capture_output=True)
+class _Figures(NamedTuple):
+    seconds: float
+    layer2: Felt | None = None
+    routed: Felt | None = None
 
 
 def main() -> None:
-    """Print two rows for each change, and one for the end of an outage."""
-    ours, helms = list(_with_charm()), list(_with_helm())
-    rows = [row for pair in zip(ours, helms, strict=False) for row in pair] + ours[len(helms) :]
-    header = ("Slow pods", "SECONDS", "AFTER THE LAST POD", "LONGEST HOOK", "SPEAKERS STARTED")
-    print(f"\n{table(header, rows)}", flush=True)
+    """Print a row for each change. Each cell has the charm's figure, and then Helm's."""
+    try:
+        cluster.check_machine()
+    except binaries.Unavailable as advice:
+        print(f"\nChanges were NOT measured, since there is no traffic lab: {advice}")
+        return
+    ours, helms = list(_measured(_with_charm)), list(_measured(_with_helm))
+    rows = []
+    for title, *pair in zip(["install", *_CHANGES], ours, helms, strict=True):
+        seconds = " / ".join(f"{each.seconds:.0f}" for each in pair)
+        columns = zip(*map(_counts, pair), strict=True)
+        counts = (" / ".join(map(str, column)) for column in columns)
+        rows.append((title, seconds, f"{pair[0].seconds / pair[1].seconds:.2f}", *counts))
+    header = ("SECONDS", "RATIO", "L2 RESET", "FAILED WARM", "COLD", "BGP RESET", "FAILED")
+    print(f"\n{table(('Charm / Helm', *header), rows)}", flush=True)
 
 
-def _with_charm() -> Iterator[Row]:
-    with _lab() as lab:
-        app = Application(lab, has_juju_exec=True)
-        app.deploy(_FIRST)
-
-        def timed(title: str, act: Callable[[], object]) -> Row:
-            def until_active() -> None:
-                act()
-                eventually(lambda: app.status[0] == "active", "the end", 600)
-
-            app.history, app.wakes = [], []
-            seconds, lag, started = _timed(lab, until_active)
-            if "warning" in app.status[1]:
-                sys.exit(f"the change is not over, so its time would mean nothing: {app.status}")
-            longest = max(run.seconds for run in (*app.history, *app.wakes))
-            return title, seconds, lag, f"{longest:.0f}", started
-
-        for title, (seconds, options) in _CHANGES.items():
-            lab.kubelet.start_seconds = seconds
-            yield timed(title, partial(app.config, options))
-        lab.kubelet.fail("speaker", "CrashLoopBackOff")
-        eventually(lambda: app.hook() and app.status[0] == "blocked", "the outage to show")
-        time.sleep(_OUTAGE_SECONDS)
-        yield timed(f"an outage ends after {_OUTAGE_SECONDS} s", lab.kubelet.recover)
+def _counts(figures: _Figures) -> tuple[int, ...]:
+    _, layer2, routed = figures
+    if not (layer2 and routed):
+        return (0,) * 5  # nothing is served before an install
+    return layer2.reset, layer2.warm.failed, layer2.cold.failed, routed.reset, routed.failed
 
 
-def _with_helm() -> Iterator[Row]:
-    with _lab() as lab:
-        helm, options = Helm(lab), dict(_FIRST)
+def _measured(installer: Callable[[TrafficLab], Change]) -> Iterator[_Figures]:
+    with cluster.start() as lab:
+        lab.add_nodes(*_NODES)
+        lab.add_router()
+        _add_services(lab)
+        lab.registry.pull_seconds = _PULL_SECONDS
+        change, options = installer(lab), dict(_FIRST)
+        yield _Figures(_seconds(change, options))
+        _add_network_if_missing(lab)
+        with lab.clients(_ON_LAYER2), lab.clients(_ROUTED, ROUTER_ADDRESS):
+            time.sleep(_REST_SECONDS)  # until every speaker has sent its routes
+        for more in _CHANGES.values():
+            with lab.clients(_ON_LAYER2) as layer2, lab.clients(_ROUTED, ROUTER_ADDRESS) as routed:
+                seconds = _seconds(change, options := options | more)
+                time.sleep(_REST_SECONDS)
+            yield _Figures(seconds, layer2, routed)
+
+
+def _with_charm(lab: TrafficLab) -> Change:
+    app = Application(lab, has_juju_exec=True)
+    app.provision()
+
+    def change(options: Options) -> None:
+        app.config(options)
+        eventually(lambda: app.status[0] == "active", "the unit to be active", 300)
+
+    return change
+
+
+def _with_helm(lab: TrafficLab) -> Change:
+    helm = Helm(lab)
+
+    def change(options: Options) -> None:
         helm.write(options)
         helm.upgrade()
-        for start_seconds, change in _CHANGES.values():
-            lab.kubelet.start_seconds = start_seconds
-            helm.write(options := {**options, **change})
-            seconds, lag, started = _timed(lab, helm.upgrade)
-            yield "  helm upgrade --wait", seconds, lag, "", started
+
+    return change
 
 
-@contextmanager
-def _lab() -> Iterator[Lab]:
-    with cluster.start() as lab:
-        zones = ["old"] * 3 + ["new"] * 4
-        lab.add_nodes(*(cluster.node(f"node-{n}", {"zone": z}) for n, z in enumerate(zones)))
-        yield lab
+def _seconds(change: Change, options: Options) -> float:
+    start = time.monotonic()
+    change(options)
+    return time.monotonic() - start
 
 
-def _timed(lab: Lab, change: Callable[[], None]) -> tuple[str, str, str]:
-    """Return its seconds, those after the last speaker became ready, and how many became so."""
+def _add_services(lab: TrafficLab) -> None:
+    """Every other one is `Local`. They share a pod on each node."""
 
-    def is_ready(pod: Obj) -> bool:
-        return any(status["ready"] for status in pod["status"].get("containerStatuses", []))
+    def add(kind: str, name: str, spec: Obj) -> None:
+        metadata = {"name": name, "namespace": "apps", "labels": {"run": "echo"}}
+        lab.api.create({"apiVersion": "v1", "kind": kind, "metadata": metadata, "spec": spec})
 
-    def note(pod: Obj) -> None:
-        if pod["metadata"]["labels"].get("component") == "speaker" and is_ready(pod):
-            ready.setdefault(pod["metadata"]["uid"], time.monotonic())
+    lab.add_namespace("apps")
+    for name in lab.nodes:
+        add("Pod", name, {"nodeName": name, **ECHO_POD})
+    for number, address in enumerate([*_ON_LAYER2, *_ROUTED]):
+        spec = {"type": "LoadBalancer", "loadBalancerIP": address, "ports": [{"port": PORT}]}
+        policy = {"externalTrafficPolicy": "Local" if number % 2 else "Cluster"}
+        add("Service", f"echo-{number}", spec | policy | {"selector": {"run": "echo"}})
 
-    start, stop = time.monotonic(), threading.Event()
-    ready = {pod["metadata"]["uid"]: start for pod in filter(is_ready, lab.pods("speaker"))}
-    before = len(ready)
-    lab.api.watch("Pod", note, stop)
-    change()
-    end = time.monotonic()
-    stop.set()
-    return f"{end - start:.0f}", f"{end - max(ready.values()):.0f}", str(len(ready) - before)
+
+def _add_network_if_missing(lab: TrafficLab) -> None:
+    """Helm leaves that to its user, once the webhook answers. It is not counted in its time."""
+
+    def is_there(obj: Obj) -> bool:
+        with suppress(ApiError):
+            name, namespace = obj["metadata"]["name"], obj["metadata"]["namespace"]
+            return bool(lab.api.get(obj["kind"], name, namespace) or lab.api.create(obj))
+        return False
+
+    eventually(lambda: all(map(is_there, rendered(_FIRST).network)), "the webhook", 180)

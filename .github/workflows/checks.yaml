@@ -31,7 +31,7 @@ jobs:
 
   traffic:
     runs-on: ubuntu-24.04
-    timeout-minutes: 60
+    timeout-minutes: 120
     permissions: {contents: read}
     steps:
       - uses: actions/checkout@v5

@@ -12,7 +12,7 @@ jobs:
       matrix:
         tests: [unit, lab, traffic]
     runs-on: ubuntu-24.04
-    timeout-minutes: 90
+    timeout-minutes: 180
     permissions: {contents: read}
     steps:
       - uses: actions/checkout@v5

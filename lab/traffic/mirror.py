@@ -16,10 +16,6 @@ class Mirror:
         self._objects: dict[tuple[str, str], Obj] = {}
         threading.Thread(target=self._follow, daemon=True).start()
 
-    def get(self, namespace: str, name: str) -> Obj:
-        """One object, or an empty map."""
-        return self._objects.get((namespace, name), {})
-
     def all(self) -> list[Obj]:
         """Every object."""
         return list(self._objects.values())

@@ -1,14 +1,27 @@
-"""One bridge, with a host on it for each node, pod and router."""
+"""One bridge, with a host on it for each node, router and client."""
 
 import ipaddress
-import itertools
 from dataclasses import dataclass
 
 from .linux import NetworkNamespace
 
 BRIDGE = "bridge0"
 BRIDGE_ADDRESS = "10.0.0.1"
+ROUTER_ADDRESS = "10.0.1.1"  # of the router that has clients behind it
+ROUTED_RANGES = ("10.1.0.0/16", "fd00:11::/64")
 SERVICE_RANGES = ("10.96.0.0/16", "fd00:96::/112")
+POD_RANGES = ("10.244.0.0/16", "fd00:244::/48")
+NODE_NUMBERS = range(1, 10)
+
+
+def node_address(number: int) -> str:
+    """10.0.0.11, and onwards."""
+    return f"10.0.0.{10 + number}"
+
+
+def pod_ranges(number: int) -> tuple[str, str]:
+    """Those of one node."""
+    return f"10.244.{number}.0/24", f"fd00:244:0:{number}::/64"
 
 
 def ipv6_of(address: str) -> str:
@@ -19,6 +32,17 @@ def ipv6_of(address: str) -> str:
 def mac_of(address: str) -> bytes:
     """So does its hardware address."""
     return b"\x02\x00" + ipaddress.ip_address(address).packed
+
+
+def routes(ranges: tuple[str, str], via: str) -> list[str]:
+    """The commands that send an IPv4 and an IPv6 range through a host on the bridge."""
+    return [f"route add {ranges[0]} via {via}", f"route add {ranges[1]} via {ipv6_of(via)}"]
+
+
+def routes_to_pods(own_number: int = 0) -> list[str]:
+    """For every node that there may be, so that a new one changes no other."""
+    others = (number for number in NODE_NUMBERS if number != own_number)
+    return [route for n in others for route in routes(pod_ranges(n), node_address(n))]
 
 
 @dataclass(frozen=True)
@@ -38,19 +62,10 @@ class Network:
         self.namespace.ip(
             f"link add name {BRIDGE} type bridge mcast_snooping 0",
             *_bring_up(BRIDGE, BRIDGE_ADDRESS),
-            f"route add local {SERVICE_RANGES[0]} dev lo",
+            *routes_to_pods(),
+            *routes(SERVICE_RANGES, node_address(NODE_NUMBERS[0])),
         )
         self._hosts: dict[str, Host] = {}
-        self._nodes = itertools.count(int(ipaddress.ip_address("10.0.0.11")))
-        self._pods = itertools.count(int(ipaddress.ip_address("10.0.128.1")))
-
-    def next_node_address(self) -> str:
-        """10.0.0.11, and onwards."""
-        return str(ipaddress.ip_address(next(self._nodes)))
-
-    def next_pod_address(self) -> str:
-        """10.0.128.1, and onwards."""
-        return str(ipaddress.ip_address(next(self._pods)))
 
     def plug(self, address: str) -> Host:
         """Add a host."""
@@ -59,7 +74,7 @@ class Network:
             f"link add name {host.port} type veth peer name eth0 netns {host.namespace.path}",
             f"link set dev {host.port} master {BRIDGE} up",
         )
-        host.namespace.ip(*_bring_up("eth0", address), f"route add default via {BRIDGE_ADDRESS}")
+        host.namespace.ip(*_bring_up("eth0", address))
         self._hosts[address] = host
         return host
 
@@ -68,13 +83,14 @@ class Network:
         self.namespace.ip(f"link set dev {host.port} {f'master {BRIDGE}' if is_up else 'nomaster'}")
 
     def unplug(self, host: Host) -> None:
-        """Remove a host."""
+        """Remove a host. No packet of its leaves after that."""
+        self.namespace.ip(f"link delete dev {host.port}")
         self._hosts.pop(host.address).namespace.close()
 
     def close(self) -> None:
         """Remove everything."""
-        for host in list(self._hosts.values()):
-            self.unplug(host)
+        for host in self._hosts.values():
+            host.namespace.close()
         self.namespace.close()
 
 

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from ..api import Obj
 from .mirror import Mirror
 from .neighbours import Neighbours
-from .network import Host, mac_of
+from .network import mac_of
+from .node import Node
 from .router import Router, senders
 
 LAYER2 = "layer2"
@@ -95,7 +96,7 @@ class Wire:
     def __init__(
         self,
         services: Mirror,
-        nodes: Mapping[str, Host],
+        nodes: Mapping[str, Node],
         routers: list[Router],
         stop: threading.Event,
     ) -> None:
@@ -139,7 +140,7 @@ class Wire:
                 routes = router.routes()
                 heard |= {(address, router.address): senders(routes, address) for address in known}
             time.sleep(_INTERVAL)
-            names = {mac_of(host.address): name for name, host in dict(self._nodes).items()}
+            names = {mac_of(node.address): name for name, node in dict(self._nodes).items()}
             for address, mac in neighbours.replies():
                 if address in known and mac in names:
                     heard[address, LAYER2] = heard.get((address, LAYER2), frozenset()) | {

@@ -502,7 +502,14 @@ PORT_TAKEN = _pods(
     note="Docker Swarm and other users of memberlist take 7946.")
 IMAGE_PULL = _pods(
     "image-pull", "{workload} cannot pull {image}", "check image-registry and its secrets")
-CANNOT_START = _pods("cannot-start", "{workload} cannot start on {node}", "describe its pod")
+CANNOT_START = _pods(
+    "cannot-start", "{workload} cannot start on {node}", "describe its pod",
+    note="With the kubelet's reason, such as a volume or a network that it cannot set up.")
+LABEL_LOST = _pods(
+    "label-lost", "{node} lost {label}, so a kubelet restart replaces {pod}",
+    "restore it, or delete that pod",
+    note="A speaker that stays through a change of placement keeps its old selector. Only "
+    "`diagnose` looks for this.")
 UNSCHEDULABLE = _pods(
     "unschedulable", "{workload} is Pending", "make room",
     note="Lower its requests, or free a node.")
@@ -576,6 +583,9 @@ LONE_SPEAKER = _warning(
 LONE_ANNOUNCER = _warning(
     "lone-speaker",
     "the only speaker for Service {subjects} restarts, so it is silent for about {seconds} s")
+CONNECTIONS_RESET = _warning(
+    "connections-reset", "established connections to Service {subjects} will be reset, since "
+    "their traffic changes nodes", "choose a quiet time")
 SESSION_RESET = _warning(
     "session-reset", "BGP sessions with {subjects} will reset, and their routes return only if the "
     "router agrees with the new settings")

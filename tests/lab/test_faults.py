@@ -180,7 +180,7 @@ def test_a_bad_registry_takes_nothing_down(lab, app):
     lab.kubelet.fail("typo.example", "ImagePullBackOff")
     app.config({"image-registry": "typo.example", "metallb-release": "v0.16.1"})
     assert app.status[0] == "blocked"
-    assert "cannot pull typo.example/metallb/controller:v0.16.1" in app.status[1]
+    assert "cannot pull typo.example/metallb/speaker:v0.16.1" in app.status[1]
     assert uids(lab.pods("speaker")) == running[0]
     assert running[1][0] in uids(lab.pods("controller"))
     # An old speaker that restarts now still finds its kinds, and may still read them.

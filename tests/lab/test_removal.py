@@ -169,7 +169,8 @@ def test_removal_gets_past_its_own_webhook(lab, app):
     lab.webhook.is_up = False
     app.remove()
     kinds = ("BGPPeer", "BGPAdvertisement", "L2Advertisement", "DaemonSet")
-    eventually(lambda: not any(map(lab.api.list, kinds)), "everything but the pool to go")
+    # The garbage collector learns of new kinds every 30 s.
+    eventually(lambda: not any(map(lab.api.list, kinds)), "everything but the pool to go", 90)
 
 
 def test_a_tie_that_is_left_shows_and_keep_on_removal_cuts_it(lab, app):

@@ -22,7 +22,7 @@ if hook == "hooks/stop":
 elif hook == "hooks/update-status" and (here / "crashing").exists():
     sys.exit(1)
 else:
-    clock.set(str(os.getpid()) if (here / "moving").exists() else "stalled", 20)
+    clock.set(str(os.getpid()) if (here / "moving").exists() else "stalled", timer.Pace(5, 3, 20))
     time.sleep(0.3 * (here / "moving").exists())
 """
 # Each is what to take out of the timer, or to put in its place, to fall into the trap.
@@ -30,7 +30,7 @@ TRAPS = {
     "context": (' if name != "JUJU_CONTEXT_ID"', ""),
     "streams": ("stdout=subprocess.DEVNULL,", ""),
     "no pause": ('sleep "$pause" && ', ""),
-    "no loop": ("pause=$((pause + 1 + pause / 16))", "break"),
+    "no loop": ("wakes=$((wakes + 1))", "break"),
 }
 
 
@@ -102,7 +102,7 @@ def test_it_backs_off_while_nothing_moves(empty_lab, tmp_path):
     sleeper.app.hook("install")
     eventually(lambda: sleeper.lines("pauses").count("20") > 1, "the longest pause")
     pauses = list(map(int, sleeper.lines("pauses")))
-    assert (pauses[0], max(pauses)) == (5, 20)
+    assert (pauses[:4], max(pauses)) == ([5, 5, 5, 6], 20)
     assert pauses == sorted(pauses)
 
 

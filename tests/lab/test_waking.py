@@ -106,10 +106,12 @@ def test_no_timer_is_left_on_a_standby_or_after_removal(lab, app):
 
 def test_update_status_finishes_the_work_where_juju_exec_fails(lab, app):
     (app.units[0].folder / "bin/juju-exec").write_text("#!/bin/sh\nexit 1\n")
+    app.wakes.clear()
     lab.kubelet.start_seconds = UNTIL_RECOVERY
     app.config(TO_THE_EDGE)
     assert app.status[0] == "maintenance"
     lab.kubelet.recover()
     eventually(lambda: app.hook() and app.status[0] == "active", "update-status to finish")
-    assert (lab.nodes_with("speaker"), app.wakes) == (["edge-1", "edge-2"], [])
+    assert lab.nodes_with("speaker") == ["edge-1", "edge-2"]
+    assert not any(run.commands for run in app.wakes)  # one that the install queued runs no hook
     assert_at_rest(app)

@@ -10,14 +10,17 @@ from .helpers import FRR, NODES
 
 
 @pytest.fixture
-def empty_lab():
-    """A lab of this test's own, with no nodes, instant pulls and quick probes."""
+def machine():
     try:
         cluster.check_machine()
     except binaries.Unavailable as advice:
         unavailable(f"no traffic lab: {advice}")
+
+
+@pytest.fixture
+def empty_lab(machine):
+    """A lab of this test's own, with no nodes and instant pulls."""
     with cluster.start() as lab:
-        lab.set_probe_seconds(1)
         yield lab
         print(*lab.logs()[-60:], sep="\n")  # pytest shows it for a test that failed
 
@@ -30,7 +33,6 @@ def lab(empty_lab):
 
 @pytest.fixture(scope="session")
 def frr():
-    """Without their files, FRR's containers would run nothing and be reported healthy."""
     try:
         images.check_roots(rendered(FRR).images)
     except binaries.Unavailable as advice:

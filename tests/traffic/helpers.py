@@ -4,7 +4,7 @@ from typing import NamedTuple
 from lab.api import eventually
 from lab.hooks import CHECKOUT
 from lab.juju import Application
-from lab.traffic.images import WEB
+from lab.traffic.clients import ECHO_POD, PORT
 from lab.traffic.wire import LAYER2, Recording, addresses_of
 
 from ..lab.helpers import HOME, RANGE, thing, wait_for_webhook
@@ -28,25 +28,25 @@ def deploy(lab, options=None, charm=CHECKOUT):
     return app
 
 
-def use_real_timing(lab):
-    """From now on a pull takes 10 s, and so does a new pod's first probe."""
-    lab.images.pull_seconds = PULL_SECONDS
-    lab.set_probe_seconds(None)
+def use_slow_pulls(lab):
+    lab.registry.pull_seconds = PULL_SECONDS
 
 
-def add_service(lab, name, on=("node-1",), *, local=False, annotations=None, port=80, **spec):
+def echo_pod(name, node, labels=None, **spec):
+    pod = thing("Pod", name, "apps", spec={"nodeName": node, **ECHO_POD, **spec})
+    pod["metadata"]["labels"] = labels or {}
+    return pod
+
+
+def add_service(lab, name, on=("node-1",), *, local=False, annotations=None, port=PORT, **spec):
     """A LoadBalancer Service in `apps`, with a pod on each of the nodes `on`. It does not wait."""
     if not lab.api.get("Namespace", "apps"):
         lab.add_namespace("apps")
-    spec = {"type": "LoadBalancer", "ports": [{"port": port}], "selector": {"run": name}, **spec}
+    ports = [{"port": port, "targetPort": PORT}]
+    spec = {"type": "LoadBalancer", "ports": ports, "selector": {"run": name}, **spec}
     spec["externalTrafficPolicy"] = "Local" if local else "Cluster"
     for node in on:
-        container = {"name": "main", "image": WEB, "imagePullPolicy": "Never"}
-        pod = thing(
-            "Pod", f"{name}-{node}", "apps", spec={"nodeName": node, "containers": [container]}
-        )
-        pod["metadata"]["labels"] = spec["selector"]
-        lab.api.create(pod)
+        lab.api.create(echo_pod(f"{name}-{node}", node, spec["selector"]))
     service = thing("Service", name, "apps", spec=spec)
     service["metadata"]["annotations"] = annotations or {}
     return lab.api.create(service)
@@ -104,8 +104,8 @@ class Outcome(NamedTuple):
 
 
 def listen(lab, app, act):
-    """Do something with real timing, and record until the charm and the pods have settled."""
-    use_real_timing(lab)
+    """Do something with slow pulls, and record until the charm and the pods have settled."""
+    use_slow_pulls(lab)
     with lab.wire.record() as recording:
         act()
         if app.settle()[0] == "active":
@@ -121,7 +121,7 @@ def change(lab, app, options):
 
 def mend_pulls(lab, app):
     """Let pulls succeed again, and wait out the kubelets' back-off, and then the charm's."""
-    lab.images.failing.clear()
+    lab.registry.failing.clear()
     eventually(lambda: "ImagePull" not in str(lab.api.list("Pod", HOME)), "the next pull", 180)
     eventually(lambda: "pull" not in app.status[1], "the charm to wake", 120)
 

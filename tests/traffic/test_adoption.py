@@ -14,7 +14,7 @@ from .. import charts
 from ..lab.helpers import HOME, RANGE, admit, names
 from ..lab.test_import import imported
 from ..samples import network, peer, pool, resource
-from .helpers import LIMIT, addresses, assert_unheard, deploy, serve, use_real_timing
+from .helpers import LIMIT, addresses, assert_unheard, deploy, serve, use_slow_pulls
 
 ADVERTISEMENTS = [resource(kind, "all") for kind in ("L2Advertisement", "BGPAdvertisement")]
 SERVICES = ("a", "b", "c", "d")
@@ -66,7 +66,7 @@ def test_adopting_helm_is_no_louder_than_a_rolling_restart(lab, helm, tmp_path, 
     served = [serve(lab, name) for name in SERVICES]
     routes = list(product(served, (router.address, steady.address)))
     eventually(lambda: all(len(lab.wire.announcers(*route)) == 3 for route in routes))
-    use_real_timing(lab)
+    use_slow_pulls(lab)
 
     app = Application(lab, has_juju_exec=True)
     app.secret = {"peer-router": "hunter2"}

@@ -116,10 +116,7 @@ def enforce(lab):
     def ports(direction):
         return [p["port"] for s in specs for rule in s.get(direction, []) for p in rule["ports"]]
 
-    container = controller["spec"]["containers"][0]
-    probed = container["readinessProbe"]["httpGet"]["port"]  # a node may always reach its pods
-    probed = next((p["containerPort"] for p in container["ports"] if p["name"] == probed), probed)
-    lab.admit_only(controller, [probed, *ports("ingress")], ports("egress"))
+    lab.admit_only(controller, ports("ingress"), ports("egress"))
 
 
 def test_network_policies_let_metallb_work_where_all_else_is_denied(lab):
@@ -131,7 +128,7 @@ def test_network_policies_let_metallb_work_where_all_else_is_denied(lab):
     faults = app.action("diagnose").data["faults"]
     assert "NetworkPolicy deny-all parts the controller" in str(faults)
     assert addresses(lab, "web") == []
-    app.config(network(pool("more", "198.51.100.0/28")))
+    app.config(network(pool("more", "198.51.100.0/28", autoAssign=False)))
     assert "NetworkPolicy deny-all parts the controller" in app.status[1]
 
     app.config({"network-policies": True})

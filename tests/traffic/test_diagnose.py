@@ -15,6 +15,7 @@ from .helpers import RELEASES, add_service, addresses, announced, deploy, is_at_
 POOL, ADDRESS, KEY = (
     f"metallb.io/{each}" for each in ("address-pool", "loadBalancerIPs", "allow-shared-ip")
 )
+EVICTING = {"key": "out", "effect": "NoExecute"}
 
 
 def diagnose(app, **params):
@@ -216,7 +217,7 @@ def test_nodes_and_pods_that_fail(lab):
     eventually(lambda: lab.wire.announcers(web) == {"node-3"}, "the selector to hold again")
 
     lab.add_nodes(node("node-4", taints=["new:NoSchedule"]))
-    with lab._site.nodes["node-4"].namespace.entered():
+    with lab.nodes["node-4"].host.namespace.entered():
         squatter = socket.create_server((lab.node_address("node-4"), 7946))
     with squatter:
         lab.api.patch(thing("Node", "node-4"), {"spec": {"taints": []}})
@@ -224,7 +225,7 @@ def test_nodes_and_pods_that_fail(lab):
         assert lab.wire.announcers(web) == {"node-3"}
         assert status(app)[0] == "blocked"
         assert app.status[1].startswith("port 7946 is taken on node-4")
-        lab.api.patch(thing("Node", "node-4"), {"metadata": {"labels": {"kubernetes.io/os": "x"}}})
+        lab.api.patch(thing("Node", "node-4"), {"spec": {"taints": [EVICTING]}})
         eventually(lambda: is_at_rest(lab), "its speaker to go")
 
     lab.cut("node-3")

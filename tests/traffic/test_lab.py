@@ -1,10 +1,17 @@
 """The lab itself: what it reports must be true, and it must hear an outage."""
 
+import os
 import signal
+import subprocess
+import sys
 import time
 import urllib.request
+from pathlib import Path
+
+import pytest
 
 from lab.api import eventually
+from lab.hooks import CHECKOUT
 from lab.traffic.wire import LAYER2, Recording, Sample
 
 from ..lab.helpers import HOME, RANGE, thing
@@ -32,15 +39,16 @@ def status_when(lab, name, reason):
 
 def test_pods_report_what_their_processes_do(lab):
     helps = {"name": "main", "image": SPEAKER, "command": ["/speaker"], "args": ["-h"]}
-    lab.images.pull_seconds_on["node-1"] = 2
-    lab.images.failing.add("typo.example")
+    lab.registry.pull_seconds_on["node-1"] = 2
+    lab.registry.failing.add("typo.example")
     first = [{**helps, "name": "first"}]
     start_pod(lab, "once", [helps], initContainers=first, restartPolicy="Never")
     start_pod(lab, "always", [helps])
     start_pod(lab, "typo", [{**helps, "image": "typo.example/speaker:v0.16.1"}])
 
     assert status_when(lab, "always", "ContainerCreating")["containerStatuses"][0]["imageID"] == ""
-    assert status_when(lab, "once", "Completed")["phase"] == "Succeeded"
+    status_when(lab, "once", "Completed")
+    eventually(lambda: lab.api.get("Pod", "once", "default")["status"]["phase"] == "Succeeded")
     assert status_when(lab, "typo", "ImagePullBackOff")["phase"] == "Pending"
     (looping,) = status_when(lab, "always", "CrashLoopBackOff")["containerStatuses"]
     assert looping["imageID"]
@@ -106,3 +114,43 @@ def test_a_recording_measures_the_longest_runs():
     recording = Recording(samples)
     assert (recording.longest_silence, recording.longest_overlap) == (3, 2)
     assert recording.moved == {"apps/web": (["192.0.2.1"], ["192.0.2.2"])}
+
+
+RUN_A_POD = """
+import time
+from lab.api import eventually
+from lab.cluster import node
+from lab.traffic import cluster
+from tests.traffic.helpers import echo_pod
+
+with cluster.start() as lab:
+    lab.add_nodes(node("node-1"))
+    lab.add_namespace("apps")
+    lab.api.create(echo_pod("web", "node-1"))
+    eventually(lambda: lab.api.get("Pod", "web", "apps")["status"]["phase"] == "Running", "", 90)
+    print(lab.plane.folder, *lab._cgroups, flush=True)
+    time.sleep(300)
+"""
+MACHINE_WIDE = ("kernel/panic", "kernel/panic_on_oops", "vm/overcommit_memory")
+MACHINE_WIDE += ("kernel/keys/root_maxkeys", "net/ipv4/ip_forward", "net/nf_conntrack_max")
+
+
+@pytest.mark.usefixtures("machine")
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_a_lab_that_is_cut_short_leaves_nothing(tmp_path, number):
+    def settings():
+        return [file.read_text() for name in MACHINE_WIDE for file in Path("/proc/sys").glob(name)]
+
+    before, command = settings(), [sys.executable, "-c", RUN_A_POD]
+    given = {"cwd": CHECKOUT, "env": os.environ | {"TMPDIR": str(tmp_path)}, "text": True}
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, start_new_session=True, **given
+    ) as child:
+        folder, *cgroups = map(Path, child.stdout.readline().split())
+        assert [pod for group in cgroups for pod in group.glob("node-1/kubepods/*/pod*")]
+        assert settings() == before
+        os.killpg(child.pid, number)
+    # A cgroup cannot be removed while it has a process.
+    eventually(lambda: not any(map(Path.exists, cgroups)), "the cgroups to go")
+    assert str(folder) not in Path("/proc/self/mountinfo").read_text()
+    assert folder.exists() == (number == signal.SIGKILL)

@@ -26,6 +26,7 @@ from ..lab.helpers import HOME, thing, uids
 from ..samples import network, peer, pool, resource
 from .helpers import NODES, RELEASES, assert_unheard, deploy, serve
 
+SYNC_SECONDS = 120  # a kubelet updates a mounted Secret within 90
 LONGEST_WAIT = 17  # seconds; the longest `for` is 15
 
 
@@ -144,11 +145,11 @@ def test_scrapes_outlast_a_renewal_that_restarts_nothing(lab, prometheus):
 
     aged = certificate.secret(HOME, {}, datetime.now(timezone.utc) - certificate.LIFETIME * 0.6)
     lab.api.patch(aged, aged)
-    eventually(lambda: is_served(aged), "the aged certificate")
+    eventually(lambda: is_served(aged), "the aged certificate", SYNC_SECONDS)
     app.hook()
     renewed = lab.api.get("Secret", certificate.NAME, HOME)
     assert renewed["data"]["tls.crt"] != aged["data"]["tls.crt"]
-    eventually(lambda: is_served(renewed), "the new certificate")
+    eventually(lambda: is_served(renewed), "the new certificate", SYNC_SECONDS)
     prometheus.load(relation.ours)
     time.sleep(3)
     wait_for_targets(prometheus)

@@ -13,9 +13,25 @@ from lab import clones, proxy
 from lab.api import eventually
 
 from ..lab.helpers import HOME, RANGE, thing
-from .helpers import NODES, RELEASES, add_service, addresses, announced, deploy, is_at_rest, serve
+from .helpers import (
+    NODES,
+    RELEASES,
+    add_service,
+    addresses,
+    announced,
+    deploy,
+    echo_pod,
+    is_at_rest,
+    serve,
+)
 
 FETCHER = "app=metallb-image-fetch"
+
+
+def waiting_for_a_secret(name, node, labels):
+    (container,) = (pod := echo_pod(name, node, labels))["spec"]["containers"]
+    pod["spec"]["containers"] = [container | {"envFrom": [{"secretRef": {"name": "late"}}]}]
+    return pod
 
 
 def test_a_held_change_outlasts_a_restart_a_reboot_and_a_deletion(lab):
@@ -42,17 +58,8 @@ def test_a_held_change_outlasts_a_restart_a_reboot_and_a_deletion(lab):
 
     lab.api.delete(pod)
     eventually(lambda: not lab.api.get("Pod", "local-node-3", "apps"), "the pod to go")
-    lab.images.pull_seconds = 600
-    spec = {
-        "nodeName": "node-3",
-        "containers": [{"name": "main", "image": "slow"}],
-        "volumes": [{"name": "late", "secret": {"secretName": "late"}}],
-    }
-    successor = thing("Pod", "next", "apps", spec=spec)
-    successor["metadata"]["labels"] = pod["metadata"]["labels"]
-    lab.api.create(successor)
+    lab.api.create(waiting_for_a_secret("next", "node-3", pod["metadata"]["labels"]))
     assert_still_held()
-    lab.images.pull_seconds = 0
     lab.api.create(thing("Secret", "late", "apps"))
     announced(lab, "local")
 
@@ -66,7 +73,7 @@ def test_repairs_go_on_while_a_typo_stops_the_pulls(lab):
     app = deploy(lab)
     address = serve(lab, "web")
     key = lab.api.get("Secret", "memberlist", HOME)
-    lab.images.failing.add("typo.example")
+    lab.registry.failing.add("typo.example")
     app.config({"image-registry": "typo.example"})
     eventually(lambda: "cannot pull" in app.status[1], "the charm to see it", 90)
     lab.api.delete(thing("L2Advertisement", "net-metallb", HOME, "metallb.io/v1beta1"))
@@ -82,9 +89,7 @@ def test_the_fetcher_runs_on_and_answers_for_nothing(lab, release):
     app = deploy(lab, {"metallb-release": release})
     address = serve(lab, "web")
     before = lab.wire.announcers(address)
-    lab.images.pull_seconds_on = {"node-3": 600}
-    lab.images.pull("node-3", f"mirror.example/metallb/speaker:{release}")
-    lab.images.pull_seconds_on = {}
+    lab.registry.pull_seconds_on = {"node-3": 600}
     app.config({"image-registry": "mirror.example"})
 
     def running():
@@ -154,10 +159,8 @@ def pods_restart(walk):
         lab.kill(pod)
     pods = [pod for pod in lab.api.list("Pod", "apps") if pod["spec"]["nodeName"] == walk.node]
     for pod in pods:
-        successor = thing("Pod", f"{pod['metadata']['name']}-next", "apps", spec=pod["spec"])
-        successor["metadata"]["labels"] = pod["metadata"]["labels"]
-        successor["spec"]["volumes"] += [{"name": "late", "secret": {"secretName": "late"}}]
-        lab.api.create(successor)
+        name, labels = pod["metadata"]["name"], pod["metadata"]["labels"]
+        lab.api.create(waiting_for_a_secret(f"{name}-next", walk.node, labels))
         lab.api.delete(pod)
     time.sleep(2)
     yield

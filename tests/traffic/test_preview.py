@@ -9,11 +9,10 @@ import pytest
 
 from lab.api import eventually
 from lab.cluster import node
-from lab.traffic.images import WEB
 
 from ..lab.helpers import EXCLUDE, label, thing
 from ..samples import network, peer, pool, resource
-from .helpers import RELEASES, add_service, addresses, deploy, is_at_rest
+from .helpers import RELEASES, add_service, addresses, deploy, echo_pod, is_at_rest
 
 RACKS = {"node-1": "a", "node-2": "a", "node-3": "b", "node-4": "b"}
 CONTROLLERS_NODE = "node-1"
@@ -48,10 +47,7 @@ class World:
             service = add_service(lab, name, (), local=local, annotations=notes, **spec)
             lab.api.patch(service, {"metadata": {"labels": {"half": name[-1]}}})
         for name in RACKS:
-            container = {"name": "main", "image": WEB, "imagePullPolicy": "Never"}
-            lab.api.create(
-                thing("Pod", name, "apps", spec={"nodeName": name, "containers": [container]})
-            )
+            lab.api.create(echo_pod(name, name))
         eventually(lambda: all(addresses(lab, name) for name in SERVICES), "the addresses")
 
     def shuffle(self):

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from lab.traffic.images import SETTING
+from lab.traffic.machine import PROGRAMS_SETTING
 from metallb_charm import bundle
 from metallb_charm.metallb.releases import Release
 
@@ -25,7 +25,7 @@ from .helpers import (
 # Any that lie beside the bundled ones.
 PATCH_RELEASES = sorted(
     folder.name
-    for folder in Path(os.environ.get(SETTING, "/nonexistent")).glob("v*")
+    for folder in Path(os.environ.get(PROGRAMS_SETTING, "/nonexistent")).glob("v*")
     if bundle.manifest_for(folder.name) not in (None, folder.name)
 )
 

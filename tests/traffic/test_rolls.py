@@ -20,7 +20,7 @@ from .helpers import (
     mend_pulls,
     serve,
     serve_several,
-    use_real_timing,
+    use_slow_pulls,
 )
 
 HAND_OVER = 1.5  # seconds; with a second speaker there, an address does not wait for a restart
@@ -98,8 +98,8 @@ def test_moving_all_speakers_to_other_nodes(lab, note):
 def test_old_speakers_stay_while_the_new_cannot_start(lab, note):
     app = deploy(lab, {"speaker-node-selector": "rack=a"})
     serve_several(lab)
-    lab.images.failing.add("metallb/speaker")
-    use_real_timing(lab)
+    lab.registry.failing.add("metallb/speaker")
+    use_slow_pulls(lab)
     with lab.wire.record() as stalled:
         app.config({"speaker-node-selector": "rack=b"})
         eventually(lambda: "cannot pull" in app.status[1], "the charm to see it", 90)

@@ -176,12 +176,12 @@ class Walk:
         }
         undo = {name: before.get(name) for name in changes}
         pulls = self.dice.choice(["work", "work", "work", "slow", "fail", "fail, and it is undone"])
-        self.lab.images.pull_seconds_on = {"node-2": 3 * PULL_SECONDS} if pulls == "slow" else {}
+        self.lab.registry.pull_seconds_on = {"node-2": 3 * PULL_SECONDS} if pulls == "slow" else {}
         self.say(f"config {changes}; pulls: {pulls}")
 
         def act():
             if pulls.startswith("fail"):
-                self.lab.images.failing.add("metallb/")
+                self.lab.registry.failing.add("metallb/")
             app.config(changes)
             if pulls.startswith("fail"):
                 self.say(f"  meanwhile {app.status}")

@@ -35,17 +35,17 @@ class Answer(NamedTuple):
 class FakeTimer:
     """The real one is a process, which the lab tests."""
 
-    reason, longest_pause = None, None
+    reason, pace = None, None
 
     @property
     def is_set(self):
         return self.reason is not None
 
-    def set(self, reason, longest_pause):
-        self.reason, self.longest_pause = reason, longest_pause
+    def set(self, reason, pace):
+        self.reason, self.pace = reason, pace
 
     def cancel(self):
-        self.reason, self.longest_pause = None, None
+        self.reason, self.pace = None, None
 
 
 class Deployed:

@@ -364,10 +364,22 @@ def test_an_added_node_gets_no_speaker_with_the_new_key_ahead_of_the_rest(unit):
     assert unit.level == "active"
 
 
+def test_new_speakers_start_while_the_controllers_image_is_still_missing(memory, unit):
+    memory.kubelet.unpullable.add("/controller")
+    unit.install()
+    memory.advance()
+    assert {pod["status"]["phase"] for pod in memory.pods("speaker")} == {"Running"}
+    key, copy = (memory.get("Secret", n, HOME)["data"] for n in ("memberlist", "metallb-charm-key"))
+    assert key == copy
+
+
 @pytest.mark.usefixtures("web")
-def test_no_speaker_stops_while_an_edit_resets_the_sessions(memory, unit):
-    unit.install(network(peer(), bgp()))
-    times = {}
-    memory.after_write = lambda: times.setdefault(str(memory.writes[-1]), memory.clock.monotonic())
-    unit.config({"log-level": "debug", **network(peer(holdTime="30s"), bgp())})
-    assert times["apply DaemonSet speaker"] - times["apply BGPPeer router"] >= 5
+@pytest.mark.parametrize(
+    ("more", "first"),
+    [({}, "DaemonSet metallb-image-fetch"), ({"iprange": "192.0.2.0/27"}, "Deployment controller")],
+)
+def test_the_image_that_is_waited_for_is_pulled_first(unit, more, first):
+    unit.install({"metallb-release": "v0.15.3"})
+    change(unit, {"metallb-release": "v0.16.1", **more})
+    workloads = [w for w in map(str, unit.writes) if "DaemonSet" in w or "Deployment" in w]
+    assert (workloads[0], unit.level) == (f"apply {first}", "active")

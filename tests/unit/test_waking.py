@@ -48,11 +48,11 @@ def test_the_status_is_set_as_each_stage_begins(serving):
 def test_an_outage_is_watched_more_closely_than_a_stuck_change(memory, serving):
     memory.kubelet.unpullable.add("mirror")
     serving.config({"image-registry": "mirror.example"})
-    assert (serving.level, serving.timer.longest_pause) == ("blocked", 300)
+    assert (serving.level, serving.timer.pace.longest) == ("blocked", 300)
     memory.kubelet.crashing.add("speaker")
     memory.advance()
     serving.hook()
-    assert serving.timer.longest_pause < 60
+    assert serving.timer.pace.longest < 60
 
 
 def test_a_change_goes_on_by_itself_while_newer_config_is_held(memory, serving):

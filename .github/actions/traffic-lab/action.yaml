@@ -25,5 +25,9 @@ runs:
           docker export "$(docker create "quay.io/$image" none)" | sudo tar -x --numeric-owner -C "$folder"
         done
         echo "METALLB_IMAGES=$RUNNER_TEMP/images" >>"$GITHUB_ENV"
-    - shell: bash
-      run: sudo apt-get update && sudo apt-get install -y --no-install-recommends bird2 iproute2 prometheus
+    - name: Install the rest of a node, the router and Prometheus
+      shell: bash
+      run: |
+        sudo modprobe br_netfilter
+        sudo apt-get update
+        PATH=$PATH:/usr/sbin python3 -m lab.traffic.machine | xargs sudo apt-get install -y --no-install-recommends

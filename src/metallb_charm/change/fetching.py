@@ -69,8 +69,12 @@ def fetcher(move: Move) -> Obj | None:
     return placed
 
 
+def key_in(plan: Plan) -> Key:
+    return Key(DAEMON_SET.name, plan.namespace, NAME)
+
+
 def live_fetcher(plan: Plan) -> Workload:
-    return Workload(plan.installation.objects.get(Key(DAEMON_SET.name, plan.namespace, NAME), {}))
+    return Workload(plan.installation.objects.get(key_in(plan), {}))
 
 
 def full_nodes(plan: Plan) -> frozenset[str]:

@@ -1,8 +1,12 @@
 """Keeping the key that the speakers share. Speakers with different keys each hold an election.
 
-MetalLB's controller makes the key, as a dependent of its own Deployment. The charm cuts that tie,
-and keeps a copy. A Secret that the user made stays theirs.
+The charm makes the key with a new installation, so that no speaker waits for the controller's
+image. Otherwise MetalLB's controller makes it, as a dependent of its own Deployment, and the charm
+cuts that tie. It keeps a copy of either. A Secret that the user made stays theirs.
 """
+
+import base64
+import secrets
 
 from .. import ownership
 from ..kube.fields import last_edit
@@ -29,6 +33,9 @@ def _of_wanted_secret(plan: Plan) -> list[Write]:
         copy = _holding(plan, ownership.KEY_COPY_SECRET, live)
         is_outdated = _key(live) and plan.live(copy) and plan.differs(copy)
         return [Write("apply", copy)] if is_outdated else []
+    if not _key(source) and _is_yet_to_make(plan):
+        fresh = secrets.token_urlsafe().encode()
+        source = {"data": {"secretkey": base64.b64encode(fresh).decode()}}
     if not name or not _key(source):
         return []
     found = [Write("apply", _holding(plan, name, source))] if _key(source) != _key(live) else []
@@ -38,6 +45,12 @@ def _of_wanted_secret(plan: Plan) -> list[Write]:
     if plan.differs(copy := _holding(plan, ownership.KEY_COPY_SECRET, source)):
         found.append(Write("apply", copy))
     return found
+
+
+def _is_yet_to_make(plan: Plan) -> bool:
+    """Return whether a controller would make the key, and none runs that could do so meanwhile."""
+    made = plan.controller.variable("METALLB_ML_SECRET_NAME").get("value")
+    return made == plan.speaker.key_secret and not (plan.running_controller or plan.running_speaker)
 
 
 def _untying(plan: Plan, secret: Obj) -> list[Write]:

@@ -31,7 +31,8 @@ def of(order: Order) -> Iterator[Problem]:
     if order.pauses_controller:
         yield catalogue.POOL_SWAP.problem()
     if plan.changes_network and plan.running_speaker:
-        yield from _session_resets(order)
+        if peers := reset_peers(plan):
+            yield catalogue.SESSION_RESET.problem(*peers)
         yield from _removed_passwords(plan)
     if move.is_relevant:
         yield from _unseen_interfaces(order)
@@ -39,7 +40,7 @@ def of(order: Order) -> Iterator[Problem]:
 
 def _lone_speakers(move: Move) -> Iterator[Problem]:
     plan, overdue = move.plan, move.overdue
-    restarting = _restarting(move) if move.restarts and move.occupied else overdue
+    restarting = restarting_nodes(move)
     alone: set[str] = set()
     seconds = 2 + move.seconds_to_route * (move.is_slow_to_route or move.restarts_frr_k8s)
     if len(move.target) == 1 and move.target <= restarting:
@@ -63,16 +64,18 @@ def _lone_speakers(move: Move) -> Iterator[Problem]:
         yield catalogue.LONE_ANNOUNCER.problem(*alone, seconds=seconds)
 
 
-def _restarting(move: Move) -> frozenset[str]:
+def restarting_nodes(move: Move) -> frozenset[str]:
     """Return the nodes on which a speaker, or its FRR, will serve and then restart."""
+    if not (move.restarts and move.occupied):
+        return move.overdue
     nodes = {pod.node for obj in move.daemon_sets for pod in move.restarted(obj)}
     if move.in_two_steps and keeping.is_waived(move.plan):
         nodes |= move.arriving
     return move.target & nodes
 
 
-def _session_resets(order: Order) -> Iterator[Problem]:
-    plan = order.plan
+def reset_peers(plan: Plan) -> list[str]:
+    """Return the names of the peers whose sessions end, for a moment or for good."""
     rotated = set(map(name, of_kind(plan.changed_network, SECRET)))
     reset = [name(peer) for peer in of_kind(plan.obsolete, PEER)]
     for peer in of_kind(plan.desired.network, PEER):
@@ -80,8 +83,7 @@ def _session_resets(order: Order) -> Iterator[Problem]:
         is_edited = any(path[0] == "spec" for path in fields - _WITHOUT_RESET)
         if plan.live(peer) and (is_edited or secret_name(peer) in rotated):
             reset.append(name(peer))
-    if reset:
-        yield catalogue.SESSION_RESET.problem(*reset)
+    return reset
 
 
 def _removed_passwords(plan: Plan) -> Iterator[Problem]:

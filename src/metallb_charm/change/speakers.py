@@ -3,7 +3,7 @@
 from ..kube.objects import Obj, key, of_kind, spec
 from ..kube.scheduling import node_of, predict
 from ..kube.workloads import Workload
-from ..metallb.kinds import L2_ADVERTISEMENT, PEER
+from ..metallb.kinds import L2_ADVERTISEMENT
 from . import forms, keeping, waiting
 from .move import Move, Names
 from .steps import Stage, Until, Wait, Write, applying
@@ -63,9 +63,7 @@ def listen(move: Move) -> Stage:
         return Stage("")
     waits = [Wait(Until.CONTENT, plan.speaker.obj)]
     advertisements = of_kind(plan.changed_network, L2_ADVERTISEMENT)
-    # An edit of a peer resets its sessions. They are to be back before a speaker stops.
-    resets = any(map(plan.live, of_kind(plan.changed_network, PEER)))
-    if resets or any(spec(obj).get("interfaces") for obj in advertisements):
+    if any(spec(obj).get("interfaces") for obj in advertisements):
         waits.insert(0, Wait(Until.QUIET, plan.speaker.obj))
     return Stage("checking that the speakers accept the configuration", waits=waits)
 

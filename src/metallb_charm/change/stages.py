@@ -24,7 +24,7 @@ from ..metallb.pools import Pools
 from . import fetching, forms, frr, memberlist, network, speakers, takeover
 from .move import Move
 from .plan import Plan
-from .steps import Stage, Until, Wait, Write, applying
+from .steps import Stage, Until, Wait, Write, applying, deleting
 
 RECORDING = "recording the config"
 PAUSING = "pausing the controller"
@@ -50,8 +50,7 @@ class Order:
             Stage("keeping the speakers' key", memberlist.writes(plan)),
             Stage("configuring MetalLB", self._early_network),
             takeover.stop_controller(plan),
-            self._start_controller(),
-            fetching.stage(move, self.fetcher),
+            *self._start_controller_and_fetch(),
             *frr.await_webhook(move),
             frr.tie_to_speakers(move),
             takeover.release_speakers(plan),
@@ -139,6 +138,13 @@ class Order:
         wanted += of_kind(plan.changed_network, SECRET)  # passwords need no webhook
         return Stage("preparing", applying(filter(plan.differs, wanted)))
 
+    def _start_controller_and_fetch(self) -> list[Stage]:
+        """A kubelet pulls one image at a time, so the one that later stages wait for goes first."""
+        controller, fetch = self._start_controller(), fetching.stage(self.move, self.fetcher)
+        if controller.waits or not controller.writes:
+            return [controller, fetch]
+        return [fetch._replace(waits=()), controller, fetch._replace(writes=())]
+
     def _start_controller(self) -> Stage:
         """With the other Deployments, and the DaemonSets that have no running pod to lose."""
         plan, controller = self.plan, self.plan.controller.obj
@@ -146,7 +152,7 @@ class Order:
         if self._starts_paused:
             wanted = [forms.paused(obj) if key(obj) == key(controller) else obj for obj in wanted]
         writes = applying([*filter(plan.differs, wanted), *of_kind(plan.changed, WEBHOOKS)])
-        is_needed = self._late_network or self.fetcher or self.move.switches_backend
+        is_needed = self._late_network or self.move.switches_backend
         waits = [Wait(Until.READY, controller)] if is_needed else []
         return Stage("starting the controller", writes, waits)
 
@@ -171,8 +177,9 @@ class Order:
         """Once no old pod is left, what was kept for them can go."""
         plan = self.plan
         gone_already = {key(workload.obj) for workload in plan.predecessors}
-        leaving = [*filter(None, [self.fetcher]), *frr.left_behind(self.move), *plan.obsolete]
+        leaving = [*frr.left_behind(self.move), *plan.obsolete]
         unwanted = {key(obj): obj for obj in leaving}
+        fetcher = unwanted.pop(fetching.key_in(plan), self.fetcher)
         writes = [
             Write("delete", obj)
             for obj in unwanted.values()
@@ -188,8 +195,13 @@ class Order:
             or (self.pauses_controller and obj == plan.controller.obj)
         ]
         starting = [obj for obj in self._workloads if obj in rolling or key(obj) in plan.written]
+        updated = [Wait(Until.UPDATED, obj) for obj in rolling]
+        daemon_sets = [wait for wait in updated if Workload(wait.workload).is_daemon_set]
         return [
-            Stage("rolling out", waits=[Wait(Until.UPDATED, obj) for obj in rolling]),
+            Stage("rolling out", waits=daemon_sets),
+            # Before the rest, since a new controller may be waiting for the fetcher's room.
+            Stage("cleaning up", deleting(filter(None, [fetcher]))),
+            Stage("rolling out", waits=[wait for wait in updated if wait not in daemon_sets]),
             Stage("cleaning up", writes),
             # Only for the status: the hook that changed a workload may as well see it come up.
             Stage(STARTING, waits=[Wait(Until.READY, obj) for obj in starting]),

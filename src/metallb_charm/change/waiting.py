@@ -101,7 +101,8 @@ def _on_nodes(snapshot: Snapshot, wait: Wait, live: Workload) -> Iterator[Proble
     yield catalogue.NODES_DONE.problem(done=len(wait.nodes & done), total=len(wait.nodes)).for_now()
     name = SPEAKER if wait.until is Until.FETCHED else live.name
     unready = (pod for pod in found if wait.until is Until.FETCHED or not pod.is_ready)
-    yield from (pods.of_pod(name, pod) for pod in unready if pod.node in missing or not pod.node)
+    awaited = (pod for pod in unready if pod.node in missing or not pod.node)
+    yield from (pods.of_pod(snapshot, name, pod) for pod in awaited)
     yield from pods.refusals(snapshot, live, len(found)) if live.is_observed else ()
 
 

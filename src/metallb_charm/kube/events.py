@@ -1,5 +1,6 @@
-"""Events about Services."""
+"""Events about Services and pods."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -9,8 +10,9 @@ from .objects import Obj, key
 
 FIELDS = {
     "metadata": pages.IDENTITY,
-    "involvedObject": {**pages.IDENTITY, "kind": Any},
+    "involvedObject": {**pages.IDENTITY, "kind": Any, "uid": Any},
     "lastTimestamp": Any,
+    "reason": Any,
     "message": Any,
 }
 _LONGEST_MESSAGE = 1000
@@ -22,6 +24,23 @@ class ServiceEvent(NamedTuple):
     time: str
     service: str  # as namespace/name
     message: str
+
+
+class PodEvent(NamedTuple):
+    """What a kubelet has said of a pod."""
+
+    time: str
+    reason: str
+    message: str
+
+
+def by_pod(events: Iterable[Obj]) -> dict[str, list[PodEvent]]:
+    """Return them by their pod's uid."""
+    found = defaultdict(list)
+    for event in events:
+        texts = (event.get(field) or "" for field in ("lastTimestamp", "reason", "message"))
+        found[event["involvedObject"].get("uid")].append(PodEvent(*texts))
+    return found
 
 
 def about_services(events: Iterable[Obj]) -> list[ServiceEvent]:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from functools import cache, cached_property
 
 from ... import catalogue
-from ...diagnosis import Diagnosis, environment, maintenance
+from ...diagnosis import Diagnosis, environment, maintenance, pods
 from ...diagnosis.services import Finding, other_class, with_election_checked
 from ...errors import Blocked
 from ...kube.client import Forbidden, WebhookDown
@@ -173,6 +173,7 @@ class Survey:
         yield from diagnosis.before_speakers or diagnosis.of_speakers_but(self._in_maintenance)
         yield from maintenance.unfinished(self._evidence, self._in_maintenance)
         yield from diagnosis.of_other_workloads(live.workloads)
+        yield from pods.outgrown(snapshot, live.namespace)
         yield from [] if self._evidence.pools else [catalogue.NO_POOLS.problem()]
         yield from diagnosis.of_network()
         if of_kind(live.network, L2_ADVERTISEMENT):

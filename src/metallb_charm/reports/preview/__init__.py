@@ -161,6 +161,8 @@ class _Preview:
         if self.silent:
             entry = catalogue.GOES_SILENT_WITHOUT if gone else catalogue.GOES_SILENT
             yield entry.problem(*self.silent, gone=gone)
+        if not gone and (reset := {row.name for row in self.announcers if row.resets_connections}):
+            yield catalogue.CONNECTIONS_RESET.problem(*reset)
         if gone and not self.placed:
             yield catalogue.NO_NODE_LEFT.problem(gone=gone, workload="a speaker")
         if gone and not self.controller.names:

@@ -7,6 +7,7 @@ from functools import cache, cached_property
 from msgspec import Struct
 
 from ... import catalogue
+from ...change import risks
 from ...change.move import Move
 from ...diagnosis.services import other_class
 from ...kube.addresses import Address
@@ -26,6 +27,9 @@ class Nodes(Struct):
     bgp: list[str]
     bgp_count: int
 
+    def has_winner_of(self, other: "Nodes") -> bool:
+        return bool(self.layer2) and self.layer2 == other.layer2
+
     def __str__(self) -> str:
         parts = [self.layer2 or f"one of {self.layer2_count} nodes"] if self.layer2_count else []
         if self.bgp_count:
@@ -43,6 +47,7 @@ class Row(Struct):
     after: Nodes
     cause: str
     goes_silent: bool
+    resets_connections: bool
 
 
 class Forecast:
@@ -62,6 +67,9 @@ class Forecast:
         # A new template may mend them, but a drain cannot count on that.
         absent = failing.union(gone) if gone or not move.restarts else frozenset()
         self._after = move.reach(plan.network_after, move.target - absent)
+        self._starting = risks.restarting_nodes(move) | (move.target - move.started)
+        self._resets_sessions = bool(risks.reset_peers(plan))
+        self._is_disturbed = cache(self._disturbs)
         self._hashes_left = MOST_HASHES
         self._first = cache(lambda nodes: heapq.nsmallest(_ROUTERS_SHOWN, nodes))
 
@@ -79,16 +87,31 @@ class Forecast:
             nodes = self._described(service, now), self._described(service, later)
             cause = later.cause.code if later.cause else ""
             is_lost = bool(now and not later)
-            rows.append(Row(str(service), str(address), *nodes, cause, is_lost))
-        return sorted(rows, key=lambda row: (not row.goes_silent, row.now == row.after))
+            has_new_winner = now.layer2 != later.layer2 and not nodes[0].has_winner_of(nodes[1])
+            is_reset = bool(now and later) and (has_new_winner or self._is_disturbed(now, later))
+            rows.append(Row(str(service), str(address), *nodes, cause, is_lost, is_reset))
+        return sorted(
+            rows, key=lambda r: (not r.goes_silent, r.now == r.after, not r.resets_connections)
+        )
 
     def text(self, most: int) -> str:
         cells = [
-            (row.name, row.address, str(row.now) or "nobody", str(row.after) or self._nobody(row))
+            (row.name, row.address, str(row.now) or "nobody", self._then(row))
             for row in self.rows[:most]
         ]
         header = ("SERVICE", "ADDRESS", "ANNOUNCED NOW BY", "THEN BY")
         return table(header, [*cells, *[()] * len(self.rows[most:])], most)
+
+    def _disturbs(self, now: Announcers, later: Announcers) -> bool:
+        """Only the node that a connection began on has its conntrack entry.
+
+        A speaker that starts takes every address that it may, until it has joined the election. A
+        router shares out all connections anew whenever a route comes or goes.
+        """
+        candidates, senders = now.layer2 | later.layer2, now.bgp | later.bgp
+        is_taken = len(candidates) > 1 and not candidates.isdisjoint(self._starting)
+        is_withdrawn = self._resets_sessions or not senders.isdisjoint(self._starting)
+        return is_taken or (len(senders) > 1 and (now.bgp != later.bgp or is_withdrawn))
 
     def _now(self, service: Service, address: Address) -> Announcers:
         if str(service) not in self._addressed:
@@ -105,7 +128,9 @@ class Forecast:
         is_for_pods = later.cause is catalogue.NO_ENDPOINTS and hosts
         return Announcers(cause=catalogue.PODS_LOST) if is_for_pods else later
 
-    def _nobody(self, row: Row) -> str:
+    def _then(self, row: Row) -> str:
+        if str(row.after):
+            return f"{row.after} (connections reset)" if row.resets_connections else str(row.after)
         service = self._served.get(row.name) or self._addressed[row.name]
         address = next(a for a in service.addresses if str(a) == row.address)
         why = other_class(service, self._class)
