@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -33,6 +34,11 @@ def eventually(check: Callable[[], T], what: str = "", seconds: float = 40) -> T
             raise TimeoutError(f"gave up waiting for {what or check}; last saw {result!r}")
         time.sleep(0.1)
     return result
+
+
+def timestamp() -> str:
+    """Now, as Kubernetes writes it."""
+    return f"{datetime.now(timezone.utc):%Y-%m-%dT%H:%M:%SZ}"
 
 
 class Api:

@@ -6,9 +6,8 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import datetime, timezone
 
-from .api import Api, ApiError, Obj
+from .api import Api, ApiError, Obj, timestamp
 
 _POD_NETWORK = ipaddress.ip_address("198.18.0.1")  # written into statuses, never dialled
 _LONG_AGO = "2026-01-01T00:00:00Z"  # so that minReadySeconds costs a test no time
@@ -47,7 +46,8 @@ class Kubelet:
         """Start a node's containers again. They are not ready until `recover`."""
         self.keep_unready(node)
         for pod in self._pods_on(node):
-            end = {"exitCode": 255, "reason": "Unknown", "startedAt": _now(), "finishedAt": _now()}
+            now = timestamp()
+            end = {"exitCode": 255, "reason": "Unknown", "startedAt": now, "finishedAt": now}
             statuses = [
                 each | {"restartCount": each["restartCount"] + 1, "lastState": {"terminated": end}}
                 for each in pod["status"]["containerStatuses"]
@@ -115,8 +115,8 @@ class Kubelet:
         subject = {field: pod["metadata"][field] for field in ("name", "namespace", "uid")}
         event = {"apiVersion": "v1", "kind": "Event", "involvedObject": {"kind": "Pod", **subject}}
         metadata = {"name": subject["uid"], "namespace": subject["namespace"]}
-        said = {"type": "Warning", "reason": reason, "message": message, "lastTimestamp": _now()}
-        self._api.apply({**event, "metadata": metadata, **said})
+        said = {"reason": reason, "message": message, "lastTimestamp": timestamp()}
+        self._api.apply({**event, "metadata": metadata, "type": "Warning", **said})
 
     def _is_due(self, pod: Obj) -> bool:
         metadata = pod["metadata"]
@@ -149,7 +149,3 @@ class Kubelet:
 
 def _gist(statuses: list[Obj]) -> list[tuple[Obj | None, bool]]:
     return [(each["state"].get("waiting"), each["ready"]) for each in statuses]
-
-
-def _now() -> str:
-    return f"{datetime.now(timezone.utc):%Y-%m-%dT%H:%M:%SZ}"

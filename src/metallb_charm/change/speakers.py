@@ -50,8 +50,9 @@ def widen(move: Move) -> Stage:
     writes = applying(filter(plan.differs, wide))
     # Nothing else would replace a pod that an earlier config left broken on a new node.
     sound = {pod.name for pod in keeping.as_good_as_new(plan, wide[-1])}
+    unready = move.arriving - move.ready
     for pod in plan.speakers.lasting_pods:
-        if node_of(pod) in move.arriving - move.ready and pod.name not in sound:
+        if node_of(pod) in unready and pod.name not in sound:
             writes.append(Write("delete", pod.obj))
     return Stage(_FIRST_STEP, writes, waits)
 

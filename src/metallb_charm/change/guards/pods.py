@@ -145,10 +145,8 @@ def _taken(
     priority: float,
 ) -> Mapping[str, Decimal]:
     """Return, by node, what the pods ask for that stay beside the successor of a replaced one."""
-    running, leaving = (
-        "status.phase!=Succeeded,status.phase!=Failed",
-        {key(p.obj) for p in replaced},
-    )
+    running = "status.phase!=Succeeded,status.phase!=Failed"
+    leaving = {key(pod.obj) for pod in replaced}
     queries = [f"spec.nodeName={node},{running}" for node in sorted(nodes)]
     taken: dict[str, Decimal] = defaultdict(Decimal)
     for query in queries if len(queries) <= _FEW_NODES else [running]:
