@@ -18,7 +18,8 @@ def speaker_on(lab, node):
 
 
 def test_a_reboot_is_no_crash(lab, app):
-    install(app)
+    # Off that node, since this kubelet dates every unready pod long ago, and that would block.
+    install(app, {"controller-node-selector": "disk=ssd"})
     for _ in range(3):
         lab.kubelet.reboot("work-2")
     assert speaker_on(lab, "work-2")[0]["status"]["containerStatuses"][0]["restartCount"] == 3
