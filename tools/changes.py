@@ -1,8 +1,10 @@
 """How long each change takes on real nodes, and what clients feel of it, beside Helm."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from statistics import median
 from typing import NamedTuple
 
 import yaml
@@ -50,17 +52,18 @@ _FIRST = {
         for v, kind, spec in _NETWORK
     ),
 }
-_CHANGES = {
-    "upgrade by one release": {"metallb-release": "v0.16.1"},
-    "log-level": {"log-level": "warn"},
-    "a new selector, the same nodes": {"speaker-node-selector": "site=main"},
-    "three nodes to two": {"speaker-node-selector": "rack=a"},
-    "to a node that must pull": {
-        "speaker-node-selector": "site=edge",
-        "speaker-tolerations": _TAINT,
-    },
-    "log-level, one speaker": {"log-level": "info"},
-}
+_CHANGES = [
+    ("upgrade by one release", {"metallb-release": "v0.16.1"}),
+    # Five times, since the resets of a restart hang on a race in the starting speaker.
+    *(("log-level", {"log-level": level}) for level in ("warn", "info", "warn", "info", "warn")),
+    ("a new selector, the same nodes", {"speaker-node-selector": "site=main"}),
+    ("three nodes to two", {"speaker-node-selector": "rack=a"}),
+    (
+        "to a node that must pull",
+        {"speaker-node-selector": "site=edge", "speaker-tolerations": _TAINT},
+    ),
+    ("log-level, one speaker", {"log-level": "info"}),
+]
 
 
 class _Figures(NamedTuple):
@@ -76,15 +79,23 @@ def main() -> None:
     except binaries.Unavailable as advice:
         print(f"\nChanges were NOT measured, since there is no traffic lab: {advice}")
         return
-    ours, helms = list(_measured(_with_charm)), list(_measured(_with_helm))
+    ours, helms = _medians(_measured(_with_charm)), _medians(_measured(_with_helm))
     rows = []
-    for title, *pair in zip(["install", *_CHANGES], ours, helms, strict=True):
-        seconds = " / ".join(f"{each.seconds:.0f}" for each in pair)
-        columns = zip(*map(_counts, pair), strict=True)
-        counts = (" / ".join(map(str, column)) for column in columns)
-        rows.append((title, seconds, f"{pair[0].seconds / pair[1].seconds:.2f}", *counts))
+    for title in ours:
+        (own_time, helms_time), *counts = zip(ours[title], helms[title], strict=True)
+        cells = (f"{own:.0f} / {other:.0f}" for own, other in counts)
+        times = f"{own_time:.1f} / {helms_time:.1f}", f"{own_time / helms_time:.2f}"
+        rows.append((title, *times, *cells))
     header = ("SECONDS", "RATIO", "L2 RESET", "FAILED WARM", "COLD", "BGP RESET", "FAILED")
     print(f"\n{table(('Charm / Helm', *header), rows)}", flush=True)
+
+
+def _medians(measured: Iterator[_Figures]) -> dict[str, list[float]]:
+    """Return, by change, the seconds and then each count."""
+    runs = defaultdict(list)
+    for title, figures in zip(["install", *(t for t, _ in _CHANGES)], measured, strict=True):
+        runs[title].append((figures.seconds, *_counts(figures)))
+    return {title: list(map(median, zip(*found, strict=True))) for title, found in runs.items()}
 
 
 def _counts(figures: _Figures) -> tuple[int, ...]:
@@ -105,7 +116,7 @@ def _measured(installer: Callable[[TrafficLab], Change]) -> Iterator[_Figures]:
         _add_network_if_missing(lab)
         with lab.clients(_ON_LAYER2), lab.clients(_ROUTED, ROUTER_ADDRESS):
             time.sleep(_REST_SECONDS)  # until every speaker has sent its routes
-        for more in _CHANGES.values():
+        for _, more in _CHANGES:
             with lab.clients(_ON_LAYER2) as layer2, lab.clients(_ROUTED, ROUTER_ADDRESS) as routed:
                 seconds = _seconds(change, options := options | more)
                 time.sleep(_REST_SECONDS)

@@ -7,6 +7,7 @@ import pytest
 from metallb_charm.live.speakers import failure_of
 
 from ..lab.helpers import HOME, thing
+from .deployed import install_by_hand
 
 
 def ago(**span):
@@ -79,3 +80,10 @@ def test_preview_warns_where_connections_change_nodes(memory, unit, before, chan
     data = unit.action("preview").data
     assert [row["resets_connections"] for row in data["services"]] == [is_reset]
     assert ("connections to Service apps/web will be reset" in str(data["warnings"])) == is_reset
+
+
+def test_preview_warns_that_an_adoption_resets_connections(memory, unit):
+    install_by_hand(memory, prefix="their-")
+    memory.add_service("web", "198.51.100.1", on=["work-1"])
+    warnings = unit.install().action("preview").data["warnings"]
+    assert "connections to Service apps/web will be reset" in str(warnings)

@@ -34,6 +34,17 @@ def test_a_slow_roll_is_active_only_once_its_last_pod_is_ready(memory, serving):
     assert last == ("active", "controller 1/1 ready, speaker 3/3 ready, 1 pool")
 
 
+def test_a_woken_hook_ends_the_change_as_soon_as_the_pod_is_ready(memory, serving):
+    memory.kubelet.ready_seconds, serving.patience = 17, 0
+    start = memory.clock.monotonic()
+    serving.config({"controller-pod-labels": "a=b"})
+    assert serving.level == "maintenance"
+    memory.advance(1)
+    serving.hook()
+    assert serving.level == "active"
+    assert memory.clock.monotonic() - start < 17.5
+
+
 def test_the_status_is_set_as_each_stage_begins(serving):
     serving.config(TO_THE_EDGE)
     assert [status.message for status in serving.statuses[:-1]] == [

@@ -34,6 +34,7 @@ logger = logging.getLogger(__name__)
 # A hook keeps actions and other config waiting. With the status's own pauses, these make 20 s.
 ROLLOUT_SECONDS = 12  # how long one that has changed a workload waits for pods, in all
 WAIT_SECONDS = 14  # the same, with the short waits below
+CONTINUED_SECONDS = 6  # how long a later hook of the same change waits for pods
 BRIEF_SECONDS = 3  # for a webhook to answer, or the speakers to catch up, in any hook
 QUIET_SECONDS = 5
 RELABEL_SECONDS = 15  # thousands of pods are relabelled over several hooks
@@ -41,6 +42,7 @@ STALL_SECONDS = 30  # between two writes, after which another unit may have led
 REMOVAL_SECONDS = 90  # of patience with the API server, since no hook follows
 _CLAIM_ATTEMPTS = 5
 _WRITE_RETRIES = 3
+_POLL_SECONDS = 0.2  # between two reads of a workload
 
 
 class Outcome(NamedTuple):
@@ -69,7 +71,7 @@ class Hook:
     overridden: list[Problem] = field(default_factory=list)  # the holds that it went past
     seconds_waited: float = 0
     failed_writes: int = 0
-    awaits_pods: bool = False  # not until a workload has changed
+    seconds_for_pods: float = 0  # none until a workload has changed
     last_activity: float = field(default_factory=lambda: time.monotonic())
 
 
@@ -261,7 +263,8 @@ class _Executor:
         is_crd, snapshot = write.obj["kind"] == CRD.name, self._plan.snapshot
         perform(self._cluster, removal.of_crd(snapshot, write.obj) if is_crd else [write])
         self._live.pop(key(write.obj), None)
-        self._hook.awaits_pods |= bool(workloads.among([write.obj]))
+        if workloads.among([write.obj]):
+            self._hook.seconds_for_pods = ROLLOUT_SECONDS
 
     def _apply(self, wanted: Obj) -> None:
         live = self._live.get(key(wanted), {})
@@ -277,7 +280,8 @@ class _Executor:
                 live = self._cluster.refresh(wanted) or {}
         written = self._cluster.apply(wanted)
         self._note(written)
-        self._hook.awaits_pods |= any(not w.is_observed for w in workloads.among([written]))
+        if any(not workload.is_observed for workload in workloads.among([written])):
+            self._hook.seconds_for_pods = ROLLOUT_SECONDS
 
     def _note(self, written: Obj) -> None:
         self._live[key(written)] = written
@@ -305,7 +309,7 @@ class _Executor:
             return self._await_quiet(stage, wait)
         # What speakers report of a write lags it, so for a moment their complaint is no failure.
         patience = self._deadline_after(BRIEF_SECONDS if wait.until is Until.CONTENT else 0)
-        deadline, pause = max(patience, self._deadline_for_pods), 0.1
+        deadline, pause = max(patience, self._deadline_for_pods), 0.05
         live = self._live.get(key(wait.workload)) or self._refresh(wait.workload)
         obstacle = waiting.obstacle(self.look(), wait, Workload(live))
         while obstacle:
@@ -314,11 +318,19 @@ class _Executor:
                 return obstacle
             self._on_stage(stage.name)
             with self._waiting():
-                time.sleep(min(pause, left))
-                live, pause = self._refresh(wait.workload), min(pause * 1.3, 1)
+                live, pause = self._await_change(wait, live, min(pause, left)), min(pause * 1.5, 1)
                 obstacle = waiting.obstacle(self.look(), wait, Workload(live))
             self._hook.last_activity = time.monotonic()
         return None
+
+    def _await_change(self, wait: Wait, seen: Obj, seconds: float) -> Obj:
+        """Return the workload once it differs, or after `seconds`. Its pods cost more to read."""
+        polls = math.ceil(seconds / _POLL_SECONDS)
+        for _ in range(polls):
+            time.sleep(seconds / polls)
+            if (live := self._refresh(wait.workload)) != seen:
+                return live
+        return seen
 
     def _await_quiet(self, stage: Stage, wait: Wait) -> Problem | None:
         """The next hook cannot know how long it has been quiet, so it starts the count anew."""
@@ -333,8 +345,7 @@ class _Executor:
 
     @property
     def _deadline_for_pods(self) -> float:
-        left = ROLLOUT_SECONDS - self._hook.seconds_waited if self._hook.awaits_pods else 0
-        return time.monotonic() + left
+        return time.monotonic() + max(0, self._hook.seconds_for_pods - self._hook.seconds_waited)
 
     def _deadline_after(self, seconds: float) -> float:
         return time.monotonic() + min(seconds, WAIT_SECONDS - self._hook.seconds_waited)
