@@ -252,11 +252,16 @@ def test_old_nodes_stay_until_frr_has_had_time_on_the_new(memory, unit):
         unit.hook()
     assert memory.nodes_with("speaker") == ["work-1", "work-2"]
     memory.kubelet.recover()
-    memory.advance(5)
-    unit.hook()
-    assert memory.nodes_with("speaker") == ["work-1", "work-2"]
-    memory.advance(10)
-    unit.hook()
+    memory.advance(0)
+    routed_at = memory.clock.monotonic() + memory.kubelet.ready_seconds + 10
+    is_safe = []
+    memory.after_step = lambda: is_safe.append(
+        "work-1" in memory.nodes_with("speaker") or memory.clock.monotonic() >= routed_at
+    )
+    for pause in (5, 10):
+        memory.advance(pause)
+        unit.hook()
+    assert all(is_safe)
     assert memory.nodes_with("speaker") == ["work-2"]
 
 

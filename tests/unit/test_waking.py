@@ -1,5 +1,7 @@
 """When the charm asks to be woken, and what it says while a change is under way."""
 
+import pytest
+
 from lab.memory.store import Failure
 
 from ..lab.helpers import EDGE_TAINT, HOME
@@ -34,15 +36,17 @@ def test_a_slow_roll_is_active_only_once_its_last_pod_is_ready(memory, serving):
     assert last == ("active", "controller 1/1 ready, speaker 3/3 ready, 1 pool")
 
 
-def test_a_woken_hook_ends_the_change_as_soon_as_the_pod_is_ready(memory, serving):
-    memory.kubelet.ready_seconds, serving.patience = 17, 0
-    start = memory.clock.monotonic()
-    serving.config({"controller-pod-labels": "a=b"})
+@pytest.mark.parametrize("component", ["controller", "speaker"])
+def test_a_woken_hook_ends_the_change_as_soon_as_the_pod_is_ready(memory, serving, component):
+    serving.config({"speaker-node-selector": "zone=a"})
+    memory.kubelet.ready_seconds, serving.patience = 15, 0
+    serving.config({f"{component}-pod-labels": "a=b"})
     assert serving.level == "maintenance"
     memory.advance(1)
     serving.hook()
     assert serving.level == "active"
-    assert memory.clock.monotonic() - start < 17.5
+    (pod,) = memory.pods(component)
+    assert not memory.clock.is_older(pod["status"]["conditions"][-1]["lastTransitionTime"], 1.3)
 
 
 def test_the_status_is_set_as_each_stage_begins(serving):

@@ -185,7 +185,8 @@ class _Executor:
                 raise
         # What a stage waits for may have come at once, but the plan has not seen it.
         self.has_waited |= bool(writes and stage.waits)
-        return next(filter(None, (self._await(stage, wait) for wait in stage.waits)), None)
+        obstacle = next(filter(None, (self._await(stage, wait) for wait in stage.waits)), None)
+        return None if stage.is_optional else obstacle
 
     def _is_done(self, write: Write) -> bool:
         live = self._live.get(key(write.obj), {})
@@ -316,7 +317,8 @@ class _Executor:
             left = (deadline if obstacle.is_temporary else patience) - time.monotonic()
             if left <= 0:
                 return obstacle
-            self._on_stage(stage.name)
+            if self._hook.written:  # or else the status of the hook before says more
+                self._on_stage(stage.name)
             with self._waiting():
                 live, pause = self._await_change(wait, live, min(pause, left)), min(pause * 1.5, 1)
                 obstacle = waiting.obstacle(self.look(), wait, Workload(live))

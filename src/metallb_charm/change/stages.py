@@ -65,6 +65,12 @@ class Order:
         return [stage for stage in every if stage.writes or stage.waits or stage.rehearses]
 
     @property
+    def last_pods(self) -> Stage:
+        """For a later hook of a change, which cannot tell what workloads the earlier ones wrote."""
+        waits = [Wait(Until.READY, obj) for obj in self._workloads]
+        return Stage(STARTING, waits=waits, is_optional=True)
+
+    @property
     def writes(self) -> list[Write]:
         return [write for stage in self.stages for write in stage.writes]
 

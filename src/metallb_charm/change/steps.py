@@ -58,7 +58,7 @@ class Stage(NamedTuple):
     writes: Sequence[Write] = ()
     waits: Sequence[Wait] = ()
     rehearses: Sequence[Write] = ()  # later writes that MetalLB's webhook must accept beforehand
-    is_optional: bool = False  # so the next begins even if a write fails
+    is_optional: bool = False  # so the next begins even if a write fails, or a wait runs out
 
 
 def applying(objects: Iterable[Obj]) -> list[Write]:
