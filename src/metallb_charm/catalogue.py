@@ -93,6 +93,9 @@ SILENCED_BY_SPEAKERS = _hold(
     "change speakers and network separately")
 SILENCED_BRIEFLY = _hold(
     "silenced", _SILENCED + " for a moment", "keep another advertisement or peer for it meanwhile")
+UNDONE = _hold(
+    "undone", "undone: {victims} went silent, as {cause}", "fix that",
+    note="The charm [went back](confirming.md) to the config before.")
 SPLIT = _hold(
     "split", "two nodes would answer for Service {subjects}, which share {address}",
     "give them the same nodes")
@@ -408,7 +411,7 @@ INTERFACE_UNKNOWN = _silent(
     "interface-missing", "no log shows whether {subjects} has the interface",
     "repair `kubectl logs`")
 NO_ARP_RESPONDER = _silent(
-    "cannot-work", "the speaker on {node} may not answer ARP", "let it run as root with NET_RAW",
+    "cannot-work", "the speakers may not open their ARP sockets", "run them as root with NET_RAW",
     note="The other [`cannot-work`](holds.md) faults show here too, if they were forced.")
 CONFIG_REJECTED = _silent(
     "config-rejected", "speakers reject their configuration", "fix or delete that resource",
@@ -417,7 +420,8 @@ FRR_REJECTS = _silent(
     "config-rejected", "FRR-K8s rejects its configuration", "fix that peer or FRRConfiguration",
     note="Likewise.")
 NOT_ANNOUNCED = _silent(
-    "not-announced", "no speaker reports announcing {address}", "read the speakers' logs")
+    "not-announced", "the elected speaker does not announce {address}", "read the speakers' logs",
+    note="By its own log, as when it cannot reach the API server.")
 
 
 _several = _Topic("two-announcers")
@@ -427,8 +431,10 @@ SPLIT_ADDRESS = _several(
     "give its Services the same advertisement and nodes",
     note="If they are `Local`, they need the same pods too.")
 SPLIT_ELECTION = _several(
-    "split-election", "two nodes answer for {address}", "open port {port} between the speakers",
-    note="Speakers that cannot reach each other each elect an announcer.")
+    "split-election", "two nodes answer, as {subjects} left the speakers' election",
+    "open port {port}, or restart its speaker",
+    note="Speakers need that port for TCP and UDP, and the same memberlist key. With `log-level` "
+    "above `info`, this shows up to a minute late, and stays as long.")
 ADDRESS_CLASH = _several(
     "address-clash", "{subjects} has {address} too", "delete one of the two",
     note="They have no common `allow-shared-ip`. This is left by two controllers, or a restore.")
@@ -587,8 +593,10 @@ CONNECTIONS_RESET = _warning(
     "connections-reset", "established connections to Service {subjects} will be reset, since "
     "their traffic changes nodes", "choose a quiet time")
 SESSION_RESET = _warning(
-    "session-reset", "BGP sessions with {subjects} will reset, and their routes return only if the "
-    "router agrees with the new settings")
+    "session-reset", "BGP sessions with {subjects} will reset, and are without routes for a moment")
+SESSION_CHANGED = _warning(
+    "session-reset", "BGP sessions with {subjects} will reset for a new {fields}, and their routes "
+    "return only if the router agrees")
 PASSWORD_REMOVED = _warning(
     "password-removed", "BGPPeer {subjects} loses its password", "remove it on the router too")
 UNSEEN_INTERFACE = _warning(
@@ -665,6 +673,14 @@ TERMINATING = _status(
 SESSION_UNREPORTED = _status(
     "progress", "waiting for FRR-K8s to report the session with {peer}, for up to two minutes")
 WITHDRAWING = _status("progress", "waiting for {node} to stop announcing")
+SILENCED_BY_CHANGE = _status("not-undone", "{victims} went silent, as {cause}", "{fix}")
+NOT_UNDONE = _status(
+    "not-undone", "cannot undo: {victims} went silent, as {cause}", "{fix}",
+    short_fault="cannot undo: {cause}")
+UNCONFIRMED = _status("unconfirmed", "could not confirm {what} for {subjects}", "try it yourself")
+AWAITING = _status("progress", "waiting for {what}")
+FRR_UNASKED = _status("progress", "asking FRR-K8s on {subjects} for its sessions")
+REJOINING = _status("progress", "waiting for {subjects} to rejoin the speakers' election")
 PROGRESS = _status("progress", "{counts}")
 NODES_DONE = _status("progress", "{done}/{total} nodes done")
 SETTLING = _status("progress", "{subjects} is settling")

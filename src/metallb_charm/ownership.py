@@ -32,6 +32,7 @@ _STORED_SECRETS = (
     *(HISTORY_SECRET, RECORD_SECRET, KEY_COPY_SECRET),
     *(SCRAPER, CERTIFICATE_SECRET, "memberlist"),
 )
+ASKED_AT = PREFIX + "asked-at"  # annotation on an FRRNodeState, which has its sessions polled
 FULL_NODES = PREFIX + "full-nodes"  # annotation on the image fetcher: nodes without room for it
 # Without this label, Juju deletes the CRDs, and so every pool, when the application is removed.
 JUJU_OPT_OUT = "model.juju.is/disable-webhook"

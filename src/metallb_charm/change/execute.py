@@ -25,7 +25,7 @@ from ..metallb.components import FRR_CLEANER
 from ..metallb.kinds import NETWORK_KINDS, is_own_webhook
 from ..ownership import APPLICATION, RECORD_SECRET, Owner, owner_of
 from ..problems import Problem
-from . import drift, rehearse, removal, ties, waiting
+from . import drift, frr, rehearse, removal, ties, waiting
 from .plan import Plan
 from .steps import Stage, Until, Wait, Write
 
@@ -69,6 +69,7 @@ class Hook:
     record: str | None = None  # as this hook first saw it, or last wrote it
     written: list[Obj] = field(default_factory=list)
     overridden: list[Problem] = field(default_factory=list)  # the holds that it went past
+    unconfirmed: Problem | None = None  # of a trial that ended without evidence
     seconds_waited: float = 0
     failed_writes: int = 0
     seconds_for_pods: float = 0  # none until a workload has changed
@@ -308,12 +309,15 @@ class _Executor:
     def _await(self, stage: Stage, wait: Wait) -> Problem | None:
         if wait.until is Until.QUIET:
             return self._await_quiet(stage, wait)
+        if wait.until is Until.CONFIRMED and self._hook.written:
+            self._hook.seconds_for_pods = ROLLOUT_SECONDS
         # What speakers report of a write lags it, so for a moment their complaint is no failure.
         patience = self._deadline_after(BRIEF_SECONDS if wait.until is Until.CONTENT else 0)
         deadline, pause = max(patience, self._deadline_for_pods), 0.05
         live = self._live.get(key(wait.workload)) or self._refresh(wait.workload)
         obstacle = waiting.obstacle(self.look(), wait, Workload(live))
-        while obstacle:
+        while obstacle and obstacle.entry is not catalogue.UNCONFIRMED:
+            attempt(self._cluster, frr.questions(obstacle))
             left = (deadline if obstacle.is_temporary else patience) - time.monotonic()
             if left <= 0:
                 return obstacle
@@ -323,6 +327,8 @@ class _Executor:
                 live, pause = self._await_change(wait, live, min(pause, left)), min(pause * 1.5, 1)
                 obstacle = waiting.obstacle(self.look(), wait, Workload(live))
             self._hook.last_activity = time.monotonic()
+        if wait.until is Until.CONFIRMED:
+            self._hook.unconfirmed = obstacle
         return None
 
     def _await_change(self, wait: Wait, seen: Obj, seconds: float) -> Obj:

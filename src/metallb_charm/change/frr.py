@@ -4,12 +4,14 @@ A speaker writes its node's FRRConfiguration, through a webhook that fails close
 session for as long as that exists, and a router takes no second one from the same node.
 """
 
-from .. import ownership
+from .. import catalogue, ownership
 from ..kube.kinds import POD
-from ..kube.objects import Obj, header, name, of_kind, owner_references
+from ..kube.objects import Obj, header, name, now, of_kind, owner_references
 from ..metallb import components, frr
 from ..metallb.components import FRR_CLEANER, FRR_K8S
-from ..metallb.kinds import FRR_CONFIGURATION, PEER
+from ..metallb.kinds import FRR_CONFIGURATION, NODE_STATE, PEER
+from ..ownership import ASKED_AT
+from ..problems import Problem
 from .move import Move
 from .steps import Stage, Until, Wait, Write, applying, deleting
 
@@ -72,3 +74,10 @@ def left_behind(move: Move) -> list[Obj]:
 def _of_speakers(move: Move) -> dict[str, Obj]:
     found = move.plan.snapshot.listed(FRR_CONFIGURATION, move.plan.namespace)
     return {name(obj): obj for obj in found if ownership.is_made_by_metallb(obj)}
+
+
+def questions(obstacle: Problem) -> list[Write]:
+    """Return the writes that have FRR-K8s look at the sessions that a wait needs to know of."""
+    nodes = obstacle.subjects if obstacle.entry is catalogue.FRR_UNASKED else ()
+    change = {"metadata": {"annotations": {ASKED_AT: now()}}}
+    return [Write("patch", header(NODE_STATE, node), change) for node in nodes]

@@ -19,6 +19,7 @@ from ..metallb.kinds import (
     NETWORK_KINDS,
     PEER,
     POOL,
+    secret_name,
 )
 from ..metallb.pools import Pool, Pools
 from ..metallb.services import Service
@@ -30,6 +31,8 @@ from .steps import Verb, Write
 _POOL_CHOICE = ("ipAddressPools", "ipAddressPoolSelectors")
 _REACH = (*_POOL_CHOICE, "nodeSelectors", "serviceSelectors", "peers")
 _PEER_REACH = ("nodeSelectors", "sourceAddress", "peerAddress", "dualStackAddressFamily")
+
+_WITHOUT_RESET = {("spec", "nodeSelectors"), ("spec", "bfdProfile")}
 
 
 def writes(plan: Plan) -> list[Write]:
@@ -208,3 +211,15 @@ def _without(pool: Pool, other: Pool) -> list[Range]:
     for taken in other.ranges:
         rest = [piece for span in rest for piece in span.without(taken)]
     return rest
+
+
+def reset_peers(plan: Plan) -> dict[str, set[str]]:
+    """Return the peers whose sessions end, for a moment or for good, with the edited fields."""
+    rotated = set(map(name, of_kind(plan.changed_network, SECRET)))
+    reset: dict[str, set[str]] = {name(peer): set() for peer in of_kind(plan.obsolete, PEER)}
+    for peer in filter(plan.live, of_kind(plan.desired.network, PEER)):
+        paths = {change.path[:2] for change in plan.field_changes(peer)} - _WITHOUT_RESET
+        fields = {str(path[-1]) for path in paths if path[0] == "spec"}
+        if fields := fields | ({"password"} if secret_name(peer) in rotated else set()):
+            reset[name(peer)] = fields
+    return reset

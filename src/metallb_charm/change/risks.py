@@ -4,17 +4,17 @@ from collections.abc import Iterator
 from typing import Any
 
 from .. import catalogue
-from ..kube.kinds import SECRET
 from ..kube.objects import Obj, key, name, of_kind, spec
 from ..metallb.kinds import L2_ADVERTISEMENT, PEER, secret_name
 from ..problems import Problem
 from ..words import some
-from . import keeping
+from . import keeping, network
 from .move import Move
 from .plan import Plan
 from .stages import Order
 
-_WITHOUT_RESET = {("spec", "nodeSelectors"), ("spec", "bfdProfile")}
+# A router takes any value of these, within its limits.
+_NEGOTIATED = {"holdTime", "keepaliveTime", "connectTime", "enableGracefulRestart"}
 _MOST_AT_ONCE = 250  # pods, that Kubernetes replaces in one pass over a DaemonSet
 
 
@@ -31,8 +31,7 @@ def of(order: Order) -> Iterator[Problem]:
     if order.pauses_controller:
         yield catalogue.POOL_SWAP.problem()
     if plan.changes_network and plan.running_speaker:
-        if peers := reset_peers(plan):
-            yield catalogue.SESSION_RESET.problem(*peers)
+        yield from _session_resets(plan)
         yield from _removed_passwords(plan)
     if move.is_relevant:
         yield from _unseen_interfaces(order)
@@ -49,17 +48,17 @@ def _lone_speakers(move: Move) -> Iterator[Problem]:
         overdue -= move.target
     elif restarting:
         # Speakers that go first restart under the old configuration, those on disputed nodes last.
-        network = plan.network_now if move.goes_first else plan.network_after
+        objects = plan.network_now if move.goes_first else plan.network_after
         # FRR's daemons restart ahead of the speakers, before any new node serves.
         is_early = move.daemon_sets[1:] and not move.needs_overlap
         for nodes in {move.target, move.staying if is_early else move.target}:
             alone |= move.announced_only_by(
-                restarting, move.reach(network, nodes - move.disputed or nodes)
+                restarting, move.reach(objects, nodes - move.disputed or nodes)
             )
     # An earlier rollout waits for no stage, so it may meet either configuration.
     if overdue and plan.running_speaker.replaces_pods:
-        for network in (plan.network_now, plan.network_after):
-            alone |= move.announced_only_by(overdue, move.reach(network, move.kept, old=True))
+        for objects in (plan.network_now, plan.network_after):
+            alone |= move.announced_only_by(overdue, move.reach(objects, move.kept, old=True))
     if alone:
         yield catalogue.LONE_ANNOUNCER.problem(*alone, seconds=seconds)
 
@@ -74,16 +73,15 @@ def restarting_nodes(move: Move) -> frozenset[str]:
     return move.target & nodes
 
 
-def reset_peers(plan: Plan) -> list[str]:
-    """Return the names of the peers whose sessions end, for a moment or for good."""
-    rotated = set(map(name, of_kind(plan.changed_network, SECRET)))
-    reset = [name(peer) for peer in of_kind(plan.obsolete, PEER)]
-    for peer in of_kind(plan.desired.network, PEER):
-        fields = {change.path[:2] for change in plan.field_changes(peer)}
-        is_edited = any(path[0] == "spec" for path in fields - _WITHOUT_RESET)
-        if plan.live(peer) and (is_edited or secret_name(peer) in rotated):
-            reset.append(name(peer))
-    return reset
+def _session_resets(plan: Plan) -> Iterator[Problem]:
+    reset = network.reset_peers(plan)
+    changed = {peer: fields - _NEGOTIATED for peer, fields in reset.items() if fields - _NEGOTIATED}
+    if changed:
+        yield catalogue.SESSION_CHANGED.problem(
+            *changed, fields=some(set().union(*changed.values()))
+        )
+    if others := reset.keys() - changed.keys():
+        yield catalogue.SESSION_RESET.problem(*others)
 
 
 def _removed_passwords(plan: Plan) -> Iterator[Problem]:

@@ -7,27 +7,28 @@ give the stages that remain.
 """
 
 from dataclasses import dataclass
-from datetime import datetime, timezone
 from functools import cached_property
 
 from .. import ownership
 from ..kube import workloads
 from ..kube.fields import last_edit
 from ..kube.kinds import NAMESPACE, SECRET, WEBHOOKS
-from ..kube.objects import Obj, annotations, key, of_kind
+from ..kube.objects import Obj, annotations, key, now, of_kind
 from ..kube.workloads import Workload
 from ..live import history
 from ..live.installation import ANCHOR
-from ..live.record import latest_serial
+from ..live.record import Record, latest_serial
 from ..metallb.kinds import L2_ADVERTISEMENT, NETWORK_KINDS, POOL
 from ..metallb.pools import Pools
 from . import fetching, forms, frr, memberlist, network, speakers, takeover
 from .move import Move
 from .plan import Plan
 from .steps import Stage, Until, Wait, Write, applying, deleting
+from .trial import trial_for
 
 RECORDING = "recording the config"
 PAUSING = "pausing the controller"
+CONFIRMING = "confirming the change"
 STARTING = "starting"  # the last stage, which holds nothing up
 
 
@@ -80,6 +81,11 @@ class Order:
         return Move(self.plan)
 
     @cached_property
+    def record(self) -> Record | None:
+        """The record as it stands during the change."""
+        return self.plan.record and self.plan.record.with_trial(trial_for(self.move))
+
+    @cached_property
     def network(self) -> list[Write]:
         """The writes to MetalLB's configuration."""
         return network.writes(self.plan)
@@ -105,7 +111,8 @@ class Order:
 
     def _record(self) -> Stage:
         plan = self.plan
-        first = [*of_kind(plan.changed, NAMESPACE), *filter(plan.differs, self._records[:1])]
+        secrets = [self.record.as_secret(plan.namespace)] if self.record else []
+        first = [*of_kind(plan.changed, NAMESPACE), *filter(plan.differs, secrets)]
         if first and plan.live(first[0]):  # consent is kept from the very first write
             first.sort(key=lambda obj: obj["kind"] == NAMESPACE.name)
         # New config does not replace the accepted one while the webhook cannot judge it.
@@ -123,8 +130,7 @@ class Order:
         if stored := plan.installation.record(owner):
             accepted_at = last_edit([plan.secret(ownership.RECORD_SECRET)], "data")
             entries = history.with_record(entries, stored, accepted_at)
-        now = datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
-        secret = history.as_secret(history.with_record(entries, plan.record, now), plan.namespace)
+        secret = history.as_secret(history.with_record(entries, plan.record, now()), plan.namespace)
         return applying(filter(plan.differs, [secret]))
 
     def _count_record(self) -> list[Write]:
@@ -192,7 +198,6 @@ class Order:
             if key(obj) not in gone_already and not of_kind([obj], *NETWORK_KINDS)
         ]
         writes += applying(obj for obj in plan.changed if self._interim(obj) != obj)
-        writes += applying(self._records[1:])
         rolling = [
             obj
             for obj in self._workloads
@@ -209,19 +214,21 @@ class Order:
             Stage("cleaning up", deleting(filter(None, [fetcher]))),
             Stage("rolling out", waits=[wait for wait in updated if wait not in daemon_sets]),
             Stage("cleaning up", writes),
+            *self._confirm(),
             # Only for the status: the hook that changed a workload may as well see it come up.
             Stage(STARTING, waits=[Wait(Until.READY, obj) for obj in starting]),
         ]
 
-    # What they are made of
-
-    @cached_property
-    def _records(self) -> list[Obj]:
-        """The record as it stands during the change, and after it if that differs."""
-        if not (record := self.plan.record):
+    def _confirm(self) -> list[Stage]:
+        """The trial and the consent end together, once the Services are seen to be announced."""
+        plan, record = self.plan, self.record
+        if not record or record.finished() == record:
             return []
-        spent = [record.without_consent()] if record.consent else []
-        return [form.as_secret(self.plan.namespace) for form in (record, *spent)]
+        waits = [Wait(Until.CONFIRMED, plan.speaker.obj, record=record)] if record.trial else []
+        finished = record.finished().as_secret(plan.namespace)
+        return [Stage(CONFIRMING, waits=waits), Stage(CONFIRMING, applying([finished]))]
+
+    # What they are made of
 
     @cached_property
     def _workloads(self) -> list[Obj]:

@@ -5,6 +5,7 @@ from enum import Enum
 from typing import Literal, NamedTuple
 
 from ..kube.objects import Obj, key
+from ..live.record import Record
 
 Verb = Literal["apply", "patch", "relabel", "delete", "orphan"]
 
@@ -37,6 +38,7 @@ class Until(Enum):
     QUIET = "has settled, which takes five seconds"
     FORGOTTEN = "has not been edited for 40 seconds"
     CONTENT = "reports no fault in its configuration"
+    CONFIRMED = "is seen to announce what it did before"
 
 
 class Wait(NamedTuple):
@@ -46,6 +48,7 @@ class Wait(NamedTuple):
     workload: Obj
     nodes: frozenset[str] = frozenset()  # for SERVING and FETCHED
     seconds: int = 0  # for SERVING, how long each pod must have been ready
+    record: Record | None = None  # for CONFIRMED, with its trial
 
     def __str__(self) -> str:
         return f"{key(self.workload)} {self.until.value}"

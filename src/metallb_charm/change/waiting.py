@@ -5,11 +5,13 @@ from datetime import timedelta
 
 from .. import catalogue
 from ..diagnosis import configuration, pods
+from ..diagnosis.confirmation import Confirmation, Loss
 from ..kube.fields import last_edit
 from ..kube.objects import Obj, age, dig, is_terminating, key
 from ..kube.scheduling import lacks_room, node_of
 from ..kube.workloads import Workload
 from ..live.installation import Installation
+from ..live.record import Record, Risk
 from ..live.snapshot import Snapshot
 from ..live.speakers import container_statuses
 from ..metallb.components import SPEAKER
@@ -25,7 +27,7 @@ _MEMBERLIST_MEMORY = timedelta(seconds=40)  # 30, and then up to one for each sp
 def obstacle(installation: Installation, wait: Wait, live: Workload) -> Problem | None:
     """Return a failure, or else the progress, or None once the wait is over.
 
-    `live` is the wait's workload, as it was just read.
+    What could not be confirmed ends a wait too. `live` is the wait's workload, as it was just read.
     """
     snapshot = installation.snapshot
     if wait.until is Until.GONE:
@@ -35,6 +37,10 @@ def obstacle(installation: Installation, wait: Wait, live: Workload) -> Problem 
         return pods.worst(problem for pod in left for problem in _still_there(snapshot, pod))
     if wait.until is Until.CONTENT:
         return pods.worst(configuration.hidden_faults(installation))
+    if wait.record and wait.record.trial:
+        found = Confirmation(wait.record.trial, installation, tuple(Risk))
+        loss = blamed(wait.record, found.loss)
+        return loss.as_problem() if loss else found.awaited or found.unconfirmed
     if not live:
         return catalogue.DELETED.problem(key(wait.workload).name).for_now()
     if wait.until in (Until.OBSERVED, Until.FORGOTTEN):
@@ -43,6 +49,13 @@ def obstacle(installation: Installation, wait: Wait, live: Workload) -> Problem 
     if wait.until in (Until.SERVING, Until.FETCHED):
         return pods.worst(_on_nodes(snapshot, wait, live))
     return pods.worst(_of_rollout(snapshot, wait, live))
+
+
+def blamed(record: Record, loss: Loss | None) -> Loss | None:
+    """Return the loss, unless the change is a return to the config that was confirmed."""
+    previous = record.trial and record.trial.previous
+    is_return = previous and record.has_config_of(previous)
+    return loss if loss and (loss.is_by_password or not is_return) else None
 
 
 def is_just_edited(live: Workload) -> bool:

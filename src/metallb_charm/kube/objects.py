@@ -72,6 +72,11 @@ def created(obj: Obj) -> str:
     return dig(obj, "metadata", "creationTimestamp") or ""
 
 
+def now() -> str:
+    """Return the time as Kubernetes writes it."""
+    return datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
 def age(timestamp: str | None) -> timedelta:
     """Return the time since a timestamp, or zero if it is missing or unreadable."""
     try:

@@ -27,6 +27,7 @@ class Entry(msgspec.Struct, frozen=True):
     options: dict[str, str]
     constraints: Obj = {}
     forced: dict[str, list[str]] = {}  # the code of each hold that was overridden, and for whom
+    undoes: str = ""  # why the charm went back to this config, if it did
 
 
 def read(secret: Obj, owner: Owner) -> list[Entry]:
@@ -46,7 +47,8 @@ def with_record(entries: Sequence[Entry], record: Record, time: str) -> list[Ent
     """Add its config unless that is the newest already, and in any case its consent."""
     if not entries or mark(entries[-1]) != mark(record):
         number = entries[-1].number + 1 if entries else 1
-        entries = [*entries, Entry(number, time, record.options, record.constraints)]
+        undoes = record.undone.as_hold().fault if record.undone else ""
+        entries = [*entries, Entry(number, time, record.options, record.constraints, {}, undoes)]
     *earlier, newest = entries
     forced = dict(newest.forced)
     for code in record.consent:

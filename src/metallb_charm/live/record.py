@@ -3,24 +3,66 @@
 import base64
 import hashlib
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
+from enum import Enum
 
 import msgspec
 from msgspec import structs
 
-from .. import bundle, ownership
+from .. import bundle, catalogue, ownership
 from ..kube.fields import last_write
 from ..kube.kinds import NAMESPACE, SECRET
 from ..kube.objects import Obj, annotations, dig, header, labels, name, with_metadata
 from ..ownership import Owner
 from ..problems import Problem
+from ..words import some
 from . import trust
 from .snapshot import Snapshot
 
 FORMAT = "2"
 MOST_NAMED = 20  # subjects of one hold. A Secret has room for 100,000 fingerprints of the rest.
+_MOST_BYTES = 1000 * 1024
 _LATER_OPTIONS = {"network-policies": "False"}  # as a record that is older than them means them
+
+
+class Risk(str, Enum):
+    """What a change replaces under a Service, and so can be blamed for."""
+
+    NODES = "nodes"  # those that may announce the Service
+    PODS = "pods"  # of the speakers, or of their FRR
+    LAYER2 = "layer2"  # anything that its ARP and NDP replies depend on
+    SESSIONS = "sessions"  # every BGP session that carried its route
+    PASSWORD = "password"  # noqa: S105 - the same, by the Juju secret alone
+
+
+class Previous(msgspec.Struct, frozen=True):
+    """The last config that was confirmed."""
+
+    options: dict[str, str]
+    constraints: Obj = {}
+
+
+class Trial(msgspec.Struct, frozen=True):
+    """A change that is not confirmed yet."""
+
+    at_risk: dict[Risk, frozenset[str]]  # Services that were announced when it began
+    previous: Previous | None = None  # None if the Secret has no room for it
+
+
+class Undone(msgspec.Struct, frozen=True):
+    """A config that silenced Services, and that this record has replaced."""
+
+    mark: str  # of that config and its passwords
+    services: frozenset[str]
+    fault: str
+    advice: str
+
+    def as_hold(self) -> Problem:
+        victims = some(self.services, 1)
+        return catalogue.UNDONE.problem(
+            *self.services, victims=victims, cause=self.fault, detail=self.advice
+        )
 
 
 class Record(msgspec.Struct, frozen=True):
@@ -31,6 +73,8 @@ class Record(msgspec.Struct, frozen=True):
     consent: frozenset[str] = frozenset()  # the codes of holds that are overridden until it is done
     subjects: dict[str, frozenset[str]] = {}  # that each was overridden for; if missing, for all
     serial: int = 0  # grows with each config that is accepted
+    trial: Trial | None = None
+    undone: Undone | None = None
 
     @classmethod
     def of(cls, options: Mapping[str, object], constraints: Obj, serial: int = 0) -> "Record":
@@ -39,7 +83,7 @@ class Record(msgspec.Struct, frozen=True):
         spelled = {option: str(value) for option, value in given.items() if value != ""}
         return cls(spelled, constraints, serial=serial)
 
-    def has_config_of(self, other: "Record") -> bool:
+    def has_config_of(self, other: "Record | Previous") -> bool:
         return (self.options, self.constraints) == (other.options, other.constraints)
 
     def consenting_to(self, holds: Iterable[Problem]) -> "Record":
@@ -50,8 +94,25 @@ class Record(msgspec.Struct, frozen=True):
             subjects[hold.code] = subjects.get(hold.code, frozenset()).union(named, rest)
         return structs.replace(self, consent=self.consent.union(subjects), subjects=subjects)
 
-    def without_consent(self) -> "Record":
-        return structs.replace(self, consent=frozenset(), subjects={})
+    def with_trial(self, trial: Trial | None) -> "Record":
+        """Return the same config on trial. Two of the largest configs do not fit in a Secret."""
+        record = structs.replace(self, trial=trial)
+        if trial and len(record._packed()) > _MOST_BYTES:
+            return structs.replace(self, trial=Trial(trial.at_risk))
+        return record
+
+    def finished(self) -> "Record":
+        """Return the same config, once its change is over."""
+        return structs.replace(self, consent=frozenset(), subjects={}, trial=None)
+
+    def forced_among(self, services: Collection[str]) -> set[str]:
+        """Return the Services that `force` has covered. A hold that names none covers all."""
+        covered: set[str] = set()
+        for code in self.consent - {catalogue.NOT_OWNED.code}:
+            subjects = self.subjects.get(code, ())
+            named = [s for s in services if s in subjects or _fingerprint(s) in subjects]
+            covered.update(named or services)
+        return covered
 
     def overrides(self, hold: Problem) -> bool:
         return not self.not_overridden(hold)
@@ -67,10 +128,13 @@ class Record(msgspec.Struct, frozen=True):
         return replace(hold, subjects=later) if later else None
 
     def as_secret(self, namespace: str) -> Obj:
-        packed = zlib.compress(msgspec.json.encode(self, order="deterministic"))
         secret = header(SECRET, ownership.RECORD_SECRET, namespace)
-        data = {"record": base64.b64encode(packed).decode()}
+        data = {"record": base64.b64encode(self._packed()).decode()}
         return {**with_metadata(secret, "labels", {ownership.RECORD: FORMAT}), "data": data}
+
+    def _packed(self) -> bytes:
+        fields = {name: value for name, value in structs.asdict(self).items() if value is not None}
+        return zlib.compress(msgspec.json.encode(fields, order="deterministic"))
 
 
 def read(secret: Obj, namespace: Obj, owner: Owner) -> Record | None:

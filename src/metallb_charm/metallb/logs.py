@@ -10,8 +10,10 @@ from ..kube.objects import Obj
 
 # Most lines are about something else, and are not worth decoding.
 _OF_INTEREST = re.compile(
-    r'"ConfigReconciler"|"peer":|"ips":|"serviceWithdrawn"|"op":"(s|createARP)'
+    r'"ConfigReconciler"|reprocessAll"|"peer":|"ips":|"serviceWithdrawn"|"node event":'
+    r'|"op":"(s|createARP|memberDiscovery)'
 )
+_FAILED_JOIN = re.compile(r"Failed to join (?:\[([\da-f:]+)\]|([\d.]+))[: ]")
 
 
 class Attempt(NamedTuple):
@@ -36,12 +38,16 @@ class Log:
 
     is_empty: bool = False
     rejection: str | None = None  # "" if it accepted its configuration, None if it does not say
-    has_reloaded: bool = False  # so `missing` and `announced` cover every Service
+    has_reloaded: bool = False  # so `missing` covers every Service
     sessions: dict[str, Attempt] = field(default_factory=dict)  # by the peer's address
     missing: dict[str, MissingInterface] = field(default_factory=dict)  # by the Service's address
-    announced: set[str] = field(default_factory=set)  # addresses, on layer 2
+    announced: dict[str, str] = field(default_factory=dict)  # when, by address; on layer 2
+    has_reprocessed: bool = False  # so `announced` covers every Service
+    members: dict[str, bool] = field(default_factory=dict)  # by address, who is in its election
+    failed_joins: dict[str, str] = field(default_factory=dict)  # when, by address
     taken_port: str = ""
     may_not_answer_arp: bool = False
+    unrepeated: set[str] | None = None  # what a pass over all Services has yet to announce again
 
 
 def parse(text: str) -> Log:
@@ -51,13 +57,14 @@ def parse(text: str) -> Log:
     for line in _lines(text):
         if line.get("controller") == "ConfigReconciler":
             _of_configuration(log, line, previous)
+        elif str(line.get("controller")).endswith("reprocessAll"):
+            _of_reprocessing(log, line)
         elif "peer" in line:
             _of_session(log, line)
-        elif line.get("op") == "startup":
-            taken = re.search(r":(\d+): bind: address already in use", str(line.get("error")))
-            log.taken_port = taken[1] if taken else log.taken_port
-        elif line.get("op") == "createARPResponder":
-            log.may_not_answer_arp |= "not permitted" in str(line.get("error"))
+        elif "node event" in line or line.get("op") == "memberDiscovery":
+            _of_memberlist(log, line)
+        elif line.get("op") in ("startup", "createARPResponder"):
+            _of_sockets(log, line)
         else:
             _of_service(log, line, previous)
         if "ips" in line or line.get("op") == "setConfig":
@@ -88,6 +95,33 @@ def _of_configuration(log: Log, line: Obj, previous: Obj) -> None:
         log.missing.clear()
 
 
+def _of_reprocessing(log: Log, line: Obj) -> None:
+    """A speaker logs each announcement again, but no withdrawal while BGP goes on."""
+    if "start reconcile" in line:
+        log.has_reprocessed, log.unrepeated = False, set(log.announced)
+    elif line.get("level") == "error":
+        log.unrepeated = None
+    elif "end reconcile" in line and log.unrepeated is not None:
+        for address in log.unrepeated - log.missing.keys():
+            log.announced.pop(address, None)
+        log.has_reprocessed, log.unrepeated = True, None
+
+
+def _of_memberlist(log: Log, line: Obj) -> None:
+    if "node event" in line:
+        log.members[str(line.get("node addr"))] = line["node event"] != "NodeLeave"
+    for ipv6, ipv4 in _FAILED_JOIN.findall(str(line.get("error"))):
+        log.failed_joins[ipv6 or ipv4] = str(line.get("ts"))
+
+
+def _of_sockets(log: Log, line: Obj) -> None:
+    error = str(line.get("error"))
+    if line["op"] == "createARPResponder":
+        log.may_not_answer_arp |= "not permitted" in error
+    elif taken := re.search(r":(\d+): bind: address already in use", error):
+        log.taken_port = taken[1]
+
+
 def _of_session(log: Log, line: Obj) -> None:
     peer, event, time = str(line["peer"]), line.get("event"), str(line.get("ts"))
     if event in ("sessionUp", "sessionDown"):
@@ -106,13 +140,15 @@ def _of_service(log: Log, line: Obj, previous: Obj) -> None:
         )
         log.missing |= dict.fromkeys(addresses, missing)
     elif line.get("event") == "serviceWithdrawn":
-        log.announced.difference_update(_texts(line.get("ip")))
+        for address in _texts(line.get("ip")):
+            log.announced.pop(address, None)
     # A speaker claims to announce even what it has just found no interface for.
     elif line.get("event") == "serviceAnnounced" and line.get("protocol") == "layer2":
         if "localIfs" in previous and previous.get("ips") == line.get("ips"):
             return
-        log.announced.update(addresses)
         for address in addresses:
+            log.announced[address] = str(line.get("ts"))
+            (log.unrepeated or set()).discard(address)
             log.missing.pop(address, None)
 
 

@@ -26,6 +26,7 @@ class Surroundings(NamedTuple):
 
     hostnames: Mapping[str, str] = {}  # the label of each node in `maintenance-nodes`
     api_ports: Sequence[int] = USUAL_API_PORTS
+    rejoining: Sequence[str] = ()  # nodes that have left that list, and must not announce yet
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Desired:
     network: Sequence[Obj]  # MetalLB's resources, after the Secrets that its peers need
     layers: Mapping[tuple[str, str], Sequence[Layer]]  # by each workload's kind and name
     patched: frozenset[Key] = frozenset()  # what `manifest-patches` changed or deleted
+    rejoining: Sequence[str] = ()  # nodes that stay out of the advertisements, although unlisted
 
     @property
     def objects(self) -> list[Obj]:
@@ -98,14 +100,14 @@ def render(
     scraping = scraping or Scraping()
     objects, patched = patches.apply(source, patches.Inputs(config, written_for, layers, scraping))
     objects += scraping.additions(objects, config.namespace)
-    hostnames, api_ports = surroundings or Surroundings()
+    hostnames, api_ports, rejoining = surroundings or Surroundings()
     objects += network_policies.additions(objects, api_ports) if config.network_policies else []
     manifest = in_creation_order(objects)
     resources = in_creation_order(network.resources(config, manifest, owner.pool_name))
-    withdrawn = maintenance.hostnames(config.maintenance_nodes, hostnames)
+    withdrawn = maintenance.hostnames([*config.maintenance_nodes, *rejoining], hostnames)
     resources = [maintenance.without_hosts(resource, withdrawn) for resource in resources]
     secrets = network.password_secrets(resources, passwords or {})
-    desired = Desired(config, owner, manifest, [*secrets, *resources], layers, patched)
+    desired = Desired(config, owner, manifest, [*secrets, *resources], layers, patched, rejoining)
     for obj in desired.manifest:
         limits.check_object(obj, partial(_manifest_parts, desired))
     for obj in desired.network:

@@ -8,6 +8,7 @@ from ..kube.scheduling import HOSTNAME
 from ..metallb.kinds import ADVERTISEMENTS
 
 LONGEST_LABEL = 63
+_ELSEWHERE = HOSTNAME, "NotIn"
 
 
 def without_hosts(resource: Obj, hostnames: Collection[str]) -> Obj:
@@ -20,6 +21,19 @@ def without_hosts(resource: Obj, hostnames: Collection[str]) -> Obj:
         for selector in spec(resource).get("nodeSelectors") or [{}]
     ]
     return {**resource, "spec": {**spec(resource), "nodeSelectors": narrowed}}
+
+
+def withdrawn_hosts(network: Iterable[Obj]) -> set[str]:
+    """Return the hostnames that `without_hosts` has taken out of every advertisement."""
+    found = [
+        {*last.get("values", ())}
+        if (last.get("key"), last.get("operator")) == _ELSEWHERE
+        else set()
+        for obj in of_kind(network, *ADVERTISEMENTS)
+        for selector in spec(obj).get("nodeSelectors") or [{}]
+        for last in (selector.get("matchExpressions") or [{}])[-1:]
+    ]
+    return set.intersection(*found) if found else set()
 
 
 def hostnames(nodes: Iterable[str], known: Mapping[str, str]) -> set[str]:

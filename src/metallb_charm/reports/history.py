@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -25,6 +26,7 @@ class _Row(Struct):
     time: str
     changes: list[str]
     forced: dict[str, list[str]]
+    undone: str  # why, if the charm went back from this config
 
 
 class Restored(NamedTuple):
@@ -39,14 +41,16 @@ def report(entries: Sequence[Entry]) -> Report:
     defaults = {option: str(value) for option, value in bundle.defaults().items()}
     rows: list[_Row] = []
     before = Entry(0, "", defaults, entries[0].constraints if entries else {})
-    for entry in entries:
-        rows.insert(0, _Row(entry.number, entry.time, list(_changes(before, entry)), entry.forced))
+    for entry, later in zip_longest(entries, entries[1:]):
+        changes, undone = list(_changes(before, entry)), later.undoes if later else ""
+        rows.insert(0, _Row(entry.number, entry.time, changes, entry.forced, undone))
         before = entry
     lines = []
     for row in rows:
         note = "  (against the defaults)" if row is rows[-1] else ""
         forced = [f"forced past {code} {some(whom)}".rstrip() for code, whom in row.forced.items()]
-        lines += [f"{row.number}  {row.time}{note}", *(f"    {line}" for line in forced)]
+        events = filter(None, [row.undone, *forced])
+        lines += [f"{row.number}  {row.time}{note}", *(f"    {line}" for line in events)]
         lines += first(row.changes, _MOST_LINES, "    ")
     return Report("\n".join(lines) or "No config has been accepted yet", counted(configs=rows))
 

@@ -23,6 +23,7 @@ from . import (
     placement,
     programs,
     restarts,
+    undone,
 )
 
 _AGAINST_CONTROLLER = {catalogue.ADDRESS_OUTSIDE_POOLS, catalogue.REALLOCATED}
@@ -40,6 +41,7 @@ def holds(order: Order) -> Iterator[Problem]:
         found += configuration.holds(order.plan)
     yield from found
     if not is_refused(found):  # or else the resources need not even make sense together
+        yield from undone.holds(order.plan)
         yield from of_outages(order)
         yield from needs.holds(order.plan)
 

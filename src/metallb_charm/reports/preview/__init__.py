@@ -83,6 +83,7 @@ class _Preview:
         self.writes = list(map(str, rollout.written(plan, self.stages)))
         self.deleted = rollout.deletions(plan, self.stages)
         self.restarts = [] if self.is_refused else rollout.restarts(order, self.deleted)
+        self.confirms = [] if self.is_refused else rollout.confirmations(order)
         self.warnings = list(self._warnings(order, is_complete=is_complete))
 
     def data(self) -> Obj:
@@ -96,6 +97,7 @@ class _Preview:
             stages=rollout.steps(self.stages),
             changes=self.edits,
             restarts=self.restarts,
+            confirms=self.confirms,
             services=self.announcers,
             silent=self.silent,
             without_nodes=sorted(self.gone),
@@ -137,6 +139,11 @@ class _Preview:
             yield f"Would delete: {some(self._deletions(), rows)}"
         if not self.is_refused:
             yield f"Would restart: {rollout.restart_text(self.restarts)}"
+        for check in self.confirms:
+            otherwise = (
+                "or else undo the change" if check.can_undo else "but cannot undo the change"
+            )
+            yield f"Would confirm that {check.what} for {some(check.services)}, {otherwise}"
         unknown = "; while it is refused, stages and announcers" if self.is_refused else ""
         yield f"Not predicted: {NOT_PREDICTED}{unknown}"
 

@@ -14,11 +14,19 @@ from ...kube.defaults import plain_template
 from ...kube.kinds import POD, REPLICA_SET
 from ...kube.objects import Key, Obj, dig, is_terminating, key, labels, of_kind, with_metadata
 from ...kube.workloads import TEMPLATE_HASH, Workload
+from ...live.record import Risk
 from ...metallb import components
+from ...ownership import RECORD_SECRET
 from ...words import count, some
 from ..layout import first
 
 _LINES_IN_A_STAGE = 12
+_UNPREDICTED = {
+    Risk.SESSIONS: "the router accepts the new BGP sessions",
+    Risk.PASSWORD: "the router accepts the new password",
+    Risk.PODS: "the new speakers run",
+    Risk.LAYER2: "a node answers on layer 2",
+}
 
 
 class Step(Struct):
@@ -36,6 +44,29 @@ class Restart(Struct):
     workload: str
     pod: str
     node: str
+
+
+class Confirmed(Struct):
+    """What no guard can predict, and the charm looks at once the change is made."""
+
+    what: str
+    services: list[str]
+    services_count: int
+    can_undo: bool
+
+
+def confirmations(order: Order) -> list[Confirmed]:
+    trial = order.record.trial if order.record else None
+    at_risk = (
+        {what: trial.at_risk.get(risk) for risk, what in _UNPREDICTED.items()} if trial else {}
+    )
+    old, new = releases(order.plan)
+    can_undo = bool(trial and trial.previous) and old == new
+    return [
+        Confirmed(what, sorted(names), len(names), can_undo and what != _UNPREDICTED[Risk.PASSWORD])
+        for what, names in at_risk.items()
+        if names
+    ]
 
 
 def steps(stages: Sequence[Stage]) -> list[Step]:
@@ -68,6 +99,8 @@ def written(plan: Plan, found: Sequence[Stage]) -> list[Key]:
         if not (is_new_config and stage.name == RECORDING)
         for write in stage.writes
     ]
+    if live.record(plan.desired.owner):  # so it only follows the course of a change
+        writes = [write for write in writes if key(write.obj).name != RECORD_SECRET]
     writes += ties.cut(live.objects[ours] for ours in sorted(live.ours))
     last = {key(write.obj): write.verb for write in writes if write.obj["kind"] != POD.name}
     others = (target for target, verb in last.items() if verb in ("apply", "patch"))

@@ -7,7 +7,7 @@ from functools import cache, cached_property
 from msgspec import Struct
 
 from ... import catalogue
-from ...change import risks
+from ...change import network, risks
 from ...change.move import Move
 from ...diagnosis.services import other_class
 from ...kube.addresses import Address
@@ -68,7 +68,7 @@ class Forecast:
         absent = failing.union(gone) if gone or not move.restarts else frozenset()
         self._after = move.reach(plan.network_after, move.target - absent)
         self._starting = risks.restarting_nodes(move) | (move.target - move.started)
-        self._resets_sessions = bool(risks.reset_peers(plan))
+        self._resets_sessions = bool(network.reset_peers(plan))
         self._is_disturbed = cache(self._disturbs)
         self._hashes_left = MOST_HASHES
         self._first = cache(lambda nodes: heapq.nsmallest(_ROUTERS_SHOWN, nodes))

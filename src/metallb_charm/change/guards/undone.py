@@ -1,0 +1,13 @@
+"""Holding a config that was tried, silenced a Service, and was undone."""
+
+from collections.abc import Iterator
+
+from ...problems import Problem
+from .. import trial
+from ..plan import Plan
+
+
+def holds(plan: Plan) -> Iterator[Problem]:
+    stored = plan.installation.record(plan.desired.owner)
+    if stored and stored.undone and stored.undone.mark == trial.mark(plan):
+        yield stored.undone.as_hold()

@@ -1,0 +1,34 @@
+"""Going back from a change that has silenced a Service."""
+
+from ..diagnosis.confirmation import Confirmation, Loss
+from ..errors import Blocked
+from ..live.record import Risk, Undone
+from . import trial, waiting
+from .execute import Outcome
+from .plan import Plan
+from .stages import CONFIRMING
+from .wanted import Request, Wanted
+
+
+def loss_so_far(plan: Plan, outcome: Outcome) -> Loss | None:
+    """Return what the change has silenced. Midway, only what no later stage will mend counts."""
+    record = outcome.installation.record(plan.desired.owner)
+    if not (record and record.trial and plan.record and record.has_config_of(plan.record)):
+        return None
+    risks = [Risk.PODS]
+    if outcome.pending and outcome.pending[0].name == CONFIRMING:
+        risks = list(Risk)
+    elif not plan.changes_network:
+        risks += [Risk.SESSIONS, Risk.PASSWORD]
+    return waiting.blamed(record, Confirmation(record.trial, outcome.installation, risks).loss)
+
+
+def way_back(plan: Plan, outcome: Outcome, request: Request, loss: Loss) -> Wanted:
+    """Return the last config that was confirmed. Raises Blocked where that is no way back."""
+    record = outcome.installation.record(request.owner)
+    if loss.is_by_password:
+        raise Blocked("the charm keeps no earlier password", "correct it in the Juju secret")
+    if not (previous := record and record.trial and record.trial.previous):
+        raise Blocked("the config before was too large to keep", "set it again yourself")
+    undone = Undone(trial.mark(plan), loss.services, loss.cause.fault, str(loss.cause))
+    return Wanted.way_back(outcome.installation.snapshot, request, previous, undone)
