@@ -146,3 +146,49 @@ def serve_several(lab, number=4, **keywords):
     for name in names:
         add_service(lab, name, **keywords)
     return [announced(lab, name) for name in names]
+
+
+def diagnose(app, **params):
+    """The result, with its Services by name and the codes of its faults."""
+    run = app.action("diagnose", **params)
+    assert not run.failure
+    assert run.writes == []
+    print(run.results["report"])
+    services = {each["name"].removeprefix("apps/"): each for each in run.data["services"]}
+    return run.data | {"of": services, "codes": {each["cause"] for each in run.data["faults"]}}
+
+
+def diagnose_until(app, check):
+    """MetalLB's reports follow the wire by a moment."""
+    return eventually(lambda: check(found := diagnose(app)) and found, "the diagnosis")
+
+
+def status(app):
+    run = app.hook()
+    assert len(run.requests) <= 30
+    return app.status
+
+
+def wait_for_silence(lab, address):
+    eventually(lambda: not lab.wire.announcers(address), f"{address} to fall silent")
+
+
+def disagreements(lab, app):
+    """Where the status or `diagnose` tells another story than the wire does."""
+    rows, (level, message) = diagnose(app)["of"], app.hook() and app.status
+    ways, silent, found = [LAYER2, *(router.address for router in lab.routers)], set(), []
+    for name, row in rows.items():
+        heard = {n for a in row["addresses"] for via in ways for n in lab.wire.announcers(a, via)}
+        if bool(heard) != bool(row["announcers"]) or not heard >= set(row["announcing"]):
+            found.append(f"{sorted(heard)} announce, and diagnose says {row}")
+        if not heard and row["cause"] not in ("no-endpoints", "other-class"):
+            silent.add(name)
+    is_told = any(words in message for words in ("is announced", "outage", "unreachable", "serves"))
+    # A hold, or several warnings, leave no room for it.
+    if (level == "active" and silent and "warning" not in message) or (is_told and not silent):
+        found.append(f"{sorted(silent)} are silent, and the status is {level}: {message}")
+    return found
+
+
+def api_port(lab):
+    return lab.plane.url.rpartition(":")[2]

@@ -10,37 +10,24 @@ from lab.cluster import node
 
 from ..lab.helpers import EXCLUDE, HOME, admit, label, speaker, thing
 from ..samples import network, peer, pool, resource
-from .helpers import RELEASES, add_service, addresses, announced, deploy, is_at_rest, serve
+from .helpers import (
+    RELEASES,
+    add_service,
+    addresses,
+    announced,
+    deploy,
+    diagnose,
+    diagnose_until,
+    is_at_rest,
+    serve,
+    status,
+    wait_for_silence,
+)
 
 POOL, ADDRESS, KEY = (
     f"metallb.io/{each}" for each in ("address-pool", "loadBalancerIPs", "allow-shared-ip")
 )
 EVICTING = {"key": "out", "effect": "NoExecute"}
-
-
-def diagnose(app, **params):
-    """The result, with its Services by name and the codes of its faults."""
-    run = app.action("diagnose", **params)
-    assert not run.failure
-    assert run.writes == []
-    print(run.results["report"])
-    services = {each["name"].removeprefix("apps/"): each for each in run.data["services"]}
-    return run.data | {"of": services, "codes": {each["cause"] for each in run.data["faults"]}}
-
-
-def diagnose_until(app, check):
-    """MetalLB's reports follow the wire by a moment."""
-    return eventually(lambda: check(found := diagnose(app)) and found, "the diagnosis")
-
-
-def status(app):
-    run = app.hook()
-    assert len(run.requests) <= 30
-    return app.status
-
-
-def wait_for_silence(lab, address):
-    eventually(lambda: not lab.wire.announcers(address), f"{address} to fall silent")
 
 
 def restart_speakers(lab):
@@ -270,7 +257,9 @@ def test_faults_that_wait_for_a_restart(lab, release):
         assert status(app)[0] == "blocked"
 
     app.config({"l2-interfaces": "eth7"})
-    assert app.status[0] == "active"
+    assert app.settle()[1].startswith("undone: apps/web went silent, as interface eth7 is missing")
+    app.action("reconcile", force=True)
+    assert app.settle()[0] == "active"
     assert app.status[1].startswith("warning: interface eth7 is missing on node-")
     lab.api.call("DELETE", lab.api.path("Event", namespace="apps"))  # as after an hour
     assert_restart_is_held("interface eth7 is missing")

@@ -20,6 +20,7 @@ from .helpers import (
     RELEASES,
     add_service,
     deploy,
+    disagreements,
     listen,
     mend_pulls,
     serve,
@@ -119,8 +120,8 @@ def test_the_walk_knows_every_option():
 
 
 class Walk:
-    def __init__(self, lab, seed, backend):
-        self.lab, self.dice = lab, random.Random(f"{seed} {backend}")
+    def __init__(self, lab, seed, backend, release):
+        self.lab, self.dice = lab, random.Random(f"{seed} {backend} {release}")
         self.diary, self.faults, self.accepted = [], [], 0
         lab.add_nodes(
             node("edge", {"rack": "b", "edge": "true"}, ["dedicated=edge:NoSchedule"]),
@@ -128,7 +129,6 @@ class Walk:
         )
         label(lab, "node-2", {ROLE: ""})
         router = lab.add_router(password=PASSWORD)
-        release = self.dice.choice(RELEASES if backend == "native" else RELEASES[-1:])
         has_ipv6 = release != RELEASES[0]  # which allows none beside BGP
         first = {"metallb-release": release, "iprange": DUAL_RANGE if has_ipv6 else RANGE}
         self.app = deploy(lab, first | {"bgp-backend": backend, "network-config": bgp()})
@@ -201,6 +201,10 @@ class Walk:
         outcome = listen(self.lab, self.app, act)
         heard = outcome.heard
         self.say(f"  {outcome.status}: {outcome.message}")
+        # A second look, since the wire may have changed between the reads of the first.
+        if disagreements(self.lab, self.app) and (found := disagreements(self.lab, self.app)):
+            self.faults.append(len(self.diary))
+            self.say(f"FAULT: {found}")
         if not heard.samples[0].announcers:
             return outcome
         self.say(f"  silence {heard.longest_silence}, several {heard.longest_overlap}")
@@ -213,13 +217,15 @@ class Walk:
 
 
 @pytest.mark.usefixtures("frr")
-@pytest.mark.parametrize("backend", CHOICES["bgp-backend"])
+@pytest.mark.parametrize(
+    ("backend", "release"), [*(("native", each) for each in RELEASES), ("frr-k8s", RELEASES[-1])]
+)
 @pytest.mark.parametrize(
     ("seed", "steps"),
     [(0, 4), *(pytest.param(seed, 12, marks=pytest.mark.long) for seed in (1, 2))],
 )
-def test_no_step_of_a_walk_is_heard(lab, seed, steps, backend):
-    walk = Walk(lab, seed, backend)
+def test_no_step_of_a_walk_is_heard(lab, seed, steps, backend, release):
+    walk = Walk(lab, seed, backend, release)
     for _ in range(steps):
         walk.step()
     assert not walk.faults, "\n".join(walk.diary)

@@ -1,4 +1,4 @@
-"""What a change puts at risk. The record keeps that until diagnosis/confirmation.py has judged it."""
+"""What a change puts at risk. The record keeps that until the change is confirmed."""
 
 import hashlib
 from collections import defaultdict
@@ -8,9 +8,8 @@ from functools import cache, cached_property
 
 import msgspec
 
-from .. import catalogue
 from ..diagnosis import Diagnosis
-from ..diagnosis.services import ServiceState
+from ..diagnosis.services import ServiceState, interface_missing
 from ..kube.kinds import SECRET
 from ..kube.objects import Obj, annotations, of_kind, spec
 from ..live import history
@@ -69,13 +68,8 @@ class _Exposure:
     def risks(self) -> Iterator[tuple[Risk, str]]:
         """Yield each risk with the name of its Service. A silent Service has nothing to lose."""
         for finding in self._diagnosis.in_use:
-            if finding.state:
-                lacks_interface = finding.problem and (
-                    finding.problem.entry is catalogue.INTERFACE_MISSING
-                )
-                for risk in self._risks_of(finding.state):
-                    if not (lacks_interface and risk is Risk.LAYER2):
-                        yield risk, str(finding.service)
+            risks = self._risks_of(finding.state) if finding.state else ()
+            yield from ((risk, str(finding.service)) for risk in risks)
 
     def _risks_of(self, state: ServiceState) -> Iterator[Risk]:
         service, reach, is_new_config = state.service, self._move.after, not self._plan.is_in_force
@@ -95,12 +89,16 @@ class _Exposure:
             for address in service.addresses
         )
         is_readvertised = _layer2_specs(state.advertisements) != _layer2_specs(wanted)
-        yield from [Risk.NODES] * moves + [Risk.PODS] * self._restarts
-        if state.best.layer2 and (moves or self._restarts or is_readvertised):
+        if moves and state.worst:
+            yield Risk.NODES
+        if self._restarts:
+            yield Risk.PODS
+        is_on_layer2 = state.best.layer2 and not interface_missing(state)
+        if is_on_layer2 and (moves or self._restarts or is_readvertised):
             yield Risk.LAYER2
 
     def _surviving_senders(self, state: ServiceState, wanted: Sequence[Obj]) -> Names:
-        """Return the nodes with a working session for these routes, which the change leaves alone."""
+        """Return the nodes whose session for these routes works, and is left alone."""
         family = state.address.version
         identity = (family, *map(id, state.advertisements), 0, *map(id, wanted))
         if identity not in self._surviving:

@@ -111,7 +111,9 @@ class Confirmation:
         state = finding.state or ServiceState(self._evidence, service, pool)
         for risk in risks:
             if risk is Risk.NODES:
-                problem = finding.problem if _has_cause(finding, _OF_RULES) else None
+                # Also where only one IP family has lost its announcers.
+                is_by_rules = finding.problem and finding.problem.entry in _OF_RULES
+                problem = finding.problem if is_by_rules else None
             elif risk is Risk.PODS:
                 problem = self._of_speakers(finding, state)
             else:
@@ -203,7 +205,7 @@ class Confirmation:
         return self._routes[identity]
 
     def _of_sessions(self, sessions: Mapping[str, Names]) -> Problem | None:
-        """One session that is up confirms the route, and it takes every peer's failure to deny it."""
+        """One session that is up confirms the route. It takes every peer's failure to deny it."""
         problems: list[Problem] = []
         is_all_known = True
         for peer, nodes in sessions.items():
