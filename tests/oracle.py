@@ -15,6 +15,7 @@ from lab.memory.controllers import fits
 
 EXCLUDE = "node.kubernetes.io/exclude-from-external-load-balancers"
 FRR = "frr-k8s-daemon"
+ROUTERS_ASN = 64501
 # The three exceptions, by words of the warning that `preview` must have given.
 LONE_SPEAKER, ALL_RESTART, POOL_SWAP = "only speaker", "all restart at once", "swapped"
 # How the first of them names its subjects: a node, or some Services and a count of the rest.
@@ -302,6 +303,7 @@ class World:
             if peer := spec(self.peers.get(name, {})):
                 is_of_family = (":" in peer["peerAddress"]) == (":" in address)
                 carries = is_of_family if speaker.has_frr else ":" not in address
+                carries = carries and peer["peerASN"] == ROUTERS_ASN
                 if carries and selects(peer.get("nodeSelectors"), self.nodes[speaker.node]):
                     return True
         return False

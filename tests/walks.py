@@ -87,6 +87,7 @@ class Settings:
             resources[-1]["metadata"]["labels"] = {"first": str(self.pools.index(name))}
         for name, given in self.peers.items():
             spec = {"peerAddress": given["address"], **_selecting("nodeSelectors", given["nodes"])}
+            spec |= {"peerASN": given["asn"]} if "asn" in given else {}
             resources.append(peer(name, **spec, **({"bfdProfile": "fast"} if self.has_bfd else {})))
         for name, given in self.advertisements.items():
             spec = _selecting("nodeSelectors", given["nodes"])
@@ -238,6 +239,12 @@ def edit_peer(settings, rng):
     for each in _some(settings.peers, rng):
         part, values = rng.choice([("nodes", SELECTORS), ("address", PEER_ADDRESSES)])
         settings.peers[each][part] = rng.choice(values)
+
+
+def mistype_peers(settings, rng):
+    """No guard can know that this is wrong."""
+    for each in settings.peers.values():
+        each["asn"] = rng.randrange(65000, 65500)
 
 
 def swap_peers(settings, rng):

@@ -65,6 +65,9 @@ class Kubelet:
         ]
         phase = "Running" if set(reasons) <= {"", "CrashLoopBackOff"} else "Pending"
         status = {"phase": phase, "containerStatuses": statuses}
+        if pod["spec"].get("hostNetwork"):
+            addresses = dig(self._store.get("Node", node), "status", "addresses") or [{}]
+            status["podIP"] = addresses[0].get("address", "")
         self._store.amend(
             pod, {"status": {**status, "conditions": self._conditions(pod, ready=ready)}}
         )

@@ -675,8 +675,7 @@ SESSION_UNREPORTED = _status(
 WITHDRAWING = _status("progress", "waiting for {node} to stop announcing")
 SILENCED_BY_CHANGE = _status("not-undone", "{victims} went silent, as {cause}", "{fix}")
 NOT_UNDONE = _status(
-    "not-undone", "cannot undo: {victims} went silent, as {cause}", "{fix}",
-    short_fault="cannot undo: {cause}")
+    "not-undone", "cannot undo: {victims} went silent, as {cause}", "{fix}")
 UNCONFIRMED = _status("unconfirmed", "could not confirm {what} for {subjects}", "try it yourself")
 AWAITING = _status("progress", "waiting for {what}")
 FRR_UNASKED = _status("progress", "asking FRR-K8s on {subjects} for its sessions")

@@ -136,14 +136,16 @@ def test_a_killed_hook_a_refresh_and_newer_config_still_end_in_one_config(lab):
         eventually(lambda: live_peer(lab) != right, "the peer to be written")
         os.kill(pid, signal.SIGKILL)
 
-    app.options |= peering(**MISTAKES["ASN"])
-    assert app.action("reconcile", on_start=kill_once_written).exit_code == -signal.SIGKILL
+    def begin(mistake):
+        app.options |= peering(**MISTAKES[mistake])
+        assert app.action("reconcile", on_start=kill_once_written).exit_code == -signal.SIGKILL
+
+    begin("ASN")
     app.refresh()
     wait_until_undone(app, "routed")
     assert live_peer(lab) == right
 
-    app.config(peering(**MISTAKES["port"]))
-    assert app.status[1].startswith("confirming the change: waiting for the session")
+    begin("port")
     app.config(peering(**MISTAKES["address"]))
     wait_until_undone(app, "routed")
     assert live_peer(lab) == right
@@ -158,7 +160,7 @@ def test_a_fault_that_the_change_does_not_explain_undoes_nothing(lab):
     lab.api.delete(thing("Pod", "web-node-1", "apps"))
     eventually(lambda: is_at_rest(lab), "the rollout to end", 120)
     found = diagnose_until(app, lambda found: not found["change"])
-    assert found["of"]["routed"]["cause"] == "bgp-unreachable"
+    assert found["of"]["routed"]["cause"] == "bgp-timeout"  # a refusal would need the password
     assert found["of"]["web"]["cause"] == "no-endpoints"
     assert all("--log-level=debug" in str(pod["spec"]) for pod in lab.pods("speaker"))
     assert not any(row["undone"] for row in app.action("history").data["configs"])

@@ -112,6 +112,7 @@ def test_a_speaker_that_cannot_reach_the_api_server_announces_no_new_service(lab
     found = diagnose_until(app, lambda f: f["of"]["web"]["cause"] == "not-announced")
     assert not lab.wire.announcers(addresses(lab, "web")[0])
     assert found["of"]["first"]["announcing"] == sorted(lab.wire.announcers(first)) == ["node-3"]
-    assert status(app)[1].startswith("warning: apps/web is unreachable")
+    app.hook()
+    assert app.status[1].startswith("warning: apps/web is unreachable")
     firewall(lab, "node-3", "-D", cut)
     eventually(lambda: app.status == HEALTHY, "the status to follow by itself", 120)

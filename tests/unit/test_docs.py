@@ -104,3 +104,10 @@ def test_links_to_sections_lead_to_a_heading(page):
         text = (page.parent / (target or page.name)).read_text().lower()
         headings = re.findall("^#+ (.+)", text, re.MULTILINE)
         assert section in [re.sub(r"[^\w -]", "", words).replace(" ", "-") for words in headings]
+
+
+def test_every_cause_that_describes_the_wire_is_in_a_traffic_test():
+    tests = "".join(path.read_text() for path in (CHECKOUT / "tests/traffic").glob("test_*.py"))
+    topics = ("no-announcer", "two-announcers", "bgp")
+    codes = {entry.code for topic in topics for entry in catalogue.TOPICS[topic]}
+    assert {code for code in codes if f'"{code}"' not in tests} == set()

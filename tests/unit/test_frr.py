@@ -88,7 +88,8 @@ def test_a_session_in_another_vrf_says_nothing_of_this_one(memory, routing):
     assert status(routing).startswith("active")
 
 
-def test_reports_from_before_an_edit_are_neither_fine_nor_an_outage(memory, routing):
+@pytest.mark.parametrize("state", ["Established", "Connect"])
+def test_reports_from_before_an_edit_count_once_frr_k8s_was_asked(memory, routing, state):
     report_nodes(memory)
     report_sessions(memory)
     routing.patience = 0
@@ -97,6 +98,23 @@ def test_reports_from_before_an_edit_are_neither_fine_nor_an_outage(memory, rout
     memory.advance(8)
     report_nodes(memory, runningConfig="new")
     report_sessions(memory, "Connect")  # a glimpse, just after the reload
+    memory.after_write = lambda: report_sessions(memory, state)  # when it is asked to look
+    memory.advance(20)
+    routing.hook()
+    assert routing.writes[0] == "patch FRRNodeState control"
+    is_kept = "holdTime" in str(memory.all("BGPPeer")[0]["spec"])
+    assert (routing.level, is_kept) == (
+        ("active", True) if state == "Established" else ("blocked", False)
+    )
+
+
+def test_a_glimpse_of_a_new_session_is_neither_fine_nor_an_outage(memory, routing):
+    report_nodes(memory)
+    report_sessions(memory, "Active")  # so the edit has nothing to confirm
+    routing.patience = 0
+    routing.config(routed(peer(holdTime="30s")))
+    memory.advance(8)
+    report_sessions(memory, "Connect")
     memory.advance(100)
     assert status(routing).startswith("maintenance: waiting for FRR-K8s to report")
     memory.advance(40)

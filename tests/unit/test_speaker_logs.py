@@ -18,7 +18,10 @@ ANNOUNCED = ADDRESS | {"event": "serviceAnnounced"}
 UP = {"peer": "10.0.1.1", "event": "sessionUp"}
 FAILED = {"peer": "10.0.1.1", "op": "connect", "error": "timeout"}
 WITHDRAWN = {"event": "serviceWithdrawn", "ip": ["192.0.2.1"]}
-LINES = [START, RELOAD, BAD, LACK, ANNOUNCED, UP, FAILED, WITHDRAWN]
+PASS = {"controller": "ServiceReconciler - reprocessAll"}
+PASS_BEGINS, PASS_ENDS = PASS | {"start reconcile": "a/b"}, PASS | {"end reconcile": "a/b"}
+JOINED, LEFT = ({"node addr": "10.0.0.13", "node event": f"Node{e}"} for e in ("Join", "Leave"))
+LINES = [START, RELOAD, BAD, LACK, ANNOUNCED, UP, FAILED, WITHDRAWN, PASS_BEGINS, PASS_ENDS, LEFT]
 
 
 def log_of(*lines):
@@ -52,6 +55,28 @@ def test_a_failed_reload_gives_its_reason_and_not_the_resources():
 def test_the_claim_that_follows_a_missing_interface_is_not_believed(lines, missing, is_announced):
     log = parse(log_of(*lines))
     assert (bool(log.missing), bool(log.announced)) == (missing, is_announced)
+
+
+@given(st.lists(st.sampled_from(LINES)), st.booleans())
+def test_a_whole_pass_over_the_services_says_what_is_announced(earlier, is_repeated):
+    log = parse(log_of(*earlier, RELOAD, PASS_BEGINS, *[ANNOUNCED] * 2 * is_repeated, PASS_ENDS))
+    assert (log.has_reprocessed, bool(log.announced)) == (True, is_repeated)
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [[PASS_ENDS], [PASS_BEGINS], [PASS_BEGINS, PASS | {"level": "error"}, PASS_ENDS]],
+)
+def test_a_part_of_a_pass_proves_nothing(lines):
+    assert not parse(log_of(*lines)).has_reprocessed
+
+
+@given(st.lists(st.ip_addresses(), min_size=1, max_size=4), st.integers(1, 65535))
+def test_each_speaker_that_could_not_be_joined_is_read(addresses, port):
+    targets = [f"[{a}]:{port}" if a.version == 6 else f"{a}:{port}" for a in addresses]
+    error = "".join(f"\n\t* Failed to join {t}: dial tcp {t}: i/o timeout" for t in targets)
+    log = parse(log_of({"op": "memberDiscovery", "error": f"2 errors occurred:{error}"}))
+    assert log.failed_joins.keys() == set(map(str, addresses))
 
 
 @given(st.lists(st.sampled_from(LINES)), st.sampled_from([UP, FAILED]))

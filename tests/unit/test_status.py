@@ -10,7 +10,18 @@ from metallb_charm.live import snapshot
 
 from ..lab.helpers import EXCLUDE, HOME, RANGE, USUAL_SPEAKERS, in_home, thing
 from ..samples import network, peer, pool, resource
-from .test_speaker_logs import ANNOUNCED, BAD, FAILED, LACK, RELOAD, START, UP, log_of
+from .test_speaker_logs import (
+    ANNOUNCED,
+    BAD,
+    FAILED,
+    LACK,
+    PASS_BEGINS,
+    PASS_ENDS,
+    RELOAD,
+    START,
+    UP,
+    log_of,
+)
 
 HEALTHY = "controller 1/1 ready, speaker 3/3 ready, 1 pool"
 TYPO = {"tolerations": "- ky: dedicated"}
@@ -54,14 +65,17 @@ def test_an_unreadable_log_is_no_outage(memory, serving):
     assert "log cannot be read" in serving.action("diagnose").data["unknown"][0]
 
 
-def test_speakers_that_report_no_announcement_are_an_outage(memory, serving):
+def test_a_missing_report_is_no_outage_and_the_elected_speakers_log_may_be(memory, serving):
     memory.rest.log_of = lambda _: log_of(START)
-    assert idle(serving)[0] == "blocked"
-    assert serving.message.startswith("nothing is announced: no speaker reports announcing")
+    assert idle(serving) == ("active", HEALTHY)
+    memory.rest.log_of = lambda _: log_of(PASS_BEGINS, ANNOUNCED, PASS_ENDS)
+    assert idle(serving) == ("active", HEALTHY)
+    memory.rest.log_of = lambda _: log_of(ANNOUNCED, PASS_BEGINS, PASS_ENDS)
+    serving.hook()
+    assert serving.level == "blocked"
+    assert serving.message.startswith("nothing is announced: the elected speaker does not announce")
     answers(memory, "web", "work-1")
     assert idle(serving) == ("active", HEALTHY)
-    answers(memory, "web", "work-2")
-    assert "open port 7946" in idle(serving)[1]
 
 
 def test_a_node_that_is_down_is_a_warning_that_hides_no_other(memory, serving):
@@ -207,7 +221,7 @@ def test_a_missing_interface_holds_a_restart_until_it_is_mended(memory, serving,
     assert (serving.level, serving.writes) == ("blocked", [])
     serving.config({"log-level": "info", "l2-interfaces": "eth0"})
     serving.config({"log-level": "debug"})
-    assert (serving.level, serving.message) == ("active", HEALTHY)
+    assert idle(serving) == ("active", HEALTHY)
 
 
 @pytest.mark.parametrize("count", [100, 101, 600])
@@ -275,9 +289,10 @@ def test_a_refused_first_pool_comes_before_the_lack_of_one(unit):
 
 def test_a_service_without_pods_is_not_blamed(memory, serving, monkeypatch):
     monkeypatch.setattr(snapshot, "_NAMES_IN_A_QUERY", 1)
-    memory.rest.log_of = lambda _: log_of(START)
+    memory.rest.log_of = lambda _: log_of(PASS_BEGINS, PASS_ENDS)
     memory.add_service("zero", "192.0.2.2")
-    assert idle(serving)[0] == "blocked"
+    serving.hook()
+    assert serving.level == "blocked"
     answers(memory, "web", "work-1")
     assert idle(serving) == ("active", HEALTHY)
 

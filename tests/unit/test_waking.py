@@ -57,6 +57,7 @@ def test_the_status_is_set_as_each_stage_begins(serving):
         "moving speakers, step 2 of 2: stopping the old ones",
         "keeping the speaker pods that stay",
         "finishing the move",
+        "confirming the change",
     ]
 
 

@@ -163,7 +163,9 @@ def test_a_pull_secret_that_does_not_exist(unit, memory):
 def test_a_removed_password(unit):
     unit.install({"iprange": RANGE, **network(bgp(), peer(password="Zq9"))})
     assert "BGPPeer router loses its password" in str(warnings(unit, network(bgp(), peer())))
-    assert "password" not in str(warnings(unit, network(bgp(), peer(password="Xk4"))))
+    changed = str(warnings(unit, network(bgp(), peer(password="Xk4"))))
+    assert "loses" not in changed
+    assert "Xk4" not in changed
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ _OF_INTEREST = re.compile(
     r'"ConfigReconciler"|reprocessAll"|"peer":|"ips":|"serviceWithdrawn"|"node event":'
     r'|"op":"(s|createARP|memberDiscovery)'
 )
-_FAILED_JOIN = re.compile(r"Failed to join (?:\[([\da-f:]+)\]|([\d.]+))[: ]")
+_FAILED_JOIN = re.compile(r"Failed to join (?:\[([\da-f:.]+)\]|([\d.]+))[: ]")
 
 
 class Attempt(NamedTuple):

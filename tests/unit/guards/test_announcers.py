@@ -1,5 +1,7 @@
 import pytest
 
+from metallb_charm.ownership import RECORD_SECRET
+
 from ...lab.helpers import EDGE_TAINT, EXCLUDE, RANGE
 from ...samples import network, peer, pool, resource
 from .helpers import (
@@ -24,7 +26,10 @@ def test_an_advertisement_may_be_renamed_but_not_dropped(serving):
     mine = pool("net-metallb", RANGE)
     assert_held(serving, {"iprange": "", **network(mine)}, "silenced", "apps/web")
     assert_passes(serving, {"iprange": "", **network(mine, resource("L2Advertisement", "new"))})
-    assert serving.writes[-1] == "delete L2Advertisement net-metallb"
+    assert serving.writes[-2:] == [
+        "delete L2Advertisement net-metallb",
+        f"apply Secret {RECORD_SECRET}",
+    ]
 
 
 def test_the_only_peer_may_be_renamed_but_not_dropped(memory, unit):
@@ -32,7 +37,7 @@ def test_the_only_peer_may_be_renamed_but_not_dropped(memory, unit):
     unit.install(routed(peer("old")))
     assert_held(unit, routed(), "silenced", "apps/web", "keep a BGP peer")
     assert_passes(unit, routed(peer("new")))
-    assert unit.writes[3:] == ["apply BGPPeer new", "delete BGPPeer old"]
+    assert unit.writes[3:-1] == ["apply BGPPeer new", "delete BGPPeer old"]
 
 
 def test_an_ipv6_service_keeps_an_ipv6_peer(memory, unit):
