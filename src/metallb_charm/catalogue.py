@@ -671,7 +671,7 @@ OUTAGE_WITHOUT_RECORD = _status(
 TERMINATING = _status(
     "terminating", "{subjects} is Terminating", "it will be made again once it is gone")
 SESSION_UNREPORTED = _status(
-    "progress", "waiting for FRR-K8s to report the session with {peer}, for up to two minutes")
+    "progress", "waiting for FRR-K8s to report the session with {peer}")
 WITHDRAWING = _status("progress", "waiting for {node} to stop announcing")
 SILENCED_BY_CHANGE = _status("not-undone", "{victims} went silent, as {cause}", "{fix}")
 NOT_UNDONE = _status(

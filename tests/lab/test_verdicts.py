@@ -1,8 +1,10 @@
 """A verdict is as old as its reads, with hooks that really stall and a real API server."""
 
+import base64
 import os
 import signal
 import threading
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -152,6 +154,23 @@ def test_the_record_holds_after_going_back_to_an_earlier_charm_and_forward(
     app.config({"speaker-node-selector": None, "log-level": "warn"})
     kept = 4 if (earlier_release / "docs/history.md").exists() else 2
     assert app.action("history").data["configs_count"] == kept
+    assert_held(app, app.config({"speaker-node-selector": "a=b"}), "held: no node")
+
+
+@pytest.mark.parametrize("earlier_release", ["format-2", "format-3"], indirect=True)
+def test_a_change_on_trial_is_finished_by_an_earlier_charm(lab, app, earlier_release):
+    install(app)
+    add_service(lab, "web", "192.0.2.1", on="work-1")
+    lab.kubelet.start_seconds, app.patience = 600, 0
+    app.config({"log-level": "debug"})
+    stored = lab.api.get("Secret", "metallb-charm-record", HOME)["data"]["record"]
+    assert b'"trial"' in zlib.decompress(base64.b64decode(stored))
+    lab.kubelet.recover()
+    app.charm, app.patience = earlier_release, 60
+    app.refresh()
+    assert_active(app)
+    app.charm = CHECKOUT
+    app.refresh()
     assert_held(app, app.config({"speaker-node-selector": "a=b"}), "held: no node")
 
 

@@ -95,13 +95,20 @@ def test_reports_from_before_an_edit_count_once_frr_k8s_was_asked(memory, routin
     routing.patience = 0
     routing.config(routed(peer(holdTime="30s")))
     assert (routing.level, routing.timer.is_set) == ("maintenance", True)
+    assert memory.all("BGPPeer")[0]["spec"]["connectTime"] == "2s"
     memory.advance(8)
     report_nodes(memory, runningConfig="new")
     report_sessions(memory, "Connect")  # a glimpse, just after the reload
-    memory.after_write = lambda: report_sessions(memory, state)  # when it is asked to look
+    memory.after_write = lambda: report_sessions(  # when it is asked to look
+        memory, state if "holdTime" in memory.all("BGPPeer")[0]["spec"] else "Established"
+    )
     memory.advance(20)
     routing.hook()
     assert routing.writes[0] == "patch FRRNodeState control"
+    for _ in range(3):
+        memory.advance(20)
+        routing.hook()
+    assert "connectTime" not in memory.all("BGPPeer")[0]["spec"]
     is_kept = "holdTime" in str(memory.all("BGPPeer")[0]["spec"])
     assert (routing.level, is_kept) == (
         ("active", True) if state == "Established" else ("blocked", False)
@@ -113,11 +120,13 @@ def test_a_glimpse_of_a_new_session_is_neither_fine_nor_an_outage(memory, routin
     report_sessions(memory, "Active")  # so the edit has nothing to confirm
     routing.patience = 0
     routing.config(routed(peer(holdTime="30s")))
-    memory.advance(8)
+    memory.advance(5)
     report_sessions(memory, "Connect")
-    memory.advance(100)
     assert status(routing).startswith("maintenance: waiting for FRR-K8s to report")
-    memory.advance(40)
+    memory.advance(60)
+    assert status(routing).startswith("maintenance: asking FRR-K8s")
+    assert routing.writes == [f"patch FRRNodeState {name}" for name in USUAL_SPEAKERS]
+    memory.advance(3)
     assert status(routing).startswith("blocked: nothing is announced")
     report_sessions(memory)
     assert status(routing).startswith("active")

@@ -317,7 +317,8 @@ class _Executor:
         live = self._live.get(key(wait.workload)) or self._refresh(wait.workload)
         obstacle = waiting.obstacle(self.look(), wait, Workload(live))
         while obstacle and obstacle.entry is not catalogue.UNCONFIRMED:
-            attempt(self._cluster, frr.questions(obstacle))
+            if obstacle.entry is catalogue.FRR_UNASKED:
+                attempt(self._cluster, frr.questions(obstacle.subjects))
             left = (deadline if obstacle.is_temporary else patience) - time.monotonic()
             if left <= 0:
                 return obstacle

@@ -4,14 +4,17 @@ A speaker writes its node's FRRConfiguration, through a webhook that fails close
 session for as long as that exists, and a router takes no second one from the same node.
 """
 
-from .. import catalogue, ownership
+from collections.abc import Iterable
+
+from .. import ownership
 from ..kube.kinds import POD
-from ..kube.objects import Obj, header, name, now, of_kind, owner_references
+from ..kube.objects import Obj, header, name, now, of_kind, owner_references, spec
+from ..live.record import Risk, Trial
 from ..metallb import components, frr
 from ..metallb.components import FRR_CLEANER, FRR_K8S
 from ..metallb.kinds import FRR_CONFIGURATION, NODE_STATE, PEER
+from ..metallb.releases import FRR_RETRIES
 from ..ownership import ASKED_AT
-from ..problems import Problem
 from .move import Move
 from .steps import Stage, Until, Wait, Write, applying, deleting
 
@@ -76,8 +79,25 @@ def _of_speakers(move: Move) -> dict[str, Obj]:
     return {name(obj): obj for obj in found if ownership.is_made_by_metallb(obj)}
 
 
-def questions(obstacle: Problem) -> list[Write]:
-    """Return the writes that have FRR-K8s look at the sessions that a wait needs to know of."""
-    nodes = obstacle.subjects if obstacle.entry is catalogue.FRR_UNASKED else ()
+def questions(nodes: Iterable[str]) -> list[Write]:
+    """Return the writes that have FRR-K8s report the sessions of these nodes."""
     change = {"metadata": {"annotations": {ASKED_AT: now()}}}
     return [Write("patch", header(NODE_STATE, node), change) for node in nodes]
+
+
+def hurried_peers(move: Move, trial: Trial | None) -> list[Obj]:
+    """Return the peers on trial, for FRR to call again every few seconds until the trial ends.
+
+    It would wait 30 s: too long to tell a slow router from a wrong setting, or to go back in time.
+    """
+    plan = move.plan
+    if not (trial and Risk.SESSIONS in trial.at_risk) or move.other_sorts:
+        return []
+    has_field = plan.speaker.backend == FRR_K8S and plan.speaker.release.is_from(FRR_RETRIES)
+    if not has_field or plan.installation.frr_configurations:  # which would have to agree
+        return []
+    return [peer for peer in of_kind(plan.changed_network, PEER) if "connectTime" not in spec(peer)]
+
+
+def in_a_hurry(peer: Obj) -> Obj:
+    return {**peer, "spec": {**spec(peer), "connectTime": "2s"}}

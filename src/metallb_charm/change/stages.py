@@ -13,7 +13,7 @@ from .. import ownership
 from ..kube import workloads
 from ..kube.fields import last_edit
 from ..kube.kinds import NAMESPACE, SECRET, WEBHOOKS
-from ..kube.objects import Obj, annotations, key, now, of_kind
+from ..kube.objects import Key, Obj, annotations, key, now, of_kind
 from ..kube.workloads import Workload
 from ..live import history
 from ..live.installation import ANCHOR
@@ -179,7 +179,13 @@ class Order:
         return Stage(PAUSING, writes, waits)
 
     def _configure(self) -> Stage:
-        return Stage("configuring MetalLB", self._late_network)
+        writes = [
+            Write("apply", frr.in_a_hurry(write.obj))
+            if write.verb == "apply" and key(write.obj) in self._hurried_peers
+            else write
+            for write in self._late_network
+        ]
+        return Stage("configuring MetalLB", writes)
 
     def _resume_controller(self) -> Stage:
         wanted = [self._interim(self.plan.controller.obj)] if self.pauses_controller else []
@@ -225,10 +231,15 @@ class Order:
         if not record or record.finished() == record:
             return []
         waits = [Wait(Until.CONFIRMED, plan.speaker.obj, record=record)] if record.trial else []
-        finished = record.finished().as_secret(plan.namespace)
-        return [Stage(CONFIRMING, waits=waits), Stage(CONFIRMING, applying([finished]))]
+        finished = [record.finished().as_secret(plan.namespace), *self._hurried_peers.values()]
+        return [Stage(CONFIRMING, waits=waits), Stage(CONFIRMING, applying(finished))]
 
     # What they are made of
+
+    @cached_property
+    def _hurried_peers(self) -> dict[Key, Obj]:
+        peers = frr.hurried_peers(self.move, self.record.trial if self.record else None)
+        return {key(peer): peer for peer in peers}
 
     @cached_property
     def _workloads(self) -> list[Obj]:

@@ -2,7 +2,9 @@
 
 from ..diagnosis.confirmation import Confirmation, Loss
 from ..errors import Blocked
+from ..kube.objects import of_kind
 from ..live.record import Risk, Undone
+from ..metallb.kinds import NETWORK_KINDS
 from . import trial, waiting
 from .execute import Outcome
 from .plan import Plan
@@ -18,7 +20,7 @@ def loss_so_far(plan: Plan, outcome: Outcome) -> Loss | None:
     risks = [Risk.PODS]
     if outcome.pending and outcome.pending[0].name == CONFIRMING:
         risks = list(Risk)
-    elif not plan.changes_network:
+    elif _is_network_written(plan, outcome):
         risks += [Risk.SESSIONS, Risk.PASSWORD]
     return waiting.blamed(record, Confirmation(record.trial, outcome.installation, risks).loss)
 
@@ -32,3 +34,10 @@ def way_back(plan: Plan, outcome: Outcome, request: Request, loss: Loss) -> Want
         raise Blocked("the config before was too large to keep", "set it again yourself")
     undone = Undone(trial.mark(plan), loss.services, loss.cause.fault, str(loss.cause))
     return Wanted.way_back(outcome.installation.snapshot, request, previous, undone)
+
+
+def _is_network_written(plan: Plan, outcome: Outcome) -> bool:
+    if not outcome.pending:  # as under a hold
+        return not plan.changes_network
+    later = (stage for stage in outcome.pending if stage.name != CONFIRMING)
+    return not of_kind((write.obj for stage in later for write in stage.writes), *NETWORK_KINDS)

@@ -229,12 +229,7 @@ class Confirmation:
             return None
         if not pod.has_frr:
             return bgp.since_its_edit(live, node, peer)
-        sessions = self._evidence.frr_sessions
-        found = sessions.session(peer, live.snapshot.nodes_by_name[node])
-        is_unreported = found and found.problem and found.problem.is_temporary
-        if is_unreported and sessions.is_worth_asking(peer, node):
-            return bgp.Session(node, peer_name, catalogue.FRR_UNASKED.problem(node).for_now())
-        return found
+        return self._evidence.frr_sessions.session(peer, live.snapshot.nodes_by_name[node])
 
 
 def _has_cause(finding: Finding, entries: Collection[Entry]) -> bool:

@@ -28,6 +28,7 @@ HAS_SECURE_METRICS = (0, 16, 0)
 # ... makes another memberlist key of the same Secret, so its speakers cannot hear earlier ones.
 _DERIVES_ANOTHER_KEY = ((0, 14, 0), (0, 16, 2))
 # ... knows a field, without which its speakers would misread the resource.
+FRR_RETRIES = (0, 14, 9)  # a peer has `connectTime`, at the latest
 KNOWS_FIELD = {
     "dynamicASN": (0, 14, 9),
     "interface": (0, 15, 0),
