@@ -118,13 +118,15 @@ def test_sessions_that_frr_does_not_have(lab):
     router.reload()
     routing = resource("BGPAdvertisement", "all")
     fast = resource("BFDProfile", "fast")
-    session = peer(peerAddress=router.address, bfdProfile="fast")
+    session = peer(peerAddress=router.address)
     pools = pool("main", RANGE), pool("six", "2001:db8::/124")
     app = deploy(lab, FRR | network(*pools, routing, fast, session))
     web = serve(lab, "web", via=router.address)
     add_service(lab, "six", ipFamilies=["IPv6"])
     assert_cause(lab, app, "six", "no-peer")
 
+    session["spec"]["bfdProfile"] = "fast"
+    app.config(network(*pools, routing, fast, session))
     admit(lab, peer("itself", peerAddress="127.0.0.1"))
     admit(lab, peer("absent", peerAddress="10.0.1.11"))
 
