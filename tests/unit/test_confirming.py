@@ -5,6 +5,7 @@ from itertools import count
 
 import pytest
 
+from lab.cluster import node
 from lab.memory.speakers import Router
 from lab.memory.store import Failure
 from metallb_charm.live import record
@@ -105,6 +106,13 @@ def test_a_second_router_that_is_down_keeps_nothing(memory, site, router):
     spare = peer("spare", peerAddress="203.0.113.2")
     settle(site, peering(spare))
     assert settle(site, peering(spare, **WRONG_ASN))[1].startswith("undone: apps/routed")
+
+
+def test_a_wrong_peer_is_undone_among_more_speakers_than_logs_are_read(memory, site):
+    for number in range(40):
+        memory.put(node(f"a-{number}"))
+    memory.advance()
+    assert settle(site, peering(**WRONG_ASN))[1].startswith(UNDONE)
 
 
 def test_layer_2_is_no_stand_in_for_a_route(memory, site):

@@ -332,3 +332,33 @@ def test_two_peers_trade_addresses_without_ever_sharing_one(memory, unit):
     memory.after_write = watch
     unit.config(peers(2, 1, 3))
     assert unit.level == "active"
+
+
+@pytest.mark.parametrize("was_up", [True, False])
+def test_one_family_that_loses_its_route_is_undone_for(memory, unit, was_up):
+    def options(**spec):
+        six = peer("six", peerAddress=SIX, **spec)
+        both = pool("main", RANGE, "2001:db8::/120")
+        return FRR | {
+            "iprange": "",
+            **network(both, resource("BGPAdvertisement", "all"), peer(), six),
+        }
+
+    def report(state):
+        for name in USUAL_SPEAKERS:
+            status = {"node": name, "peer": LABELLED, "bgpStatus": state}
+            memory.apply(thing("BGPSessionState", f"{name}-6", HOME, VERSION, status=status), "frr")
+
+    memory.add_service("web", "192.0.2.1", "2001:db8::1", on=["work-1"])
+    unit.install(options())
+    memory.advance(300)
+    report_nodes(memory)
+    report_sessions(memory)
+    report("Established" if was_up else "Active")
+    unit.patience = 0
+    unit.config(options(peerASN=64999))
+    report("Connect")
+    for _ in range(2):
+        memory.advance(20)
+        unit.hook()
+    assert ("64999" in str([each["spec"] for each in memory.all("BGPPeer")])) != was_up

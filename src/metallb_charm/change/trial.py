@@ -10,12 +10,14 @@ import msgspec
 
 from ..diagnosis import Diagnosis
 from ..diagnosis.services import ServiceState, interface_missing
+from ..kube.addresses import Address
 from ..kube.kinds import SECRET
 from ..kube.objects import Obj, annotations, of_kind, spec
 from ..live import history
 from ..live.record import Previous, Risk, Trial
 from ..live.speakers import STATUS_LOGS
 from ..metallb.kinds import L2_ADVERTISEMENT
+from ..metallb.services import Service
 from ..ownership import DIGEST
 from . import network
 from .move import Move, Names
@@ -29,12 +31,16 @@ def trial_for(move: Move) -> Trial | None:
     if not (stored and plan.record):  # so there is nothing to go back to
         return None
     earlier = stored.trial or Trial({}, Previous(stored.options, stored.constraints))
-    at_risk = defaultdict(set, {risk: set(names) for risk, names in earlier.at_risk.items()})
+    at_risk = defaultdict(set, {risk: set(pairs) for risk, pairs in earlier.at_risk.items()})
     if (not plan.is_in_force or _rotates_password(plan)) and move.is_relevant and plan.addressed:
-        for risk, service in _Exposure(move).risks():
-            at_risk[risk].add(service)
+        for risk, service, address in _Exposure(move).risks():
+            at_risk[risk].add((str(service), str(address)))
     forced = plan.record.forced_among(list(map(str, plan.addressed))) if at_risk else set()
-    left = {risk: frozenset(names - forced) for risk, names in at_risk.items() if names - forced}
+    left = {
+        risk: unforced
+        for risk, pairs in at_risk.items()
+        if (unforced := frozenset(pair for pair in pairs if pair[0] not in forced))
+    }
     return Trial(left, earlier.previous) if left else None
 
 
@@ -63,50 +69,49 @@ class _Exposure:
         self._restarts = move.starts_speakers or move.restarts_frr_k8s
         # Thousands of Services share a few sets, of thousands of nodes each.
         self._differ = cache(lambda one, other: one != other)
-        self._surviving: dict[tuple[int, ...], Names] = {}
+        self._senders: dict[tuple[int, ...], tuple[Names, Names]] = {}
 
-    def risks(self) -> Iterator[tuple[Risk, str]]:
-        """Yield each risk with the name of its Service. A silent Service has nothing to lose."""
-        for finding in self._diagnosis.in_use:
-            risks = self._risks_of(finding.state) if finding.state else ()
-            yield from ((risk, str(finding.service)) for risk in risks)
+    def risks(self) -> Iterator[tuple[Risk, Service, Address]]:
+        """A Service that is silent already has nothing to lose."""
+        for state in filter(None, (finding.state for finding in self._diagnosis.in_use)):
+            for address in state.service.addresses:
+                yield from ((r, state.service, address) for r in self._risks_of(state, address))
 
-    def _risks_of(self, state: ServiceState) -> Iterator[Risk]:
+    def _risks_of(self, state: ServiceState, address: Address) -> Iterator[Risk]:
         service, reach, is_new_config = state.service, self._move.after, not self._plan.is_in_force
-        pool = reach.pools.holding(state.address)
+        now = state.evidence.reach.of(service, address, state.hosts)
+        later, pool = reach.of(service, address, state.hosts), reach.pools.holding(address)
         wanted = reach.advertisements(service, pool) if pool else []
-        if not state.has_no_route and self._surviving_senders(state, wanted).isdisjoint(
-            state.best.bgp
-        ):
-            yield Risk.SESSIONS if is_new_config else Risk.PASSWORD
-        if not is_new_config:
+        if now.bgp and later.bgp and not state.has_no_route:
+            working, surviving = self._senders_of(state, wanted, address.version)
+            if surviving.isdisjoint(now.bgp) and not working.isdisjoint(now.bgp):
+                yield Risk.SESSIONS if is_new_config else Risk.PASSWORD
+        if not (is_new_config and now):
             return
-        moves = any(
-            self._differ(
-                state.evidence.reach.of(service, address, state.hosts),
-                reach.of(service, address, state.hosts),
-            )
-            for address in service.addresses
-        )
-        is_readvertised = _layer2_specs(state.advertisements) != _layer2_specs(wanted)
-        if moves and state.worst:
+        if moves := self._differ(now, later):
             yield Risk.NODES
         if self._restarts:
             yield Risk.PODS
-        is_on_layer2 = state.best.layer2 and not interface_missing(state)
+        is_readvertised = _layer2_specs(state.advertisements) != _layer2_specs(wanted)
+        is_on_layer2 = now.layer2 and later.layer2 and not interface_missing(state)
         if is_on_layer2 and (moves or self._restarts or is_readvertised):
             yield Risk.LAYER2
 
-    def _surviving_senders(self, state: ServiceState, wanted: Sequence[Obj]) -> Names:
-        """Return the nodes whose session for these routes works, and is left alone."""
-        family = state.address.version
+    def _senders_of(
+        self, state: ServiceState, wanted: Sequence[Obj], family: int
+    ) -> tuple[Names, Names]:
+        """Return the nodes with a working session for a Service, and with one that stays."""
         identity = (family, *map(id, state.advertisements), 0, *map(id, wanted))
-        if identity not in self._surviving:
+        if identity not in self._senders:
             now = state.evidence.reach.sessions_for(state.advertisements, family)
             later = self._move.after.sessions_for(wanted, family)
-            peers = () if self._changes_programs else (now.keys() & later.keys()) - self._unreliable
-            self._surviving[identity] = frozenset().union(*(now[p] & later[p] for p in peers))
-        return self._surviving[identity]
+            working = now.keys() - self._down_peers
+            kept = () if self._changes_programs else (working & later.keys()) - self._reset_peers
+            self._senders[identity] = (
+                frozenset().union(*(now[peer] for peer in working)),
+                frozenset().union(*(now[peer] & later[peer] for peer in kept)),
+            )
+        return self._senders[identity]
 
     @cached_property
     def _changes_programs(self) -> bool:
@@ -114,11 +119,13 @@ class _Exposure:
         return (old.backend, old.release) != (new.backend, new.release)
 
     @cached_property
-    def _unreliable(self) -> set[str]:
-        """The peers whose sessions the change resets, or that are down already."""
+    def _down_peers(self) -> set[str]:
         sessions = self._diagnosis.evidence.sessions
-        down = {s.peer for s in sessions} - {s.peer for s in sessions if not s.problem}
-        return down.union(network.reset_peers(self._plan))
+        return {s.peer for s in sessions} - {s.peer for s in sessions if not s.problem}
+
+    @cached_property
+    def _reset_peers(self) -> set[str]:
+        return set(network.reset_peers(self._plan))
 
 
 def _layer2_specs(advertisements: Sequence[Obj]) -> list[Obj]:

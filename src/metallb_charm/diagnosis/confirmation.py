@@ -10,6 +10,7 @@ from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 from .. import catalogue
+from ..kube.addresses import Address
 from ..kube.fields import last_edit
 from ..kube.kinds import SECRET
 from ..kube.objects import Key, age, created, name, of_kind, spec
@@ -26,7 +27,7 @@ from .services import Finding, ServiceState
 
 Names = frozenset[str]
 
-_LOGS = STATUS_LOGS._replace(pods=DIAGNOSE_LOGS.pods)
+_LOGS = STATUS_LOGS._replace(pods=10)  # of elected speakers; reports stand in for the rest
 _UNTIL_REPROCESSED = timedelta(seconds=4)  # from a write, until a speaker's log shows it
 _UNTIL_HANDED_OVER = timedelta(seconds=10)  # speakers miss one that was killed after 5 s
 _OF_CONTAINERS = {
@@ -104,22 +105,27 @@ class Confirmation:
         return [c for found in self._diagnosis.in_use for c in self._check(found)] if is_any else []
 
     def _check(self, finding: Finding) -> Iterator[_Check]:
-        service = finding.service
-        risks = [risk for risk, names in self._at_risk.items() if str(service) in names]
-        if not risks or not (pool := self._evidence.pools.holding(service.addresses[0])):
-            return
-        state = finding.state or ServiceState(self._evidence, service, pool)
-        for risk in risks:
-            if risk is Risk.NODES:
-                # Also where only one IP family has lost its announcers.
-                is_by_rules = finding.problem and finding.problem.entry in _OF_RULES
-                problem = finding.problem if is_by_rules else None
-            elif risk is Risk.PODS:
-                problem = self._of_speakers(finding, state)
-            else:
-                problem = self._on_layer2(state) if risk is Risk.LAYER2 else self._on_bgp(state)
-            if problem:
-                yield _Check(str(service), risk, problem)
+        service, pools = finding.service, self._evidence.pools
+        for address in service.addresses:
+            pair = (str(service), str(address))
+            risks = [risk for risk, pairs in self._at_risk.items() if pair in pairs]
+            if risks and (pool := pools.holding(address)):
+                state = finding.state or ServiceState(self._evidence, service, pool)
+                problems = ((risk, self._judge(risk, finding, state, address)) for risk in risks)
+                yield from (_Check(pair[0], risk, problem) for risk, problem in problems if problem)
+
+    def _judge(
+        self, risk: Risk, finding: Finding, state: ServiceState, address: Address
+    ) -> Problem | None:
+        if risk is Risk.PODS:
+            return self._of_speakers(finding, state)
+        announcers = self._evidence.reach.of(state.service, address, state.hosts)
+        if risk is Risk.NODES:
+            is_by_rules = finding.problem and finding.problem.entry in _OF_RULES
+            return finding.problem if is_by_rules and not announcers else None
+        if risk is Risk.LAYER2:
+            return self._on_layer2(state, address) if announcers.layer2 else None
+        return self._on_bgp(state, announcers.bgp, address.version)
 
     # The speakers' pods
 
@@ -129,9 +135,8 @@ class Confirmation:
             return finding.problem
         if not evidence.troubles:
             is_of_frr = _has_cause(finding, _OF_CONTAINERS)
-            return (
-                finding.problem if is_of_frr and self._has_new_unready_pod(state.best.bgp) else None
-            )
+            is_explained = is_of_frr and self._has_new_unready_pod(state.best.bgp)
+            return finding.problem if is_explained else None
         able = evidence.reach_if_well.of(state.service, state.address, state.hosts)
         nodes = able.layer2 | able.bgp
         troubles = [problem for node, problem in evidence.troubles.items() if node in nodes]
@@ -156,15 +161,9 @@ class Confirmation:
 
     # Layer 2
 
-    def _on_layer2(self, state: ServiceState) -> Problem | None:
+    def _on_layer2(self, state: ServiceState, address: Address) -> Problem | None:
         """By the elected speaker's log, since a report may be from before the change."""
-        if not state.best.layer2:
-            return None
-        evidence, logs, address = (
-            self._evidence,
-            self._live.speakers.logs,
-            state.service.addresses[0],
-        )
+        evidence, logs = self._evidence, self._live.speakers.logs
         log = logs.of(evidence.elected_if_cheap(state.service))
         missing = evidence.missing_interfaces.get(str(state.service))
         complaints = (each.missing.get(str(address)) for each in logs.read.values())
@@ -195,31 +194,33 @@ class Confirmation:
 
     # BGP
 
-    def _on_bgp(self, state: ServiceState) -> Problem | None:
-        senders = state.best.bgp
-        identity = (senders, state.address.version, *map(id, state.advertisements))
+    def _on_bgp(self, state: ServiceState, senders: Names, family: int) -> Problem | None:
+        identity = (senders, family, *map(id, state.advertisements))
         if identity not in self._routes:
-            found = self._evidence.reach.sessions_for(state.advertisements, state.address.version)
+            found = self._evidence.reach.sessions_for(state.advertisements, family)
             sessions = {peer: nodes & senders for peer, nodes in found.items() if nodes & senders}
             self._routes[identity] = self._of_sessions(sessions) if sessions else None
         return self._routes[identity]
 
     def _of_sessions(self, sessions: Mapping[str, Names]) -> Problem | None:
         """One session that is up confirms the route. It takes every peer's failure to deny it."""
-        problems: list[Problem] = []
-        is_all_known = True
-        for peer, nodes in sessions.items():
-            examined = self._live.speakers.logs.spread(nodes)[: min(len(nodes), _LOGS.pods)]
-            for node in examined:
-                if not (session := self._session(node, peer)):
-                    is_all_known = False
-                elif session.problem:
-                    problems.append(session.problem)
-                else:
-                    return None
+        most = max(STATUS_LOGS.pods, DIAGNOSE_LOGS.pods // len(sessions))
+        examined = (
+            self._session(node, peer)
+            for peer, nodes in sessions.items()
+            for node in self._live.speakers.logs.spread(nodes)[: min(len(nodes), most)]
+        )
+        problems, unknown = [], 0
+        for session in examined:
+            if session and not session.problem:
+                return None
+            if session and session.problem:
+                problems.append(session.problem)
+            elif (unknown := unknown + 1) == DIAGNOSE_LOGS.unreadable:  # each may be a timeout
+                break
         if awaited := _first_awaited(problems):
             return awaited
-        if is_all_known and problems:
+        if not unknown:
             return problems[0]
         return catalogue.UNCONFIRMED.problem(what=f"the session with BGP peer {some(sessions, 1)}")
 
@@ -228,7 +229,7 @@ class Confirmation:
         if not (pod := live.speakers.logs.pods.get(node)):
             return None
         if not pod.has_frr:
-            return bgp.since_its_edit(live, node, peer)
+            return bgp.since_last_reset(live, pod, peer)
         return self._evidence.frr_sessions.session(peer, live.snapshot.nodes_by_name[node])
 
 

@@ -46,7 +46,8 @@ class Previous(msgspec.Struct, frozen=True):
 class Trial(msgspec.Struct, frozen=True):
     """A change that is not confirmed yet."""
 
-    at_risk: dict[Risk, frozenset[str]]  # Services that were announced when it began
+    # Each Service and address that was announced when the change began.
+    at_risk: dict[Risk, frozenset[tuple[str, str]]]
     previous: Previous | None = None  # None if the Secret has no room for it
 
 

@@ -56,16 +56,14 @@ class Confirmed(Struct):
 
 
 def confirmations(order: Order) -> list[Confirmed]:
-    trial = order.record.trial if order.record else None
-    at_risk = (
-        {what: trial.at_risk.get(risk) for risk, what in _UNPREDICTED.items()} if trial else {}
-    )
+    if not (trial := order.record.trial if order.record else None):
+        return []
     old, new = releases(order.plan)
-    can_undo = bool(trial and trial.previous) and old == new
+    can_undo = bool(trial.previous) and old == new
     return [
-        Confirmed(what, sorted(names), len(names), can_undo and what != _UNPREDICTED[Risk.PASSWORD])
-        for what, names in at_risk.items()
-        if names
+        Confirmed(what, names, len(names), can_undo and risk is not Risk.PASSWORD)
+        for risk, what in _UNPREDICTED.items()
+        if (names := sorted({service for service, _ in trial.at_risk.get(risk, ())}))
     ]
 
 
