@@ -26,7 +26,7 @@ _CLUSTER_IP = "10.96.0.1"  # of the API server, where there are real pods to cal
 # MetalLB's own pods would drown the charm's requests. Helm's chart gives them the longer names.
 _METALLB_USERS = [
     f"system:serviceaccount:metallb-system:{name}"
-    for name in ("controller", "speaker", "metallb-controller", "metallb-speaker")
+    for name in ("controller", "speaker", "metallb-controller", "metallb-speaker", "frr-k8s-daemon")
 ]
 _ENVIRONMENT = {
     "GOGC": "400",  # Go's collector would otherwise take much of a small machine's CPU
