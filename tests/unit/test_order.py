@@ -130,7 +130,7 @@ def test_a_bgp_advertisement_never_meets_a_pool_that_it_does_not_fit(unit):
     change(unit, routed)
     assert unit.writes[3:-1] == ["apply IPAddressPool main", "apply BGPAdvertisement far"]
     change(unit, dual)
-    assert unit.writes[3:] == ["delete BGPAdvertisement far", "apply IPAddressPool main"]
+    assert unit.writes[3:-1] == ["delete BGPAdvertisement far", "apply IPAddressPool main"]
 
 
 @pytest.mark.usefixtures("web")

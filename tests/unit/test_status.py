@@ -74,8 +74,9 @@ def test_a_missing_report_is_no_outage_and_the_elected_speakers_log_may_be(memor
     serving.hook()
     assert serving.level == "blocked"
     assert serving.message.startswith("nothing is announced: the elected speaker does not announce")
-    answers(memory, "web", "work-1")
-    assert idle(serving) == ("active", HEALTHY)
+    answers(memory, "web", "work-1")  # left behind, as that node's own log shows
+    serving.hook()
+    assert serving.level == "blocked"
 
 
 def test_a_node_that_is_down_is_a_warning_that_hides_no_other(memory, serving):
@@ -293,7 +294,7 @@ def test_a_service_without_pods_is_not_blamed(memory, serving, monkeypatch):
     memory.add_service("zero", "192.0.2.2")
     serving.hook()
     assert serving.level == "blocked"
-    answers(memory, "web", "work-1")
+    memory.rest.log_of = lambda _: log_of(PASS_BEGINS, ANNOUNCED, PASS_ENDS)
     assert idle(serving) == ("active", HEALTHY)
 
 
