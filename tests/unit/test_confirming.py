@@ -290,3 +290,17 @@ def test_preview_says_what_it_will_confirm_and_tells_an_address_from_a_timer(sit
     assert line in moved.report
     assert [row["services"] for row in moved.data["confirms"]] == [["apps/routed"]]
     assert preview({"controller-pod-labels": "a=b"}).data["confirms"] == []
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"l2-node-selector": "kubernetes.io/os=linux"},
+        {"speaker-node-selector": "kubernetes.io/os=linux"},
+        {"iprange": "192.0.2.0/27"},
+    ],
+)
+def test_a_change_that_leaves_every_announcement_alone_needs_no_confirmation(site, change):
+    site.config(change)
+    assert site.level == "active"
+    assert site.writes.count("apply Secret metallb-charm-record") == 1

@@ -86,7 +86,7 @@ def take_walk(seed):
     return walk.tally
 
 
-@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.parametrize("seed", [5, 6])
 def test_every_silence_is_undone(seed):
     tally = take_walk(seed)
     assert tally["by the router"], tally
@@ -97,12 +97,12 @@ def test_every_silence_is_undone(seed):
 def test_without_the_confirmation_a_walk_fails(monkeypatch):
     monkeypatch.setattr(*NO_CONFIRMATION)
     with pytest.raises(AssertionError, match=r"HARM: .*nobody announces"):
-        take_walk(0)
+        take_walk(5)
 
 
 def test_without_the_guard_of_announcers_its_harm_is_undone(monkeypatch):
     monkeypatch.setattr(*NO_GUARD_OF_ANNOUNCERS)
-    assert take_walk(2)["by the rules"]
+    assert take_walk(5)["by the rules"]
 
 
 @pytest.mark.long

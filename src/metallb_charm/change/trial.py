@@ -129,4 +129,7 @@ class _Exposure:
 
 
 def _layer2_specs(advertisements: Sequence[Obj]) -> list[Obj]:
-    return list(map(spec, of_kind(advertisements, L2_ADVERTISEMENT)))
+    """Without their node selectors, of which only the outcome matters."""
+    return [
+        {**spec(obj), "nodeSelectors": None} for obj in of_kind(advertisements, L2_ADVERTISEMENT)
+    ]
