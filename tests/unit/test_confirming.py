@@ -304,3 +304,23 @@ def test_a_change_that_leaves_every_announcement_alone_needs_no_confirmation(sit
     site.config(change)
     assert site.level == "active"
     assert site.writes.count("apply Secret metallb-charm-record") == 1
+
+
+@pytest.mark.parametrize(("lag", "level"), [(2, "active"), (600, "blocked")])
+def test_a_speaker_has_time_to_take_over_when_an_advertisement_is_deleted(memory, unit, lag, level):
+    def on(*nodes):
+        selectors = {n: [{"matchLabels": {"kubernetes.io/hostname": n}}] for n in nodes}
+        each = (resource("L2Advertisement", n, nodeSelectors=selectors[n]) for n in nodes)
+        return {"iprange": "", **network(pool("main", RANGE), *each)}
+
+    def log(_):
+        is_taken_over = len(memory.all("L2Advertisement")) > 1 or memory.clock.has_passed(moment)
+        lines = [PASS_BEGINS, *[ANNOUNCED] * is_taken_over, PASS_ENDS]
+        return log_of(*(line | {"ts": memory.clock.timestamp()} for line in lines))
+
+    memory.add_service("web", "192.0.2.1", on=["work-1"])
+    unit.install(on("work-1", "work-2"))
+    memory.advance()
+    moment, memory.rest.log_of = memory.clock.monotonic() + lag, log
+    assert settle(unit, on("work-2"))[0] == level
+    assert len(memory.all("L2Advertisement")) == (1 if level == "active" else 2)

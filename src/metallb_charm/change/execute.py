@@ -312,7 +312,9 @@ class _Executor:
         if wait.until is Until.CONFIRMED and self._hook.written:
             self._hook.seconds_for_pods = ROLLOUT_SECONDS
         # What speakers report of a write lags it, so for a moment their complaint is no failure.
-        patience = self._deadline_after(BRIEF_SECONDS if wait.until is Until.CONTENT else 0)
+        has_just_written = self._last_write < math.inf
+        lags = wait.until is Until.CONTENT or (wait.until is Until.CONFIRMED and has_just_written)
+        patience = self._deadline_after(BRIEF_SECONDS if lags else 0)
         deadline, pause = max(patience, self._deadline_for_pods), 0.05
         live = self._live.get(key(wait.workload)) or self._refresh(wait.workload)
         obstacle = waiting.obstacle(self.look(), wait, Workload(live))

@@ -153,11 +153,14 @@ class Confirmation:
     @cached_property
     def _with_new_unready_pod(self) -> set[str]:
         """A pod that is older than the record is none of the change's doing."""
+        pods = self._live.snapshot.pods(self._live.namespace)
+        return {node_of(p) for p in pods if not p.is_ready and created(p.obj) >= self._recorded_at}
+
+    @cached_property
+    def _recorded_at(self) -> str:
         live = self._live
         record = live.objects.get(Key(SECRET.name, live.namespace, RECORD_SECRET), {})
-        began = last_edit(filter(None, [record]), "data")
-        pods = live.snapshot.pods(live.namespace)
-        return {node_of(pod) for pod in pods if not pod.is_ready and created(pod.obj) >= began}
+        return last_edit(filter(None, [record]), "data")
 
     # Layer 2
 
@@ -189,8 +192,9 @@ class Confirmation:
 
     @cached_property
     def _quiet(self) -> timedelta:
-        """The time since the last write that speakers act on."""
-        return age(last_edit([*self._live.network, *filter(None, [self._live.speaker.obj])]))
+        """The time since the last write that speakers act on. A deletion has only the record's."""
+        written = [*self._live.network, *filter(None, [self._live.speaker.obj])]
+        return age(max(last_edit(written), self._recorded_at))
 
     # BGP
 
