@@ -17,6 +17,7 @@ from .helpers import (
     FRR,
     LIMIT,
     NODES,
+    announced,
     assert_went_through,
     change,
     deploy,
@@ -134,7 +135,10 @@ def test_an_ipv6_session_that_fails_is_an_outage_and_never_fine(lab):
     app.wakes.clear()
     app.config(routed(ranges=[SIX], peerAddress=router.ipv6_address, peerASN=64999))
     assert app.status[0] == "maintenance"
-    assert app.settle()[0] == "blocked"
+    wait_for_status(app, "blocked", "undone: apps/six")
+    announced(lab, "six", router.address)
+    app.action("reconcile", force=True)
+    wait_for_status(app, "blocked", "nothing is announced")
     assert "BGP peer router is down" in app.status[1]
     assert "active" not in [level for run in app.wakes for level, _ in run.statuses]
     assert not lab.wire.announcers(address, router.address)
