@@ -308,6 +308,11 @@ def test_the_budget_holds_with_the_controllers_node_down(memory, unit):
     assert idle(unit)[0] != "active"
 
 
+def test_the_budget_holds_while_a_speaker_crashes(memory, serving):
+    memory.kubelet.crashing_on.add("work-2")
+    assert idle(serving)[0] == idle(serving)[0] == "blocked"
+
+
 def test_the_budget_holds_while_a_node_stalls_a_rollout(memory, unit):
     memory.add_service("web", "192.0.2.1", on=["work-1"])
     unit.install(BGP)

@@ -68,7 +68,9 @@ class Order:
     @property
     def last_pods(self) -> Stage:
         """For a later hook of a change, which cannot tell what workloads the earlier ones wrote."""
-        waits = [Wait(Until.READY, obj) for obj in self._workloads]
+        speakers = self.plan.speakers
+        is_hopeless = not speakers.are_all_well and (speakers.failing or speakers.down)
+        waits = [] if is_hopeless else [Wait(Until.READY, obj) for obj in self._workloads]
         return Stage(STARTING, waits=waits, is_optional=True)
 
     @property
