@@ -71,6 +71,12 @@ class Oracle:
         speakers = self._observe(world)
         return {node for held in world.held for node in world.announcers(*held, speakers)}
 
+    def routed(self):
+        """Each Service and address that some node sends a route for."""
+        world = World(self._read)
+        speakers, world.layer2 = self._observe(world), []
+        return {held for held in world.held if world.announcers(*held, speakers)}
+
     def warned(self, warnings):
         """A change begins. The warnings of the one before excuse only what is under way."""
         self._warnings, self._unnamed = list(warnings), set()

@@ -36,14 +36,14 @@ class UndoingWalk:
             if "shared" not in name:
                 given = {"on": hosts, "local": is_local, "labels": {"tier": tier}}
                 memory.add_service(name, *addresses, **given)
-        self.silent_since, self.was_silent = None, False
+        self.silent_since, self.was_silent, self.routed = None, False, set()
         memory.after_step = self.driver.check = self.listen
 
     def listen(self, *_):
         now = self.memory.clock.monotonic()
         silent = [harm for harm in self.oracle.harm() if harm.endswith(" at all")]
         self.silent_since = (self.silent_since or now) if silent else None
-        self.was_silent |= bool(silent)
+        self.was_silent |= bool(silent or self.routed - self.oracle.routed())
         assert now - (self.silent_since or now) <= LONGEST_SILENCE, (f"HARM: {silent}", self.story)
 
     def follow(self, options):
@@ -65,6 +65,7 @@ class UndoingWalk:
             change(trial, self.rng)
         self.story, self.was_silent = [trial], False
         self.oracle.start_over()
+        self.routed = self.oracle.routed()
         level, message = self.follow(trial.as_options())
         assert self.silent_since is None, (f"HARM: {self.oracle.harm()}", self.story)
         if level == "active":

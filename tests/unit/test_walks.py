@@ -92,9 +92,12 @@ class Driver:
         return status, memory.writes[before:]
 
     def install(self, options):
-        self.hook(options, None)
-        self.pause(None)
-        assert self.hook(options, None)[0][0] == "active"
+        """With FRR, the peers follow once its pods have had their time, and so in a second hook."""
+        for _ in range(2):
+            self.hook(options, None)
+            self.pause(None)
+        status, writes = self.hook(options, None)
+        assert (status[0], writes) == ("active", []), status
 
     def add_fault(self, rng, options):
         kubelet = self.memory.kubelet
