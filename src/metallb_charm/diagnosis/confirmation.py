@@ -167,12 +167,13 @@ class Confirmation:
     def _on_layer2(self, state: ServiceState, address: Address) -> Problem | None:
         """By the elected speaker's log, since a report may be from before the change."""
         evidence, logs = self._evidence, self._live.speakers.logs
+        advertised_at = evidence.last_advertised
         log = logs.of(evidence.elected_if_cheap(state.service))
         missing = evidence.missing_interfaces.get(str(state.service))
         complaints = (each.missing.get(str(address)) for each in logs.read.values())
-        if missing and any(found and found.time >= self._advertised_at for found in complaints):
+        if missing and any(found and found.time >= advertised_at for found in complaints):
             return missing
-        if log and log.announced.get(str(address), "") >= self._advertised_at:
+        if log and log.announced.get(str(address), "") >= advertised_at:
             return None
         layer2 = of_kind(state.advertisements, L2_ADVERTISEMENT)
         names_interfaces = all(spec(obj).get("interfaces") for obj in layer2)
@@ -185,10 +186,6 @@ class Confirmation:
         if names_interfaces and (missing or not state.answering):
             return catalogue.UNCONFIRMED.problem(what="the interfaces")
         return None
-
-    @cached_property
-    def _advertised_at(self) -> str:
-        return last_edit(of_kind(self._live.network, L2_ADVERTISEMENT))
 
     @cached_property
     def _quiet(self) -> timedelta:

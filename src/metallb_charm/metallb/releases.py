@@ -25,10 +25,11 @@ KEEPS_FAMILIES_APART = (0, 15, 0)  # a BGP session carries only its own family, 
 COMPARES_USED_FAMILIES = (0, 15, 0)  # only, to see whether two advertisements send one route
 COMPARES_PEERS_BY_NODE = (0, 16, 0)  # before it, FRR's limits held for the whole cluster
 HAS_SECURE_METRICS = (0, 16, 0)
+# ... has a peer's `connectTime`, at the latest.
+FRR_RETRIES = (0, 14, 9)
 # ... makes another memberlist key of the same Secret, so its speakers cannot hear earlier ones.
 _DERIVES_ANOTHER_KEY = ((0, 14, 0), (0, 16, 2))
 # ... knows a field, without which its speakers would misread the resource.
-FRR_RETRIES = (0, 14, 9)  # a peer has `connectTime`, at the latest
 KNOWS_FIELD = {
     "dynamicASN": (0, 14, 9),
     "interface": (0, 15, 0),
