@@ -78,7 +78,7 @@ history:
       type: integer
       default: 0
       description: |
-        The number of a config in that list, to get it as a file for `juju config --file`.
+        The number of a config in that list, to get the script that sets it again.
         Nothing changes until you apply that.
   additionalProperties: false
 list-images:

@@ -193,8 +193,9 @@ class Application:
         return self._dispatch(path, unit, relation.variables, None, None)
 
     def scale(self, count: int) -> None:
-        """`juju scale-application`."""
-        self._dying = {unit for unit in self.units if unit >= count}
+        """`juju scale-application`. Juju 3 takes the highest units away, and Juju 4 the lowest."""
+        staying_first = sorted(self.units, reverse=self.juju_version.startswith("4."))
+        self._dying = set(staying_first[count:])
         for unit in sorted(self._dying, reverse=True):
             for relation in self.relations:
                 self.relation_hook(relation, "broken", unit)
@@ -203,9 +204,10 @@ class Application:
             del self.units[unit]
         self._dying = set()
         if self.leader not in self.units:
-            self.leader = 0
+            self.leader = min(self.units, default=0)
             self._fire(*["leader-elected"] * bool(self.units))
-        for unit in range(len(self.units), count):
+        while len(self.units) < count:
+            unit = max(self.units, default=-1) + 1
             self.units[unit] = self._new_unit(unit)
             elected = ["leader-elected"] * (unit == self.leader)
             self._fire("install", *elected, "config-changed", "start", unit=unit)

@@ -19,12 +19,13 @@ FILE = ".timer"  # the loop's process id and its reason. The loop holds a lock o
 
 # A loop, since Juju never repeats a command that failed. It sleeps before each call, since Juju
 # runs queued commands ahead of hooks. A queued command outlives its loop, and so asks whether that
-# is still the timer. Juju gives it no time limit.
+# is still the timer. Juju gives it no time limit, and `juju-exec` itself can hang in a refresh.
+# With --foreground, `timeout` stays in the loop's process group, which `cancel` ends.
 _LOOP = f"""
 wake="JUJU_DISPATCH_PATH=hooks/update-status timeout 300 ./dispatch"
 pause=$2 wakes=0
 while sleep "$pause" && test -e {FILE}; do
-    juju-exec -u "$1" "grep -qs '^$$ ' {FILE} && $wake"
+    timeout --foreground -k 5 330 juju-exec -u "$1" "grep -qs '^$$ ' {FILE} && $wake"
     wakes=$((wakes + 1))
     test "$wakes" -lt "$3" || pause=$((pause + 1 + pause / 16))
     test "$pause" -le "$4" || pause=$4

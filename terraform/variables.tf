@@ -40,7 +40,7 @@ variable "revision" {
 }
 
 variable "units" {
-  description = "Charm units. One works and the others stand by; zero removes MetalLB."
+  description = "Charm units. One leads and the others stand by. With zero, MetalLB keeps running if a Service has an address."
   type        = number
   default     = 1
 }

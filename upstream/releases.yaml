@@ -15,6 +15,8 @@ v0.13.10: &v13
   pool_counters: false
   memberlist_config: false
   service_selectors: false
+  preferred_nodes: false
+  added_by_patch_release: {}  # values that change from a later patch release on
   old_peers_deprecated: false
   peer_requires: [myASN, peerASN, peerAddress]
   peer_extras: []
@@ -68,3 +70,5 @@ v0.16.1:
   peer_extras:
     [connectTime, disableMP, dynamicASN, enableGracefulRestart, interface, dualStackAddressFamily,
      localASN]
+  added_by_patch_release:
+    v0.16.2: {preferred_nodes: true}

@@ -10,7 +10,7 @@ jobs:
     timeout-minutes: 60
     permissions: {contents: read}
     steps:
-      - uses: actions/checkout@v5
+      - uses: actions/checkout@v7
         # With history, since tests upgrade from the last release's commit.
         with: {persist-credentials: false, fetch-depth: 0}
       - uses: ./.github/actions/lab
@@ -34,7 +34,7 @@ jobs:
     timeout-minutes: 120
     permissions: {contents: read}
     steps:
-      - uses: actions/checkout@v5
+      - uses: actions/checkout@v7
         with: {persist-credentials: false, fetch-depth: 0}
       - uses: ./.github/actions/lab
       - uses: ./.github/actions/traffic-lab
@@ -49,7 +49,7 @@ jobs:
     timeout-minutes: 30
     permissions: {contents: read}
     steps:
-      - uses: actions/checkout@v5
+      - uses: actions/checkout@v7
         with: {persist-credentials: false}
       - name: Set up Charmcraft, and LXD for it to build each base in
         run: |
@@ -58,7 +58,7 @@ jobs:
       - run: charmcraft pack --platform "$PLATFORM"
         env:
           PLATFORM: ubuntu@${{ matrix.base }}:${{ matrix.arch }}
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: charm-${{ matrix.base }}-${{ matrix.arch }}
           path: "*.charm"
@@ -81,9 +81,9 @@ jobs:
     timeout-minutes: 60
     permissions: {contents: read}
     steps:
-      - uses: actions/checkout@v5
+      - uses: actions/checkout@v7
         with: {persist-credentials: false}
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v8
         with:
           name: charm-${{ matrix.base }}-amd64
       - name: Set up MicroK8s and Juju

@@ -15,7 +15,7 @@ jobs:
     timeout-minutes: 180
     permissions: {contents: read}
     steps:
-      - uses: actions/checkout@v5
+      - uses: actions/checkout@v7
         with: {persist-credentials: false, fetch-depth: 0}
       - uses: ./.github/actions/lab
       - uses: ./.github/actions/traffic-lab

@@ -18,9 +18,9 @@ jobs:
     permissions: {contents: read}
     steps:
       # Outside a project, `charmcraft upload` crashes after the upload and before the release.
-      - uses: actions/checkout@v5
+      - uses: actions/checkout@v7
         with: {persist-credentials: false}
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v8
         with: {pattern: charm-*, merge-multiple: true}
       - run: sudo snap install charmcraft --classic
       - name: Upload the files that the checks built

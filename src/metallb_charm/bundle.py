@@ -47,7 +47,16 @@ def manifest_for(release: str) -> str | None:
 
 
 def facts(release: str) -> Obj:
-    return releases()[manifest_for(release) or release]
+    """Return the values that the templates read for a release."""
+    row = releases()[manifest_for(release) or release]
+    added = row["added_by_patch_release"]
+    return row | {name: v for tag in _patch_releases(release) for name, v in added[tag].items()}
+
+
+def _patch_releases(release: str) -> list[str]:
+    """Return the patch releases up to this one that changed the manifest, oldest first."""
+    added = releases()[manifest_for(release) or release]["added_by_patch_release"]
+    return [tag for tag in added if Release(release).is_from(Release(tag).version)]
 
 
 def backends(release: str) -> list[str]:
@@ -56,7 +65,7 @@ def backends(release: str) -> list[str]:
 
 def objects(release: str, backend: str = "native") -> list[Obj]:
     """Return the manifest of a release's minor version, with its own images."""
-    bundled = manifest_for(release) or release
+    bundled = [manifest_for(release) or release, *_patch_releases(release)][-1]
     found = _kept(bundled, backend)
     for container in (w.container for w in components.among(found) if w.role):
         container["image"] = container["image"].removesuffix(bundled) + release

@@ -87,6 +87,9 @@ STILL_SELECTED = _hold(
 SILENCED_NO_PEER = _hold("silenced", _SILENCED, "keep a BGP peer of its IP family on its nodes")
 SILENCED_EXCLUDED = _hold("silenced", _SILENCED, "set ignore-exclude-lb=true, or add nodes")
 SILENCED_INTERFACE = _hold("silenced", _SILENCED, "name an interface that MetalLB does not exclude")
+SILENCED_SHARING = _hold(
+    "silenced", _SILENCED, "remove its allow-shared-ip, or the L2Advertisement's serviceSelectors",
+    note="From v0.16.2, MetalLB announces no Service that has both.")
 SILENCED_UNREADY = _hold("silenced", _SILENCED, "first repair the speaker on {nodes}")
 SILENCED_BY_SPEAKERS = _hold(
     "silenced", _SILENCED + " while the speakers change",
@@ -238,6 +241,11 @@ DOWNGRADE_ELSEWHERE = _hold(
 LEGACY_POOL = _hold(
     "legacy-pool", "{option}: {release} would ignore the legacy AddressPool {subjects}",
     "make it an IPAddressPool", note="From v0.14.2. If forced, it and its CRD stay, unused.")
+FIELD_PRUNED = _hold(
+    "field-pruned", "the charm's CRD would delete {fields} from {subjects}",
+    "use manifest-override",
+    note="Kubernetes prunes every field that a CRD lacks. Give an official manifest that has the "
+    "field, set a `metallb-release` that has it, or remove the field.")
 _ADOPT = "run `juju run {application}/leader adopt --wait=5m`"
 NOT_OWNED = _hold("not-owned", "this application does not own {example}", _ADOPT)
 OWNED_BY_HELM = _hold("not-owned", "MetalLB belongs to the Helm release {release}", _ADOPT)
@@ -398,6 +406,9 @@ NO_LOCAL_ENDPOINT = _silent(
 ENDPOINTS_WITHOUT_NODE = _silent(
     "endpoints-without-node", "Local policy, and its endpoints name no node",
     "give them a nodeName, or use the Cluster policy")
+SHARING_SELECTED = _silent(
+    "sharing-selected", "allow-shared-ip under an L2Advertisement with serviceSelectors",
+    "remove one of the two", note="From v0.16.2. One such advertisement is enough.")
 INTERFACE_EXCLUDED = _silent(
     "interface-excluded", "MetalLB excludes interface {subjects}",
     "correct l2-interfaces or the advertisement",
@@ -566,6 +577,10 @@ HAS_NO_PEER_THERE = _lint(
 PEER_SELECTS_NO_NODE = _lint("peer-no-node", *_SELECTS_NO_NODE)
 PEER_SOURCE_ELSEWHERE = _lint(
     "peer-no-node", "{subjects} has its sourceAddress on none of its speakers' nodes", "correct it")
+LOCAL_ASN_IGNORED = _lint(
+    "field-ignored", "{subjects}: FRR-K8s mode ignores spec.localASN",
+    "remove it, or set manifest-override=@metallb-frr.yaml",
+    note="That is the official manifest of MetalLB's older FRR mode.")
 COVERS_NODE = _lint(
     "covers-node", "pool {pools} covers the address of node {subjects}",
     "keep Services off the ports that the node uses")

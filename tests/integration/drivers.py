@@ -1,9 +1,12 @@
 """What a scenario may ask of Juju. Each call returns once the application has settled."""
 
 import json
+import os
+import subprocess
 
 import jubilant
 
+from lab import client
 from lab.cluster import node
 from lab.juju import Application
 
@@ -17,6 +20,12 @@ def published(shown, endpoint):
     (unit,) = json.loads(shown).values()
     found = [each for each in unit.get("relation-info", []) if each["endpoint"] == endpoint]
     return next((each["application-data"] for each in found), {})
+
+
+def run_script(script, model):
+    """Run it as the manual says to, with the real `juju`."""
+    environment = os.environ | ({"JUJU_MODEL": model} if model else {})
+    subprocess.run(["sh"], input=script, text=True, env=environment, check=True)
 
 
 class JujuDriver:
@@ -49,6 +58,13 @@ class JujuDriver:
         finished = await (await leader.run_action(action, **params)).wait()
         return json.loads(finished.results["json"]) if finished.status == "completed" else None
 
+    async def restore(self, number):
+        """Go back to a config of `history`."""
+        leader = await self._leader()
+        finished = await (await leader.run_action("history", restore=number)).wait()
+        run_script(finished.results["script"], self._ops_test.model_full_name)
+        await self._settle("active")
+
     async def scale(self, count):
         await self._application.scale(count)
         await self._settle("active", wait_for_exact_units=count)
@@ -57,7 +73,10 @@ class JujuDriver:
         """Deploy a consumer and relate it. Returns what MetalLB's charm tells it."""
         await self._ops_test.model.deploy(charm, channel=COS_CHANNEL, trust=True)
         await self._ops_test.model.integrate(f"{APP}:{endpoint}", charm)
-        await self._ops_test.model.wait_for_idle(apps=[charm], status="active", timeout=900)
+        # Grafana's charm can fail a hook and then recover.
+        await self._ops_test.model.wait_for_idle(
+            apps=[charm], status="active", raise_on_error=False, timeout=900
+        )
         await self._settle("active")
         # libjuju works only with Juju 3, which shows what the named unit was sent.
         _, shown, _ = await self._ops_test.juju(
@@ -113,6 +132,11 @@ class JubilantDriver:
             return None
         return json.loads(task.results["json"])
 
+    async def restore(self, number):
+        task = self._juju.run(f"{APP}/leader", "history", {"restore": number}, wait=300)
+        run_script(task.results["script"], self._juju.model)
+        self._settle("active", len(self._units()))
+
     async def scale(self, count):
         self._juju.cli("scale-application", APP, str(count))
         self._settle("active", count)
@@ -149,8 +173,11 @@ class JubilantDriver:
             levels = [unit.workload_status.current for unit in status.get_units(APP).values()]
             return levels == [level] * count and jubilant.all_agents_idle(status, APP)
 
+        def has_failed(status):
+            return jubilant.any_error(status, APP)  # a consumer can fail a hook and then recover
+
         # Ten times in a row, since the status from before a change lingers until its hook starts.
-        self._juju.wait(is_settled, error=jubilant.any_error, successes=10, timeout=900)
+        self._juju.wait(is_settled, error=has_failed, successes=10, timeout=900)
 
 
 class LabDriver:
@@ -172,6 +199,10 @@ class LabDriver:
     async def run(self, action, **params):
         run = self._application.action(action, **params)
         return None if run.failure else run.data
+
+    async def restore(self, number):
+        script = self._application.action("history", restore=number).results["script"]
+        await self.config(client.options_set_by(script))
 
     async def scale(self, count):
         self._application.scale(count)

@@ -1,5 +1,6 @@
 """What can be checked of the Jubilant back end without Juju: its commands, and how it waits."""
 
+import copy
 import json
 import subprocess
 import time
@@ -34,13 +35,13 @@ class Client:
         self.databags = {}  # of one relation, by the application that wrote each
 
     def run(self, command, **_):
-        if command[1] == "status":
+        if command[1:2] == ["status"]:
             answer = self.statuses.pop(0) if self.statuses[1:] else self.statuses[0]
             answer["model"]["version"] = self.version
         else:
             self.commands.append(" ".join(command))
             answer = {"metallb/0": {"id": "1", **self.task}}
-        if command[1] == "show-unit":
+        if command[1:2] == ["show-unit"]:
             answer = self.show_unit(command[2])
         return subprocess.CompletedProcess(command, 0, json.dumps(answer), "")
 
@@ -107,6 +108,14 @@ async def test_an_action_gives_its_json_unless_it_failed(client, driver):
     assert await driver.run("reconcile") is None
 
 
+async def test_a_restore_runs_the_actions_script(client, driver):
+    client.statuses = [status(unit())]
+    client.task = {"status": "completed", "results": {"script": "juju config metallb"}}
+    await driver.restore(7)
+    assert client.commands[-2].startswith("no-juju run --format json metallb/leader history")
+    assert client.commands[-1] == "sh"
+
+
 @pytest.mark.parametrize(("version", "shown"), [("3.6.12", "cos/0"), ("4.0.5", "metallb/0")])
 async def test_a_consumer_is_deployed_related_and_removed(client, driver, version, shown):
     client.version = version
@@ -115,7 +124,9 @@ async def test_a_consumer_is_deployed_related_and_removed(client, driver, versio
         "application-status": {"current": "active"},
         "units": {"cos/0": unit()},
     }
-    client.statuses = [both]
+    failing = copy.deepcopy(both)
+    failing["applications"]["cos"]["units"]["cos/0"] = unit("error")
+    client.statuses = [both] * 4 + [failing] * 2 + [both]
     client.databags = {"metallb": {"scrape_jobs": "[]"}, "cos": {"event": "{}"}}
     assert await driver.integrate("metrics-endpoint", "cos") == {"scrape_jobs": "[]"}
     client.statuses = [both] * 20 + [status(unit())]

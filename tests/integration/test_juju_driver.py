@@ -11,6 +11,7 @@ from juju.model import Model
 from juju.unit import Unit
 from pytest_operator.plugin import OpsTest
 
+from . import drivers
 from .drivers import JubilantDriver, JujuDriver, LabDriver
 
 
@@ -23,7 +24,7 @@ def test_all_back_ends_offer_the_same():
     assert methods(JujuDriver) == methods(JubilantDriver) == methods(LabDriver)
 
 
-async def test_every_call_fits_libjuju_and_pytest_operator():
+async def test_every_call_fits_libjuju_and_pytest_operator(monkeypatch):
     # spec_set refuses an attribute that the real class lacks, and a call that it would not take.
     ops_test, model, application, unit = (
         create_autospec(real, spec_set=True, instance=True)
@@ -45,7 +46,7 @@ async def test_every_call_fits_libjuju_and_pytest_operator():
     await driver.remove()
 
     called = {"deploy", "config", "run", "scale", "messages", "remove"}
-    assert set(methods(JujuDriver)) == called | {"integrate", "remove_consumer"}
+    assert set(methods(JujuDriver)) == called | {"integrate", "remove_consumer", "restore"}
     flags = ("--trust", "--config=node-selector=a=b", "--constraints=tags=c=d")
     ops_test.juju.assert_awaited_once_with(
         "deploy", "/metallb.charm", "metallb", *flags, check=True
@@ -66,5 +67,13 @@ async def test_every_call_fits_libjuju_and_pytest_operator():
     relation = {"endpoint": "metrics-endpoint", "application-data": {"scrape_jobs": "[]"}}
     ops_test.juju.return_value = 0, json.dumps({"cos/0": {"relation-info": [relation]}}), ""
     assert await driver.integrate("metrics-endpoint", "cos") == {"scrape_jobs": "[]"}
+    assert model.wait_for_idle.await_args_list[3].kwargs["raise_on_error"] is False
     await driver.remove_consumer("cos")
     model.integrate.assert_awaited_once_with("metallb:metrics-endpoint", "cos")
+
+    scripts = []
+    monkeypatch.setattr(drivers, "run_script", lambda script, _: scripts.append(script))
+    action.results = {"script": "juju config metallb log-level=info"}
+    await driver.restore(7)
+    unit.run_action.assert_awaited_with("history", restore=7)
+    assert scripts == [action.results["script"]]

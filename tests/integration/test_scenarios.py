@@ -117,6 +117,9 @@ async def test_addresses_and_history(juju, chosen):
     newest, earlier, *_ = (await juju.run("history"))["configs"]
     assert newest["changes"] == [f"maintenance-nodes: {chosen} -> (none)"]
     assert (await juju.run("history", restore=earlier["number"]))["number"] == earlier["number"]
+    await juju.config({"log-level": "warn"})
+    await juju.restore(newest["number"])
+    assert (await juju.run("history"))["configs"][0]["changes"] == ["log-level: warn -> debug"]
 
 
 async def test_network_policies(juju):

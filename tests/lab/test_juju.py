@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from lab.juju import SECRET_URI
 from monitoring import DASHBOARD, METRICS
 
@@ -95,3 +97,19 @@ def test_no_message_is_too_long_for_a_hook_command(app):
         assert "first" in text
         assert "last" in text
     assert run.data["status"] == "waiting"
+
+
+@pytest.mark.parametrize(("version", "leader"), [("3.6.12", 1), ("4.0.16", 0)])
+def test_a_leader_that_is_scaled_away_leaves_the_scrapers_token(lab, app, version, leader):
+    app.juju_version = version
+    install(app)
+    app.scale(2)
+    app.leader = leader
+    app.integrate(METRICS, "prometheus")
+    token = lab.api.get("Secret", "metallb-scraper", HOME)["metadata"]["uid"]
+    app.scale(1)
+    assert list(app.units) == [1 - leader]
+    assert lab.api.get("Secret", "metallb-scraper", HOME)["metadata"]["uid"] == token
+
+    app.remove_relation(app.relations[0])
+    assert not lab.api.get("Secret", "metallb-scraper", HOME)

@@ -30,6 +30,7 @@ TRAPS = {
     "context": (' if name != "JUJU_CONTEXT_ID"', ""),
     "streams": ("stdout=subprocess.DEVNULL,", ""),
     "no pause": ('sleep "$pause" && ', ""),
+    "no limit": ("timeout --foreground -k 5 330 ", ""),
     "no loop": ("wakes=$((wakes + 1))", "break"),
 }
 
@@ -42,6 +43,8 @@ class Sleeper:
         if trap:
             assert TRAPS[trap][0] in source
             source = source.replace(*TRAPS[trap])
+        if "hanging" in states:
+            source = source.replace("-k 5 330", "-k 5 0.2")
         (folder / "src").mkdir()
         (folder / "src/timer.py").write_text(source)
         (folder / "src/charm.py").write_text(CHARM)
@@ -55,6 +58,12 @@ class Sleeper:
         script = f'echo "$1" >>pauses; exec /bin/sleep {pause}'
         (self.unit.folder / "bin/sleep").write_text(f"#!/bin/sh\n{script}\n")
         (self.unit.folder / "bin/sleep").chmod(0o755)
+
+        if "hanging" in states:  # the first call never returns
+            program = self.unit.folder / "bin/juju-exec"
+            real = program.rename(program.with_name("real-exec"))
+            program.write_text(f'#!/bin/sh\nmkdir hung && exec /bin/sleep 60\nexec {real} "$@"\n')
+            program.chmod(0o755)
 
     def lines(self, name):
         path = self.unit.folder / "charm" / name
@@ -86,6 +95,7 @@ class Sleeper:
     [
         ("context", "stalled", Sleeper.wakes_again_and_again),
         ("no loop", "crashing", Sleeper.wakes_again_and_again),
+        ("no limit", "hanging", Sleeper.wakes_again_and_again),
         ("streams", "moving", Sleeper.lets_a_hook_in),
         ("no pause", "moving", Sleeper.lets_a_hook_in),
     ],

@@ -63,3 +63,11 @@ def test_a_plan_warns_unless_metallb_outlives_a_replacement(linters, tmp_path, c
 def test_the_icon_has_charmhubs_size():
     icon = ElementTree.parse(CHECKOUT / "icon.svg").getroot()
     assert (icon.get("width"), icon.get("height")) == ("100", "100")
+
+
+def test_every_pinned_action_runs_on_node_24():
+    first_on_node_24 = {"checkout": 5, "upload-artifact": 6, "download-artifact": 7}
+    texts = "".join(path.read_text() for path in (CHECKOUT / ".github").rglob("*.yaml"))
+    pins = re.findall(r"uses: (?!\./)(?:actions/)?(\S+)@v?(\d*)", texts)
+    assert pins
+    assert [pin for pin in pins if int(pin[1]) < first_on_node_24[pin[0]]] == []

@@ -1,3 +1,4 @@
+import json
 import os
 from pathlib import Path
 
@@ -15,11 +16,16 @@ from .helpers import (
     add_service,
     addresses,
     announced,
+    assert_held,
     assert_went_through,
     change,
     deploy,
+    diagnose,
+    diagnose_until,
+    disagreements,
     serve,
     serve_several,
+    wait_for_silence,
 )
 
 # Any that lie beside the bundled ones.
@@ -71,3 +77,52 @@ def test_an_upgrade_within_a_minor_version(lab, note, request, release, backend)
     outcome = change(lab, app, {"metallb-release": new})
     note(outcome.heard)
     assert_went_through(outcome)
+
+
+needs_v0_16_2 = pytest.mark.skipif("v0.16.2" not in PATCH_RELEASES, reason="no build of v0.16.2")
+
+
+@needs_v0_16_2
+def test_preferred_nodes_answer_as_predicted(lab):
+    def advertisement(name, *terms, **spec):
+        weighted = [{"weight": weight, "preference": {"matchLabels": on}} for weight, on in terms]
+        return resource("L2Advertisement", name, preferredNodeSelectors=weighted, **spec)
+
+    a, b, first = {"rack": "a"}, {"rack": "b"}, {"kubernetes.io/hostname": "node-1"}
+    app = deploy(lab, {"metallb-release": "v0.16.2"})
+    served = serve_several(lab, 6)
+    served.append(serve(lab, "local", ["node-1", "node-2"], local=True))
+    for advertisements, winners in [
+        ([advertisement("one", (50, b))], {"node-3"}),
+        ([advertisement("one", (50, b), (30, a), (30, a))], {"node-1", "node-2"}),
+        ([advertisement("one", (50, b), (30, a)), advertisement("two", (30, first))], {"node-1"}),
+        # An advertisement gives no weight to a node that it does not select.
+        (
+            [advertisement("one", (90, b), (10, first), nodeSelectors=[{"matchLabels": a}])],
+            {"node-1"},
+        ),
+    ]:
+        options = network(*advertisements)
+        rows = app.action("preview", config=json.dumps(options)).data["services"]
+        predicted = {row["address"]: {row["after"]["layer2"]} for row in rows}
+        assert_went_through(change(lab, app, options))
+        assert {address: lab.wire.announcers(address) for address in served} == predicted
+        assert set().union(*map(predicted.get, served[:-1])) <= winners
+        assert diagnose(app)["problems_count"] == 0
+
+
+@needs_v0_16_2
+def test_v0_16_2_silences_a_shared_address_under_service_selectors(lab):
+    selecting = resource("L2Advertisement", "some", serviceSelectors=[{}])
+    app = deploy(lab, {"iprange": RANGE, **network(selecting)})
+    shared = serve(lab, "shared", annotations={"metallb.universe.tf/allow-shared-ip": "key"})
+    serve(lab, "plain")
+    assert_held(app, change(lab, app, {"metallb-release": "v0.16.2"}), "shared")
+    app.action("reconcile", force=True)
+    app.settle()
+    wait_for_silence(lab, shared)
+    announced(lab, "plain")
+    diagnose_until(app, lambda found: found["of"]["shared"]["cause"] == "sharing-selected")
+    assert disagreements(lab, app) == []
+    app.config({"network-config": None})
+    announced(lab, "shared")

@@ -10,6 +10,7 @@ from unittest.mock import patch
 
 import yaml
 from ops import testing
+from ops.hookcmds import Goal, GoalState
 
 from charm import MetallbCharm
 from lab.hooks import CHECKOUT
@@ -56,6 +57,7 @@ class Deployed:
         self.folder = None  # the charm's, where it is to last from hook to hook
         self.state = testing.State(leader=True, model=MODEL)
         self.writes, self.started, self.log = [], [], []
+        self.results = {}  # of the last action
         self.timer = FakeTimer()
         self.patience = 55  # seconds for which a change that is under way is followed
         self.statuses = []  # each that was set, in order
@@ -118,6 +120,7 @@ class Deployed:
     def action(self, name, **params):
         params = {param.replace("_", "-"): value for param, value in params.items()}
         results, failure = self._run(lambda on: on.action(name, params=params))
+        self.results = results
         return Answer(results.get("report", ""), json.loads(results.get("json", "{}")), failure)
 
     def _run(self, event):
@@ -140,11 +143,19 @@ class Deployed:
         """Only after a hook that has waited, as one does that changes a workload."""
         return self.timer.is_set and self.level == "maintenance" and self.seconds[0] >= PAUSE
 
+    def _goal_state(self):
+        """Scenario has only the number of planned units, so the lowest ones stay."""
+        names = (f"{OWNER.application}/{number}" for number in range(self.state.planned_units))
+        return GoalState(
+            units=dict.fromkeys(names, Goal(status="active", since=None)), relations={}
+        )
+
     def _dispatch(self, event):
         failure, start = "", self.cluster.clock.monotonic()
         with (
             testing.Context(MetallbCharm, **_description(), charm_root=self.folder) as context,
             patch("charm.Timer", lambda *_: self.timer),
+            patch("ops.hookcmds.goal_state", self._goal_state),
         ):
             try:
                 self.state = context.run(event(context.on), self.state)

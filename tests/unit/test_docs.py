@@ -1,7 +1,6 @@
 """The manual against the code."""
 
 import re
-import shlex
 from itertools import pairwise
 
 import pytest
@@ -12,29 +11,21 @@ from metallb_charm.change.guards import configuration
 from metallb_charm.config import constraints
 from tools import reference
 
+from .. import manual
+from ..manual import PAGES, blocks
 from ..samples import override, rendered
 
-PAGES = sorted(
-    [*CHECKOUT.glob("*.md"), *CHECKOUT.glob("docs/**/*.md"), *CHECKOUT.glob("terraform/*.md")]
-)
 SETS_OPTIONS = re.compile(
     r"(juju (deploy|config|refresh|run \S+ preview)|metallb-charm|\./dev demo) "
 )
 
 
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
-
-
 def examples():
     """Each command in the manual that sets options, with the files that its page defines."""
     for page in PAGES:
-        files = {f"examples/{path.name}": path.read_text() for path in CHECKOUT.glob("examples/*")}
-        files |= {text.split()[1]: text for text in blocks(page, "yaml")}
-        for block in blocks(page, "sh"):
-            for line in filter(SETS_OPTIONS.match, block.replace("\\\n", " ").splitlines()):
-                if " traefik " not in line:  # another charm's options
-                    yield pytest.param(shlex.split(line, comments=True), files, id=page.name)
+        for words, _ in manual.commands(page.read_text()):
+            if SETS_OPTIONS.match(" ".join([*words, ""])) and "traefik" not in words:
+                yield pytest.param(words, manual.files(page), id=page.name)
 
 
 @pytest.mark.parametrize(("words", "files"), list(examples()))
@@ -58,7 +49,9 @@ def test_example_configs_are_accepted(words, files):
 
 def test_every_yaml_example_is_used_by_a_command():
     for page in PAGES:
-        for text in blocks(page, "yaml") if page.name != "patches.md" else ():  # tested apart
+        for text in (
+            blocks(page.read_text(), "yaml") if page.name != "patches.md" else ()
+        ):  # tested apart
             assert f"=@{text.split()[1]}" in page.read_text(), page
 
 
@@ -90,6 +83,8 @@ def test_an_action_that_can_outlast_jujus_minute_is_waited_for(page):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_no_command_is_one_that_juju_4_lacks(page):
     assert not re.findall(r"juju (?:status.*--watch|wait-for|export-bundle)", page.read_text())
+    commands = "".join(blocks(page.read_text(), "sh")).replace("\\\n", " ")
+    assert not re.findall(r"juju (?:config.*--file|refresh.*--config)", commands)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

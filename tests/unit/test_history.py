@@ -5,12 +5,16 @@ import stat
 
 import pytest
 import yaml
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from ops import testing
 
+from lab import client
 from metallb_charm import bundle
 from metallb_charm.kube.objects import name
 from metallb_charm.live import history
 from metallb_charm.reports.history import restored
+from metallb_charm.reports.script import config_script
 
 from ..lab.helpers import HOME, RANGE
 from ..samples import OWNER, frr_configuration, network, peer
@@ -62,7 +66,7 @@ def test_a_restored_file_gives_that_config_again(memory, unit, tmp_path):
     entries = history.read(memory.get(*SECRET), OWNER)
     file = restored(entries, 1, "metallb", unit.state.config)
     assert file.may_be_shown
-    options = yaml.safe_load(file.text)["metallb"]
+    options = yaml.safe_load(file.file)["metallb"]
     assert options.keys() == bundle.defaults().keys() - {"bgp-passwords"}
     unit.config(options)
     assert history.read(memory.get(*SECRET), OWNER)[-1].options == before.options
@@ -90,6 +94,36 @@ def test_no_password_is_shown_and_the_file_still_has_it(unit, tmp_path, options)
     file = tmp_path / answer.data["path"]
     assert stat.S_IMODE(file.stat().st_mode) == 0o600
     assert options.items() <= yaml.safe_load(file.read_text())["metallb"].items()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"ignore-exclude-lb": True, "speaker-pod-labels": "a=b c=d", **network(peer())},
+        network(peer(password="it's $hunter2")),
+        network(*(peer(f"router-{n}", peerAddress=f"203.0.113.{n}") for n in range(1, 150))),
+    ],
+    ids=["plain", "secret", "large"],
+)
+def test_the_script_of_a_restore_gives_that_config_again(memory, unit, tmp_path, options):
+    unit.folder = tmp_path
+    unit.install(options)
+    unit.change(config={"iprange": RANGE})
+    unit.config(unit.secret(rack="a") | {"log-level": "debug"})
+    unit.action("history", restore=1)
+    assert "hunter" not in str(unit.results)
+    changed = unit.state.config | client.options_set_by(unit.results["script"])
+    unit.change(config={option: value for option, value in changed.items() if value is not None})
+    unit.hook("config_changed")
+    first, _, last = history.read(memory.get(*SECRET), OWNER)
+    assert last.options == first.options
+
+
+@settings(max_examples=20)
+@given(st.text(st.sampled_from("@a= '\"\n\r$`\\%-é*#"), max_size=12), st.sampled_from([1, 40_000]))
+def test_a_script_sets_any_text(text, times):
+    options = {"network-config": text * times, "inherit-constraints": False}
+    assert client.options_set_by(config_script("metallb", options)) == options
 
 
 def test_the_oldest_make_room_for_the_largest_configs():

@@ -84,7 +84,6 @@ def test_refusals(resources, message):
         [peer(vrf="red")],
         [peer(keepaliveTime="10s")],
         [peer(enableGracefulRestart=True)],
-        [peer(localASN=1)],
         [SIX, bgp()],
         [bgp(communities=["large:1:2:3"])],
         [aliases(big="large:1:2:3")],
@@ -128,7 +127,7 @@ def test_what_metallb_takes_is_taken_unchanged(resources):
 def test_the_release_decides():
     newer = resource("L2Advertisement", "l2", serviceSelectors=[{}])
     assert check(newer)
-    with pytest.raises(ConfigError, match=r"spec\.serviceSelectors is not a known field"):
+    with pytest.raises(ConfigError, match=r"spec\.serviceSelectors needs MetalLB v0.16"):
         check(newer, **{"metallb-release": "v0.15.3"})
     with pytest.raises(ConfigError, match="IPv6"):
         check(SIX, POOL, bgp(ipAddressPools=["p"]), **{"metallb-release": "v0.13.10"})

@@ -63,8 +63,35 @@ def test_a_controller_that_crashes_for_want_of_the_api_server_names_the_policy(m
 )
 def test_which_rules_admit_the_api_server(rule, is_open):
     policies, controller = [policy("one", ingress=[rule])], Workload(rendered({}).controller)
-    found = network_policies.blocking(policies, controller, "Ingress", [9443])
+    found = network_policies.blocking(
+        policies, controller, "Ingress", network_policies.ApiServer([9443])
+    )
     assert found == ([] if is_open else ["one"])
+
+
+@pytest.mark.parametrize(
+    ("block", "api_address", "cilium", "is_open"),
+    [
+        ({"cidr": "0.0.0.0/0"}, "10.0.0.1", None, True),
+        ({"cidr": "0.0.0.0/0"}, "10.0.0.1", {}, False),
+        ({"cidr": "0.0.0.0/0"}, "10.0.0.1", {"policy-cidr-match-mode": "nodes"}, True),
+        ({"cidr": "0.0.0.0/0"}, "203.0.113.9", {}, True),  # a managed API server is no node
+        ({"cidr": "198.51.100.0/24"}, "10.0.0.1", None, False),
+        ({"cidr": "::/0"}, "10.0.0.1", None, False),
+        ({"cidr": "0.0.0.0/0", "except": ["10.0.0.0/8"]}, "10.0.0.1", None, False),
+    ],
+)
+def test_which_ip_blocks_reach_the_api_server(memory, serving, block, api_address, cilium, is_open):
+    addresses = [{"type": "InternalIP", "address": "10.0.0.1"}]
+    memory.amend(memory.get("Node", "control"), {"status": {"addresses": addresses}})
+    own = thing("EndpointSlice", "kubernetes", "default", "discovery.k8s.io/v1")
+    memory.put(own | {"ports": [{"port": 6443}], "endpoints": [{"addresses": [api_address]}]})
+    if cilium is not None:
+        memory.put(thing("ConfigMap", "cilium-config", "kube-system", data={"debug": "", **cilium}))
+    assert_passes(serving, ON)
+    memory.apply(policy("theirs", ingress=[{}], egress=[{"to": [{"ipBlock": block}]}]))
+    serving.config({"network-policies": False})
+    assert ("theirs would cut" not in serving.whole_message) == is_open
 
 
 def test_import_carries_it_and_adopt_then_goes_through(memory):

@@ -7,7 +7,7 @@ from .. import bundle, catalogue, config, ownership
 from ..documents import as_yaml
 from ..errors import ConfigError
 from ..kube.kinds import MANIFEST_KINDS
-from ..kube.objects import Obj, dig, key, of_kind
+from ..kube.objects import Obj, dig, key, of_kind, spec
 from ..metallb import releases
 from ..metallb.components import CONTROLLER, FRR_DAEMON, FRR_K8S, NATIVE, SPEAKER, Component
 from ..metallb.kinds import NETWORK_KINDS, POOL
@@ -109,7 +109,8 @@ def _about_frr(foreign: ForeignMetalLB, source: Source, desired: Desired) -> str
     official = f"metallb-{theirs.backend}.yaml, the official file of {foreign.release}"
     fix = f"manifest-override=@{official}"
     if FRR_K8S in bundle.backends(foreign.bundled_release):
-        fix = f"bgp-backend={FRR_K8S}, or {fix}"
+        has_local_asn = any(spec(obj).get("localASN") for obj in desired.network)
+        fix = fix if has_local_asn else f"bgp-backend={FRR_K8S}, or {fix}"  # FRR-K8s ignores it
     else:
         fix += f", or bgp-backend={FRR_K8S} with metallb-release={list(bundle.releases())[-1]}"
     if needing := network.needs_frr(source, desired.network, theirs, Component(desired.speaker)):

@@ -18,7 +18,6 @@ from ..kube.kinds import (
     SECRET,
     SERVICE_ACCOUNT,
     WEBHOOKS,
-    Kind,
 )
 from ..kube.objects import (
     Key,
@@ -88,7 +87,7 @@ def of_dead_webhooks(plan: Plan) -> list[Write]:
 
 def of_crd(snapshot: Snapshot, crd: Obj) -> list[Write]:
     """Return the write that prunes a CRD, or gives it up if it holds someone's resources."""
-    if not any(_resources_in(snapshot, crd)):
+    if not any(installation.authored_resources(snapshot, crd)):
         return deleting([crd])
     logger.warning("Keeping %s: it holds someone else's resources", key(crd))
     return [_giving_up(crd)]
@@ -145,7 +144,7 @@ def _everything(
     rest = [obj for obj in owned if obj not in (*first, *in_use, *last)]
     yield from deleting(reversed(in_creation_order(rest)))
     for crd in sorted(of_kind(last, CRD), key=lambda obj: key(obj) == ANCHOR):
-        if any(_resources_in(snapshot, crd)):
+        if any(installation.authored_resources(snapshot, crd)):
             logger.warning("Keeping %s: it still has resources", key(crd))
         else:
             yield Write("delete", crd)
@@ -172,16 +171,6 @@ def _giving_up(obj: Obj) -> Write:
     owner = [ownership.APPLICATION, ownership.MODEL]
     change = {"labels": dict.fromkeys(owner), "annotations": dict.fromkeys(marks)}
     return Write("patch", obj, {"metadata": change})
-
-
-def _resources_in(snapshot: Snapshot, crd: Obj) -> Iterator[Obj]:
-    """Yield the resources that deleting this CRD would destroy."""
-    spec = crd["spec"]
-    # Any other version would need the conversion webhook, which may be gone.
-    stored = next(version["name"] for version in spec["versions"] if version["storage"])
-    version, names = f"{spec['group']}/{stored}", spec["names"]
-    kind = Kind(version, names["kind"], names["plural"], may_lack_crd=True)
-    return (obj for obj in snapshot.stream(kind, "") if not ownership.is_made_by_metallb(obj))
 
 
 def _may_hold_more(snapshot: Snapshot, namespace: Obj, ours: Collection[Key]) -> bool:

@@ -8,12 +8,13 @@ from dataclasses import replace
 from functools import partial
 
 from ..kube import workloads
-from ..kube.kinds import SECRET, Kind
+from ..kube.kinds import CRD, SECRET, Kind
 from ..kube.objects import Obj, annotations, key, of_kind
 from ..metallb.kinds import NETWORK_KINDS, POOL
 from ..metallb.pools import Pools
 from ..ownership import DIGEST
 from . import forms, guards, memberlist
+from .guards import pruning
 from .plan import Plan
 from .stages import Order
 from .steps import Write, applying
@@ -51,6 +52,7 @@ def _plain_objects(plan: Plan) -> list[Write]:
     if not guards.is_ours_to_change(plan):
         return []
     lost = [obj for obj in plan.changed if _is_lost(plan, obj) and not workloads.among([obj])]
+    lost = [obj for obj in lost if obj["kind"] != CRD.name or not pruning.hold_on(plan, obj)]
     of_key = [] if memberlist.stale_pods(plan) else memberlist.writes(plan)
     return [*applying([*lost, *of_kind(plan.changed_network, SECRET)]), *of_key]
 

@@ -28,6 +28,7 @@ from ..render import Desired, Surroundings, render
 from ..reports import preview
 from ..reports.layout import Report, of_images
 from ..reports.preview import warnings
+from ..reports.script import config_script
 from . import deployed, files
 from .clusters import NodesOnly
 
@@ -135,6 +136,7 @@ def _import(arguments: argparse.Namespace, request: Request) -> Report:
         print(notes, file=sys.stderr)
     text = f"{textwrap.indent(notes, '# ')}\n{as_yaml([{owner.application: result.options}])}"
     data = {"application": owner.application, "options": result.options, "notes": result.notes}
+    data["script"] = config_script(owner.application, result.options)
     return Report(text.rstrip("\n"), data)
 
 

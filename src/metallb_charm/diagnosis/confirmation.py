@@ -38,7 +38,7 @@ _OF_PODS = {*_OF_CONTAINERS, catalogue.NOT_READY, catalogue.UNSCHEDULABLE}
 _OF_RULES = {
     *(catalogue.NO_ADVERTISEMENT, catalogue.NO_NODE_SELECTED, catalogue.NO_SPEAKER),
     *(catalogue.NODES_EXCLUDED, catalogue.NO_PEER, catalogue.NO_PEER_OF_FAMILY),
-    *(catalogue.NO_LOCAL_ENDPOINT, catalogue.INTERFACE_EXCLUDED),
+    *(catalogue.NO_LOCAL_ENDPOINT, catalogue.INTERFACE_EXCLUDED, catalogue.SHARING_SELECTED),
 }
 
 

@@ -67,9 +67,11 @@ def blocking_policies(
         policies = snapshot.listed(NETWORK_POLICY, controller.namespace)
     if not policies:
         return set()
+    # A call to the webhook may come from a tunnel's address, which nothing lists.
+    calling = snapshot.api_server._replace(ports=[WEBHOOK_PORT], addresses=())
     return {
-        *network_policies.blocking(policies, controller, "Ingress", [WEBHOOK_PORT]),
-        *network_policies.blocking(policies, controller, "Egress", snapshot.api_ports),
+        *network_policies.blocking(policies, controller, "Ingress", calling),
+        *network_policies.blocking(policies, controller, "Egress", snapshot.api_server),
     }
 
 

@@ -28,7 +28,7 @@ PEER_CRD = f"{PEER.plural}.metallb.io"  # it names the controller's Service, for
 FRR_CONFIGURATION = _kind("frrk8s.metallb.io/v1beta1", "FRRConfiguration", "frrconfigurations")
 
 _ADVERTISED = "ipAddressPools ipAddressPoolSelectors nodeSelectors serviceSelectors"
-_FIELDS = {
+SPEC_FIELDS = {
     kind.name: frozenset(fields.split())
     for kind, fields in {
         BFD_PROFILE: "detectMultiplier echoInterval echoMode minimumTtl passiveMode "
@@ -38,7 +38,7 @@ _FIELDS = {
         PEER: "bfdProfile connectTime disableMP dualStackAddressFamily dynamicASN ebgpMultiHop "
         "enableGracefulRestart holdTime interface keepaliveTime localASN myASN nodeSelectors "
         "password passwordSecret peerASN peerAddress peerPort routerID sourceAddress vrf",
-        L2_ADVERTISEMENT: f"{_ADVERTISED} interfaces",
+        L2_ADVERTISEMENT: f"{_ADVERTISED} interfaces preferredNodeSelectors",
         BGP_ADVERTISEMENT: f"{_ADVERTISED} aggregationLength aggregationLengthV6 communities "
         "localPref peers",
     }.items()
@@ -66,7 +66,7 @@ def in_creation_order(objects: Iterable[Obj]) -> list[Obj]:
 
 def unknown_fields(obj: Obj) -> list[str]:
     """Return the fields of a resource's spec that are newer than every rule of the charm."""
-    return sorted(spec(obj).keys() - _FIELDS.get(obj["kind"], spec(obj)))
+    return sorted(spec(obj).keys() - SPEC_FIELDS.get(obj["kind"], spec(obj)))
 
 
 def secret_name(peer: Obj) -> str:

@@ -8,7 +8,8 @@ from ..kube.objects import Obj, key, name, of_kind, spec
 from ..kube.scheduling import Node
 from ..problems import Problem
 from ..words import some
-from .components import Component
+from . import releases
+from .components import FRR_K8S, Component
 from .kinds import BGP_ADVERTISEMENT, L2_ADVERTISEMENT, PEER
 from .pools import Pools
 from .reach import Reach, available_nodes
@@ -29,6 +30,15 @@ def of_network(resources: Sequence[Obj], speaker: Component) -> Iterator[Problem
             yield catalogue.HAS_NO_PEER.problem(key(advertisement))
     if unadvertised:
         yield catalogue.POOL_NOT_ADVERTISED.problem(*unadvertised)
+    if not speaker.release.is_from(releases.MAY_PASS_LOCAL_ASN):
+        yield from ignored_local_asn(resources, speaker)
+
+
+def ignored_local_asn(resources: Sequence[Obj], speaker: Component) -> Iterator[Problem]:
+    """Yield the peers with a `localASN`, if the speaker uses FRR-K8s and so does not pass it on."""
+    peers = [key(peer) for peer in of_kind(resources, PEER) if spec(peer).get("localASN")]
+    if peers and speaker.backend == FRR_K8S:
+        yield catalogue.LOCAL_ASN_IGNORED.problem(*peers)
 
 
 def of_nodes(

@@ -25,6 +25,8 @@ KEEPS_FAMILIES_APART = (0, 15, 0)  # a BGP session carries only its own family, 
 COMPARES_USED_FAMILIES = (0, 15, 0)  # only, to see whether two advertisements send one route
 COMPARES_PEERS_BY_NODE = (0, 16, 0)  # before it, FRR's limits held for the whole cluster
 HAS_SECURE_METRICS = (0, 16, 0)
+DENIES_SELECTED_SHARING = (0, 16, 2)  # on layer 2: allow-shared-ip under serviceSelectors
+MAY_PASS_LOCAL_ASN = (0, 16, 2)  # to FRR-K8s. No source that could be read does so yet.
 # ... has a peer's `connectTime`, at the latest.
 FRR_RETRIES = (0, 14, 9)
 # ... makes another memberlist key of the same Secret, so its speakers cannot hear earlier ones.
@@ -34,6 +36,7 @@ KNOWS_FIELD = {
     "dynamicASN": (0, 14, 9),
     "interface": (0, 15, 0),
     "localASN": (0, 16, 0),
+    "preferredNodeSelectors": (0, 16, 2),
     "serviceSelectors": (0, 16, 0),
 }
 

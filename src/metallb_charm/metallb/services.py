@@ -17,6 +17,7 @@ from .releases import Release
 
 _OLD_PREFIX, _NEW_PREFIX = "metallb.universe.tf/", "metallb.io/"
 _REQUESTS = ("address-pool", "allow-shared-ip", "loadBalancerIPs")
+_SHARING_KEYS = {f"{prefix}allow-shared-ip" for prefix in (_OLD_PREFIX, _NEW_PREFIX)}
 _SPEC = ("type", "externalTrafficPolicy", "ipFamilies", "ipFamilyPolicy", "loadBalancerClass")
 # All that `Service.of` is given of a listed Service.
 SERVICE_FIELDS = {
@@ -64,6 +65,7 @@ class Service(Struct, frozen=True, gc=False):
     ports: tuple[str, ...] = ()  # such as "TCP/80"
     local_pods: Mapping[str, str] | None = None  # with the Local policy, its selector
     cluster_families: tuple[int, ...] = (4,)
+    allows_sharing: bool = False  # it has `allow-shared-ip` under either prefix, even an empty one
 
     @classmethod
     def of(cls, obj: Obj) -> "Service":
@@ -92,6 +94,7 @@ class Service(Struct, frozen=True, gc=False):
             ports=tuple([intern(f"{p.get('protocol', 'TCP')}/{p['port']}") for p in ports]),
             local_pods=dict(islice(selector.items(), _MOST_SELECTOR_KEYS)) if selector else None,
             cluster_families=families,
+            allows_sharing=not _SHARING_KEYS.isdisjoint(notes),
         )
 
     def as_read_by(self, release: Release) -> "Service":

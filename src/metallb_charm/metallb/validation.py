@@ -36,8 +36,9 @@ from .pools import Pools, Selection, wording
 
 _FRR_PEER_FIELDS = (
     *("bfdProfile", "vrf", "connectTime", "enableGracefulRestart", "disableMP"),
-    *("dualStackAddressFamily", "dynamicASN", "interface", "localASN"),
+    *("dualStackAddressFamily", "dynamicASN", "interface"),
 )
+_MAY_REPEAT = ("interfaces", "preferredNodeSelectors")
 _TIMERS = ("holdTime", "keepaliveTime", "connectTime")
 
 
@@ -87,7 +88,7 @@ class Network:
             COMMUNITY.name: self._community,
             BGP_ADVERTISEMENT.name: self._bgp_advertisement,
             BFD_PROFILE.name: lambda _: [_needs_frr("BFD")] if self._is_native else [],
-            L2_ADVERTISEMENT.name: lambda obj: _repeats(spec(obj), but="interfaces"),
+            L2_ADVERTISEMENT.name: lambda obj: _repeats(spec(obj), but=_MAY_REPEAT),
         }
         for obj in self.resources:
             yield from ((obj, wrong) for wrong in checks[obj["kind"]](obj))
@@ -147,6 +148,8 @@ class Network:
             )
             if seconds(given.get("keepaliveTime", "0")):
                 yield _needs_frr("spec.keepaliveTime")
+            if given.get("localASN"):
+                yield Invalid("spec.localASN needs FRR", catalogue.LOCAL_ASN_IGNORED.fix)
         if (profile := given.get("bfdProfile")) and self._is_unknown(BFD_PROFILE, profile):
             fault = f"spec.bfdProfile names {quote(profile)}, but no such BFDProfile exists"
             yield Invalid(fault, "add it")
@@ -253,10 +256,10 @@ def _aggregation(given: Obj, chosen: Selection) -> Iterator[Invalid]:
             )
 
 
-def _repeats(given: Obj, but: str = "") -> Iterator[Invalid]:
+def _repeats(given: Obj, but: Sequence[str] = ()) -> Iterator[Invalid]:
     """MetalLB refuses an entry that a list has twice, at any depth."""
     for field, items in given.items():
-        if isinstance(items, list) and field != but:
+        if isinstance(items, list) and field not in but:
             if len(set(map(_normal_form, items))) < len(items):
                 yield Invalid(f"{field} lists an entry twice", "keep one")
             for item in items:

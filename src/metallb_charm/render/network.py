@@ -11,13 +11,16 @@ from ..documents import PASSWORD
 from ..errors import Invalid
 from ..kube.kinds import CRD, SECRET, Kind
 from ..kube.objects import Key, Obj, dig, header, key, of_kind
+from ..metallb import releases
 from ..metallb.addresses import one_range
 from ..metallb.kinds import (
+    BGP_ADVERTISEMENT,
     FRR_CONFIGURATION,
     L2_ADVERTISEMENT,
     NETWORK_KINDS,
     PEER,
     POOL,
+    SPEC_FIELDS,
     secret_name,
 )
 from ..ownership import is_bookkeeping
@@ -108,6 +111,7 @@ def _resource(document: Any, namespace: str, manifest: Sequence[Obj]) -> Obj:
     of_spec = dig(schema, "properties", "spec") or record()
     needed = ["metadata", *(["spec"] if kind in (POOL, PEER) else [])]
     whole = record(apiVersion=TEXT, kind=TEXT, metadata=_METADATA, spec=of_spec, required=needed)
+    _check_fields_of_later_releases(kind, document.get("spec"), of_spec)
     typed = conform(_as_written(document), whole)
     if (written := typed["metadata"].get("namespace") or namespace) != namespace:
         raise Invalid(f"metadata.namespace is {quote(written)}, not MetalLB's", "remove that line")
@@ -162,13 +166,30 @@ def _schema(kind: Kind, api_version: object, manifest: Sequence[Obj]) -> Any:
     raise Invalid(f"apiVersion must be {kind.api_version}")
 
 
-def _check_selectors(spec: Obj, path: tuple[str, ...]) -> None:
+def _check_fields_of_later_releases(kind: Kind, spec: Any, schema: Obj) -> None:
+    """Refuse a field that is no typo, although the manifest's CRD lacks it."""
+    given = spec if isinstance(spec, dict) else {}
+    for field in (field for field in given if field not in schema.get("properties", ())):
+        if (kind, field) == (BGP_ADVERTISEMENT, "asPathPrepend"):
+            fix = "give the official manifest of v0.16.2 or later as manifest-override"
+            raise Invalid(f"spec.{field} is in no bundled CRD", fix)
+        if field in releases.KNOWS_FIELD and field in SPEC_FIELDS[kind.name]:
+            first = "v{}.{}.{}".format(*releases.KNOWS_FIELD[field])
+            raise Invalid(
+                f"spec.{field} needs MetalLB {first}", "set metallb-release to that or later"
+            )
+
+
+def _check_selectors(spec: Obj, path: tuple[str | int, ...]) -> None:
     """Check operators and labels, since the CRDs take any and MetalLB does not."""
     for field, value in spec.items():
         if field in _SELECTOR_LISTS:
             spec[field] = conform(value, list_of(pod_fields.LABEL_SELECTOR), (*path, field))
-        elif field == "nodeSelector":
+        elif field in ("nodeSelector", "preference"):
             spec[field] = conform(value, pod_fields.LABEL_SELECTOR, (*path, field))
+        elif field == "preferredNodeSelectors":
+            for index, preferred in enumerate(value):
+                _check_selectors(preferred, (*path, field, index))
         elif field == "serviceAllocation":
             _check_selectors(value, (*path, field))
 

@@ -15,8 +15,10 @@ from ..live.history import Entry
 from ..redact import free_form_values, looks_secret, masked, up_to_secret
 from ..words import cut, some
 from .layout import Report, counted, first
+from .script import config_script
 
 _NETWORK, _PASSWORDS = "network-config", "bgp-passwords"
+_RUN_SCRIPT = "jq -er '.[].results.script' | sh"
 _MOST_LINES = 20
 _MOST_FILE_BYTES = 15_000  # beside the report and the JSON, in an action's result
 
@@ -30,9 +32,10 @@ class _Row(Struct):
 
 
 class Restored(NamedTuple):
-    """A file for `juju config --file`."""
+    """An earlier config, in two forms."""
 
-    text: str
+    file: str  # for `juju deploy --config`, or Juju 3's `juju config --file`
+    script: str  # that sets the options which differ now, on Juju 3 and 4
     may_be_shown: bool
 
 
@@ -69,14 +72,28 @@ def restored(
         is_delicate = option in FILES or _may_hold_a_secret(option, text)
         if not (is_delicate and text and text == current.get(option)):
             options[option] = text == "True" if isinstance(default, bool) else text
-    note = ""
+    reset = []
     if options.get(_PASSWORDS) == "":  # Juju takes no empty text for an option of this type
         del options[_PASSWORDS]
-        reset = f"# Then run: juju config {application} --reset {_PASSWORDS}\n"
-        note = reset if current.get(_PASSWORDS) else ""
+        reset = [_PASSWORDS] if current.get(_PASSWORDS) else []
+    note = f"# Then run: juju config {application} --reset {_PASSWORDS}\n" if reset else ""
     file = note + documents.as_yaml([{application: options}])
+    now = {**bundle.defaults(), **current}
+    differing = {option: value for option, value in options.items() if value != now[option]}
     is_secret = any(_may_hold_a_secret(option, str(text)) for option, text in options.items())
-    return Restored(file, not is_secret and len(file.encode()) <= _MOST_FILE_BYTES)
+    may_be_shown = not is_secret and len(file.encode()) <= _MOST_FILE_BYTES
+    return Restored(file, config_script(application, differing, reset), may_be_shown)
+
+
+def how_to_apply(config: Restored, application: str, number: int) -> str:
+    """Return the report of `history restore`."""
+    action = f"juju run {application}/leader history restore={number} --format=json"
+    lines = ["Nothing has changed yet. To go back, run:", f"{action} | {_RUN_SCRIPT}"]
+    if not config.may_be_shown:
+        lines.append(
+            "The config is large or may hold a secret, so `script` fetches it by juju ssh."
+        )
+    return "\n".join(lines)
 
 
 def _may_hold_a_secret(option: str, text: str) -> bool:

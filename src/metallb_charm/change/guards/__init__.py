@@ -22,6 +22,7 @@ from . import (
     owners,
     placement,
     programs,
+    pruning,
     restarts,
     undone,
 )
@@ -44,6 +45,7 @@ def holds(order: Order) -> Iterator[Problem]:
         yield from undone.holds(order.plan)
         yield from of_outages(order)
         yield from needs.holds(order.plan)
+        yield from pruning.holds(order.plan)
 
 
 def of_outages(order: Order) -> Iterator[Problem]:

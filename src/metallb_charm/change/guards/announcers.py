@@ -21,6 +21,7 @@ from ..steps import Write
 
 _BY_CAUSE: dict[Entry | None, Entry] = {
     catalogue.NO_LOCAL_ENDPOINT: catalogue.SILENCED_LOCAL,
+    catalogue.SHARING_SELECTED: catalogue.SILENCED_SHARING,
     catalogue.NO_PEER: catalogue.SILENCED_NO_PEER,
     catalogue.NO_PEER_OF_FAMILY: catalogue.SILENCED_NO_PEER,
     catalogue.NODES_EXCLUDED: catalogue.SILENCED_EXCLUDED,

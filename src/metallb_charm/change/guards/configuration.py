@@ -1,13 +1,14 @@
 """Refusing a configuration that MetalLB would reject."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from ... import catalogue
 from ...errors import ConfigError, Invalid
 from ...kube.kinds import SECRET
 from ...kube.objects import Obj, dig, key, name, of_kind, spec
+from ...metallb import lint, releases
 from ...metallb.components import FRR_K8S, Component
 from ...metallb.kinds import FRR_CONFIGURATION, NETWORK_KINDS, PEER
 from ...metallb.validation import Network
@@ -22,6 +23,11 @@ _JUJU_SECRET_KEY = re.compile(r"[a-z](-?[a-z0-9]){2,}")
 def holds(plan: Plan) -> Iterator[Problem]:
     """Yield our own first mistake, or else what our change would break in others' resources."""
     yield from _fixed_fields(plan)
+    # A peer that runs with the field already stays, or its config could not be kept in force.
+    is_switching = plan.running_speaker.backend != plan.speaker.backend
+    peers = plan.network_after if is_switching else plan.changed_network
+    if not plan.is_in_force and (refusal := _ignored_field(plan.desired, peers)):
+        yield catalogue.of_obstacle(refusal)
     if not (after := rejected(plan, plan.speaker, after=True)):
         return
     # What stays as it is was accepted once. If others have broken it since, repairs must go on.
@@ -45,6 +51,15 @@ def _fixed_fields(plan: Plan) -> Iterator[Problem]:
             yield catalogue.of_obstacle(refusal)
 
 
+def _ignored_field(desired: Desired, peers: Sequence[Obj]) -> ConfigError | None:
+    """Refuse `localASN` with FRR-K8s, unless an override brings a release that may pass it on."""
+    speaker = Component(desired.speaker)
+    if desired.config.override and speaker.release.is_from(releases.MAY_PASS_LOCAL_ASN):
+        return None
+    ignored = next(lint.ignored_local_asn(peers, speaker), None)
+    return ConfigError("network-config", ignored.fault, ignored.fix) if ignored else None
+
+
 def check_alone(desired: Desired, *, is_complete: bool) -> None:
     """Raise ConfigError for the first mistake that shows without a cluster."""
     ours = of_kind(desired.network, *NETWORK_KINDS)
@@ -53,6 +68,8 @@ def check_alone(desired: Desired, *, is_complete: bool) -> None:
     network = Network(ours, speaker, is_complete=is_complete, frr_configurations=beside)
     for problem, obj in network.rejected().items():
         raise _refusal(desired, problem, obj)
+    if refusal := _ignored_field(desired, ours):
+        raise refusal
 
 
 def rejected(plan: Plan, speaker: Component, *, after: bool) -> dict[Problem, Obj]:

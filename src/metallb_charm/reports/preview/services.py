@@ -87,7 +87,8 @@ class Forecast:
             nodes = self._described(service, now), self._described(service, later)
             cause = later.cause.code if later.cause else ""
             is_lost = bool(now and not later)
-            has_new_winner = now.layer2 != later.layer2 and not nodes[0].has_winner_of(nodes[1])
+            is_reelected = now.favourites != later.favourites
+            has_new_winner = is_reelected and not nodes[0].has_winner_of(nodes[1])
             is_reset = bool(now and later) and (has_new_winner or self._is_disturbed(now, later))
             rows.append(Row(str(service), str(address), *nodes, cause, is_lost, is_reset))
         return sorted(

@@ -1,0 +1,34 @@
+"""Holding the write of a CRD whose schema lacks a field that a resource uses."""
+
+from collections.abc import Iterator
+
+from ... import catalogue, ownership
+from ...kube import crds
+from ...kube.kinds import CRD
+from ...kube.objects import Obj, key, of_kind
+from ...live import installation
+from ...problems import Problem
+from ...words import some
+from ..plan import Plan
+
+
+def holds(plan: Plan) -> Iterator[Problem]:
+    """Yield a hold for each changed CRD that would prune a field."""
+    return filter(None, (hold_on(plan, crd) for crd in of_kind(plan.changed, CRD)))
+
+
+def hold_on(plan: Plan, crd: Obj) -> Problem | None:
+    """Return the resources that would lose a field if this CRD were written, or None."""
+    live = plan.live(crd)
+    if not live or not crds.has_authored_fields(live):
+        return None
+    # The config decides the fields of the charm's own resources.
+    rewritten = set(map(key, (*plan.desired.network, *plan.obsolete)))
+    lost = {
+        key(resource): fields
+        for resource in installation.authored_resources(plan.snapshot, live)
+        if not (key(resource) in rewritten and ownership.is_written_by_charm(resource))
+        if (fields := crds.pruned_fields(resource, live, crd))
+    }
+    fields = set().union(*lost.values())
+    return catalogue.FIELD_PRUNED.problem(*lost, fields=some(fields, 2)) if lost else None
