@@ -173,7 +173,7 @@ def _check_fields_of_later_releases(kind: Kind, spec: Any, schema: Obj) -> None:
         if (kind, field) == (BGP_ADVERTISEMENT, "asPathPrepend"):
             fix = "give the official manifest of v0.16.2 or later as manifest-override"
             raise Invalid(f"spec.{field} is in no bundled CRD", fix)
-        if field in releases.KNOWS_FIELD and field in SPEC_FIELDS[kind.name]:
+        if field in releases.KNOWS_FIELD and field in SPEC_FIELDS.get(kind.name, ()):
             first = "v{}.{}.{}".format(*releases.KNOWS_FIELD[field])
             raise Invalid(
                 f"spec.{field} needs MetalLB {first}", "set metallb-release to that or later"
