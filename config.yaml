@@ -196,7 +196,7 @@ options:
     default: ""
     description: |
       The addresses of one layer 2 pool: CIDRs, ranges and single addresses, such as
-      `192.0.2.240/28, 192.0.2.10-192.0.2.20`. The pool and its advertisement are named
+      `192.0.2.224/28, 192.0.2.10-192.0.2.20`. The pool and its advertisement are named
       `<model>-<application>`.
   l2-interfaces:
     type: string

@@ -32,7 +32,7 @@ kind: IPAddressPool
 metadata:
   name: public
 spec:
-  addresses: [203.0.113.0/28]
+  addresses: [203.0.113.16/28]
   autoAssign: false  # only for Services annotated metallb.io/address-pool=public
 ---
 apiVersion: metallb.io/v1beta1
@@ -41,6 +41,7 @@ metadata:
   name: internal
 spec:
   addresses: [198.51.100.0/24]
+  avoidBuggyIPs: true  # skips .0 and .255
 ---
 apiVersion: metallb.io/v1beta1
 kind: Community

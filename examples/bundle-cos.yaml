@@ -8,7 +8,7 @@ applications:
     scale: 1
     trust: true
     options:
-      iprange: 192.0.2.240/28
+      iprange: 192.0.2.240-192.0.2.250
   prometheus: {charm: prometheus-k8s, channel: 2/stable, scale: 1, trust: true}
   grafana: {charm: grafana-k8s, channel: 2/stable, scale: 1, trust: true}
 relations:

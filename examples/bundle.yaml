@@ -12,7 +12,7 @@ applications:
     trust: true
     constraints: tags=zone=a
     options:
-      iprange: 192.0.2.240/28
+      iprange: 192.0.2.240-192.0.2.250
       speaker-node-selector: edge=true
       speaker-tolerations: dedicated=edge:NoSchedule
       speaker-priority-class: system-node-critical

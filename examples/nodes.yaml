@@ -16,6 +16,12 @@ items:
       taints: [{key: dedicated, value: edge, effect: NoSchedule}]
   - kind: Node
     metadata:
+      name: edge-3
+      labels: {kubernetes.io/os: linux, kubernetes.io/arch: amd64, zone: a, edge: "true"}
+    spec:
+      taints: [{key: dedicated, value: edge, effect: NoSchedule}]
+  - kind: Node
+    metadata:
       name: worker-1
       labels: {kubernetes.io/os: linux, kubernetes.io/arch: amd64, zone: a}
   - kind: Node

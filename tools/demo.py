@@ -22,7 +22,7 @@ from metallb_charm.render import render
 from metallb_charm.reports.layout import table
 
 Options = Mapping[str, str]
-POOL = {"iprange": "192.0.2.240/28"}
+POOL = {"iprange": "192.0.2.240-192.0.2.250"}
 TO_THE_EDGE = {
     "speaker-node-selector": "edge=true",
     "speaker-tolerations": "dedicated=edge:NoSchedule",

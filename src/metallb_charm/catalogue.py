@@ -76,6 +76,10 @@ _SILENCED = "Service {subjects} would lose its last announcer"
 SILENCED = _hold(
     "silenced", _SILENCED, "keep an advertisement and a speaker for it",
     note="Nodes that are down and BGP peers of the other IP family do not count.")
+SILENCED_IDLE = _hold(
+    "silenced", "Service {subjects} has no announcer now, and would get none when its pods return",
+    "{fix}", short_fault="idle Service {subjects} would get no announcer",
+    note="A Service without ready pods counts too.")
 SILENCED_LOCAL = _hold(
     "silenced", _SILENCED, "its traffic policy is Local, so keep a speaker on its pods' nodes")
 SILENCED_MAINTENANCE = _hold(
@@ -264,7 +268,7 @@ NETWORK_POLICY = _hold(
     "set network-policies=true", note="Or copy it for `app=metallb,component=controller`.")
 POLICY_NEEDED = _hold(
     "network-policy", "NetworkPolicy {subjects} would cut the controller off",
-    "keep network-policies=true")
+    "keep network-policies=true, and its ports open")
 _ABSENT = "{option}: {subjects} does not exist", "create it and reconcile, or do not name it"
 NEEDS_VOLUME = _hold("needs", *_ABSENT, note="A Secret or a ConfigMap that a pod mounts.")
 NEEDS_DELETED = _hold(
@@ -332,6 +336,11 @@ ADDRESS_FAMILY = _pending(
     "address-family", "no address, {address} does not match its ipFamilies",
     "correct the address or ipFamilies")
 NO_POOLS = _pending("no-pools", "no address pool", "set iprange or network-config")
+_POOL_DELETED = "pool {subjects} was deleted", "run the reconcile action, which restores it"
+POOLS_DELETED = _pending("no-pools", *_POOL_DELETED, note="Deleting the CRDs deletes every pool.")
+POOL_RESTORED = _pending(
+    "pool-restored", "pool {subjects} was deleted and restored; addresses may have changed",
+    "see `list-addresses`", note="A warning for an hour, or until the config changes.")
 POOL_UNKNOWN = _pending(
     "pool-unknown", "no address, there is no pool {pool}", "correct its address-pool annotation")
 POOL_ELSEWHERE = _pending(
@@ -347,11 +356,15 @@ POOL_FAMILY = _pending(
 POOL_EXHAUSTED = _pending("pool-full", "no address, pool {subjects} is full", "add addresses")
 POOL_FULL = _pending(
     "pool-full", "pool {subjects} is full", "add addresses",
-    note="A warning, before any Service waits.")
+    note="A warning, before any Service waits. Not for a pool with `autoAssign: false`, or one "
+    "address that is reserved.")
 SHARING_KEY = _pending(
     "sharing-key", "no address, {holder} has {address} and no common sharing key",
     "ask for another, or give both one allow-shared-ip",
     note="Services share an address only if their `allow-shared-ip` annotations are equal.")
+HOLDER_TERMINATING = _pending(
+    "holder-terminating", "no address, {subjects} has {address} and is being deleted",
+    "remove its finalizer {finalizer}", note="Unless a controller is about to do so.")
 SHARING_PORT = _pending(
     "sharing-port", "no address, port {port} of {address} is held by {holder}",
     "use another port or address")
@@ -360,7 +373,10 @@ SHARING_PODS = _pending(
     "give both the Cluster policy, or one selector")
 ANNOTATION_IGNORED = _pending(
     "annotation-ignored", "{release} ignores its metallb.io/ annotations",
-    "write metallb.universe.tf/", note="It has an address, but not the one that it asks for.")
+    "write metallb.universe.tf/", note="So it has no address, or not the one that it asks for.")
+ANNOTATION_UNKNOWN = _pending(
+    "annotation-unknown", "MetalLB does not know its annotation {subjects}", "{suggestion}",
+    note="Only `diagnose` looks for this.")
 CONTROLLER_DOWN = _pending(
     "controller-down", "no address, the controller is down", "check its pod",
     note="It is missing, not ready, or paused by the charm while pools are swapped.")
@@ -379,6 +395,7 @@ OTHER_BALANCER_OF_CLASS = _silent(
     "other-balancer", "another load balancer ({writer}) gave it {address}",
     "turn that off, or keep it from the class {served}")
 NO_POOL = _silent("no-pool", "no pool has {address}", "add it to iprange or network-config")
+OWN_POOL_DELETED = _silent("no-pool", *_POOL_DELETED)
 NO_ADVERTISEMENT = _silent(
     "no-advertisement", "no advertisement for pool {pool}", "add one to network-config",
     note="No L2Advertisement or BGPAdvertisement covers the pool, or none selects this Service.")
@@ -475,13 +492,15 @@ BGP_UNREACHABLE = _bgp(
 BGP_PEER_ASN = _bgp("bgp-peer-asn", "BGP peer {peer} is AS {theirs}, not {ours}", "correct peerASN")
 BGP_REJECTED = _bgp(
     "bgp-rejected", "BGP peer {peer} rejects the session",
-    "check myASN, and the router's list of neighbours")
+    "check myASN, the router's neighbours, and other BGP daemons",
+    note="A router takes one session from each node, and a daemon such as Calico's may have it.")
 BGP_SOURCE_ADDRESS = _bgp(
     "bgp-source-address", "a node lacks the sourceAddress of BGP peer {peer}",
     "remove it, or give the peer nodeSelectors", note="Only one node can have that address.")
 BGP_DOWN = _bgp(
     "bgp-down", "the session with BGP peer {peer} is down", "read the router's log",
-    note="Any other reason. FRR-K8s gives none, and its reports are up to two minutes old.")
+    note="Any other reason, such as another BGP daemon on the node. FRR-K8s gives none, and its "
+    "reports are up to two minutes old.")
 FRR_NO_SESSION = _bgp(
     "bgp-down", "FRR has not been told of BGP peer {peer}", "read the speaker's log",
     note="The speaker cannot write its FRRConfiguration, as when FRR-K8s's webhook is down.")
@@ -503,7 +522,7 @@ _pods = _Topic("pods")
 WORKLOAD_MISSING = _pods("workload-missing", "the {workload} is gone", "run the reconcile action")
 NO_SPEAKER = _pods("no-speaker", "no node runs a speaker", "see the preview action")
 ONE_SPEAKER = _pods(
-    "one-speaker", "only one speaker is left", "run a second, or losing it is an outage",
+    "one-speaker", "only one node runs a speaker", "select a second, or losing it is an outage",
     note="A warning, unless the cluster has one node.")
 NODE_DOWN = _pods("node-down", "node {node} is down", "repair or delete it")
 NODE_GONE = _pods(
@@ -535,6 +554,10 @@ PODS_REFUSED = _pods(
     note="By Pod Security, a quota or another policy in MetalLB's namespace.")
 NOT_READY = _pods(
     "not-ready", "{workload} is not ready on {node}", "check that node, and the pod's log")
+EVICTED = _pods(
+    "evicted", "{workload} is evicted from {node} for {pressure}",
+    "set {option}=system-node-critical",
+    note="A kubelet evicts no pod of that priority class. Relieve the node too.")
 NOT_TERMINATING = _pods(
     "not-terminating", "pod {pod} does not terminate", "repair or delete node {node}",
     note="Its node does not confirm that it has stopped, which stalls a rollout.")
@@ -581,6 +604,11 @@ LOCAL_ASN_IGNORED = _lint(
     "field-ignored", "{subjects}: FRR-K8s mode ignores spec.localASN",
     "remove it, or set manifest-override=@metallb-frr.yaml",
     note="That is the official manifest of MetalLB's older FRR mode.")
+OTHER_NETWORK = _lint(
+    "other-network", "{subjects} can be elected, and has no address in {subnet}",
+    "if so, set l2-node-selector",
+    note="A node on another network wins layer 2 elections too, and no client hears it. Only "
+    "`diagnose service=…` looks for this, and it guesses the subnet.")
 COVERS_NODE = _lint(
     "covers-node", "pool {pools} covers the address of node {subjects}",
     "keep Services off the ports that the node uses")
@@ -625,6 +653,12 @@ POOL_LOST = _warning("no-pool", "no pool would let it keep its address")
 PODS_LOST = _warning("pods-lost", "until its pods run on other nodes")
 
 # Config that is unlikely to be meant
+WOULD_HAVE_ONE_SPEAKER = _warning(
+    "one-speaker", "only {subjects} would run a speaker",
+    "select a second, or losing it is an outage")
+NETWORK_EMPTIED = _warning(
+    "network-emptied", "network-config is empty, so {subjects} would be deleted",
+    "check the file that you gave")
 BUGGY_ADDRESSES = _warning(
     "buggy-addresses",
     "pool {pool} allocates {subjects}, and some devices drop addresses that end in .0 or .255",

@@ -264,3 +264,12 @@ class _Dumper(yaml.SafeDumper):
 
 
 _Dumper.add_representer(str, _Dumper.represent_str)
+
+
+def is_kustomization(document: Any) -> bool:
+    """Return whether a document is a kustomization.yaml, which need not have a `kind`."""
+    if not isinstance(document, dict):
+        return False
+    lists = ("resources", "bases", "components", "helmCharts", "patches", "patchesStrategicMerge")
+    has_list = any(isinstance(document.get(field), list) for field in lists)
+    return bool(document.get("kind", "Kustomization" if has_list else "") == "Kustomization")

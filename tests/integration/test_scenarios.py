@@ -115,7 +115,7 @@ async def test_addresses_and_history(juju, chosen):
     (pool,) = (await juju.run("list-addresses"))["pools"]
     assert (pool["size"], pool["used"] + pool["free"]) == (16, 16)
     newest, earlier, *_ = (await juju.run("history"))["configs"]
-    assert newest["changes"] == [f"maintenance-nodes: {chosen} -> (none)"]
+    assert newest["changes"][-1].startswith("tolerations: (none) -> ")  # not the maintenance
     assert (await juju.run("history", restore=earlier["number"]))["number"] == earlier["number"]
     await juju.config({"log-level": "warn"})
     await juju.restore(newest["number"])
@@ -138,7 +138,7 @@ async def test_relations_to_prometheus_and_grafana(juju, chosen):
     # The one speaker is a warning where there are several nodes, and monitoring adds none.
     message = (await juju.messages())[0]
     if len(juju.api.list("Node")) > 1:
-        assert message.startswith(f"warning: only one speaker is left (on {chosen}); ")
+        assert message.startswith(f"warning: only one node runs a speaker (on {chosen}); ")
     else:
         assert "warning" not in message
 

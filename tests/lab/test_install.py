@@ -16,6 +16,7 @@ from .helpers import (
     settled,
     snapshot,
     speaker,
+    thing,
     uids,
     without_record,
 )
@@ -179,3 +180,13 @@ def test_an_idle_hook_keeps_its_budget(lab, app):
     assert 0 < len(run.requests) <= 30
     assert len(run.commands) <= 15
     assert run.peak_megabytes <= 80
+
+
+def test_a_neighbours_pod_is_no_endpoint_of_the_webhook(lab, app):
+    install(app)
+    neighbour = thing("Pod", "ingress", HOME, spec={"containers": [{"name": "a", "image": "a"}]})
+    neighbour["metadata"]["labels"] = {"app": "ingress", "component": "controller"}
+    lab.api.create(neighbour)
+    selector = lab.api.get("Service", "metallb-webhook-service", HOME)["spec"]["selector"]
+    selected = lab.api.list("Pod", HOME, ",".join(map("=".join, selector.items())))
+    assert uids(selected) == uids(lab.api.list("Pod", HOME, "app=metallb,component=controller"))

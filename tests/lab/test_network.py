@@ -175,3 +175,16 @@ def test_leaving_frr_is_refused_while_someone_needs_it(lab, app):
     admit(lab, resource("BFDProfile", "theirs"))
     run = app.config({"manifest-override": None})
     assert_held(app, run, "BFDProfile theirs", "needs FRR", "bgp-backend")
+
+
+def test_the_advice_for_a_change_of_graceful_restart_works(lab, app):
+    def routing(**spec):
+        return network(peer(**spec), pool("main", RANGE), resource("BGPAdvertisement", "main"))
+
+    add_service(lab, "web", "192.0.2.1", on="work-1")
+    install(app, {"iprange": "", "bgp-backend": "frr-k8s", **routing(enableGracefulRestart=False)})
+    assert_held(app, app.config(routing(enableGracefulRestart=True)), "remove the field first")
+    for spec in ({}, {"enableGracefulRestart": True}):
+        app.config(routing(**spec))
+        assert app.status[0] != "blocked", app.status
+    assert lab.api.get("BGPPeer", "router", HOME)["spec"]["enableGracefulRestart"]

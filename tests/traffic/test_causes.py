@@ -1,5 +1,7 @@
 """Causes that describe the wire, each produced for real. The other files have the rest."""
 
+import time
+
 import pytest
 
 from lab.api import eventually
@@ -9,6 +11,7 @@ from ..samples import network, peer, pool, resource
 from .helpers import (
     FRR,
     add_service,
+    addresses,
     announced,
     api_port,
     deploy,
@@ -139,3 +142,17 @@ def test_sessions_that_frr_does_not_have(lab):
     assert up == router.sessions() == lab.wire.announcers(web, router.address)
     assert {row["peer"] for row in found["sessions"] if row["state"] == "up"} == {"router"}
     assert not any(" Up " in line for line in router.ask("show bfd sessions"))
+
+
+@pytest.mark.parametrize("kind", ["IPAddressPool", "CustomResourceDefinition"])
+def test_a_deleted_pool_is_named_before_and_after_its_repair(lab, kind):
+    app = deploy(lab)
+    serve(lab, "web")
+    time.sleep(2)  # timestamps have whole seconds
+    names = ("net-metallb", "ipaddresspools.metallb.io")
+    lab.api.delete(next(obj for obj in lab.api.list(kind) if obj["metadata"]["name"] in names))
+    eventually(lambda: not addresses(lab, "web"), "the controller to take the address")
+    assert "pool net-metallb was deleted" in diagnose(app)["of"]["web"]["problem"]
+    app.hook()
+    announced(lab, "web")
+    eventually(lambda: app.hook() and "addresses may have changed" in app.status[1], "the warning")

@@ -2,10 +2,21 @@
 
 import json
 
+import pytest
+
 from lab.api import eventually
 
 from ..lab.helpers import HOME, label, thing, uids
-from .helpers import announced, deploy, is_at_rest, serve
+from .helpers import (
+    announced,
+    assert_unheard,
+    assert_went_through,
+    change,
+    deploy,
+    is_at_rest,
+    serve,
+    serve_several,
+)
 
 
 def speaker_on(lab, node):
@@ -76,3 +87,30 @@ def test_diagnose_foretells_which_kept_speaker_a_restart_of_its_kubelet_replaces
     assert uids([speaker_on(lab, "node-2")]) == safe
     assert app.action("diagnose").data["faults"] == []
     announced(lab, "web")
+
+
+@pytest.mark.parametrize("tolerations", ["", "[{operator: Exists}]"], ids=["usual", "every taint"])
+def test_a_rollout_goes_on_while_a_listed_node_is_off(lab, tolerations):
+    options = {"controller-node-selector": "rack=a", "speaker-tolerations": tolerations}
+    app = deploy(lab, options)
+    serve_several(lab)
+    app.config({"maintenance-nodes": "node-3"})
+    assert app.settle()[0] == "active", app.status
+    lab.nodes["node-3"].power_off()
+    eventually(lambda: "unreachable" in str(lab.api.get("Node", "node-3")["spec"]), "a taint", 90)
+
+    def has_new_template(node):
+        return "--log-level=debug" in str(speaker_on(lab, node).get("spec"))
+
+    with lab.wire.record() as recording:
+        app.config({"log-level": "debug"})
+        assert app.settle()[0] == "active", app.status
+    assert_unheard(recording)
+    assert "warning" not in app.status[1]
+    assert (has_new_template("node-1"), has_new_template("node-2")) == (True, True)
+    app.config({"maintenance-nodes": "node-2,node-3"})
+    assert app.settle()[0] == "active", app.status
+
+    lab.nodes["node-3"].power_on()
+    eventually(lambda: has_new_template("node-3") and is_at_rest(lab), "node-3 to follow", 120)
+    assert_went_through(change(lab, app, {"maintenance-nodes": None}))

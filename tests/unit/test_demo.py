@@ -22,6 +22,7 @@ def run(monkeypatch, tmp_path, capsys):
 def test_it_says_what_to_install_and_tells_the_story_from_a_file(run):
     code, output = run()
     assert code == 0
+    assert "Warning" not in output
     assert "put micromamba, mamba or conda on PATH" in output
     assert 'nodeSelector: {"kubernetes.io/os": "linux", "edge": "true"}' in output
     assert "Held: no node can run the speaker (0 of 5 nodes: 5 lack egde=true)" in output

@@ -29,7 +29,8 @@ MIGRATE = CHECKOUT / "docs/migrate.md"
 class Operator:
     """Types commands. After each, the unit must be active, unless its comment says `blocked`."""
 
-    def __init__(self, memory, unit, files):
+    def __init__(self, memory, unit, files, *, may_warn=True):
+        self.may_warn = may_warn
         self.memory, self.unit, self.files = memory, unit, files
         self.secret_uri, self.changes = None, 0
 
@@ -43,6 +44,7 @@ class Operator:
                 self.changes += 1
                 expected = "blocked" if "blocked" in comment else "active"
                 assert self.unit.level == expected, (words, self.unit.whole_message)
+                assert self.may_warn or "warning" not in self.unit.message
 
     def _edit_nodes(self, verb, names, pair):
         for name in names:
@@ -65,7 +67,9 @@ class Operator:
         elif command == "run":
             params = dict(w.split("=", 1) for w in words[2:] if "=" in w and w[0] != "-")
             params.pop("service", None)  # no guide's Service exists here
-            assert not self.unit.action(words[1], **params).failure
+            answer = self.unit.action(words[1], **params)
+            assert not answer.failure
+            assert self.may_warn or not answer.data.get("warnings")
         return command in ("deploy", "config", "refresh") or words[1:2] == ("adopt",)
 
     def _options(self, words):
@@ -94,7 +98,7 @@ def test_a_guide_works_in_order(memory, unit, guide):
     page = CHECKOUT / guide
     if ["juju", "deploy"] not in [words[:2] for words, _ in manual.commands(page.read_text())]:
         unit.install()
-    operator = Operator(memory, unit, manual.files(page))
+    operator = Operator(memory, unit, manual.files(page), may_warn=guide != "docs/tutorial.md")
     operator.follow(page.read_text())
     assert operator.changes
 

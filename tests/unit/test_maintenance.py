@@ -1,6 +1,7 @@
 import pytest
 
 from lab.cluster import node
+from lab.memory.controllers import is_ready
 
 from ..lab.helpers import EXCLUDE, HOME, in_home, thing
 from ..samples import network, peer, resource
@@ -136,3 +137,49 @@ def test_many_names_cost_no_more_requests_than_one(memory, serving, are_known):
 
     assert requests(many[:2]) == requests(many)
     assert serving.level == ("active" if are_known else "blocked")
+
+
+def test_a_listed_node_that_rejoins_under_another_hostname_stays_out(memory, serving):
+    label(memory, "control", {HOSTNAME: "another-name"})
+    take_out(serving, "control")
+    memory.delete(gone := memory.get("Node", "control"))
+    memory.advance(120)
+    serving.hook()
+    memory.put(gone)
+    memory.advance()
+    assert announcers(serving) == ["work-1", "work-2"]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"log-level": "debug"},
+        {"metallb-release": "v0.16.1"},
+        {"speaker-tolerations": "dedicated", "speaker-pod-labels": "a=b"},
+        {"speaker-tolerations": "dedicated"},
+    ],
+)
+def test_pods_change_while_a_listed_node_is_off(memory, unit, change):
+    memory.add_service("web", "192.0.2.1", on=["work-1"])
+    unit.install({"metallb-release": "v0.15.3"})
+    take_out(unit, "control")
+    memory.set_node_ready("control", is_ready=False)
+    memory.advance()
+    ready = []
+    memory.after_step = lambda: ready.append(sum(map(is_ready, memory.pods("speaker"))))
+    unit.config(change)
+    for _ in range(5):
+        memory.advance(30)
+        unit.hook()
+    assert (unit.level, "warning" in unit.message) == ("active", False), unit.whole_message
+    assert min(ready) >= 1
+    assert unit.action("preview").data["stages"] == []
+    take_out(unit, "control work-1")
+    assert unit.level == "active"
+
+    memory.set_node_ready("control", is_ready=True)
+    memory.advance()
+    take_out(unit, "")
+    status = memory.get("DaemonSet", "speaker", HOME)["status"]
+    assert status["updatedNumberScheduled"] == status["numberReady"] == len(memory.pods("speaker"))
+    assert unit.level == "active"

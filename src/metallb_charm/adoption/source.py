@@ -73,6 +73,8 @@ def _objects(text: str) -> Iterator[Obj]:
     for number, obj in enumerate(documents.flatten(loaded), 1):
         if isinstance(obj, dict) and obj.keys() == {"Pulled", "Digest"}:
             continue  # Helm prints this before a chart from an OCI registry
+        if documents.is_kustomization(obj):
+            raise Invalid("is a Kustomization", "give the output of `kustomize build`")
         identity = (dig(obj, "apiVersion"), dig(obj, "kind"), dig(obj, "metadata", "name"))
         if not all(part and isinstance(part, str) for part in identity):
             fault = f"document {number} is not a Kubernetes object"

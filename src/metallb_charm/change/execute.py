@@ -99,6 +99,9 @@ def perform(cluster: Cluster, writes: Iterable[Write]) -> None:
             cluster.apply(obj)
         elif verb == "patch":
             cluster.patch(obj, change or {})
+        elif verb == "relabel":
+            with suppress(Missing):
+                cluster.patch(obj, change or {})
         else:
             cluster.delete(obj, orphan=verb == "orphan")
 
@@ -254,8 +257,7 @@ class _Executor:
             elif write.verb == "patch":
                 self._note(self._cluster.patch(live, write.change or {}))
             elif write.verb == "relabel":
-                with suppress(Missing):
-                    self._cluster.patch(live, write.change or {})
+                perform(self._cluster, [write._replace(obj=live)])
             elif "uid" in live["metadata"]:
                 self._delete(write._replace(obj=live))
         except Refused as refusal:
@@ -265,7 +267,7 @@ class _Executor:
         is_crd, snapshot = write.obj["kind"] == CRD.name, self._plan.snapshot
         perform(self._cluster, removal.of_crd(snapshot, write.obj) if is_crd else [write])
         self._live.pop(key(write.obj), None)
-        if workloads.among([write.obj]):
+        if components.among([write.obj]):
             self._hook.seconds_for_pods = ROLLOUT_SECONDS
 
     def _apply(self, wanted: Obj) -> None:

@@ -60,7 +60,7 @@ class Plan:
 
     def secret(self, name: str) -> Obj:
         """Return a live Secret of the installation, or an empty map."""
-        return self.installation.objects.get(Key(SECRET.name, self.namespace, name), {})
+        return self.installation.object(SECRET, name)
 
     def stamped(self, obj: Obj) -> Obj:
         """Return the object as it is sent."""
@@ -93,9 +93,8 @@ class Plan:
 
     def is_updated(self, workload: Obj) -> bool:
         """Return whether every pod of the live workload has its present template."""
-        live = Workload(self.live(workload))
-        pods = self.snapshot.pods(live.namespace) if live.has_misscheduled_pods else []
-        return live.is_updated and not live.outdated(pods)
+        live = self.installation.without_absent_nodes(Workload(self.live(workload)))
+        return live.is_updated and not self.installation.outdated_misscheduled_pods(live)
 
     # What is wanted
 

@@ -6,7 +6,8 @@ from ..kube.workloads import Workload
 from ..metallb.kinds import L2_ADVERTISEMENT
 from . import forms, keeping, waiting
 from .move import Move, Names
-from .steps import Stage, Until, Wait, Write, applying
+from .plan import Plan
+from .steps import Stage, Until, Wait, Write, applying, deleting
 
 _FIRST_STEP = "moving speakers, step 1 of 2: starting the new ones"
 _SECOND_STEP = "moving speakers, step 2 of 2: stopping the old ones"
@@ -125,7 +126,35 @@ def _roll(move: Move, name: str, obj: Obj, nodes: Names | None = None) -> list[S
     form = _at_its_pace(move, obj)
     writes = applying([form] if keep or plan.differs(form) else [])
     rolled = Wait(Until.READY if is_needed else Until.UPDATED, obj)
-    return [*_let_age(move, name, form), *keep, Stage(name, writes, [rolled])]
+    if not _is_stalled_by_absent_nodes(plan, form):
+        return [*_let_age(move, name, form), *keep, Stage(name, writes, [rolled])]
+    written = Stage(name, writes, [Wait(Until.OBSERVED, obj)])
+    next_pod = [] if writes else _replace_next_pod(plan, name, form)
+    return [*_let_age(move, name, form), *keep, written, *next_pod, Stage(name, waits=[rolled])]
+
+
+def _is_stalled_by_absent_nodes(plan: Plan, daemon_set: Obj) -> bool:
+    """Return whether nodes that are off for maintenance use up all of `maxUnavailable`."""
+    absent, wanted = plan.installation.absent_nodes, Workload(daemon_set)
+    if not (absent and wanted.replaces_pods) or plan.speakers.down - absent:
+        return False
+    pods = plan.snapshot.pods_of(wanted)
+    unavailable = absent.intersection(node_of(pod) for pod in pods if not pod.is_ready)
+    return len(unavailable) >= max(wanted.max_unavailable(len(plan.prediction(wanted).names)), 1)
+
+
+def _replace_next_pod(plan: Plan, name: str, daemon_set: Obj) -> list[Stage]:
+    """Take the stalled rolling update's next step: delete one old pod, once all others are ready.
+
+    A higher `maxUnavailable` would stop two serving speakers at once when the node came back.
+    """
+    live, absent = Workload(plan.live(daemon_set)), plan.installation.absent_nodes
+    present = [pod for pod in plan.snapshot.pods_of(live) if pod.node not in absent]
+    old = [pod for pod in present if pod.is_ready and not plan.snapshot.is_up_to_date(pod, live)]
+    nodes = predict(live, plan.snapshot.nodes).names - absent
+    all_ready = Wait(Until.SERVING, daemon_set, nodes, spec(daemon_set).get("minReadySeconds", 0))
+    step = Stage(name, deleting(pod.obj for pod in old[:1]), [all_ready])
+    return [Stage(name, waits=[all_ready]), step] if old else []
 
 
 def _let_age(move: Move, name: str, form: Obj) -> list[Stage]:

@@ -48,7 +48,7 @@ def obstacle(installation: Installation, wait: Wait, live: Workload) -> Problem 
         return None if is_over else catalogue.SETTLING.problem(key(live.obj)).for_now()
     if wait.until in (Until.SERVING, Until.FETCHED):
         return pods.worst(_on_nodes(snapshot, wait, live))
-    return pods.worst(_of_rollout(snapshot, wait, live))
+    return pods.worst(_of_rollout(installation, wait, installation.without_absent_nodes(live)))
 
 
 def blamed(record: Record, loss: Loss | None) -> Loss | None:
@@ -79,18 +79,16 @@ def _still_there(snapshot: Snapshot, leaving: Workload) -> Iterator[Problem]:
     yield from pods.of_terminating(snapshot, leaving)
 
 
-def _of_rollout(snapshot: Snapshot, wait: Wait, live: Workload) -> Iterator[Problem]:
+def _of_rollout(installation: Installation, wait: Wait, live: Workload) -> Iterator[Problem]:
     if not _is_rolled_out(live, wait.until):
         yield catalogue.PROGRESS.problem(counts=pods.progress(live)).for_now()
-    elif (
-        live.has_misscheduled_pods
-        and live.replaces_pods
-        and (outdated := live.outdated(snapshot.pods_of(live)))
-    ):
+    elif live.replaces_pods and (outdated := installation.outdated_misscheduled_pods(live)):
         yield catalogue.NOT_REPLACED.problem(outdated[0].name, node=outdated[0].node).for_now()
     else:
         return
-    yield from filter(None, [pods.of_workload(snapshot, live)])
+    yield from filter(
+        None, [pods.of_workload(installation.snapshot, live, installation.absent_nodes)]
+    )
 
 
 def _is_rolled_out(live: Workload, until: Until) -> bool:

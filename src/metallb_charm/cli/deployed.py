@@ -86,16 +86,18 @@ def _start(arguments: argparse.Namespace, request: Request) -> _Start:
     request = replace(request, owner=owner)
     if any("=" not in given for given in arguments.config):  # a file is the whole config
         return _Start(cluster, request, "defaults")
+    piped = f"`juju config {owner.application} | metallb-charm COMMAND --config -`"
     if stored := record.find(snapshot, owner):
         request = replace(request, options={**stored.options, **request.options})
-        return _Start(cluster, request, "stored", f"Starting from the config that {owner} accepted")
+        note = (
+            f"Starting from the config that {owner} accepted. Newer config in Juju, which may be "
+            f"held or refused, is not judged; for that, run {piped}"
+        )
+        return _Start(cluster, request, "stored", note)
     if owner not in owners:
         return _Start(cluster, request, "defaults")
     why = "may not be read with this token" if SECRET.name in cluster.unread else "was not found"
-    note = (
-        f"Starting from the defaults, since the config of {owner} {why}; give it with "
-        f"`juju config {owner.application} | metallb-charm COMMAND --config -`"
-    )
+    note = f"Starting from the defaults, since the config of {owner} {why}; give it with {piped}"
     return _Start(cluster, request, "defaults", note)
 
 
@@ -103,7 +105,7 @@ def _with_notes(report: Report, start: _Start) -> Report:
     skipped = start.cluster.not_checked()
     lines = [report.text, start.note, f"Not checked: {skipped}" if skipped else ""]
     data = report.data | {"config_source": start.source, "not_checked": skipped}
-    return Report("\n".join(filter(None, lines)), data)
+    return report._replace(text="\n".join(filter(None, lines)), data=data)
 
 
 def _stand_in_passwords(cluster: Cluster, request: Request) -> dict[str, str]:

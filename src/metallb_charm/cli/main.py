@@ -26,7 +26,7 @@ from ..live.snapshot import Snapshot
 from ..ownership import Owner
 from ..render import Desired, Surroundings, render
 from ..reports import preview
-from ..reports.layout import Report, of_images
+from ..reports.layout import Concern, Report, of_images
 from ..reports.preview import warnings
 from ..reports.script import config_script
 from . import deployed, files
@@ -54,10 +54,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (Blocked, Waiting) as obstacle:
         return _fail(f"{obstacle}; check the kubeconfig{other_way}", UNREACHABLE)
     _show(json.dumps(report.data, indent=2) if arguments.format == "json" else report.text)
-    verdicts = ["blocked", "problems_count", "outage", "errors_count"]
-    verdicts += ["warnings_count"] if is_preview and arguments.strict else []
-    verdicts += ["writes_count", "deletions_count"] if is_preview and arguments.exit_code else []
-    return REFUSED if any(map(report.data.get, verdicts)) else 0
+    failing = {Concern.FAILURE}
+    failing |= {Concern.WARNING} if is_preview and arguments.strict else set()
+    failing |= {Concern.DIFFERENCE} if is_preview and arguments.exit_code else set()
+    return REFUSED if failing & report.concerns else 0
 
 
 def _show(text: str) -> None:
@@ -122,8 +122,9 @@ def _preview(arguments: argparse.Namespace, request: Request) -> Report:
     desired = _offline(arguments, request, Surroundings(hostnames))
     order = Order(Plan(desired, Installation(snapshot, desired.config.namespace, {})))
     holds, is_complete = list(guards.of_outages(order)), not arguments.external_references
-    text, data = preview.report(order, holds, _ROWS, without_nodes, is_complete=is_complete)
-    return Report(f"{text}\nNot checked: {_NOT_CHECKED}", data | {"not_checked": _NOT_CHECKED})
+    report = preview.report(order, holds, _ROWS, without_nodes, is_complete=is_complete)
+    text = f"{report.text}\nNot checked: {_NOT_CHECKED}"
+    return report._replace(text=text, data=report.data | {"not_checked": _NOT_CHECKED})
 
 
 def _import(arguments: argparse.Namespace, request: Request) -> Report:
@@ -203,7 +204,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="NAME",
         help="ask what would happen if these nodes were drained or lost",
     )
-    command.add_argument("--strict", action="store_true", help="exit with 1 for a warning too")
+    command.add_argument("--strict", action="store_true", help="exit with 1 for a new warning too")
     command.add_argument(
         "--exit-code", action="store_true", help="exit with 1 if anything would be written"
     )

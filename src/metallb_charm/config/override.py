@@ -23,6 +23,8 @@ def parse(text: str) -> tuple[Obj, ...]:
     objects = list(documents.flatten(documents.load_all(text, documents.as_kubernetes_reads)))
     seen: set[Key] = set()
     for number, obj in enumerate(objects, 1):
+        if documents.is_kustomization(obj):
+            raise Invalid("is a Kustomization", "give the output of `kustomize build`")
         identity = [dig(obj, "apiVersion"), dig(obj, "kind"), dig(obj, "metadata", "name")]
         if not all(part and isinstance(part, str) for part in identity):
             fix = "give a file as manifest-override=@file"

@@ -13,7 +13,7 @@ from .. import catalogue
 from ..kube.addresses import Address
 from ..kube.fields import last_edit
 from ..kube.kinds import SECRET
-from ..kube.objects import Key, age, created, name, of_kind, spec
+from ..kube.objects import age, created, name, of_kind, spec
 from ..kube.scheduling import node_of
 from ..live.installation import Installation
 from ..live.record import Risk, Trial
@@ -158,8 +158,7 @@ class Confirmation:
 
     @cached_property
     def _recorded_at(self) -> str:
-        live = self._live
-        record = live.objects.get(Key(SECRET.name, live.namespace, RECORD_SECRET), {})
+        record = self._live.object(SECRET, RECORD_SECRET)
         return last_edit(filter(None, [record]), "data")
 
     # Layer 2

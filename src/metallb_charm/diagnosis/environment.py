@@ -4,20 +4,25 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
+from msgspec import Raw
+
 from .. import catalogue, documents
 from ..errors import Invalid
 from ..kube import network_policies, pages
 from ..kube.addresses import Address, maybe_address
 from ..kube.client import WebhookDown
 from ..kube.kinds import CONFIG_MAP, NETWORK_POLICY, SERVICE, WEBHOOKS
-from ..kube.objects import Obj, dig, key, name, spec
+from ..kube.objects import Obj, annotations, dig, key, name, spec
 from ..kube.workloads import Workload
 from ..live.snapshot import Snapshot
+from ..metallb import services
 from ..metallb.components import WEBHOOK_PORT
 from ..metallb.kinds import POOL, is_own_webhook
 from ..metallb.pools import Pools
 from ..problems import Problem
+from ..words import suggestion
 
+_ANNOTATION_KEYS = pages.only({"metadata": {**pages.IDENTITY, "annotations": dict[str, Raw]}})
 _EXTERNAL_IPS = pages.only(
     {"metadata": pages.IDENTITY, "spec": {"externalIPs": Any}, "status": Any}
 )
@@ -57,6 +62,18 @@ def taken_as_external(snapshot: Snapshot, pools: Pools) -> Iterator[tuple[str, A
         for text in set(spec(obj).get("externalIPs") or ()) - given:
             if (address := maybe_address(text)) and pools.holding(address):
                 yield f"{key(obj).namespace}/{name(obj)}", address
+
+
+def unknown_annotations(snapshot: Snapshot) -> dict[str, Problem]:
+    """Return, by Service, an annotation that is meant for MetalLB and that no release reads."""
+    found = {}
+    for obj in snapshot.stream(SERVICE, "", decode=_ANNOTATION_KEYS):
+        for unknown in filter(services.is_unknown_annotation, annotations(obj)):
+            prefixed = [k for k in services.ANNOTATIONS if unknown.startswith(k.partition("/")[0])]
+            hint = suggestion(unknown, prefixed or services.ANNOTATIONS)
+            problem = catalogue.ANNOTATION_UNKNOWN.problem(unknown, suggestion=hint)
+            found[f"{key(obj).namespace}/{name(obj)}"] = problem
+    return found
 
 
 def blocking_policies(

@@ -50,5 +50,12 @@ def of_pod(pod: Obj, part: str, resource: str) -> Decimal:
         limit = dig(resources, "limits", resource)  # which is also the default request
         return amount(dig(resources, part, resource) or limit) or Decimal(0)
 
-    together = sum(map(of_container, pod.get("containers") or []), Decimal(0))
-    return max([together, *map(of_container, pod.get("initContainers") or [])])
+    # A native sidecar is an init container that runs on, beside all that start after it.
+    sidecars = starting = Decimal(0)
+    for container in pod.get("initContainers") or []:
+        starting = max(starting, sidecars + of_container(container))
+        sidecars += of_container(container) if container.get("restartPolicy") == "Always" else 0
+    running = sum(map(of_container, pod.get("containers") or []), sidecars)
+    of_whole_pod = amount(dig(pod, "resources", part, resource))
+    overhead = amount(dig(pod, "overhead", resource)) or 0
+    return (of_whole_pod or max(starting, running)) + overhead

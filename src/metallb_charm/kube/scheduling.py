@@ -137,8 +137,13 @@ def node_terms(affinity: Obj) -> list[Obj]:
 def node_of(pod: Workload) -> str:
     """Return the node that a pod is bound to, or that its DaemonSet has named in its affinity."""
     terms = node_terms(pod.pod.get("affinity") or {})
-    named = (test["values"][0] for term in terms for test in term.get("matchFields") or [])
-    return pod.node or next(named, "")
+    named = set(map(_only_node, terms))
+    return pod.node or (named.pop() if len(named) == 1 else "")
+
+
+def _only_node(term: Obj) -> str:
+    tests = (test for test in term.get("matchFields") or [] if test["operator"] == "In")
+    return next((test["values"][0] for test in tests if len(test["values"]) == 1), "")
 
 
 def lacks_room(pod: Workload) -> bool:

@@ -1,5 +1,6 @@
 """A typed view of a DaemonSet, a Deployment or one of their pods."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -76,6 +77,14 @@ class Workload:
     def replaces_pods(self) -> bool:
         """Whether a new template replaces the pods, and does not wait for their deletion."""
         return bool(dig(self.obj, "spec", "updateStrategy", "type") != "OnDelete")
+
+    def max_unavailable(self, nodes: int) -> int:
+        """Return how many of a DaemonSet's pods may be down in an update. 0 if it is invalid."""
+        rolling = dig(self.obj, "spec", "updateStrategy", "rollingUpdate") or {}
+        number, percent, _ = str(rolling.get("maxUnavailable", 1)).partition("%")
+        if not number.isdigit():
+            return 0
+        return math.ceil(nodes * int(number) / 100) if percent else int(number)
 
     @property
     def counts(self) -> Counts:

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 from collections.abc import Sequence
+from itertools import pairwise
 
 import msgspec
 from msgspec import structs
@@ -14,6 +15,7 @@ from ..ownership import Owner
 from .record import MOST_NAMED, Record
 
 FORMAT = "3"
+MAINTENANCE = "maintenance-nodes"
 MOST_ENTRIES = 10
 MOST_BYTES = 900 * 1024  # a Secret holds 1 MiB, and one config compresses to half of that at most
 _WINDOW = 2**23  # wide enough that an entry costs only what sets it apart from the one before
@@ -54,7 +56,13 @@ def with_record(entries: Sequence[Entry], record: Record, time: str) -> list[Ent
     for code in record.consent:
         forced[code] = sorted({*forced.get(code, ()), *record.subjects.get(code, ())})
         del forced[code][MOST_NAMED:]
-    return [*earlier, structs.replace(newest, forced=forced)]
+    entries = [*earlier, structs.replace(newest, forced=forced)]
+    # A node's reboot is no change of config, and must not push one out.
+    return entries[:1] + [
+        entry
+        for before, entry in pairwise(entries)
+        if entry.forced or entry.undoes or _lasting_mark(entry) != _lasting_mark(before)
+    ]
 
 
 def mark(config: Entry | Record) -> str:
@@ -80,8 +88,14 @@ def ends_with(secret: Obj, record: Record, owner: Owner) -> bool:
     return is_newest and ownership.owner_of(secret) == owner and not record.consent
 
 
+def _lasting_mark(config: Entry | Record) -> str:
+    """Return the mark of the config without `maintenance-nodes`."""
+    options = {name: text for name, text in config.options.items() if name != MAINTENANCE}
+    return mark(structs.replace(config, options=options))
+
+
 def _encoded_mark(config: Entry | Record) -> str:
-    return base64.b64encode(mark(config).encode()).decode()
+    return base64.b64encode(_lasting_mark(config).encode()).decode()
 
 
 def _packed(entries: Sequence[Entry]) -> bytes:

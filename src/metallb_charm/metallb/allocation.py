@@ -39,6 +39,12 @@ class Allocation:
         """Return whether the pool has addresses of a family, and none to spare."""
         return 0 < pool.size(version) <= self.used(pool, version)
 
+    def has_run_out(self, pool: Pool) -> bool:
+        """Return whether a pool that assigns by itself is full. A dedicated one is meant to be."""
+        is_dedicated = _is_reserved(pool) and max(pool.size(4), pool.size(6)) == 1
+        is_full = self.is_full(pool, 4) or self.is_full(pool, 6)
+        return is_full and pool.is_automatic and not is_dedicated
+
     def obstacle(self, service: Service) -> Problem | None:
         """Return what keeps it from an address, or None if the rules give it one."""
         request = service.request
@@ -84,7 +90,13 @@ class Allocation:
             )
         if not self._pools.admits(pool, service):
             return _reserved([pool])
-        return self._of_sharing(service, address) if address in self.holders else None
+        obstacle = self._of_sharing(service, address) if address in self.holders else None
+        if obstacle and all(holder.blocking_finalizer for holder in self.holders[address]):
+            holder = self.holders[address][0]
+            return catalogue.HOLDER_TERMINATING.problem(
+                holder, address=address, finalizer=holder.blocking_finalizer
+            )
+        return obstacle
 
     def _of_sharing(self, service: Service, address: Address) -> Problem | None:
         holders = self.holders[address]

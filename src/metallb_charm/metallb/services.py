@@ -17,13 +17,14 @@ from .releases import Release
 
 _OLD_PREFIX, _NEW_PREFIX = "metallb.universe.tf/", "metallb.io/"
 _REQUESTS = ("address-pool", "allow-shared-ip", "loadBalancerIPs")
+ANNOTATIONS = [prefix + name for prefix in (_OLD_PREFIX, _NEW_PREFIX) for name in _REQUESTS]
 _SHARING_KEYS = {f"{prefix}allow-shared-ip" for prefix in (_OLD_PREFIX, _NEW_PREFIX)}
 _SPEC = ("type", "externalTrafficPolicy", "ipFamilies", "ipFamilyPolicy", "loadBalancerClass")
 # All that `Service.of` is given of a listed Service.
 SERVICE_FIELDS = {
     "metadata": {
-        **dict.fromkeys(("name", "namespace", "labels"), Any),
-        "annotations": {p + name: Any for p in (_OLD_PREFIX, _NEW_PREFIX) for name in _REQUESTS},
+        **dict.fromkeys(("name", "namespace", "labels", "deletionTimestamp", "finalizers"), Any),
+        "annotations": dict.fromkeys(ANNOTATIONS, Any),
     },
     "spec": {
         **dict.fromkeys((*_SPEC, "loadBalancerIP", "selector"), Any),
@@ -66,6 +67,7 @@ class Service(Struct, frozen=True, gc=False):
     local_pods: Mapping[str, str] | None = None  # with the Local policy, its selector
     cluster_families: tuple[int, ...] = (4,)
     allows_sharing: bool = False  # it has `allow-shared-ip` under either prefix, even an empty one
+    blocking_finalizer: str = ""  # that keeps it, although it has been deleted
 
     @classmethod
     def of(cls, obj: Obj) -> "Service":
@@ -80,6 +82,7 @@ class Service(Struct, frozen=True, gc=False):
         selector = given.get("selector") if is_local else None
         ports = (given.get("ports") or ())[:_MOST_PORTS]
         notes, single = metadata.get("annotations") or {}, given.get("loadBalancerIP", "")
+        finalizers = metadata.get("deletionTimestamp") and metadata.get("finalizers")
         return cls(
             namespace=metadata.get("namespace") or "",
             name=metadata["name"],
@@ -94,6 +97,7 @@ class Service(Struct, frozen=True, gc=False):
             ports=tuple([intern(f"{p.get('protocol', 'TCP')}/{p['port']}") for p in ports]),
             local_pods=dict(islice(selector.items(), _MOST_SELECTOR_KEYS)) if selector else None,
             cluster_families=families,
+            blocking_finalizer=finalizers[0] if finalizers else "",
             allows_sharing=not _SHARING_KEYS.isdisjoint(notes),
         )
 
@@ -114,6 +118,14 @@ def addresses_annotation(release: Release) -> str:
     """Return the annotation by which a Service asks this release for its addresses."""
     is_new = release.is_from(releases.READS_NEW_ANNOTATIONS)
     return f"{_NEW_PREFIX if is_new else _OLD_PREFIX}loadBalancerIPs"
+
+
+def is_unknown_annotation(key: str) -> bool:
+    """Return whether a Service's annotation has a prefix like MetalLB's, and is none of its own."""
+    is_written_by_metallb = key.endswith("/ip-allocated-from-pool")
+    return (
+        key.lower().startswith("metallb.") and key not in ANNOTATIONS and not is_written_by_metallb
+    )
 
 
 def by_address(services: Iterable[Service]) -> dict[Address, list[Service]]:

@@ -1,6 +1,6 @@
 """Config to objects, through ops.manifest. No cluster is involved."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -27,6 +27,7 @@ class Surroundings(NamedTuple):
     hostnames: Mapping[str, str] = {}  # the label of each node in `maintenance-nodes`
     api_ports: Sequence[int] = USUAL_API_PORTS
     rejoining: Sequence[str] = ()  # nodes that have left that list, and must not announce yet
+    former_hostnames: Collection[str] = ()  # the labels of listed nodes that have been deleted
 
 
 @dataclass(frozen=True)
@@ -98,21 +99,32 @@ def render(
     written_for = components.find(source, CONTROLLER).namespace or "metallb-system"
     source += metrics.additions(source, written_for)
     scraping = scraping or Scraping()
-    objects, patched = patches.apply(source, patches.Inputs(config, written_for, layers, scraping))
-    objects += scraping.additions(objects, config.namespace)
-    hostnames, api_ports, rejoining = surroundings or Surroundings()
-    objects += network_policies.additions(objects, api_ports) if config.network_policies else []
-    manifest = in_creation_order(objects)
+    around = surroundings or Surroundings()
+    inputs = patches.Inputs(config, written_for, layers, scraping, _pod_selectors(source))
+    objects, patched = patches.apply(source, inputs)
+    if config.network_policies:  # afterwards, since they open the ports of the patched pods
+        policies = network_policies.additions(objects, around.api_ports)
+        policies, patched_policies = patches.apply(policies, inputs)
+        objects, patched = objects + policies, patched | patched_policies
+    manifest_patches.check_targets(config, [*map(key, objects), *patched])
+    manifest = in_creation_order([*objects, *scraping.additions(objects, config.namespace)])
     resources = in_creation_order(network.resources(config, manifest, owner.pool_name))
-    withdrawn = maintenance.hostnames([*config.maintenance_nodes, *rejoining], hostnames)
+    listed = [*config.maintenance_nodes, *around.rejoining]
+    withdrawn = maintenance.hostnames(listed, around.hostnames).union(around.former_hostnames)
     resources = [maintenance.without_hosts(resource, withdrawn) for resource in resources]
     secrets = network.password_secrets(resources, passwords or {})
-    desired = Desired(config, owner, manifest, [*secrets, *resources], layers, patched, rejoining)
+    desired = Desired(
+        config, owner, manifest, [*secrets, *resources], layers, patched, around.rejoining
+    )
     for obj in desired.manifest:
         limits.check_object(obj, partial(_manifest_parts, desired))
     for obj in desired.network:
         limits.check_object(obj, partial(_network_parts, desired))
     return desired
+
+
+def _pod_selectors(source: Sequence[Obj]) -> list[Mapping[str, str]]:
+    return [workload.pod_labels for workload in workloads.among(source)]
 
 
 def _manifest_parts(desired: Desired, obj: Obj) -> limits.Parts:

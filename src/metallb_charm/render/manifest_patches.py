@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 from .. import bundle, redact
 from ..config import Config, override
 from ..config.spellings import pod_fields, schema
-from ..documents import is_null
+from ..documents import is_kustomization, is_null
 from ..errors import ConfigError, Invalid
 from ..kube import strategic_merge
-from ..kube.kinds import CRD, MANIFEST_KINDS, NAMESPACE
+from ..kube.kinds import CRD, MANIFEST_KINDS, NAMESPACE, NETWORK_POLICY
 from ..kube.objects import Key, Obj, annotations, dig, key, labels
 from ..metallb import components
 from ..metallb.components import CONTROLLER, Component
@@ -19,7 +19,7 @@ from ..ownership import is_bookkeeping
 from ..words import cut, quote, suggestion
 
 OPTION = "manifest-patches"
-_KINDS = {kind.name.lower(): kind.name for kind in MANIFEST_KINDS}
+_KINDS = {kind.name.lower(): kind.name for kind in (*MANIFEST_KINDS, NETWORK_POLICY)}
 _METADATA = ("name", "namespace", "labels", "annotations", strategic_merge.DIRECTIVE)
 
 
@@ -43,8 +43,9 @@ def read(documents: Sequence[Any], namespace: str) -> list[Document]:
     for number, body in enumerate(documents, 1):
         if dig(body, "op") and dig(body, "path"):
             raise ConfigError(OPTION, "is a JSON patch", "write a strategic merge patch instead")
-        if dig(body, "kind") == "Kustomization":
-            raise ConfigError(OPTION, "is a Kustomization", "give the patches that it lists")
+        if is_kustomization(body):
+            fix = "give the patches that it lists, or run `kustomize build | metallb-charm import`"
+            raise ConfigError(OPTION, "is a Kustomization", fix)
         metadata = dig(body, "metadata")
         parts = (dig(body, "kind"), dig(metadata, "namespace") or namespace, dig(metadata, "name"))
         if not all(part and isinstance(part, str) for part in parts):
@@ -75,10 +76,10 @@ def apply(obj: Obj, documents: Sequence[Document]) -> Obj | None:
     return patched
 
 
-def check_targets(documents: Sequence[Document], objects: Sequence[Key]) -> None:
+def check_targets(config: Config, objects: Sequence[Key]) -> None:
     """Refuse a patch that names none of these objects."""
     known = set(objects)
-    for target, _ in documents:
+    for target, _ in read(config.patches, config.namespace):
         if target in known or target._replace(namespace="") in known:
             continue
         same_kind = [other.name for other in objects if other.kind == target.kind]
@@ -87,6 +88,8 @@ def check_targets(documents: Sequence[Document], objects: Sequence[Key]) -> None
             fault, fix = f"is not in the namespace {quote(target.namespace)}", "remove that line"
         elif same_kind:
             fix = suggestion(target.name, same_kind)
+        elif target.kind == NETWORK_POLICY.name:
+            fix = "set network-policies=true"
         elif target.kind in (kind.name for kind in NETWORK_KINDS):
             fix = "write it in network-config"
         else:

@@ -7,7 +7,7 @@ from typing import Any
 from ..config import Config
 from ..config.spellings import names, pod_fields
 from ..config.spellings.schema import TEXT, TEXT_MAP, conform, keyword, list_of, record
-from ..documents import PASSWORD
+from ..documents import PASSWORD, is_kustomization
 from ..errors import Invalid
 from ..kube.kinds import CRD, SECRET, Kind
 from ..kube.objects import Key, Obj, dig, header, key, of_kind
@@ -114,7 +114,8 @@ def _resource(document: Any, namespace: str, manifest: Sequence[Obj]) -> Obj:
     _check_fields_of_later_releases(kind, document.get("spec"), of_spec)
     typed = conform(_as_written(document), whole)
     if (written := typed["metadata"].get("namespace") or namespace) != namespace:
-        raise Invalid(f"metadata.namespace is {quote(written)}, not MetalLB's", "remove that line")
+        fix = f"remove that line, or set namespace={cut(up_to_secret(written), 63)}"
+        raise Invalid(f"metadata.namespace is {quote(written)}, not MetalLB's", fix)
     spec = typed.get("spec", {})
     _check_selectors(spec, ("spec",))
     if kind is not FRR_CONFIGURATION:
@@ -135,6 +136,8 @@ def _kind(document: Any) -> Kind:
     is_config_map = dig(document, "kind") == "ConfigMap" and dig(document, "data", "config")
     if is_config_map or dig(document, "address-pools") or dig(document, "configInline"):
         raise Invalid("is the format before v0.13", "convert it with MetalLB's configmaptocrs")
+    if is_kustomization(document):
+        raise Invalid("is a Kustomization", "give the output of `kustomize build`")
     if not isinstance(dig(document, "kind"), str):
         raise Invalid("has no kind", "give MetalLB resources, and a file as network-config=@file")
     if document["kind"] in _OTHER_KINDS:

@@ -14,7 +14,7 @@ from ..config import Config
 from ..config.layers import Layer
 from ..errors import ConfigError
 from ..kube import scheduling
-from ..kube.kinds import CRD, DAEMON_SET, DEPLOYMENT, NAMESPACE
+from ..kube.kinds import CRD, DAEMON_SET, DEPLOYMENT, NAMESPACE, SERVICE
 from ..kube.objects import Key, Obj, dig, key, of_kind
 from ..metallb import flags, releases
 from ..metallb.components import Component
@@ -34,6 +34,7 @@ class Inputs:
     written_for: str  # the namespace that the manifest was written for
     layers: Mapping[tuple[str, str], Sequence[Layer]]  # by each workload's kind and name
     scraping: Scraping
+    pod_selectors: Sequence[Mapping[str, str]]  # of every workload
 
 
 class Source(Addition):
@@ -111,6 +112,20 @@ class Tidy(ObjectPatch):
             fields = dig(version, "schema", "openAPIV3Schema", "properties", "spec", "properties")
             for asn in {"myASN", "peerASN"} & set(fields or ()):
                 fields[asn]["format"] = "int64"  # Kubernetes 1.36 refuses every peer under int32
+
+
+class ServiceSelector(ObjectPatch):
+    """Gives a Service its workload's whole selector.
+
+    The webhook's has only `component: controller`, which another chart's pods may have too.
+    """
+
+    def __call__(self, obj: Obj) -> None:
+        selector = dig(obj, "spec", "selector") if obj["kind"] == SERVICE.name else None
+        known = self.inputs.pod_selectors if selector else ()
+        matching = [labels for labels in known if labels.items() >= (selector or {}).items()]
+        if len(matching) == 1:
+            obj["spec"]["selector"] = dict(matching[0])
 
 
 class PodFields(WorkloadPatch):
@@ -219,7 +234,17 @@ class MetricsMount(WorkloadPatch):
 
 # Relocate is first so that it never rewrites a user's text. Rollout reads the finished placement.
 # MetricsMount follows ManifestPatches, which may name a certificate or replace a container's args.
-IN_ORDER = (Relocate, Tidy, PodFields, Flags, Images, Rollout, ManifestPatches, MetricsMount)
+IN_ORDER = (
+    Relocate,
+    Tidy,
+    ServiceSelector,
+    PodFields,
+    Flags,
+    Images,
+    Rollout,
+    ManifestPatches,
+    MetricsMount,
+)
 
 
 class MetalLBManifests(Manifests):
@@ -243,7 +268,6 @@ def apply(objects: Sequence[Obj], inputs: Inputs) -> tuple[list[Obj], frozenset[
     manifests = MetalLBManifests(objects, inputs)
     finished = [dict(rendered.resource) for rendered in manifests.resources]
     (patcher,) = (step for step in manifests.manipulations if isinstance(step, ManifestPatches))
-    manifest_patches.check_targets(patcher.documents, [key(obj) for obj in finished])
     kept = [obj for obj in finished if key(obj) not in patcher.deleted]
     return kept, frozenset(patcher.touched)
 

@@ -11,7 +11,7 @@ from .. import bundle, documents
 from ..config.options import FILES, pod_fields_of
 from ..errors import Blocked, ConfigError, Invalid
 from ..kube.objects import Obj, dig
-from ..live.history import Entry
+from ..live.history import MAINTENANCE, Entry
 from ..redact import free_form_values, looks_secret, masked, up_to_secret
 from ..words import cut, some
 from .layout import Report, counted, first
@@ -37,6 +37,7 @@ class Restored(NamedTuple):
     file: str  # for `juju deploy --config`, or Juju 3's `juju config --file`
     script: str  # that sets the options which differ now, on Juju 3 and 4
     may_be_shown: bool
+    omissions: list[str]  # what neither form sets, in sentences
 
 
 def report(entries: Sequence[Entry]) -> Report:
@@ -61,34 +62,49 @@ def report(entries: Sequence[Entry]) -> Report:
 def restored(
     entries: Sequence[Entry], number: int, application: str, current: Mapping[str, object]
 ) -> Restored:
-    """Return every option, but a large or secret one only if it has another value now."""
+    """Return an entry's options. A large or secret one is left out if it has that value now."""
     entry = next((entry for entry in entries if entry.number == number), None)
     if not entry:
-        known = f"use {entries[0].number} to {entries[-1].number}" if entries else "none is kept"
-        raise Blocked(f"restore: there is no config {number}", known)
+        numbers = [entry.number for entry in entries]
+        is_range = entries and numbers[-1] - numbers[0] < len(numbers)
+        known = f"use {numbers[0]} to {numbers[-1]}" if is_range else f"use one of {numbers}"
+        raise Blocked(f"restore: there is no config {number}", known if entries else "none is kept")
     options: Obj = {}
+    unchanged = []
     for option, default in bundle.defaults().items():
         text = entry.options.get(option, "")
         is_delicate = option in FILES or _may_hold_a_secret(option, text)
-        if not (is_delicate and text and text == current.get(option)):
+        if is_delicate and text and text == current.get(option):
+            unchanged.append(option)
+        elif option != MAINTENANCE:
             options[option] = text == "True" if isinstance(default, bool) else text
+    omissions = [f"{MAINTENANCE} stays as it is."]
+    omissions += [f"{option} is left out, since it has that value now." for option in unchanged]
+    if entry.constraints != entries[-1].constraints:
+        omissions.append("The constraints have changed since, and are not restored.")
+    if entry.options.get(_PASSWORDS):
+        omissions.append(f"The contents of the {_PASSWORDS} secret are not restored.")
     reset = []
     if options.get(_PASSWORDS) == "":  # Juju takes no empty text for an option of this type
         del options[_PASSWORDS]
         reset = [_PASSWORDS] if current.get(_PASSWORDS) else []
-    note = f"# Then run: juju config {application} --reset {_PASSWORDS}\n" if reset else ""
-    file = note + documents.as_yaml([{application: options}])
+    notes = omissions + [f"Then run: juju config {application} --reset {_PASSWORDS}"] * len(reset)
+    file = "".join(f"# {note}\n" for note in notes) + documents.as_yaml([{application: options}])
     now = {**bundle.defaults(), **current}
     differing = {option: value for option, value in options.items() if value != now[option]}
     is_secret = any(_may_hold_a_secret(option, str(text)) for option, text in options.items())
     may_be_shown = not is_secret and len(file.encode()) <= _MOST_FILE_BYTES
-    return Restored(file, config_script(application, differing, reset), may_be_shown)
+    return Restored(file, config_script(application, differing, reset), may_be_shown, omissions)
 
 
 def how_to_apply(config: Restored, application: str, number: int) -> str:
     """Return the report of `history restore`."""
     action = f"juju run {application}/leader history restore={number} --format=json"
-    lines = ["Nothing has changed yet. To go back, run:", f"{action} | {_RUN_SCRIPT}"]
+    lines = [
+        "Nothing has changed yet. To go back, run:",
+        f"{action} | {_RUN_SCRIPT}",
+        *config.omissions,
+    ]
     if not config.may_be_shown:
         lines.append(
             "The config is large or may hold a secret, so `script` fetches it by juju ssh."
@@ -114,7 +130,8 @@ def _parsed(option: str, text: str) -> Any:
 
 
 def _changes(old: Entry, new: Entry) -> Iterator[str]:
-    for option in sorted({*old.options, *new.options}):
+    # Only an entry that was forced says which nodes were in maintenance.
+    for option in sorted({*old.options, *new.options} - (set() if new.forced else {MAINTENANCE})):
         before, after = old.options.get(option, ""), new.options.get(option, "")
         if before != after and option in FILES:
             found = list(_of_documents(option, _documents(before), _documents(after)))

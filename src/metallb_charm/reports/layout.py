@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from enum import Enum, auto
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -16,11 +17,20 @@ RESULT_BYTES = 80_000
 _LONGEST_TEXT = 4000  # of one value in the JSON
 
 
+class Concern(Enum):
+    """What a report has found, for the command's exit code."""
+
+    FAILURE = auto()  # a refusal, a hold, an outage or a Service that needs attention
+    WARNING = auto()  # that the change brings
+    DIFFERENCE = auto()  # an object would be written or deleted
+
+
 class Report(NamedTuple):
     """One answer in both forms."""
 
     text: str
     data: Obj
+    concerns: frozenset[Concern] = frozenset()
 
     def as_results(self) -> dict[str, str]:
         """Return it as an action's results, with long lists cut until they fit."""

@@ -42,7 +42,7 @@ def holds(order: Order) -> Iterator[Problem]:
     if lost and plan.entering_maintenance:
         yield catalogue.SILENCED_MAINTENANCE.problem(*lost, nodes=some(plan.entering_maintenance))
     else:
-        yield from _by_cause(lost)
+        yield from _by_cause(lost, _without_ready_pods(plan, lost))
     parted = [p for judged in moves for p in _split(catalogue.SPLIT, judged, judged.after)]
     yield from parted
     if move.is_relevant and not parted:
@@ -51,11 +51,21 @@ def holds(order: Order) -> Iterator[Problem]:
         yield from _dead_sessions(judged)
 
 
-def _by_cause(lost: Mapping[str, Entry | None]) -> list[Problem]:
+def _without_ready_pods(plan: Plan, among: Collection[str]) -> set[str]:
+    services = [service for service in plan.addressed if str(service) in among]
+    return {service for service, nodes in plan.snapshot.endpoints(services).items() if not nodes}
+
+
+def _by_cause(lost: Mapping[str, Entry | None], idle: Collection[str]) -> list[Problem]:
     victims = defaultdict(list)
     for service, cause in lost.items():
-        victims[_BY_CAUSE.get(cause, catalogue.SILENCED)].append(service)
-    return [entry.problem(*services) for entry, services in victims.items()]
+        victims[service in idle, _BY_CAUSE.get(cause, catalogue.SILENCED)].append(service)
+    return [
+        catalogue.SILENCED_IDLE.problem(*services, fix=entry.fix)
+        if is_idle
+        else entry.problem(*services)
+        for (is_idle, entry), services in sorted(victims.items(), key=lambda pair: pair[0][0])
+    ]
 
 
 def _split(entry: Entry, move: Move, after: Reach) -> Iterator[Problem]:

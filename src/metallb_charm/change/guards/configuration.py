@@ -47,7 +47,7 @@ def _fixed_fields(plan: Plan) -> Iterator[Problem]:
         old, new = (spec(obj).get("enableGracefulRestart") for obj in (plan.live(peer), peer))
         if None not in (old, new) and old != new:
             fault = f"enableGracefulRestart of {key(peer)} cannot change"
-            refusal = ConfigError("network-config", fault, "rename the peer too")
+            refusal = ConfigError("network-config", fault, "remove the field first, then set it")
             yield catalogue.of_obstacle(refusal)
 
 

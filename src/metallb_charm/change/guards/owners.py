@@ -113,7 +113,10 @@ def _network_policies(plan: Plan) -> Iterator[Problem]:
     """One policy may shut the namespace, and another open it by labels that our pod lacks."""
     old = next((w for w in plan.predecessors if w.role == CONTROLLER), None)
     leaving = set(map(key, of_kind(plan.dropped, NETWORK_POLICY)))
-    if plan.desired.config.network_policies or not (old or leaving):
+    is_patched = any(key(p) in plan.desired.patched for p in of_kind(plan.changed, NETWORK_POLICY))
+    if plan.desired.config.network_policies:
+        old = None  # the charm's own policy admits the new controller
+    if not (old or leaving or is_patched):
         return
     policies = plan.snapshot.listed(NETWORK_POLICY, plan.namespace)
     if old:
@@ -124,7 +127,7 @@ def _network_policies(plan: Plan) -> Iterator[Problem]:
         if after and after < before:  # a policy for the new pod alone shows that someone saw to it
             yield catalogue.NETWORK_POLICY.problem(*before - after)
     else:
-        left = [policy for policy in policies if key(policy) not in leaving]
-        left += of_kind(plan.manifest, NETWORK_POLICY)
+        ours = of_kind(plan.manifest, NETWORK_POLICY)
+        left = ours + [p for p in policies if key(p) not in leaving.union(map(key, ours))]
         if shutting := environment.blocking_policies(plan.snapshot, plan.controller, left):
             yield catalogue.POLICY_NEEDED.problem(*shutting)

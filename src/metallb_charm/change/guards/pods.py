@@ -16,6 +16,7 @@ from ...metallb.components import Component
 from ...problems import Problem
 from ...words import some
 from .. import fetching
+from ..plan import Plan
 from ..stages import Order
 
 _RESOURCES = ("cpu", "memory", "ephemeral-storage")
@@ -119,9 +120,19 @@ def _room_on_nodes(order: Order, workload: Workload, pod: Obj) -> Iterator[Probl
         taken = _taken(order, growing, growing.values(), resource, _preempts_below(pod))
         small |= {n.name for n in nodes if wanted + taken[n.name] > _allocatable(n, resource)}
         if (losing := small & old.keys()) or (small and len(small) == len(nodes)):
-            option = f"{Component(workload.obj).placed_as}-resources"
+            option = _option_behind_request(order.plan, workload, resource)
             yield catalogue.NO_ROOM.problem(*losing or small, option=option, resource=resource)
             return
+
+
+def _option_behind_request(plan: Plan, workload: Workload, resource: str) -> str:
+    """Return the `resources` option if it accounts for the whole request, or else the others."""
+    option = f"{Component(workload.obj).placed_as}-resources"
+    layers = {layer.source: layer.values for layer in plan.desired.layers_of(workload.obj)}
+    asked = quantities.of_pod({"containers": [layers.get(option, {})]}, "requests", resource)
+    others = [name for name in plan.options_behind(workload.obj) if name.startswith("manifest-")]
+    is_whole = asked == quantities.of_pod(workload.pod, "requests", resource)
+    return option if is_whole or not others else " or ".join(others)
 
 
 def _allocatable(node: Node, resource: str) -> Decimal:

@@ -1,6 +1,5 @@
 """Holding a restart that would show a hidden fault, lose something, or split the speakers."""
 
-import math
 import re
 from collections.abc import Iterator
 
@@ -139,9 +138,7 @@ def _all_at_once(order: Order) -> Iterator[Problem]:
     plan, staying = order.plan, len(order.move.staying)
     rolling = dig(plan.speaker.obj, "spec", "updateStrategy", "rollingUpdate") or {}
     most = str(rolling.get("maxUnavailable", 1))
-    share = most.endswith("%") and most[:-1].isdigit()
-    at_once = math.ceil(len(order.move.placed) * int(most[:-1]) / 100) if share else most
-    if staying > 1 and str(at_once).isdigit() and int(at_once) >= staying:
+    if 1 < staying <= plan.speaker.max_unavailable(len(order.move.placed)):
         yield catalogue.ALL_AT_ONCE.problem(
             option=plan.patching_options, most=most, speakers=staying
         )

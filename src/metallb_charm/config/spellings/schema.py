@@ -158,6 +158,7 @@ def _typed(value: Any, model: Any, path: Path) -> Any:
     if NoneType in get_args(model):
         choices = [choice for choice in get_args(model) if choice is not NoneType]
         model = choices[0] if len(choices) == 1 else int | str  # the models' one other union
+    model = get_origin(model) if get_origin(model) is dict else model  # as for `status: {}`
     if getattr(model, "__name__", "") == "JSONSchemaProps":
         model = Any  # its maps hold further schemas, where every other model's hold text
     if model is Any and isinstance(value, str):

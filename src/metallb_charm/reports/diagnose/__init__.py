@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 from ...change import waiting
 from ...change.stages import Order
@@ -14,7 +15,7 @@ from ...live.snapshot import Snapshot
 from ...ownership import Owner
 from ...render import Desired, placement
 from ...words import cut
-from ..layout import Report
+from ..layout import Concern, Report
 from . import text
 from .rows import Change, Rule, Scope
 from .survey import Survey, if_allowed
@@ -45,9 +46,13 @@ def report(
     with if_allowed(unknown, "for a change that is under way"), suppress(ConfigError):
         if order := accepted():
             change, in_maintenance = _change(order), order.plan.desired.config.maintenance_nodes
+            objects = {**live.objects, **order.plan.installation.objects}
+            live = replace(live, objects=objects, desired=order.plan.desired)
     survey = Survey(Diagnosis(live), try_webhook, unknown, scope, in_maintenance)
     overview = survey.overview(_rules(desired) if desired else [], refused, change)
-    return Report(text.of(overview, scope), overview.as_data())
+    has_failure = overview.problems_count or overview.outage or overview.errors
+    concerns = frozenset([Concern.FAILURE] if has_failure else [])
+    return Report(text.of(overview, scope), overview.as_data(), concerns)
 
 
 def _change(order: Order) -> Change | None:

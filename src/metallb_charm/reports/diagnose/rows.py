@@ -128,10 +128,7 @@ class Overview(Struct):
     refused: str
     change: Change | None
     details: Details | None  # of the only Service, if one was named
-
-    @property
-    def problems_count(self) -> int:
-        return sum(bool(service.problem) for service in self.services)
+    problems_count: int  # of Services that need attention
 
     def as_data(self) -> Obj:
         fields = structs.asdict(self)

@@ -7,7 +7,13 @@ from functools import cache, cached_property
 
 from ... import catalogue
 from ...diagnosis import Diagnosis, environment, maintenance, pods
-from ...diagnosis.services import Finding, other_class, with_election_checked
+from ...diagnosis.services import (
+    Finding,
+    on_other_networks,
+    other_class,
+    with_annotations_checked,
+    with_election_checked,
+)
 from ...errors import Blocked
 from ...kube.client import Forbidden, WebhookDown
 from ...kube.kinds import POD
@@ -51,6 +57,8 @@ class Survey:
         self._scope, self._in_maintenance = scope, in_maintenance
         findings = [self._finding_of(scope.service)] if scope.service else self._in_scope()
         self._findings = list(map(with_election_checked, findings))
+        if findings:
+            self._findings = with_annotations_checked(self._snapshot, self._findings)
         self._elsewhere = environment.pools_elsewhere(self._snapshot, self._installation.namespace)
 
     def overview(self, rules: list[Rule], refused: str, change: Change | None) -> Overview:
@@ -70,6 +78,7 @@ class Survey:
             outage=str(self._diagnosis.outage or ""),
             refused=refused,
             change=change,
+            problems_count=sum(finding.needs_attention for finding in self._findings),
             details=self._details(self._findings[0]) if self._scope.service else None,
         )
 
@@ -174,7 +183,7 @@ class Survey:
         yield from maintenance.unfinished(self._evidence, self._in_maintenance)
         yield from diagnosis.of_other_workloads(live.workloads)
         yield from pods.outgrown(snapshot, live.namespace)
-        yield from [] if self._evidence.pools else [catalogue.NO_POOLS.problem()]
+        yield from filter(None, [diagnosis.lack_of_pools, diagnosis.restored_pools])
         yield from diagnosis.of_network()
         if of_kind(live.network, L2_ADVERTISEMENT):
             with if_allowed(self._unknown, "kube-proxy's settings"):
@@ -187,6 +196,8 @@ class Survey:
         yield from environment.external_ips(snapshot, self._evidence.pools)
         yield from diagnosis.of_intent()
         yield from self._elsewhere.values()
+        if self._scope.service and (state := self._findings[0].state):
+            yield from filter(None, [on_other_networks(state)])
 
     @cached_property
     def _sessions(self) -> list[Session]:

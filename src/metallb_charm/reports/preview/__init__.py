@@ -1,21 +1,23 @@
 """`preview`: what a config would do, with nothing written."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache, partial
 
 from msgspec import Struct
 
 from ... import catalogue
 from ...adoption import losses
-from ...change import guards, risks
+from ...change import guards, network, risks
 from ...change.stages import Order
 from ...errors import ConfigError
-from ...kube.objects import Obj, key
+from ...kube.objects import Obj, key, of_kind
 from ...kube.scheduling import NOT_PREDICTED, Prediction
 from ...kube.workloads import Workload
 from ...metallb.components import CONTROLLER
+from ...metallb.kinds import NETWORK_KINDS
 from ...problems import Problem
 from ...words import count, cut, quote, some, suggestion
-from ..layout import ROWS, Report, as_data, counted, first, table
+from ..layout import ROWS, Concern, Report, as_data, counted, first, table
 from . import changes, rollout, services, warnings
 
 _HEADER = ("NODE", "SPEAKER", "CONTROLLER", "WHY OUT")
@@ -46,7 +48,7 @@ def report(
                 fault = f"no node is named {quote(name)}"
                 raise ConfigError("without-nodes", fault, suggestion(name, known))
     preview = _Preview(order, holds, frozenset(without_nodes), is_complete=is_complete)
-    return Report(preview.text(rows), preview.data())
+    return Report(preview.text(rows), preview.data(), preview.concerns)
 
 
 def refusal(error: ConfigError) -> Report:
@@ -69,6 +71,7 @@ class _Preview:
 
         now = {pod.node for pod in plan.speakers.started_pods}
         self.placed = order.move.placed - gone
+        self.needs_overlap = not self.is_refused and order.move.needs_overlap
         self.moves = {
             "lose": sorted(now - self.placed),
             "gain": sorted(self.placed - now),
@@ -84,7 +87,24 @@ class _Preview:
         self.deleted = rollout.deletions(plan, self.stages)
         self.restarts = [] if self.is_refused else rollout.restarts(order, self.deleted)
         self.confirms = [] if self.is_refused else rollout.confirmations(order)
-        self.warnings = list(self._warnings(order, is_complete=is_complete))
+        self.new_warnings = list(self._warnings_about_change(order))
+        self.standing_warnings: list[Problem] = []
+        if not self.is_refused:
+            held = {hold.code for hold in holds}
+            found = warnings.in_cluster(plan, self.placed, held, is_complete=is_complete)
+            standing = cache(partial(warnings.of_accepted_config, plan))
+            for warning in found:
+                is_standing = warning in standing()
+                (self.standing_warnings if is_standing else self.new_warnings).append(warning)
+
+    @property
+    def concerns(self) -> frozenset[Concern]:
+        found = {
+            Concern.FAILURE: self.holds,
+            Concern.WARNING: self.new_warnings,
+            Concern.DIFFERENCE: [*self.writes, *self.deleted],
+        }
+        return frozenset(concern for concern, causes in found.items() if causes)
 
     def data(self) -> Obj:
         data = _data(self.speaker, self.controller, self.holds)
@@ -93,7 +113,8 @@ class _Preview:
         return data | counted(
             writes=self.writes,
             deletions=[str(key(obj)) for obj in self.deleted],
-            warnings=list(map(str, self.warnings)),
+            warnings=list(map(str, (*self.new_warnings, *self.standing_warnings))),
+            new_warnings=list(map(str, self.new_warnings)),
             stages=rollout.steps(self.stages),
             changes=self.edits,
             restarts=self.restarts,
@@ -106,13 +127,11 @@ class _Preview:
     def text(self, rows: int) -> str:
         """Lead with the verdict and what could hurt. The longest part comes last."""
         edits = first(changes.lines(self.edits), rows * _FIELD_LINES_PER_ROW, "  ")
-        stages = [f"  {line}" for line in rollout.stage_lines(self.stages)]
         parts = [
             list(self._verdict(rows)),
             list(self._summary(rows)),
             [table(_HEADER, list(self._rows()), rows)],
             [self.forecast.text(rows)] if self.forecast and self.announcers else [],
-            ["Stages:", *stages] if stages else [],
             ["Changes:", *edits] if edits else [],
         ]
         return "\n\n".join("\n".join(part) for part in parts if part)
@@ -120,10 +139,15 @@ class _Preview:
     def _verdict(self, rows: int) -> Iterator[str]:
         for hold in self.holds:
             yield f"{'Held' if hold.can_force else 'Refused'}: {hold}"
+        resources = of_kind(self.deleted, *NETWORK_KINDS)
         if not self.holds:
-            warned = count(len(self.warnings), "warning")
-            yield f"Accepted, with {warned}" if self.warnings else "Accepted"
-        yield from first([f"Warning: {cut(str(w), 500)}" for w in self.warnings], 2 * rows)
+            counts = {"deletion": len(resources), "warning": len(self.new_warnings)}
+            remarks = " and ".join(count(number, noun) for noun, number in counts.items() if number)
+            yield f"Accepted, with {remarks}" if remarks else "Accepted"
+        if self.deleted:
+            yield f"Would delete: {some(self._deletions(), rows)}"
+        yield from first([f"Warning: {cut(str(w), 500)}" for w in self.new_warnings], 2 * rows)
+        yield from first([f"As before: {cut(str(w), 500)}" for w in self.standing_warnings], rows)
 
     def _summary(self, rows: int) -> Iterator[str]:
         old, new = rollout.releases(self.plan)
@@ -132,13 +156,16 @@ class _Preview:
             yield f"Without {some(self.gone, 5)}: {self._without()}"
         moves = self.moves
         yield "Speakers: " + ", ".join(f"{len(moves[m])} {m}" for m in ("gain", "keep", "lose"))
+        if moves["lose"] and moves["keep"] + moves["gain"] and not self.is_refused:
+            starts = f"start on {some(moves['gain'], 5)}, and " if moves["gain"] else ""
+            order = "only then " if self.needs_overlap and starts else ""
+            yield f"Would move: speakers {starts}{order}stop on {some(moves['lose'], 5)}"
         yield f"Eligible for a speaker: {self.speaker}"
         yield f"Eligible for the controller: {self.controller}"
         yield f"Would write: {some(self.writes, 5) or 'nothing'}"
-        if self.deleted:
-            yield f"Would delete: {some(self._deletions(), rows)}"
         if not self.is_refused:
             yield f"Would restart: {rollout.restart_text(self.restarts)}"
+            yield f"Would reset: {self._resets()}"
         for check in self.confirms:
             otherwise = (
                 "or else undo the change" if check.can_undo else "but cannot undo the change"
@@ -158,12 +185,19 @@ class _Preview:
         places = some(self.controller.names) or "no node"
         return f"the controller {'would have to move, and ' if moves else ''}could run on {places}"
 
+    def _resets(self) -> str:
+        services = {row.name for row in self.announcers if row.resets_connections}
+        peers = network.reset_peers(self.plan) if self.plan.changes_network else {}
+        parts = [f"connections to {some(services, 5)}"] if services else []
+        parts += [f"BGP sessions with {some(peers, 5)}"] if peers else []
+        return "; ".join(parts) or "no connection"
+
     def _deletions(self) -> list[str]:
         wanted = set(map(key, self.plan.desired.network))
         deleted = map(key, self.deleted)
         return [f"{gone} (and make it again)" if gone in wanted else str(gone) for gone in deleted]
 
-    def _warnings(self, order: Order, *, is_complete: bool) -> Iterator[Problem]:
+    def _warnings_about_change(self, order: Order) -> Iterator[Problem]:
         plan, gone = self.plan, some(self.gone)
         if self.silent:
             entry = catalogue.GOES_SILENT_WITHOUT if gone else catalogue.GOES_SILENT
@@ -174,12 +208,10 @@ class _Preview:
             yield catalogue.NO_NODE_LEFT.problem(gone=gone, workload="a speaker")
         if gone and not self.controller.names:
             yield catalogue.NO_NODE_LEFT.problem(gone=gone, workload="the controller")
-        yield from warnings.of_evictions(plan)
         if not self.is_refused:
-            held = {hold.code for hold in self.holds}
+            yield from warnings.of_emptied_network(plan)
             yield from losses.warnings(plan)
             yield from risks.of(order)
-            yield from warnings.in_cluster(plan, self.placed, held, is_complete=is_complete)
 
     def _rows(self) -> Iterator[list[str]]:
         """Yield one for each node, those that change first."""

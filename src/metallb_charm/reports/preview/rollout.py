@@ -1,8 +1,7 @@
 """How a change would go: its stages, the releases, and the pods that it restarts or deletes."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from itertools import groupby
+from collections.abc import Sequence
 
 from msgspec import Struct
 
@@ -18,9 +17,7 @@ from ...live.record import Risk
 from ...metallb import components
 from ...ownership import RECORD_SECRET
 from ...words import count, some
-from ..layout import first
 
-_LINES_IN_A_STAGE = 12
 _UNPREDICTED = {
     Risk.SESSIONS: "the router accepts the new BGP sessions",
     Risk.PASSWORD: "the router accepts the new password",
@@ -72,16 +69,6 @@ def steps(stages: Sequence[Stage]) -> list[Step]:
         Step(name, list(map(str, writes)), len(writes), list(map(str, waits)))
         for name, writes, waits, *_ in stages
     ]
-
-
-def stage_lines(found: Sequence[Stage]) -> Iterator[str]:
-    """Yield the stages for people, with neighbouring writes of one kind on one line."""
-    for number, stage in enumerate(found, 1):
-        yield f"{number}. {stage.name}"
-        runs = groupby(stage.writes, lambda write: f"{write.verb} {write.obj['kind']}")
-        writes = [f"{what} {some([key(w.obj).name for w in run], 4)}" for what, run in runs]
-        yield from first(writes, _LINES_IN_A_STAGE, "     ")
-        yield from (f"     wait until {wait}" for wait in stage.waits)
 
 
 def written(plan: Plan, found: Sequence[Stage]) -> list[Key]:

@@ -24,7 +24,7 @@ def options(desired: Desired) -> Iterator[Problem]:
     ]
     if not patched:
         return
-    plain = render(replace(desired.config, patches=()), desired.owner)
+    plain = render(replace(desired.config, patches=(), network_documents=()), desired.owner)
     for after in patched:
         before = components.find(plain.manifest, after.role)
         for option in dict.fromkeys(_undone(desired, before, after)):

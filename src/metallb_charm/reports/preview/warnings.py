@@ -1,9 +1,11 @@
 """The warnings about a config itself, whatever is installed now."""
 
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from ipaddress import IPv4Address
 
 from ... import catalogue
+from ...change.move import Move
 from ...change.plan import Plan
 from ...kube import scheduling, workloads
 from ...kube.kinds import SECRET
@@ -47,9 +49,28 @@ def in_cluster(
     yield from _unknown_namespaces(plan)
     yield from _idle_tolerations(plan)
     yield from _missing_pull_secrets(plan)
+    yield from _evictions(plan)
+    if len(with_speaker) == 1 and len(nodes) > 1:
+        yield catalogue.WOULD_HAVE_ONE_SPEAKER.problem(*with_speaker)
 
 
-def of_evictions(plan: Plan) -> Iterator[Problem]:
+def of_accepted_config(plan: Plan) -> set[Problem]:
+    """Return the warnings that the config in force has too, and so the change does not bring."""
+    if not (accepted := plan.desired if plan.is_in_force else plan.accepted()):
+        return set()
+    unchanged = replace(plan, desired=accepted)
+    return set(in_cluster(unchanged, Move(unchanged).placed, (), is_complete=True))
+
+
+def of_emptied_network(plan: Plan) -> Iterator[Problem]:
+    """Yield a warning if `network-config` becomes empty, as when its file was written wrongly."""
+    accepted = None if plan.desired.config.network_documents else plan.accepted()
+    deleted = of_kind(plan.obsolete, *NETWORK_KINDS)
+    if accepted and accepted.config.network_documents and deleted:
+        yield catalogue.NETWORK_EMPTIED.problem(*map(key, deleted))
+
+
+def _evictions(plan: Plan) -> Iterator[Problem]:
     """Yield the workloads with a timed toleration of a lasting taint."""
     for workload in (plan.speaker, plan.controller):
         if names := scheduling.nodes_that_evict(workload, plan.prediction(workload).eligible):
