@@ -78,7 +78,7 @@ SILENCED = _hold(
     note="Nodes that are down and BGP peers of the other IP family do not count.")
 SILENCED_IDLE = _hold(
     "silenced", "Service {subjects} has no announcer now, and would get none when its pods return",
-    "{fix}", short_fault="idle Service {subjects} would get no announcer",
+    "{fix}", short_fault="Service {subjects} has no announcer, now or later",
     note="A Service without ready pods counts too.")
 SILENCED_LOCAL = _hold(
     "silenced", _SILENCED, "its traffic policy is Local, so keep a speaker on its pods' nodes")
@@ -340,7 +340,7 @@ _POOL_DELETED = "pool {subjects} was deleted", "run the reconcile action, which 
 POOLS_DELETED = _pending("no-pools", *_POOL_DELETED, note="Deleting the CRDs deletes every pool.")
 POOL_RESTORED = _pending(
     "pool-restored", "pool {subjects} was deleted and restored; addresses may have changed",
-    "see `list-addresses`", note="A warning for an hour, or until the config changes.")
+    "see `list-addresses`", note="A warning for up to an hour.")
 POOL_UNKNOWN = _pending(
     "pool-unknown", "no address, there is no pool {pool}", "correct its address-pool annotation")
 POOL_ELSEWHERE = _pending(

@@ -154,5 +154,5 @@ def test_a_deleted_pool_is_named_before_and_after_its_repair(lab, kind):
     eventually(lambda: not addresses(lab, "web"), "the controller to take the address")
     assert "pool net-metallb was deleted" in diagnose(app)["of"]["web"]["problem"]
     app.hook()
+    eventually(lambda: "addresses may have changed" in app.status[1], "the warning")
     announced(lab, "web")
-    eventually(lambda: app.hook() and "addresses may have changed" in app.status[1], "the warning")

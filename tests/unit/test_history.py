@@ -67,7 +67,7 @@ def test_a_restored_file_gives_that_config_again(memory, unit, tmp_path):
     file = restored(entries, 1, "metallb", unit.state.config)
     assert file.may_be_shown
     options = yaml.safe_load(file.file)["metallb"]
-    assert options.keys() == bundle.defaults().keys() - {"bgp-passwords"}
+    assert options.keys() == bundle.defaults().keys() - {"bgp-passwords", "maintenance-nodes"}
     unit.config(options)
     assert history.read(memory.get(*SECRET), OWNER)[-1].options == before.options
 

@@ -11,7 +11,7 @@ from metallb_charm.adoption import source
 from metallb_charm.change import execute
 from metallb_charm.change.steps import Write
 from metallb_charm.errors import ConfigError
-from metallb_charm.kube import quantities, scheduling
+from metallb_charm.kube import quantities, scheduling, workloads
 from metallb_charm.kube.client import Cluster
 from metallb_charm.kube.kinds import SERVICE
 from metallb_charm.kube.objects import of_kind
@@ -32,8 +32,10 @@ def test_a_selector_with_an_empty_value_that_no_node_has(serving):
 
 @pytest.mark.parametrize("options", [{}, override(), {"bgp-backend": "frr-k8s"}])
 def test_no_service_selects_a_neighbours_pod(options):
-    for service in of_kind(rendered(options).manifest, SERVICE):
-        assert "app" in service["spec"]["selector"], service
+    manifest = rendered(options).manifest
+    own = [workload.pod_labels for workload in workloads.among(manifest)]
+    assert {"app": "metallb", "component": "controller"} in own
+    assert all(service["spec"]["selector"] in own for service in of_kind(manifest, SERVICE))
 
 
 @pytest.mark.parametrize(

@@ -162,7 +162,7 @@ def test_a_controller_that_cannot_be_restored_says_why(memory, serving):
     memory.advance()
     serving.hook()
     assert "Service apps/stray" in serving.message
-    assert "controller Deployment is gone" in serving.whole_message
+    assert "controller is gone" in serving.whole_message
     assert "new config" not in serving.whole_message
 
 

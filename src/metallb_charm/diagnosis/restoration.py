@@ -36,3 +36,13 @@ def warning(evidence: Evidence) -> Problem | None:
         for event in snapshot.service_events("ClearAssignment")
     )
     return catalogue.POOL_RESTORED.problem(*restored) if has_lost_address else None
+
+
+def warning_of_repair(before: Evidence) -> Problem | None:
+    """Return the same warning, from the state before a repair of the cluster's only pools.
+
+    With no pool left, the controller clears every address and records no event.
+    """
+    deleted = before.deleted_pools.named
+    is_any_pending = deleted and not all(service.addresses for service in before.services)
+    return catalogue.POOL_RESTORED.problem(*deleted) if is_any_pending else None

@@ -44,8 +44,11 @@ def read(documents: Sequence[Any], namespace: str) -> list[Document]:
         if dig(body, "op") and dig(body, "path"):
             raise ConfigError(OPTION, "is a JSON patch", "write a strategic merge patch instead")
         if is_kustomization(body):
-            fix = "give the patches that it lists, or run `kustomize build | metallb-charm import`"
-            raise ConfigError(OPTION, "is a Kustomization", fix)
+            raise ConfigError(
+                OPTION,
+                "is a Kustomization",
+                "give the patches that it lists, or import `kustomize build`'s output",
+            )
         metadata = dig(body, "metadata")
         parts = (dig(body, "kind"), dig(metadata, "namespace") or namespace, dig(metadata, "name"))
         if not all(part and isinstance(part, str) for part in parts):
