@@ -79,7 +79,7 @@ SILENCED = _hold(
 SILENCED_IDLE = _hold(
     "silenced", "Service {subjects} has no announcer now, and would get none when its pods return",
     "{fix}", short_fault="Service {subjects} has no announcer, now or later",
-    note="A Service without ready pods counts too.")
+    note="A Service that is scaled to zero counts too.")
 SILENCED_LOCAL = _hold(
     "silenced", _SILENCED, "its traffic policy is Local, so keep a speaker on its pods' nodes")
 SILENCED_MAINTENANCE = _hold(

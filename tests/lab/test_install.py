@@ -32,7 +32,7 @@ def test_pods_follow_the_config_through_deploy_change_and_unset(lab, app):
     assert "patch ipaddresspools/net-metallb" in first.writes
     assert [run.writes for run in later] == [[], [], []]
     assert app.status[0] == "active"
-    assert app.status[1].startswith("warning: only one speaker is left (on work-1)")
+    assert app.status[1].startswith("warning: only one node runs a speaker (on work-1)")
     assert (lab.nodes_with("speaker"), lab.nodes_with("controller")) == (["work-1"], ["work-1"])
     assert lab.api.get("IPAddressPool", "net-metallb", HOME)["spec"]["addresses"] == [RANGE]
     advertised = lab.api.get("L2Advertisement", "net-metallb", HOME)["spec"]

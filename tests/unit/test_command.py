@@ -91,7 +91,10 @@ def test_the_example_bundle(command):
     assert application["trust"] is True
     nodes = CHECKOUT / "examples" / "nodes.yaml"
     found = json.loads(command("preview", f"--nodes={nodes}", f"--config={path}", "--format=json"))
-    assert (found["speaker"]["nodes"], found["controller"]["nodes"]) == (["edge-1"], ["worker-1"])
+    assert (found["speaker"]["nodes"], found["controller"]["nodes"]) == (
+        ["edge-1", "edge-3"],
+        ["worker-1"],
+    )
 
 
 @pytest.mark.parametrize(

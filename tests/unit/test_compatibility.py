@@ -72,6 +72,10 @@ def rendered_by(checkout, options):
 def assert_nothing_changed(earlier_release, options):
     then, now = rendered_by(earlier_release, options), rendered_by(CHECKOUT, options)
     objects = now.pop("objects")
+    # The one change since: the webhook's Service selects no other chart's `controller` pods.
+    for obj in then["objects"]:
+        if obj["kind"] == "Service" and obj["spec"]["selector"] == {"component": "controller"}:
+            obj["spec"]["selector"]["app"] = "metallb"
     assert [obj for obj in then.pop("objects") if obj not in objects] == []
     assert now == then
 

@@ -177,7 +177,7 @@ def test_the_last_speaker_is_a_warning_unless_there_is_no_other_node(memory, ser
     memory.advance()
     serving.hook()
     assert serving.level == "active"
-    assert serving.message.startswith("warning: only one speaker is left (on work-1)")
+    assert serving.message.startswith("warning: only one node runs a speaker (on work-1)")
     for other in memory.all("Node"):
         if other["metadata"]["name"] != "work-1":
             memory.delete(other)

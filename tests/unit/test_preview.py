@@ -94,7 +94,7 @@ def test_an_upgrade_can_be_read(unit):
     assert "loses addresspools (get list watch)" in answer.report
     assert "MetalLB: v0.13.10 -> v0.16.1" in answer.report
     assert "Would restart: 1 controller pod (" in answer.report
-    assert "wait until DaemonSet metallb-image-fetch has had its images pulled" in answer.report
+    assert "DaemonSet metallb-image-fetch has had its images pulled" in str(answer.data["stages"])
     assert "metallb-charm/" not in answer.report + json.dumps(answer.data)
     assert "... and" not in answer.report
     assert not answer.data["truncated"]

@@ -209,7 +209,8 @@ def test_a_config_without_a_pool_is_warned_of(offline):
 def test_a_patch_that_undoes_an_option_is_warned_of(offline, option, value, pod):
     patched = {"iprange": RANGE, **patching("DaemonSet", "speaker", template={"spec": pod})}
     assert offline("render", patched) == []
-    (warning,) = offline("preview", patched | {option: value})
+    warnings = offline("preview", patched | {option: value})
+    (warning,) = (each for each in warnings if "would run a speaker" not in each)
     assert f"manifest-patches undoes {option} for the speaker" in warning
 
 

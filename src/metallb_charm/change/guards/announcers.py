@@ -42,7 +42,7 @@ def holds(order: Order) -> Iterator[Problem]:
     if lost and plan.entering_maintenance:
         yield catalogue.SILENCED_MAINTENANCE.problem(*lost, nodes=some(plan.entering_maintenance))
     else:
-        yield from _by_cause(lost, _without_ready_pods(plan, lost))
+        yield from _by_cause(lost, _without_pods(plan, lost))
     parted = [p for judged in moves for p in _split(catalogue.SPLIT, judged, judged.after)]
     yield from parted
     if move.is_relevant and not parted:
@@ -51,9 +51,10 @@ def holds(order: Order) -> Iterator[Problem]:
         yield from _dead_sessions(judged)
 
 
-def _without_ready_pods(plan: Plan, among: Collection[str]) -> set[str]:
+def _without_pods(plan: Plan, among: Collection[str]) -> set[str]:
     services = [service for service in plan.addressed if str(service) in among]
-    return {service for service, nodes in plan.snapshot.endpoints(services).items() if not nodes}
+    hosts = plan.recovered.snapshot.endpoints(services) if services else {}
+    return {service for service, nodes in hosts.items() if not nodes}
 
 
 def _by_cause(lost: Mapping[str, Entry | None], idle: Collection[str]) -> list[Problem]:

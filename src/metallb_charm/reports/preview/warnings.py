@@ -58,7 +58,10 @@ def of_accepted_config(plan: Plan) -> set[Problem]:
     """Return the warnings that the config in force has too, and so the change does not bring."""
     if not (accepted := plan.desired if plan.is_in_force else plan.accepted()):
         return set()
-    unchanged = replace(plan, desired=accepted)
+    # A password that has changed in the Juju secret is part of the change.
+    rotated = {key(obj) for obj in of_kind(accepted.network, SECRET) if plan.differs(obj)}
+    network = [obj for obj in accepted.network if key(obj) not in rotated]
+    unchanged = replace(plan, desired=replace(accepted, network=network))
     return set(in_cluster(unchanged, Move(unchanged).placed, (), is_complete=True))
 
 
