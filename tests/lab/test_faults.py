@@ -147,11 +147,13 @@ def test_a_terminating_namespace_is_freed_and_made_again(lab, app):
     install(app, override(backend="frr") | network(resource("BFDProfile", "fast")))
     lab.api.delete(thing("Namespace", HOME))
     lab.webhook.is_up = False  # the BFDProfile now keeps the namespace for as long as it is asked
-    app.hook()
-    assert app.status == (
-        "waiting",
-        f"Namespace {HOME} is Terminating; it will be made again once it is gone",
-    )
+    run = app.hook()
+    terminating = f"Namespace {HOME} is Terminating; it will be made again once it is gone"
+    if app.status[1].startswith("no speaker serves"):  # Kubernetes was quicker than the hook
+        assert not lab.pods("speaker")
+        assert terminating in str(run.arguments_of("juju-log"))
+    else:
+        assert app.status == ("waiting", terminating)
     eventually(lambda: not lab.api.get("Namespace", HOME), "the namespace to go")
     lab.webhook.is_up = True
     app.hook()

@@ -69,7 +69,7 @@ def test_two_racks_each_with_its_own_peer_and_password(lab, app):
     assert (password(lab, "rack-a"), password(lab, "rack-b")) == ("s3cret-one", "s3cret-two")
     assert not lab.api.get("Secret", "unused", HOME)
     add_service(
-        lab, "site", "203.0.113.1", on="work-1", annotations={"metallb.io/address-pool": "public"}
+        lab, "site", "203.0.113.17", on="work-1", annotations={"metallb.io/address-pool": "public"}
     )
     add_service(lab, "wiki", "198.51.100.1", on="work-2", local=True)
     found = {
@@ -146,9 +146,7 @@ def test_pools_can_be_renamed_and_can_swap_ranges(lab, app):
         assert addresses(lab) == wanted
 
     assert_held(app, app.config(network(pool("one", b), EVERYTHING)), "apps/web (192.0.2.33)")
-    assert_held(
-        app, app.config(network(pool("one", b, c))), "apps/web would lose its last announcer"
-    )
+    assert_held(app, app.config(network(pool("one", b, c))), "apps/web has no announcer now")
 
     # A pool in use is swapped between a pause of the controller and its return.
     renamed = network(pool("renamed", b, c), EVERYTHING)

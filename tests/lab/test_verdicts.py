@@ -121,7 +121,7 @@ def test_a_swap_that_becomes_held_lets_the_controller_run_again(lab, app, proxy)
     assert (is_paused(lab), names(lab.api.list("IPAddressPool"))) == (False, ["net-metallb"])
 
 
-def test_graceful_restart_changes_only_with_the_peers_name(lab, app):
+def test_graceful_restart_can_change_with_the_peers_name(lab, app):
     def routed(*given, **spec):
         return network(peer(*given, **spec), resource("BGPAdvertisement", "routes"))
 
@@ -130,7 +130,7 @@ def test_graceful_restart_changes_only_with_the_peers_name(lab, app):
         lab.api.patch(
             lab.api.get("BGPPeer", "router", HOME), {"spec": {"enableGracefulRestart": False}}
         )
-    assert_held(app, app.config(routed(enableGracefulRestart=False)), "rename the peer")
+    assert_held(app, app.config(routed(enableGracefulRestart=False)), "remove the field first")
     app.config(routed("renamed", enableGracefulRestart=False))
     assert_active(app)
 
