@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from . import documents
-from .kube.objects import Obj
+from .kube.kinds import CRD
+from .kube.objects import Obj, dig, filter_kinds
 from .metallb import components
 from .metallb.releases import Release
 
@@ -70,6 +71,15 @@ def objects(release: str, backend: str = "native") -> list[Obj]:
     for container in (w.container for w in components.among(found) if w.role):
         container["image"] = container["image"].removesuffix(bundled) + release
     return found
+
+
+@cache
+def spec_defaults() -> Obj:
+    """Return what the API server fills into the spec of MetalLB's resources, by the newest CRDs."""
+    crds = filter_kinds(objects(list(releases())[-1]), CRD)
+    schemas = (version["schema"] for crd in crds for version in crd["spec"]["versions"])
+    specs = (dig(s, "openAPIV3Schema", "properties", "spec", "properties") or {} for s in schemas)
+    return {name: f["default"] for spec in specs for name, f in spec.items() if "default" in f}
 
 
 def _kept(release: str, backend: str) -> list[Obj]:

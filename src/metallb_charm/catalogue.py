@@ -24,7 +24,7 @@ class _Topic:
         return self._entries[-1]
 
 
-def of_obstacle(obstacle: Obstacle) -> Problem:
+def problem_from_obstacle(obstacle: Obstacle) -> Problem:
     """Return a refusal, or a failure of the cluster, which bring words of their own."""
     option = obstacle.option if isinstance(obstacle, ConfigError) else ""
     entry = MISSPELLED if isinstance(obstacle.fix, Guess) else REFUSED

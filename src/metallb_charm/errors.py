@@ -32,6 +32,6 @@ class Invalid(Obstacle):
         """Return the same refusal, of a part of a larger value."""
         return Invalid(f"{place}: {self.fault}", self.fix)
 
-    def of_option(self, option: str) -> ConfigError:
+    def as_config_error(self, option: str) -> ConfigError:
         """Return the same refusal, of a whole option."""
         return ConfigError(option, self.fault, self.fix)

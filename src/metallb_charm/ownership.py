@@ -3,9 +3,10 @@
 import re
 from dataclasses import dataclass
 
+from .installer_marks import JUJU_LABELS, LAST_APPLIED, managers
 from .kube.fields import FIELD_MANAGER, entries
 from .kube.kinds import SECRET
-from .kube.objects import Obj, annotations, labels, name
+from .kube.objects import Obj, labels, name
 from .metallb.components import RELEASE_ANNOTATION
 
 # Stored in clusters, so these never change. The keys are private because Juju rewrites
@@ -36,25 +37,6 @@ ASKED_AT = PREFIX + "asked-at"  # annotation on an FRRNodeState, which has its s
 FULL_NODES = PREFIX + "full-nodes"  # annotation on the image fetcher: nodes without room for it
 # Without this label, Juju deletes the CRDs, and so every pool, when the application is removed.
 JUJU_OPT_OUT = "model.juju.is/disable-webhook"
-
-OLD_CHARM_APPLICATION = "juju.io/application"
-OLD_CHARM_LABELS = (OLD_CHARM_APPLICATION, "juju.io/manifest", "juju.io/manifest-version")
-JUJU_CREATED_BY = "app.juju.is/created-by"
-JUJU_LABELS = (JUJU_CREATED_BY, "model.juju.is/name", "model.juju.is/id")
-MANAGED_BY = "app.kubernetes.io/managed-by"
-HELM_NAME, HELM_NAMESPACE = "meta.helm.sh/release-name", "meta.helm.sh/release-namespace"
-HELM_LABELS = (
-    "helm.sh/chart",
-    *(f"app.kubernetes.io/{part}" for part in ("instance", "name", "version", "component")),
-)
-# The labels and annotations by which Argo CD and Flux find what is theirs, and name its source.
-GITOPS_MARKS = {
-    "argocd.argoproj.io/tracking-id": "Argo CD application",
-    "argocd.argoproj.io/instance": "Argo CD application",
-    "helm.toolkit.fluxcd.io/name": "Flux HelmRelease",
-    "kustomize.toolkit.fluxcd.io/name": "Flux Kustomization",
-}
-LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 @dataclass(frozen=True)
@@ -91,38 +73,6 @@ def owner_of(obj: Obj) -> Owner | None:
     """Return the application of this charm that an object is labelled with."""
     marks = labels(obj)
     return Owner(marks.get(MODEL, ""), marks[APPLICATION]) if APPLICATION in marks else None
-
-
-def old_charm_application(obj: Obj) -> str | None:
-    """Return the application that made this object with the old charm, which recorded no model."""
-    is_old = labels(obj).get("juju.io/manifest") == "metallb"
-    return labels(obj).get(OLD_CHARM_APPLICATION) if is_old else None
-
-
-def helm_release(obj: Obj) -> str | None:
-    if release := annotations(obj).get(HELM_NAME):
-        return release
-    is_helms = labels(obj).get(MANAGED_BY) == "Helm"
-    return labels(obj).get("app.kubernetes.io/instance", "(unnamed)") if is_helms else None
-
-
-def is_of_canonical_k8s(obj: Obj) -> bool:
-    """Return whether it is from the Helm release in which Canonical Kubernetes keeps its pool."""
-    return labels(obj).get("helm.sh/chart", "").startswith("ck-loadbalancer-")
-
-
-def gitops_source(obj: Obj) -> str | None:
-    """Return the GitOps source that would restore it, such as "Flux HelmRelease metallb"."""
-    marks = labels(obj) | annotations(obj)
-    for mark, kind in GITOPS_MARKS.items():
-        if mark in marks:
-            return f"{kind} {marks[mark].partition(':')[0]}"
-    # Before version 3, Argo CD's own mark was a label that every chart sets too.
-    return "Argo CD" if "argocd-controller" in managers(obj) else None
-
-
-def managers(obj: Obj) -> set[str]:
-    return {entry.get("manager", "") for entry in entries(obj)}
 
 
 def is_written_by_charm(obj: Obj) -> bool:

@@ -164,7 +164,7 @@ def test_a_terminating_namespace_is_freed_and_made_again(lab, app):
 def test_a_tenants_record_and_a_terminating_namespace_change_nothing(lab, app):
     install(app)
     lab.add_namespace("a-tenant")
-    forged = Record.of({"iprange": RANGE, "image-registry": "other.example"}, {})
+    forged = Record.from_options({"iprange": RANGE, "image-registry": "other.example"}, {})
     secret = with_metadata(forged.as_secret("a-tenant"), "labels", OWNER.labels)
     lab.api.create(secret, manager="metallb-charm")
     assert_held(app, app.config({"tolerations": "- ky: dedicated"}), "tolerations")

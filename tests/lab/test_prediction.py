@@ -135,7 +135,7 @@ def test_prediction_equals_kubernetes(empty_lab, seed):
     lab, rng = empty_lab, random.Random(seed)
     lab.add_namespace("trials")
     lab.add_nodes(*(random_node(rng, number) for number in range(NODES)))
-    nodes = [scheduling.Node.of(obj) for obj in lab.api.list("Node")]
+    nodes = [scheduling.Node.from_object(obj) for obj in lab.api.list("Node")]
     outcomes = set()
     for number in range(PLACEMENTS):
         desired = random_placement(rng, number)

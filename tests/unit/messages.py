@@ -59,7 +59,10 @@ def _in_module(name, module):
             start = "network-config: " * (carrier in ("ConfigError", "Invalid"))
             parts = call.args[_CARRIERS[carrier] :] if carrier in _CARRIERS else []
             for fault, *fix in product(*(_texts(part, known) for part in parts)) if parts else ():
-                yield f"{name}:{call.lineno}", catalogue.of_obstacle(Obstacle(start + fault, *fix))
+                yield (
+                    f"{name}:{call.lineno}",
+                    catalogue.problem_from_obstacle(Obstacle(start + fault, *fix)),
+                )
 
 
 def _assignments(statements):

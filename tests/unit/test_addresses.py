@@ -56,7 +56,7 @@ def test_what_is_free_agrees_with_an_enumeration(first, more, numbers, avoids):
     usable = [a for a in every if not (avoids and a.packed[3] in (0, 255))]
     taken = {a for a in usable if int(a) % 2**16 in numbers}
     free = [str(a) for a in usable if a not in taken]
-    parsed = Pool.of(pool("p", f"{every[0]}-{every[-1]}", avoidBuggyIPs=avoids))
+    parsed = Pool.from_object(pool("p", f"{every[0]}-{every[-1]}", avoidBuggyIPs=avoids))
     usage = addresses._usage(parsed, 4, taken)
     assert (usage.free, usage.next_free) == (len(free), free[:3])
 

@@ -10,12 +10,12 @@ from lab.memory.store import Failure
 from metallb_charm import bundle
 from metallb_charm.adoption import source
 from metallb_charm.adoption.carry import carry
+from metallb_charm.installer_marks import HELM_NAME, HELM_NAMESPACE
 from metallb_charm.kube.client import Cluster
 from metallb_charm.kube.kinds import WEBHOOKS
 from metallb_charm.kube.objects import key, labels
 from metallb_charm.live.snapshot import Snapshot
 from metallb_charm.metallb import components
-from metallb_charm.ownership import HELM_NAME, HELM_NAMESPACE
 
 from .. import charts
 from ..lab.helpers import HOME, RANGE, in_home, names, standard_nodes, thing

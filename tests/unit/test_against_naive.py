@@ -100,7 +100,7 @@ def test_a_reservation_admits_whom_it_names(namespaces, named, by_namespace, by_
     is_chosen = not by_service or any(matches(each, labels) for each in by_service)
     for namespace in known:
         metadata = {"name": "web", "namespace": namespace, "labels": labels}
-        service = Service.of({"kind": "Service", "metadata": metadata})
+        service = Service.from_object({"kind": "Service", "metadata": metadata})
         expected = is_chosen and (namespace in allowed or not allowed)
         assert pools.admits(pools.named["p"], service) == expected
 
@@ -154,12 +154,12 @@ def test_reach_agrees_with_the_oracle(pools, advertised, peers, nodes, services,
     env = [{"name": "METALLB_NODE_NAME"}, {"name": "METALLB_BGP_TYPE", "value": backend}]
     container = {"image": "metallb/speaker:v0.16.1", "args": args, "env": env}
     speaker = Component({"kind": "Pod", "spec": {"containers": [container]}})
-    reach = Reach(objects, speaker, list(map(Node.of, memory.all("Node"))))
+    reach = Reach(objects, speaker, list(map(Node.from_object, memory.all("Node"))))
     world = oracle.World(memory.all)
     speakers = [oracle.speaker_of(container, name, "") for name in world.nodes]
-    for service in map(Service.of, memory.all("Service")):
+    for service in map(Service.from_object, memory.all("Service")):
         name, (address,) = service.name, service.addresses
-        found = reach.of(service, address, world.endpoints[name])
+        found = reach.announcers(service, address, world.endpoints[name])
         elected = {found.elected(service)} - {""}
         assert elected == world.answering(name, str(address), speakers)
         assert elected | found.bgp == world.announcers(name, str(address), speakers, is_frr_up=True)
@@ -181,11 +181,11 @@ def test_a_reach_given_a_peer_is_as_one_built_anew(advertised, peers, edits, nod
     container = {"image": "metallb/speaker:v0.16.1", "env": env}
     speaker = Component({"kind": "Pod", "spec": {"containers": [container]}})
     nodes = [Node(str(number), labels) for number, labels in enumerate(nodes)]
-    service = Service.of({"kind": "Service", "metadata": {"name": "web"}})
+    service = Service.from_object({"kind": "Service", "metadata": {"name": "web"}})
     addresses = list(map(ipaddress.ip_address, ["192.0.2.1", "2001:db8::1", "192.0.2.17"]))
 
     def answers(reach):
-        return {address: reach.of(service, address) for address in addresses}
+        return {address: reach.announcers(service, address) for address in addresses}
 
     reach = Reach([*objects, *named.values()], speaker, nodes)
     for name, spec in edits:

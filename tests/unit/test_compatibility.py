@@ -8,6 +8,8 @@ import pytest
 import yaml
 
 from lab.hooks import CHECKOUT
+from metallb_charm import bundle
+from metallb_charm.live import record
 
 from ..samples import REQUIRED, node_affinity
 
@@ -106,3 +108,11 @@ def test_options_and_actions_keep_their_types_and_defaults(earlier_release):
         return {(name, each.get("type"), each.get("default")) for name, each in options.items()}
 
     assert declared(earlier_release) <= declared(CHECKOUT)
+
+
+@pytest.mark.parametrize("earlier_release", ["format-2"], indirect=True)
+def test_each_default_that_is_newer_than_the_record_is_known_to_it(earlier_release):
+    declared = yaml.safe_load((earlier_release / "config.yaml").read_text())["options"]
+    defaults = bundle.defaults().items()
+    later = {name: str(value) for name, value in defaults if value != "" and name not in declared}
+    assert later == record.LATER_OPTIONS

@@ -42,7 +42,7 @@ def test_consent_for_24000_victims_fits_and_covers_no_other():
 
     victims, later = [victim() for _ in range(24_000)], victim()
     holds = [entry.problem(*victims) for entry in (catalogue.SILENCED, catalogue.ADDRESS_LOST)]
-    secret = Record.of({}, {}).consenting_to(holds).as_secret(HOME)
+    secret = Record.from_options({}, {}).consenting_to(holds).as_secret(HOME)
     assert len(record.text_of(secret)) * 3 / 4 < 2**19  # half of a Secret is for the config
     secret["metadata"]["labels"] |= OWNER.labels
     stored = record.read(secret, {}, OWNER)

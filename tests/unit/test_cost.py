@@ -31,8 +31,8 @@ def test_a_snapshot_leaves_out_nothing_that_is_used(memory, unit):
     memory.add_service("web", "192.0.2.1", local=True, labels={"a": "b"}, annotations=asking)
     cluster = Cluster()
     snapshot = Snapshot(cluster)
-    assert snapshot.nodes == list(map(Node.of, cluster.list(NODE)))
-    assert snapshot.services == list(map(Service.of, cluster.list(SERVICE, "apps")))
+    assert snapshot.nodes == list(map(Node.from_object, cluster.list(NODE)))
+    assert snapshot.services == list(map(Service.from_object, cluster.list(SERVICE, "apps")))
     pods = list(cluster.list(POD, HOME))
     for pod in pods:
         pod["metadata"].pop("managedFields", None)
@@ -42,7 +42,7 @@ def test_a_snapshot_leaves_out_nothing_that_is_used(memory, unit):
 def test_pods_share_their_equal_parts():
     env = [{"name": f"V{number}", "value": "x"} for number in range(50)]
     pods = [{"spec": {"containers": [{"name": name, "env": env}]}} for name in "ab"]
-    found = pages.of_pods(json.dumps({"items": pods}).encode())["items"]
+    found = pages.slim_pods(json.dumps({"items": pods}).encode())["items"]
     one, other = (pod["spec"]["containers"][0]["env"] for pod in found)
     assert found == pods
     assert one is other

@@ -67,7 +67,7 @@ def assert_value_or_refusal(options):
     else:
         snapshot = Snapshot(NodesOnly([node("a")]))
         order = Order(Plan(desired, Installation(snapshot, desired.config.namespace, {})))
-        report = preview.report(order, list(guards.of_outages(order)))
+        report = preview.report(order, list(guards.outage_holds(order)))
         assert json.loads(report.as_results()["json"])["speaker"]["count"] in (0, 1)
         return
     assert message.partition(":")[0] in bundle.defaults()

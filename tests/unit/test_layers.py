@@ -12,7 +12,7 @@ LAYERS = [
     {"problems", "catalogue", "errors", "redact", "words", "documents"},
     {"kube"},
     {"metallb"},
-    {"ownership", "bundle"},
+    {"ownership", "installer_marks", "bundle"},
     {"config"},
     {"render"},
     {"live"},

@@ -204,7 +204,7 @@ def test_the_largest_real_config_passes_with_room_to_spare(official):
         "tolerations": " ".join(f"example.com/{name}=v:NoSchedule" for name in keys(1000)),
     }
     assert len(rendered(options).network) == 4500
-    packed = base64.b64decode(Record.of(options, {}).as_secret(HOME)["data"]["record"])
+    packed = base64.b64decode(Record.from_options(options, {}).as_secret(HOME)["data"]["record"])
     assert len(packed) < 256 * KIB
 
 

@@ -25,12 +25,12 @@ def patched(text, **options):
     return rendered({"manifest-patches": text} | options)
 
 
-def of_pod(spec):
+def pod_problem(spec):
     return f"{SPEAKER}spec: {{template: {{spec: {spec}}}}}"
 
 
-def of_container(fields):
-    return of_pod(f"{{containers: [{{name: speaker, {fields}}}]}}")
+def container_amount(fields):
+    return pod_problem(f"{{containers: [{{name: speaker, {fields}}}]}}")
 
 
 def container(desired):
@@ -64,7 +64,7 @@ def test_the_recipes_go_together_in_any_namespace():
     ("given", "protocol"), [("", "TCP"), ("protocol: TCP,", "TCP"), ("protocol: UDP,", "UDP")]
 )
 def test_the_memberlist_ports_are_told_apart(given, protocol):
-    desired = patched(of_container(f"ports: [{{containerPort: 7946, {given} hostPort: 7946}}]"))
+    desired = patched(container_amount(f"ports: [{{containerPort: 7946, {given} hostPort: 7946}}]"))
     assert len(ports(desired)) == 3
     assert [which for which, port in ports(desired).items() if "hostPort" in port] == [
         (7946, protocol)
@@ -73,7 +73,9 @@ def test_the_memberlist_ports_are_told_apart(given, protocol):
 
 def test_replace_works_in_an_item_and_in_a_list_that_is_not_there_yet():
     volumes = "volumes: [{name: memberlist, emptyDir: {}, $patch: replace}]"
-    spec = pod(patched(of_pod(f"{{{volumes}, hostAliases: [$patch: replace, ip: a]}}")).speaker)
+    spec = pod(
+        patched(pod_problem(f"{{{volumes}, hostAliases: [$patch: replace, ip: a]}}")).speaker
+    )
     assert spec["volumes"][0] == {"name": "memberlist", "emptyDir": {}}
     assert spec["hostAliases"] == [{"ip": "a"}]
 
@@ -81,19 +83,24 @@ def test_replace_works_in_an_item_and_in_a_list_that_is_not_there_yet():
 def test_values_get_the_types_that_kubernetes_wants():
     env = "env: [{name: A, value: 010}, {name: B, value: no}, {name: C, value: 'null'}]"
     probes = "livenessProbe: {httpGet: {port: 80}}, readinessProbe: {httpGet: {port: web}}"
-    found = container(patched(of_container(f"{env}, {probes}, resources: {{limits: {{cpu: 1}}}}")))
+    found = container(
+        patched(container_amount(f"{env}, {probes}, resources: {{limits: {{cpu: 1}}}}"))
+    )
     assert [each["value"] for each in found["env"][:3]] == ["010", "no", "null"]
     assert found["livenessProbe"]["httpGet"]["port"] == 80
     assert found["readinessProbe"]["httpGet"]["port"] == "web"
     assert found["resources"] == {"limits": {"cpu": "1"}}
-    desired = patched(of_pod("{volumes: [{name: memberlist, secret: {defaultMode: 0400}}]}"))
+    desired = patched(pod_problem("{volumes: [{name: memberlist, secret: {defaultMode: 0400}}]}"))
     assert pod(desired.speaker)["volumes"][0]["secret"]["defaultMode"] == 256
 
 
 def test_a_patch_overrides_the_options_and_its_text_stays_text():
     text = "{{ x }} a.metallb-system.svc"
     options = {"node-selector": "zone=a", "image-registry": "mirror.example", "namespace": "lb"}
-    patches = [of_pod("{nodeSelector: {zone: b}}"), of_container(f"image: a/b, args: ['{text}']")]
+    patches = [
+        pod_problem("{nodeSelector: {zone: b}}"),
+        container_amount(f"image: a/b, args: ['{text}']"),
+    ]
     desired = patched("\n---\n".join(patches), **options)
     assert pod(desired.speaker)["nodeSelector"]["zone"] == "b"
     assert (container(desired)["image"], container(desired)["args"]) == ("a/b", [text])
@@ -148,18 +155,20 @@ REFUSALS = {
     "kind: DaemonSet\nmetadata: {name: speaker, namespace: null}": "is not in the namespace",
     "kind: DaemonSet\nmetadata: {name: speaker, uid: a}": "metadata.uid cannot be patched",
     "kind: DaemonSet\nmetadata: {name: speaker, labels: {metallb-charm/model: a}}": "set by the",
-    of_pod("{hostNetwork: 'false'}"): "hostNetwork must be true or false",
-    of_pod("{containers: {name: speaker}}"): "containers must be a list",
-    of_pod("{containers: [null]}"): "containers[0] is empty",
-    of_pod("{containers: [image: a]}"): "containers[0].name is missing",
-    of_pod("{containers: [name: speeker]}"): "has no image; did you mean speaker?",
-    of_pod("{containers: [name: speaker, name: speaker]}"): "repeats the name",
-    of_pod("{tolerations: [{key: a, $patch: delete}]}"): "tolerations is replaced whole",
-    of_pod(f"{{affinity: {json.dumps(yaml.safe_load(node_affinity([('a', 'Gt', 'b')])))}}}"): "Gt",
-    of_container("$patch: delete"): "has no containers",
-    of_container("livenesProbe: {}"): "not a known field; did you mean livenessProbe?",
-    of_container("env: [$patch: replace]"): "would no longer be the speaker",
-    of_container("resources: {limits: {cpu: lots}}"): "is not a quantity",
+    pod_problem("{hostNetwork: 'false'}"): "hostNetwork must be true or false",
+    pod_problem("{containers: {name: speaker}}"): "containers must be a list",
+    pod_problem("{containers: [null]}"): "containers[0] is empty",
+    pod_problem("{containers: [image: a]}"): "containers[0].name is missing",
+    pod_problem("{containers: [name: speeker]}"): "has no image; did you mean speaker?",
+    pod_problem("{containers: [name: speaker, name: speaker]}"): "repeats the name",
+    pod_problem("{tolerations: [{key: a, $patch: delete}]}"): "tolerations is replaced whole",
+    pod_problem(
+        f"{{affinity: {json.dumps(yaml.safe_load(node_affinity([('a', 'Gt', 'b')])))}}}"
+    ): "Gt",
+    container_amount("$patch: delete"): "has no containers",
+    container_amount("livenesProbe: {}"): "not a known field; did you mean livenessProbe?",
+    container_amount("env: [$patch: replace]"): "would no longer be the speaker",
+    container_amount("resources: {limits: {cpu: lots}}"): "is not a quantity",
 }
 
 

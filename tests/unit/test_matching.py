@@ -174,7 +174,7 @@ def test_the_explanation_counts_each_reason():
     nodes = [node(f"plain-{n}") for n in range(9)]
     nodes += [node(f"edge-{n}", {"edge": "true"}, ["dedicated=edge:NoSchedule"]) for n in range(3)]
     speaker = rendered({"node-selector": "edge=true"}).speaker
-    prediction = scheduling.predict(Workload(speaker), map(scheduling.Node.of, nodes))
+    prediction = scheduling.predict(Workload(speaker), map(scheduling.Node.from_object, nodes))
     assert (
         str(prediction) == "0 of 12 nodes: 9 lack edge=true, 3 have taint dedicated=edge:NoSchedule"
     )

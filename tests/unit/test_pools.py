@@ -28,7 +28,7 @@ def service(*addresses, namespace="apps", labels=None, annotations=None):
         "annotations": annotations,
     }
     status = {"loadBalancer": {"ingress": [{"ip": each} for each in addresses]}}
-    return Service.of({"kind": "Service", "metadata": metadata, "status": status})
+    return Service.from_object({"kind": "Service", "metadata": metadata, "status": status})
 
 
 @given(LAYOUTS, LAYOUTS)
@@ -56,7 +56,7 @@ def test_writes_never_overlap_and_displace_only_what_moves(old, new):
 @given(st.integers(0, 700), st.integers(0, 700), st.booleans())
 def test_a_pools_size_is_the_number_of_addresses_that_it_holds(start, length, avoid):
     first = ipaddress.ip_address("198.18.0.0") + start
-    made = pools.Pool.of(pool("p", f"{first}-{first + length}", avoidBuggyIPs=avoid))
+    made = pools.Pool.from_object(pool("p", f"{first}-{first + length}", avoidBuggyIPs=avoid))
     assert made.size(4) == sum(made.holds(first + n) for n in range(-2, length + 3))
     assert made.size(6) == 0
 

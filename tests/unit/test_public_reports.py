@@ -14,7 +14,7 @@ from metallb_charm.errors import ConfigError
 from metallb_charm.kube import quantities, scheduling, workloads
 from metallb_charm.kube.client import Cluster
 from metallb_charm.kube.kinds import SERVICE
-from metallb_charm.kube.objects import of_kind
+from metallb_charm.kube.objects import filter_kinds
 from metallb_charm.kube.workloads import Workload
 
 from ..lab.helpers import HOME, thing
@@ -35,7 +35,7 @@ def test_no_service_selects_a_neighbours_pod(options):
     manifest = rendered(options).manifest
     own = [workload.pod_labels for workload in workloads.among(manifest)]
     assert {"app": "metallb", "component": "controller"} in own
-    assert all(service["spec"]["selector"] in own for service in of_kind(manifest, SERVICE))
+    assert all(service["spec"]["selector"] in own for service in filter_kinds(manifest, SERVICE))
 
 
 @pytest.mark.parametrize(
@@ -183,7 +183,7 @@ def asking(cpu, **fields):
     ],
 )
 def test_a_pods_request(pod, cpu):
-    assert quantities.of_pod(pod, "requests", "cpu") == Decimal(cpu)
+    assert quantities.pod_total(pod, "requests", "cpu") == Decimal(cpu)
 
 
 def test_no_room_names_the_option_that_asks_for_it(memory, serving):

@@ -49,7 +49,7 @@ def lost(keeps):
 
 
 def test_several_holds_are_counted_whatever_else_has_to_go():
-    outage = Status.of(
+    outage = Status.from_problem(
         "blocked", catalogue.CRASH_LOOP.problem(workload="a" * 99, node="b", pod="c")
     )
     for _, problem in holds_and_refusals():
@@ -78,11 +78,11 @@ def test_with_short_names_every_hold_and_refusal_keeps_its_step(monkeypatch):
 @pytest.mark.parametrize("heading", ["", "warning", "outage"])
 def test_every_cause_keeps_its_names_and_with_short_ones_its_fix(heading, monkeypatch):
     for problem in (cause.under(heading) for cause in messages.of_catalogue(*CAUSES)):
-        brief = Status.of("blocked", problem).brief
+        brief = Status.from_problem("blocked", problem).brief
         assert keeps_its_names(problem, brief), brief
     monkeypatch.setattr(messages, "name_for", lambda _: "name")
     for problem in (cause.under(heading) for cause in messages.of_catalogue(*CAUSES)):
-        brief = Status.of("blocked", problem).brief
+        brief = Status.from_problem("blocked", problem).brief
         assert len(brief) <= 120
         assert brief.startswith(f"{heading}: {problem.fault}".removeprefix(": "))
         assert brief.endswith(problem.fix)
@@ -104,8 +104,8 @@ def test_a_warning_that_has_no_room_is_counted(number):
 )
 @example("a long fault " * 9, "did you mean it")
 def test_any_text_fits_and_a_suggestion_stays(fault, step):
-    assert len(catalogue.of_obstacle(Obstacle(fault * 5, step)).fit(["see it"])) <= 120
-    brief = catalogue.of_obstacle(Obstacle(fault * 5, Guess(f"{step}?"))).fit(["see it"])
+    assert len(catalogue.problem_from_obstacle(Obstacle(fault * 5, step)).fit(["see it"])) <= 120
+    brief = catalogue.problem_from_obstacle(Obstacle(fault * 5, Guess(f"{step}?"))).fit(["see it"])
     assert len(brief) <= 120
     assert brief.endswith(f"{step}?")
 

@@ -12,11 +12,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from metallb_charm.cli.main import main
+from metallb_charm.installer_marks import HELM_NAME, HELM_NAMESPACE
 from metallb_charm.kube import pages
 from metallb_charm.kube.client import Cluster
 from metallb_charm.live.record import Record
 from metallb_charm.live.snapshot import Snapshot
-from metallb_charm.ownership import HELM_NAME, HELM_NAMESPACE
 
 from ..lab.helpers import HOME, RANGE, thing
 from ..samples import OWNER, node_affinity, rendered
@@ -53,7 +53,7 @@ def look_alikes(memory):
 @pytest.mark.parametrize("newer", [TYPO, {"iprange": "203.0.113.0/28"}, {"namespace": TENANT}])
 @pytest.mark.parametrize("has_record", [True, False])
 def test_a_forged_record_changes_nothing(memory, serving, newer, has_record):
-    forged = Record.of({"iprange": RANGE, "image-registry": "other.example"}, {})
+    forged = Record.from_options({"iprange": RANGE, "image-registry": "other.example"}, {})
     forge(memory, forged.as_secret(TENANT))
     forge(memory, thing("Namespace", TENANT))
     if not has_record:
@@ -64,7 +64,7 @@ def test_a_forged_record_changes_nothing(memory, serving, newer, has_record):
 
 
 def test_the_command_starts_from_no_forged_record(memory, serving, capsys):
-    forge(memory, Record.of({"image-registry": "other.example"}, {}).as_secret(TENANT))
+    forge(memory, Record.from_options({"image-registry": "other.example"}, {}).as_secret(TENANT))
     look_alikes(memory)
     assert main(["preview", "--format=json"]) == 0
     assert json.loads(capsys.readouterr().out)["writes"] == []

@@ -13,7 +13,8 @@ from lab.memory.controllers import fits
 from lab.memory.managed import clone
 from metallb_charm import flows
 from metallb_charm.catalogue import SILENCED
-from metallb_charm.change import guards, risks, speakers
+from metallb_charm.change import guards, risks
+from metallb_charm.change.speakers import rollout
 from metallb_charm.change.steps import Stage
 from metallb_charm.change.wanted import Request
 from metallb_charm.errors import Blocked, Waiting
@@ -26,13 +27,13 @@ from ..samples import OWNER
 # Faults to put into the charm: what is replaced, and by what. No other line knows its insides.
 NO_GUARD_OF_ANNOUNCERS = (guards.announcers, "holds", lambda *_: [])
 NO_GUARD_OF_ADDRESSES = (guards.addresses, "holds", lambda *_: [])
-NO_NEW_SPEAKERS_FIRST = (speakers, "widen", lambda *_: Stage(""))
+NO_NEW_SPEAKERS_FIRST = (rollout, "widen", lambda *_: Stage(""))
 EVERYTHING_HELD = (
     guards,
-    "of_outages",
+    "outage_holds",
     lambda order: [SILENCED.problem()] if order.plan.addressed and order.stages else [],
 )
-NO_WARNINGS = (risks, "of", lambda *_: [])
+NO_WARNINGS = (risks, "warnings", lambda *_: [])
 
 # Few walks take an address away or move every speaker. The last two do.
 SEEDS, STEPS = (0, 1, 2, 3, 27, 56), 6

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from .. import bundle, catalogue, config, ownership
+from .. import bundle, catalogue, config, installer_marks
 from ..documents import as_yaml
 from ..errors import ConfigError
 from ..kube.kinds import MANIFEST_KINDS
-from ..kube.objects import Obj, dig, key, of_kind, spec
+from ..kube.objects import Obj, dig, filter_kinds, key, spec
 from ..metallb import releases
 from ..metallb.components import CONTROLLER, FRR_DAEMON, FRR_K8S, NATIVE, SPEAKER, Component
 from ..metallb.kinds import NETWORK_KINDS, POOL
@@ -153,13 +153,13 @@ def _about_workloads(foreign: ForeignMetalLB) -> Iterator[str]:
 
 def _about_source(source: Source) -> Iterator[str]:
     """Yield a note for each kind that is left behind, and for what a file seems to lack."""
-    if any(map(ownership.is_of_canonical_k8s, source.objects)):
+    if any(map(installer_marks.is_of_canonical_k8s, source.objects)):
         yield str(catalogue.CANONICAL_K8S.problem())
     others = {obj["kind"] for obj in source.objects} - set(_ALSO_READ)
     for kind in sorted(others):
         names = some([key(obj).name for obj in source.objects if obj["kind"] == kind])
         yield f"Not carried: {kind} {names}; {_ADVICE.get(kind, 'manage it yourself')}"
-    if not source.is_live and not of_kind(source.objects, POOL):
+    if not source.is_live and not filter_kinds(source.objects, POOL):
         yield (
             "The input has no IPAddressPool. The charm leaves the cluster's pools as they are; "
             "to have it manage them, import from the cluster instead"

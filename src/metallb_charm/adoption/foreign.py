@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from .. import bundle
+from .. import bundle, installer_marks
 from ..kube import selectors
 from ..kube.defaults import split_image, without_defaults
 from ..kube.objects import Obj, annotations, dig, labels
@@ -25,13 +25,6 @@ FRR_MODE_CONTAINERS = (
 )
 EXCLUDED_INTERFACES_PATH = "/etc/metallb"
 
-# Labels and annotations that are an installer's, by how their keys begin.
-_INSTALLERS_KEYS = (
-    *(f"app.kubernetes.io/{part}" for part in ("name", "instance", "version", "component")),
-    *("app.kubernetes.io/managed-by", "app.kubernetes.io/created-by", "helm.sh/", "meta.helm.sh/"),
-    *("argocd.argoproj.io/", "helm.toolkit.fluxcd.io/", "kustomize.toolkit.fluxcd.io/", "juju.io/"),
-    *("kubectl.kubernetes.io/", "deployment.kubernetes.io/", "deprecated.daemonset.", "checksum/"),
-)
 # Flags, variables and mounts that tie a program to other objects of its own installation.
 _WIRING_FLAGS = (
     *("cert-service-name", "cert-dir", "webhook-secret", "webhook-mode", "disable-cert-rotation"),
@@ -67,7 +60,7 @@ def own_entries(obj: Obj, field: str) -> dict[str, str]:
     return {
         key: value
         for key, value in found.items()
-        if not key.startswith(_INSTALLERS_KEYS) and not is_bookkeeping(key)
+        if not installer_marks.is_generated(key) and not is_bookkeeping(key)
     }
 
 

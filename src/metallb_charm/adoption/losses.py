@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from .. import bundle, catalogue, ownership
+from .. import bundle, catalogue, installer_marks
 from ..change.plan import Plan
 from ..kube import selectors
 from ..kube.defaults import split_image
@@ -29,9 +29,9 @@ def warnings(plan: Plan) -> list[Problem]:
     """Return `preview`'s warnings about adopting. There are none once everything is adopted."""
     found = (plan.installation.objects[object_key] for object_key in sorted(plan.installation.ours))
     theirs = [obj for obj in found if not plan.desired.owner.owns(obj)]
-    sources = sorted(filter(None, set(map(ownership.gitops_source, theirs))))
+    sources = sorted(filter(None, set(map(installer_marks.gitops_source, theirs))))
     releases = sorted({labels(record)["name"] for record in plan.installation.helm_records})
-    is_canonical = releases and any(map(ownership.is_of_canonical_k8s, plan.network_now))
+    is_canonical = releases and any(map(installer_marks.is_of_canonical_k8s, plan.network_now))
     return [
         *([catalogue.CANONICAL_K8S.problem()] if is_canonical else []),
         *map(catalogue.WOULD_SYNC_BACK.problem, sources),

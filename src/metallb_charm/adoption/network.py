@@ -5,10 +5,10 @@ import shlex
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import chain, count
 
-from .. import ownership
-from ..kube.objects import Obj, key, labels, name, of_kind, owner_references, spec
+from .. import bundle, installer_marks, ownership
+from ..kube.objects import Obj, filter_kinds, key, labels, name, owner_references, spec
 from ..metallb.components import Component
-from ..metallb.kinds import FRR_CONFIGURATION, NETWORK_KINDS, PEER, SPEC_DEFAULTS, in_creation_order
+from ..metallb.kinds import FRR_CONFIGURATION, NETWORK_KINDS, PEER, in_creation_order
 from ..metallb.validation import Network
 from ..redact import looks_secret
 from ..words import some
@@ -23,7 +23,7 @@ def needs_frr(
 ) -> list[str]:
     """Return the resources that only the first of these two speakers can act on."""
     # No schema has checked what a file holds, except in the documents that were carried.
-    checked = of_kind(source.objects if source.is_live else carried, *NETWORK_KINDS)
+    checked = filter_kinds(source.objects if source.is_live else carried, *NETWORK_KINDS)
     anyway, rejected = Network(checked, with_frr).rejected(), Network(checked, native).rejected()
     named = {str(key(obj)) for problem, obj in rejected.items() if problem not in anyway}
     return sorted(named | {str(key(obj)) for obj in _frr_configurations(source)})
@@ -35,7 +35,7 @@ def resources(
     """Yield each resource as its author would write it, and note those that are left out."""
     passwords: dict[str, str] = {}  # a key of the Juju secret, and its peer
     frr = _frr_configurations(source)
-    for obj in [*in_creation_order(of_kind(source.objects, *NETWORK_KINDS)), *frr]:
+    for obj in [*in_creation_order(filter_kinds(source.objects, *NETWORK_KINDS)), *frr]:
         if owner_references(obj):
             notes.append(f"Not carried: {key(obj)} is owned by another object; {_UNTOUCHED}")
         elif obj in frr and (looks_secret(spec(obj)) or not has_frr_k8s):
@@ -54,7 +54,7 @@ def resources(
 
 def _frr_configurations(source: Source) -> list[Obj]:
     """Return the FRRConfigurations that people wrote, without those that speakers write."""
-    found = of_kind(source.objects, FRR_CONFIGURATION)
+    found = filter_kinds(source.objects, FRR_CONFIGURATION)
     return [obj for obj in found if not ownership.is_made_by_metallb(obj)]
 
 
@@ -69,14 +69,13 @@ def _as_written(obj: Obj, notes: list[str]) -> Obj:
     written["spec"] = {
         field: value
         for field, value in spec(obj).items()
-        if value not in (SPEC_DEFAULTS.get(field), None, {}, [])
+        if value not in (bundle.spec_defaults().get(field), None, {}, [])
     }
     return written
 
 
 def _marks_an_owner(label: str) -> bool:
-    owners = (ownership.MANAGED_BY, "helm.sh/", "argocd.argoproj.io/", "juju.io/")
-    return ownership.is_bookkeeping(label) or label.startswith(owners) or ".fluxcd.io/" in label
+    return ownership.is_bookkeeping(label) or installer_marks.names_an_owner(label)
 
 
 def _secret_key(peer: str, taken: Collection[str]) -> str:

@@ -8,7 +8,7 @@ from ..errors import Invalid
 from ..kube.defaults import split_image
 from ..kube.kinds import NETWORK_POLICY, WEBHOOKS
 from ..kube.network_policies import selecting
-from ..kube.objects import Obj, annotations, dig, labels, name, of_kind
+from ..kube.objects import Obj, annotations, dig, filter_kinds, labels, name
 from ..metallb import components, flags
 from ..metallb.components import CONTROLLER, FRR_DAEMON, SPEAKER, Component
 from ..redact import looks_secret
@@ -31,7 +31,7 @@ def options(foreign: ForeignMetalLB) -> Iterator[Candidate]:
         found = _role_options(theirs[role], plain(ours))
         yield from ((f"{role}-{stem}", value) for stem, value in found.items() if value)
     controller = foreign.workloads.get(CONTROLLER)
-    if controller and selecting(of_kind(foreign.objects, NETWORK_POLICY), controller):
+    if controller and selecting(filter_kinds(foreign.objects, NETWORK_POLICY), controller):
         yield "network-policies", True
     if speaker := theirs.get(SPEAKER):
         tolerated = speaker.pod.get("tolerations", [])
@@ -188,7 +188,7 @@ def _frr_startup_patch(foreign: ForeignMetalLB, desired: Desired) -> Iterator[Ob
 
 def _webhooks_patch(foreign: ForeignMetalLB, desired: Desired) -> Iterator[Obj]:
     """Yield a patch for `failurePolicy: Ignore`. Webhooks match by path, since names vary."""
-    for ours in of_kind(desired.manifest, WEBHOOKS):
+    for ours in filter_kinds(desired.manifest, WEBHOOKS):
         lenient = {
             dig(webhook, "clientConfig", "service", "path")
             for webhook in _named(foreign, WEBHOOKS.name, name(ours)).get("webhooks") or []

@@ -7,7 +7,7 @@ from .. import documents
 from ..config import override
 from ..errors import ConfigError, Invalid
 from ..kube.kinds import CRD, DAEMON_SET, DEPLOYMENT, WEBHOOKS
-from ..kube.objects import Obj, dig, key, name, of_kind, spec
+from ..kube.objects import Obj, dig, filter_kinds, key, name, spec
 from ..kube.workloads import Workload
 from ..live import trust
 from ..live.snapshot import Snapshot
@@ -54,12 +54,12 @@ def from_text(text: str, origin: str, namespace: str | None) -> Source:
     try:
         objects = list(_objects(text))
     except Invalid as invalid:
-        raise invalid.of_option(origin) from None
+        raise invalid.as_config_error(origin) from None
     default = namespace or _namespace_of_webhook(objects)
     for obj in objects:
         obj["metadata"]["namespace"] = key(obj).namespace or default
     fix = "give the output of `helm template`"
-    if of_kind(objects, *NETWORK_KINDS):
+    if filter_kinds(objects, *NETWORK_KINDS):
         fix = "its pools and peers need no import: give them as network-config=@file"
     chosen = _namespace_of_metallb(objects, namespace, origin, fix)
     kept = [obj for obj in objects if key(obj).namespace == chosen or obj["kind"] == WEBHOOKS.name]
@@ -101,7 +101,7 @@ def _fault_of(obj: Obj) -> str:
 
 def _namespace_of_webhook(objects: Sequence[Obj]) -> str:
     """Return the namespace of the webhook's Service, as v0.13's chart leaves it off objects."""
-    for configuration in of_kind(objects, WEBHOOKS):
+    for configuration in filter_kinds(objects, WEBHOOKS):
         if name(configuration) == "metallb-webhook-configuration" and configuration.get("webhooks"):
             return dig(configuration["webhooks"][0], "clientConfig", "service", "namespace") or ""
     return "metallb-system"

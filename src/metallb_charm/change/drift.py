@@ -9,11 +9,11 @@ rewritten by admission during our own apply, and would be again.
 import hashlib
 import json
 
-from .. import ownership
+from .. import installer_marks, ownership
 from ..kube import fields
 from ..kube.fields import FIELD_MANAGER, Change, Fields
 from ..kube.kinds import NAMESPACE
-from ..kube.objects import Obj, annotations, labels, of_kind, with_metadata
+from ..kube.objects import Obj, annotations, filter_kinds, labels, with_metadata
 from ..metallb import components
 from ..metallb.kinds import NETWORK_KINDS
 from ..ownership import DIGEST, Owner
@@ -22,13 +22,6 @@ from ..ownership import DIGEST, Owner
 # and the namespace exemptions that managed clusters add to every webhook.
 _TEMPLATE_METADATA = ("f:spec", "f:template", "f:metadata")
 _LEFT_TO_OTHERS = ("f:caBundle", "f:namespaceSelector")
-_INSTALLER_ANNOTATIONS = (
-    ownership.LAST_APPLIED,
-    ownership.HELM_NAME,
-    ownership.HELM_NAMESPACE,
-    "controller-gen.kubebuilder.io/version",
-    *ownership.GITOPS_MARKS,
-)
 
 
 def stamped(obj: Obj, owner: Owner) -> Obj:
@@ -67,7 +60,7 @@ def claim(wanted: Obj, live: Obj) -> Obj | None:
     """
     ours, taken, entries = _owners(wanted, live)
     stale_labels = _stale_labels(wanted, live)
-    stale = [name for name in _INSTALLER_ANNOTATIONS if name not in annotations(wanted)]
+    stale = [name for name in installer_marks.STALE_ANNOTATIONS if name not in annotations(wanted)]
     # Once an object is ours, such annotations are no more drift than any other extra one.
     is_new = not ours and live["kind"] != NAMESPACE.name
     if not (taken or stale_labels or (is_new and annotations(live).keys() & stale)):
@@ -112,17 +105,23 @@ def _owners(wanted: Obj, live: Obj) -> tuple[Fields, Fields, list[Obj]]:
 
 
 def _stale_labels(wanted: Obj, live: Obj) -> list[str]:
-    stale = list(ownership.OLD_CHARM_LABELS) if ownership.old_charm_application(live) else []
+    stale = (
+        list(installer_marks.OLD_CHARM_LABELS)
+        if installer_marks.old_charm_application(live)
+        else []
+    )
     # On a namespace, these labels are a Juju model's own, or those of whoever made it.
     if live["kind"] != NAMESPACE.name:
-        manager = labels(live).get(ownership.MANAGED_BY)
-        if ownership.JUJU_CREATED_BY in labels(live):  # Juju's webhook labels cluster-wide objects
-            stale += ownership.JUJU_LABELS
-            stale += [ownership.MANAGED_BY] if manager == "juju" else []
+        manager = labels(live).get(installer_marks.MANAGED_BY)
+        if installer_marks.JUJU_CREATED_BY in labels(
+            live
+        ):  # Juju's webhook labels cluster-wide objects
+            stale += installer_marks.JUJU_LABELS
+            stale += [installer_marks.MANAGED_BY] if manager == "juju" else []
         if not ownership.is_written_by_charm(live):
-            stale += ownership.GITOPS_MARKS
+            stale += installer_marks.GITOPS_MARKS
         if manager == "Helm":
-            stale += [ownership.MANAGED_BY, *ownership.HELM_LABELS]
+            stale += [installer_marks.MANAGED_BY, *installer_marks.HELM_LABELS]
     return [name for name in stale if name in labels(live) and name not in labels(wanted)]
 
 
@@ -146,4 +145,6 @@ def _split(owned: Fields, wanted: Obj, path: tuple[str, ...] = ()) -> tuple[Fiel
 
 
 def _sections(wanted: Obj) -> set[str]:
-    return (set(wanted) - {"metadata"}) | ({"spec"} if of_kind([wanted], *NETWORK_KINDS) else set())
+    return (set(wanted) - {"metadata"}) | (
+        {"spec"} if filter_kinds([wanted], *NETWORK_KINDS) else set()
+    )

@@ -25,9 +25,10 @@ from ..metallb.components import FRR_CLEANER
 from ..metallb.kinds import NETWORK_KINDS, is_own_webhook
 from ..ownership import APPLICATION, RECORD_SECRET, Owner, owner_of
 from ..problems import Problem
-from . import drift, frr, rehearse, removal, ties, waiting
+from . import drift, rehearse, removal, ties, waiting
 from .plan import Plan
-from .steps import Stage, Until, Wait, Write
+from .speakers import frr
+from .steps import Purpose, Stage, Until, Wait, Write
 
 logger = logging.getLogger(__name__)
 
@@ -52,7 +53,12 @@ class Outcome(NamedTuple):
     written: Sequence[Obj] = ()  # in this hook
     pending: Sequence[Stage] = ()  # the first of these is under way
     obstacle: Problem | None = None
-    has_waited: bool = False  # so the plan is too old to go on with
+    is_plan_stale: bool = False  # after a wait or a stall, so the caller has to plan again
+
+    @property
+    def stopped_at(self) -> Purpose | None:
+        """The purpose of the stage that is under way."""
+        return self.pending[0].purpose if self.pending else None
 
     @property
     def is_stuck(self) -> bool:
@@ -87,8 +93,8 @@ def run(
     for index, stage in enumerate(stages):
         if obstacle := executor.run(stage):
             return Outcome(executor.look(), hook.written, stages[index:], obstacle)
-        if executor.has_waited:
-            return Outcome(executor.look(), hook.written, has_waited=True)
+        if executor.is_plan_stale:
+            return Outcome(executor.look(), hook.written, is_plan_stale=True)
     return Outcome(executor.look(), hook.written)
 
 
@@ -157,7 +163,7 @@ def _own_record(secret: Obj) -> str:
 
 class _Executor:
     def __init__(self, hook: Hook, plan: Plan, on_stage: Callable[[str], None]) -> None:
-        self.has_waited = False
+        self.is_plan_stale = False
         self._live: dict[Key, Obj] = dict(plan.installation.objects)
         self._hook, self._cluster, self._plan = hook, hook.cluster, plan
         self._on_stage = on_stage
@@ -166,7 +172,7 @@ class _Executor:
     def look(self) -> Installation:
         """Return the cluster now. Unless this hook has written or waited, the plan's look holds."""
         seen = self._plan.installation
-        is_outdated = self._hook.written or self._hook.seconds_waited or self.has_waited
+        is_outdated = self._hook.written or self._hook.seconds_waited or self.is_plan_stale
         return replace(seen, objects=self._live).again() if is_outdated else seen
 
     def run(self, stage: Stage) -> Problem | None:
@@ -176,11 +182,11 @@ class _Executor:
             # Again, as the webhook that is up by now may be new, or may have been down before.
             rehearsed = [*writes, *stage.rehearses]
             self._retry(partial(rehearse.network, self._cluster, self._plan, rehearsed))
-            if self.has_waited:
+            if self.is_plan_stale:
                 return None
             if writes:
                 self._on_stage(stage.name)
-            if (unfinished := self._write_all(writes)) or self.has_waited:
+            if (unfinished := self._write_all(writes)) or self.is_plan_stale:
                 return unfinished
         except WebhookDown as failure:
             return None if stage.is_optional else self._why_down(failure)
@@ -188,7 +194,7 @@ class _Executor:
             if not stage.is_optional:
                 raise
         # What a stage waits for may have come at once, but the plan has not seen it.
-        self.has_waited |= bool(writes and stage.waits)
+        self.is_plan_stale |= bool(writes and stage.waits)
         obstacle = next(filter(None, (self._await(stage, wait) for wait in stage.waits)), None)
         return None if stage.is_optional else obstacle
 
@@ -201,9 +207,9 @@ class _Executor:
         for done, write in enumerate(writes):
             if write.verb == "relabel" and time.monotonic() > deadline:
                 return catalogue.NODES_DONE.problem(done=done, total=len(writes)).for_now()
-            self.has_waited = time.monotonic() - self._last_write > STALL_SECONDS
-            self._last_write = time.monotonic()
-            if self.has_waited or not self._try_to_write(write):
+            has_stalled = time.monotonic() - self._last_write > STALL_SECONDS
+            self.is_plan_stale, self._last_write = has_stalled, time.monotonic()
+            if has_stalled or not self._try_to_write(write):
                 break
             self._hook.written.append(write.obj)
             self._hook.last_activity = time.monotonic()
@@ -241,9 +247,9 @@ class _Executor:
         ]
         wanted = cleaners[0] if cleaners and "frr" in failure.webhook else self._plan.controller
         server = Workload(self._refresh(wanted.obj))
-        if (trouble := pods.of_workload(snapshot, server)) and not trouble.is_temporary:
+        if (trouble := pods.workload_problem(snapshot, server)) and not trouble.is_temporary:
             return trouble
-        problem = environment.of_webhook(snapshot, failure, server)
+        problem = environment.webhook_problem(snapshot, failure, server)
         is_unserved = is_own_webhook(failure.webhook) and not (server and server.counts.available)
         if problem.entry is catalogue.WEBHOOK_UNREACHABLE and is_unserved:
             return catalogue.WEBHOOK_NOT_SERVED.problem(server=wanted.name, webhook=failure.webhook)
@@ -265,7 +271,9 @@ class _Executor:
 
     def _delete(self, write: Write) -> None:
         is_crd, snapshot = write.obj["kind"] == CRD.name, self._plan.snapshot
-        perform(self._cluster, removal.of_crd(snapshot, write.obj) if is_crd else [write])
+        perform(
+            self._cluster, removal.crd_removal_writes(snapshot, write.obj) if is_crd else [write]
+        )
         self._live.pop(key(write.obj), None)
         if components.among([write.obj]):
             self._hook.seconds_for_pods = ROLLOUT_SECONDS
@@ -365,6 +373,6 @@ class _Executor:
 
     @contextmanager
     def _waiting(self) -> Iterator[None]:
-        start, self.has_waited = time.monotonic(), True
+        start, self.is_plan_stale = time.monotonic(), True
         yield
         self._hook.seconds_waited += time.monotonic() - start

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from graphlib import CycleError, TopologicalSorter
 
 from ..kube.kinds import SECRET, Kind
-from ..kube.objects import Obj, header, key, labels, name, of_kind, spec, with_metadata
+from ..kube.objects import Obj, filter_kinds, header, key, labels, name, spec, with_metadata
 from ..metallb.addresses import Range
 from ..metallb.clashes import Clashes
 from ..metallb.frr import target_of
@@ -65,7 +65,7 @@ def writes(plan: Plan) -> list[Write]:
         *_writing("apply", edited, PEER),
         *_writing("apply", _except(edited, in_turn), BGP_ADVERTISEMENT),
         *_writing("delete", _except(outgrown, edited), BGP_ADVERTISEMENT),
-        *pool_writes(plan.changed_network, of_kind(obsolete, POOL), plan.network_now),
+        *pool_writes(plan.changed_network, filter_kinds(obsolete, POOL), plan.network_now),
         *_writing("apply", postponed, BGP_ADVERTISEMENT),
         *_writing("apply", in_turn, *ADVERTISEMENTS),
         *(Write("apply", obj) for obj in plan.changed_network if obj["kind"] not in known),
@@ -131,33 +131,35 @@ def copy_of(advertisement: Obj) -> Obj:
 
 def _copies(plan: Plan, edited: Sequence[Obj]) -> list[Obj]:
     """One edit is atomic, but two leave a gap between them. A copy of the new form covers it."""
-    moving = [o for o in of_kind(edited, PEER, *ADVERTISEMENTS) if alters_reach(o, plan.live(o))]
-    pools_change = of_kind([*plan.changed_network, *plan.obsolete], POOL)
+    moving = [
+        o for o in filter_kinds(edited, PEER, *ADVERTISEMENTS) if alters_reach(o, plan.live(o))
+    ]
+    pools_change = filter_kinds([*plan.changed_network, *plan.obsolete], POOL)
     return [
         copy_of(obj)
-        for obj in of_kind(moving, *ADVERTISEMENTS)
+        for obj in filter_kinds(moving, *ADVERTISEMENTS)
         if len(moving) > 1 or (pools_change and _differs_in(_POOL_CHOICE, obj, plan.live(obj)))
     ]
 
 
 def _clashing_kinds(plan: Plan, added: Sequence[Obj]) -> set[str]:
     """Return the kinds whose old and new resources are each valid, but not together."""
-    added = [obj for obj in of_kind(added, PEER, BGP_ADVERTISEMENT) if not plan.live(obj)]
+    added = [obj for obj in filter_kinds(added, PEER, BGP_ADVERTISEMENT) if not plan.live(obj)]
     if not added or not plan.network_now:
         return set()
-    others = [obj for obj in plan.network_after if not of_kind([obj], PEER, BGP_ADVERTISEMENT)]
+    others = [obj for obj in plan.network_after if not filter_kinds([obj], PEER, BGP_ADVERTISEMENT)]
 
     def faults(resources: Sequence[Obj]) -> dict[Problem, Obj]:
         return Network([*others, *resources], plan.speaker, nodes=plan.node_labels).rejected()
 
-    old = of_kind(plan.network_now, PEER, BGP_ADVERTISEMENT)
+    old = filter_kinds(plan.network_now, PEER, BGP_ADVERTISEMENT)
     apart = faults(old) | faults(added)
     return {obj["kind"] for problem, obj in faults([*old, *added]).items() if problem not in apart}
 
 
 def _in_the_way(plan: Plan) -> list[Obj]:
     """Return the edited peers whose old form FRR will not have beside another's new one."""
-    wanted, by_target = of_kind(plan.changed_network, PEER), defaultdict(list)
+    wanted, by_target = filter_kinds(plan.changed_network, PEER), defaultdict(list)
     for peer in wanted if plan.speaker.has_frr else ():
         by_target[target_of(peer)].append(peer)
     clashes = Clashes(plan.speaker.release, plan.node_labels)
@@ -165,24 +167,25 @@ def _in_the_way(plan: Plan) -> list[Obj]:
         old
         for old in filter(None, map(plan.live, wanted))
         if any(
-            clashes.of_frr_peers([old, new]) for new in _except(by_target[target_of(old)], [old])
+            clashes.frr_peer_clashes([old, new])
+            for new in _except(by_target[target_of(old)], [old])
         )
     ]
 
 
 def _unfit(plan: Plan, objects: Sequence[Obj], network: Sequence[Obj]) -> list[Obj]:
     """Return the BGPAdvertisements that MetalLB would reject beside a network's pools."""
-    advertisements = of_kind(objects, BGP_ADVERTISEMENT)
-    if not advertisements or not of_kind([*plan.changed_network, *plan.obsolete], POOL):
+    advertisements = filter_kinds(objects, BGP_ADVERTISEMENT)
+    if not advertisements or not filter_kinds([*plan.changed_network, *plan.obsolete], POOL):
         return []
     # FRR comes before the configuration that needs it, and goes after.
     speaker = plan.running_speaker if plan.running_speaker.has_frr else plan.speaker
-    rest = [*advertisements, *of_kind(plan.network_after, PEER, BFD_PROFILE)]
+    rest = [*advertisements, *filter_kinds(plan.network_after, PEER, BFD_PROFILE)]
 
     def faults(pools: Sequence[Obj]) -> dict[Problem, Obj]:
         return Network([*pools, *rest], speaker, nodes=plan.node_labels).rejected()
 
-    anyway, found = faults([]), faults(of_kind(network, POOL))
+    anyway, found = faults([]), faults(filter_kinds(network, POOL))
     unfit = {key(obj) for problem, obj in found.items() if problem not in anyway}
     return [obj for obj in advertisements if key(obj) in unfit]
 
@@ -197,13 +200,13 @@ def _except(objects: Sequence[Obj], others: Sequence[Obj]) -> list[Obj]:
 
 
 def _writing(verb: Verb, objects: Sequence[Obj], *kinds: Kind) -> list[Write]:
-    return [Write(verb, obj) for kind in kinds for obj in of_kind(objects, kind)]
+    return [Write(verb, obj) for kind in kinds for obj in filter_kinds(objects, kind)]
 
 
 def _narrowed(pool: Pool, ranges: Sequence[Range]) -> Pool:
     obj = header(POOL, pool.name, key(pool.obj).namespace)
     narrow = {**spec(pool.obj), "addresses": [span.text for span in ranges]}
-    return Pool.of({**with_metadata(obj, "labels", labels(pool.obj)), "spec": narrow})
+    return Pool.from_object({**with_metadata(obj, "labels", labels(pool.obj)), "spec": narrow})
 
 
 def _without(pool: Pool, other: Pool) -> list[Range]:
@@ -215,9 +218,9 @@ def _without(pool: Pool, other: Pool) -> list[Range]:
 
 def reset_peers(plan: Plan) -> dict[str, set[str]]:
     """Return the peers whose sessions end, for a moment or for good, with the edited fields."""
-    rotated = set(map(name, of_kind(plan.changed_network, SECRET)))
-    reset: dict[str, set[str]] = {name(peer): set() for peer in of_kind(plan.obsolete, PEER)}
-    for peer in filter(plan.live, of_kind(plan.desired.network, PEER)):
+    rotated = set(map(name, filter_kinds(plan.changed_network, SECRET)))
+    reset: dict[str, set[str]] = {name(peer): set() for peer in filter_kinds(plan.obsolete, PEER)}
+    for peer in filter(plan.live, filter_kinds(plan.desired.network, PEER)):
         paths = {change.path[:2] for change in plan.field_changes(peer)} - _WITHOUT_RESET
         fields = {str(path[-1]) for path in paths if path[0] == "spec"}
         if fields := fields | ({"password"} if secret_name(peer) in rotated else set()):

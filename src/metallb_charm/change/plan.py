@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from .. import ownership
+from .. import installer_marks, ownership
 from ..config.options import maintenance_nodes
 from ..kube import scheduling, workloads
 from ..kube.client import Missing, Refused, WebhookDown
@@ -15,11 +15,11 @@ from ..kube.objects import (
     Key,
     Obj,
     annotations,
+    filter_kinds,
     is_terminating,
     key,
     labels,
     name,
-    of_kind,
     spec,
     with_metadata,
 )
@@ -46,7 +46,6 @@ class Plan:
     record: Record | None = None  # None where nothing is to be recorded
     written: frozenset[Key] = frozenset()  # by this hook, before it looked again
     accepted: Callable[[], Desired | None] = lambda: None  # the config in force, if it is another
-    only: frozenset[Key] | None = None  # for a repair, the objects that it may touch
     _predictions: dict[Key, scheduling.Prediction] = field(default_factory=dict, init=False)
 
     # One object against its live self
@@ -68,11 +67,11 @@ class Plan:
 
     def differs(self, obj: Obj) -> bool:
         """Return whether the object has to be written."""
-        return self._covers(obj) and not drift.is_current(self.stamped(obj), self.live(obj))
+        return not drift.is_current(self.stamped(obj), self.live(obj))
 
     def field_changes(self, obj: Obj) -> list[Change]:
         """Return what writing it would change in the live object."""
-        return drift.changes(self.stamped(obj), self.live(obj)) if self._covers(obj) else []
+        return drift.changes(self.stamped(obj), self.live(obj))
 
     def restarts(self, workload: Workload) -> bool:
         """Return whether writing a workload starts pods: it is new, or its template changes.
@@ -139,9 +138,8 @@ class Plan:
         desired = self.desired
         if key(obj) in map(key, desired.network):
             return [desired.option_behind(obj)]
-        layers = desired.layers.get((obj["kind"], name(obj)), ())
         found = ["manifest-override"] if desired.config.override else []
-        found += [layer.source for layer in layers[1:]]
+        found += [layer.source for layer in desired.option_layers(obj)]
         return [*found, "manifest-patches"] if key(obj) in desired.patched else found
 
     # What is there
@@ -236,11 +234,11 @@ class Plan:
         stored.append(self.speaker.key_secret)
         kept |= {Key(SECRET.name, self.namespace, secret) for secret in stored}
         found = [self.installation.objects[k] for k in sorted(self.installation.ours - kept)]
-        spared = self._spared(of_kind(found, *NETWORK_KINDS))
+        spared = self._spared(filter_kinds(found, *NETWORK_KINDS))
         return [
             obj
             for obj in reversed(in_creation_order(found))
-            if obj["kind"] != NAMESPACE.name and key(obj) not in spared and self._covers(obj)
+            if obj["kind"] != NAMESPACE.name and key(obj) not in spared
         ]
 
     @cached_property
@@ -256,14 +254,14 @@ class Plan:
     @cached_property
     def network_after(self) -> list[Obj]:
         """MetalLB's configuration as it will be: ours, then what others made."""
-        ours = of_kind(self.desired.network, *NETWORK_KINDS)
+        ours = filter_kinds(self.desired.network, *NETWORK_KINDS)
         replaced = set(map(key, (*ours, *self.obsolete)))
         return [*ours, *(obj for obj in self.network_now if key(obj) not in replaced)]
 
     @cached_property
     def changes_network(self) -> bool:
         """Whether one of MetalLB's resources, or a password, is written or deleted."""
-        return bool(self.changed_network or of_kind(self.obsolete, *NETWORK_KINDS))
+        return bool(self.changed_network or filter_kinds(self.obsolete, *NETWORK_KINDS))
 
     @property
     def webhook_stays(self) -> bool:
@@ -282,7 +280,7 @@ class Plan:
     def with_settings(self, network: Iterable[Obj], *, live: bool) -> list[Obj]:
         """Return a configuration with the ConfigMaps of the running or the wanted speakers."""
         source = self.installation.objects.values() if live else self.manifest
-        return [*network, *of_kind(source, CONFIG_MAP)]
+        return [*network, *filter_kinds(source, CONFIG_MAP)]
 
     def anchor(self, *more: Obj) -> Obj:
         """Return the CRD that records where else our objects lie, with the places of these too."""
@@ -290,9 +288,6 @@ class Plan:
         places = extra_places([*self.desired.objects, *more], self.namespace)
         record = {ownership.EXTRA_KINDS: json.dumps(sorted(places))}
         return with_metadata(crd, "annotations", record) if places else crd
-
-    def _covers(self, obj: Obj) -> bool:
-        return self.only is None or key(obj) in self.only
 
     def _spared(self, unwanted: list[Obj]) -> set[Key]:
         """Return those of a removed application's resources that stay, as someone else's.
@@ -321,7 +316,9 @@ class Plan:
         return self.anchor() if key(obj) == ANCHOR else obj
 
     def _is_borrowed(self, namespace: Obj) -> bool:
-        is_a_charms = ownership.owner_of(namespace) or ownership.old_charm_application(namespace)
+        is_a_charms = ownership.owner_of(namespace) or installer_marks.old_charm_application(
+            namespace
+        )
         return bool(namespace) and (ownership.BORROWED in annotations(namespace) or not is_a_charms)
 
     def _borrowed(self, namespace: Obj) -> Obj:

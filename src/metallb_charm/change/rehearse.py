@@ -10,7 +10,7 @@ from ..errors import ConfigError
 from ..kube import workloads
 from ..kube.client import Cluster, Denied, Missing, Refused, WebhookDown
 from ..kube.kinds import CRD, POD
-from ..kube.objects import Obj, header, key, of_kind
+from ..kube.objects import Obj, filter_kinds, header, key
 from ..kube.workloads import Workload
 from ..metallb.kinds import BGP_ADVERTISEMENT, FRR_CONFIGURATION, NETWORK_KINDS, POOL
 from ..problems import Problem
@@ -52,7 +52,7 @@ def network(
     """Rehearse MetalLB's resources, so that no pool is deleted for a successor that is denied."""
     deleted = {write.obj["kind"] for write in writes if write.verb == "delete"}
     written = {write.obj["kind"] for write in writes}
-    for obj in of_kind((w.obj for w in writes if w.verb == "apply"), *_WEBHOOKS_KINDS):
+    for obj in filter_kinds((w.obj for w in writes if w.verb == "apply"), *_WEBHOOKS_KINDS):
         try:
             cluster.apply(plan.stamped(obj), dry_run=True)
         except Refused as refusal:
@@ -65,7 +65,7 @@ def network(
 def refusal_of(plan: Plan, obj: Obj, refusal: Refused) -> ConfigError | Refused:
     """Return a refusal that is safe to show, and for MetalLB's resources names their option."""
     reason = _reason(plan, obj, refusal)
-    if of_kind([obj], *_WEBHOOKS_KINDS):
+    if filter_kinds([obj], *_WEBHOOKS_KINDS):
         return ConfigError(plan.desired.option_behind(obj), reason)
     return type(refusal)(reason)
 
@@ -79,13 +79,13 @@ def _reason(plan: Plan, obj: Obj, refusal: Refused) -> str:
 def _writes(cluster: Cluster, plan: Plan, writes: Sequence[Write]) -> None:
     old = plan.running_controller
     # Another controller, or other CRDs, may take what the present ones would not.
-    will_judge = old.has_frr >= plan.controller.has_frr and not of_kind(plan.changed, CRD)
+    will_judge = old.has_frr >= plan.controller.has_frr and not filter_kinds(plan.changed, CRD)
     for write in writes:
         # A missing kind comes with this change, which may also bring the controller back.
         with suppress(Missing, WebhookDown):
             if write.verb != "apply":
                 _of_live_object(cluster, plan, write)
-            elif not of_kind([write.obj], *_WEBHOOKS_KINDS):
+            elif not filter_kinds([write.obj], *_WEBHOOKS_KINDS):
                 _of_object(cluster, plan, write.obj)
     with suppress(Missing, WebhookDown):
         network(cluster, plan, writes, policies_only=not will_judge)

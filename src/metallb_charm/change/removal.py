@@ -23,12 +23,12 @@ from ..kube.objects import (
     Key,
     Obj,
     annotations,
+    filter_kinds,
     header,
     is_terminating,
     key,
     labels,
     name,
-    of_kind,
     owner_references,
 )
 from ..kube.workloads import POD_REVISION
@@ -50,7 +50,7 @@ _IN_EVERY_NAMESPACE = {("ServiceAccount", "default"), ("ConfigMap", "kube-root-c
 _WITH_DEPENDENTS = ("Deployment", "ReplicaSet", "DaemonSet", "Pod", "Service")
 
 
-def of_application(snapshot: Snapshot, owner: Owner) -> Iterator[Write]:
+def uninstall_writes(snapshot: Snapshot, owner: Owner) -> Iterator[Write]:
     """Yield the writes that remove it. Safe to repeat, and to run on several units at once."""
     owned = installation.owned(snapshot, owner)
     namespaces = trust.own_or_labelled_namespaces(snapshot, owner)
@@ -59,33 +59,37 @@ def of_application(snapshot: Snapshot, owner: Owner) -> Iterator[Write]:
         yield from _everything(snapshot, [*owned, *orphans], namespaces)
     elif binding := trust.juju_binding(snapshot, owner):
         # By the time that the binding goes, these may hold an address or someone's resources.
-        kept = of_kind(owned, CRD, NAMESPACE, POOL)
+        kept = filter_kinds(owned, CRD, NAMESPACE, POOL)
         yield from ties.tie([obj for obj in (*owned, *orphans) if obj not in kept], binding)
         logger.warning("Services have addresses, so MetalLB runs until the application is removed")
     else:
         raise Blocked("Services have addresses, and this may be only a scale to zero")
 
 
-def of_own_ties(snapshot: Snapshot, owner: Owner) -> list[Write]:
+def untying_writes(snapshot: Snapshot, owner: Owner) -> list[Write]:
     """Return the writes that undo a scale to zero, after which a removal would collect MetalLB."""
     namespace = trust.own_namespace(snapshot, owner) or "default"
     return ties.cut_with_pods(snapshot, installation.owned(snapshot, owner), namespace)
 
 
-def of_scraper(owned: Iterable[Obj]) -> list[Write]:
+def token_revocation_writes(owned: Iterable[Obj]) -> list[Write]:
     """Return the writes that revoke its token. A later Secret alone would hold the same one."""
-    return deleting(obj for obj in of_kind(owned, SERVICE_ACCOUNT, SECRET) if name(obj) == SCRAPER)
+    return deleting(
+        obj for obj in filter_kinds(owned, SERVICE_ACCOUNT, SECRET) if name(obj) == SCRAPER
+    )
 
 
-def of_dead_webhooks(plan: Plan) -> list[Write]:
+def dead_webhook_deletions(plan: Plan) -> list[Write]:
     """Return the deletions without which a BFDProfile would keep a dying namespace for ever."""
-    if not of_kind(plan.terminating, NAMESPACE):
+    if not filter_kinds(plan.terminating, NAMESPACE):
         return []
-    ours = filter(plan.desired.owner.owns, of_kind(plan.installation.objects.values(), WEBHOOKS))
+    ours = filter(
+        plan.desired.owner.owns, filter_kinds(plan.installation.objects.values(), WEBHOOKS)
+    )
     return deleting(webhook for webhook in ours if plan.namespace in trust.named_by(webhook))
 
 
-def of_crd(snapshot: Snapshot, crd: Obj) -> list[Write]:
+def crd_removal_writes(snapshot: Snapshot, crd: Obj) -> list[Write]:
     """Return the write that prunes a CRD, or gives it up if it holds someone's resources."""
     if not any(installation.authored_resources(snapshot, crd)):
         return deleting([crd])
@@ -96,7 +100,7 @@ def of_crd(snapshot: Snapshot, crd: Obj) -> list[Write]:
 def _orphans(snapshot: Snapshot, namespace: str, owned: Sequence[Obj]) -> list[Obj]:
     """Return the pods that an unfinished adoption has detached, or is about to have."""
     detaching = {
-        obj["metadata"]["uid"] for obj in of_kind(owned, DAEMON_SET) if is_terminating(obj)
+        obj["metadata"]["uid"] for obj in filter_kinds(owned, DAEMON_SET) if is_terminating(obj)
     }
     return [
         pod.obj
@@ -136,19 +140,19 @@ def _everything(
 ) -> Iterator[Write]:
     # Webhooks go first: with the controller gone, they would refuse to let a BFDProfile go.
     # The controller goes before the pools, so that it takes no address from a Service.
-    first = [*of_kind(owned, WEBHOOKS), *of_kind(owned, DEPLOYMENT, DAEMON_SET, POD)]
+    first = [*filter_kinds(owned, WEBHOOKS), *filter_kinds(owned, DEPLOYMENT, DAEMON_SET, POD)]
     yield from deleting(first)
-    in_use, last = _pools_in_use(snapshot, Pools(owned)), of_kind(owned, CRD, NAMESPACE)
+    in_use, last = _pools_in_use(snapshot, Pools(owned)), filter_kinds(owned, CRD, NAMESPACE)
     for obj in in_use:
         logger.warning("Keeping %s: a Service has an address from it", key(obj))
     rest = [obj for obj in owned if obj not in (*first, *in_use, *last)]
     yield from deleting(reversed(in_creation_order(rest)))
-    for crd in sorted(of_kind(last, CRD), key=lambda obj: key(obj) == ANCHOR):
+    for crd in sorted(filter_kinds(last, CRD), key=lambda obj: key(obj) == ANCHOR):
         if any(installation.authored_resources(snapshot, crd)):
             logger.warning("Keeping %s: it still has resources", key(crd))
         else:
             yield Write("delete", crd)
-    for namespace in of_kind(last, NAMESPACE):
+    for namespace in filter_kinds(last, NAMESPACE):
         if not in_use and not is_terminating(namespace) and name(namespace) in namespaces:
             yield from _of_namespace(snapshot, namespace, set(map(key, owned)))
 

@@ -4,23 +4,42 @@ Each part is planned as a change of its own, with all else left as it runs, and 
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 from ..kube import workloads
+from ..kube.fields import Change
 from ..kube.kinds import CRD, SECRET, Kind
-from ..kube.objects import Obj, annotations, key, of_kind
+from ..kube.objects import Key, Obj, annotations, filter_kinds, key
 from ..metallb.kinds import NETWORK_KINDS, POOL
 from ..metallb.pools import Pools
 from ..ownership import DIGEST
-from . import forms, guards, memberlist
+from . import forms, guards
 from .guards import pruning
 from .plan import Plan
+from .speakers import memberlist
 from .stages import Order
 from .steps import Write, applying
 
 IsSafe = Callable[[Plan], bool]
 Part = Callable[[Plan], list[Write]]
+
+
+@dataclass(frozen=True)
+class _RepairPlan(Plan):
+    """A plan that writes or deletes only the objects in `scope`, and takes all others as right."""
+
+    scope: frozenset[Key] = frozenset()
+
+    def differs(self, obj: Obj) -> bool:
+        return key(obj) in self.scope and super().differs(obj)
+
+    def field_changes(self, obj: Obj) -> list[Change]:
+        return super().field_changes(obj) if key(obj) in self.scope else []
+
+    @cached_property
+    def obsolete(self) -> list[Obj]:
+        return [obj for obj in super().obsolete if key(obj) in self.scope]
 
 
 def is_needed(plan: Plan) -> bool:
@@ -54,14 +73,14 @@ def _plain_objects(plan: Plan) -> list[Write]:
     lost = [obj for obj in plan.changed if _is_lost(plan, obj) and not workloads.among([obj])]
     lost = [obj for obj in lost if obj["kind"] != CRD.name or not pruning.hold_on(plan, obj)]
     of_key = [] if memberlist.stale_pods(plan) else memberlist.writes(plan)
-    return [*applying([*lost, *of_kind(plan.changed_network, SECRET)]), *of_key]
+    return [*applying([*lost, *filter_kinds(plan.changed_network, SECRET)]), *of_key]
 
 
 def _network(kind: Kind, is_safe: IsSafe, plan: Plan, *, is_under_way: bool) -> list[Write]:
-    lost = [obj for obj in of_kind(plan.changed_network, kind) if _is_lost(plan, obj)]
+    lost = [obj for obj in filter_kinds(plan.changed_network, kind) if _is_lost(plan, obj)]
     ends_swap = kind is POOL and _is_between_pools(plan)
     if ends_swap:
-        lost = of_kind([*plan.changed_network, *plan.obsolete], POOL)
+        lost = filter_kinds([*plan.changed_network, *plan.obsolete], POOL)
     elif kind is POOL:  # one that overlaps another is waiting for a swap
         keys = set(map(key, lost))
         others = Pools(obj for obj in plan.network_now if key(obj) not in keys)
@@ -88,8 +107,8 @@ def _ends_a_silence(order: Order) -> bool:
     if not (services and move.is_relevant):
         return False
     return any(
-        move.after.of(service, address, move.hosts(service))
-        and not move.before.of(service, address, move.hosts(service))
+        move.announcing.after.announcers(service, address, move.announcing.hosts(service))
+        and not move.announcing.before.announcers(service, address, move.announcing.hosts(service))
         for service in services
         for address in service.addresses
     )
@@ -111,7 +130,7 @@ def _speaker(is_safe: IsSafe, plan: Plan) -> list[Write]:
     order = Order(_only(plan, [wanted]))
     # Pods without their DaemonSet are an adoption's, and a move takes more than one write.
     is_delicate = not plan.live(wanted) and plan.speakers.lasting_pods
-    if is_delicate or order.move.needs_overlap or order.move.disputed or order.fetcher:
+    if is_delicate or order.move.needs_overlap or order.move.nodes.disputed or order.fetcher:
         return []
     return applying([wanted]) if is_safe(order.plan) else []
 
@@ -124,7 +143,8 @@ def _only(plan: Plan, changing: list[Obj]) -> Plan:
         return (plan.live(obj) or obj) if workloads.among([obj]) and key(obj) not in keys else obj
 
     manifest = list(map(as_it_runs, plan.desired.manifest))
-    network = [obj for obj in plan.desired.network if key(obj) in keys or of_kind([obj], SECRET)]
-    return replace(
-        plan, desired=replace(plan.desired, manifest=manifest, network=network), only=keys
-    )
+    network = [
+        obj for obj in plan.desired.network if key(obj) in keys or filter_kinds([obj], SECRET)
+    ]
+    desired = replace(plan.desired, manifest=manifest, network=network)
+    return _RepairPlan(desired, plan.installation, plan.record, plan.written, plan.accepted, keys)

@@ -13,23 +13,21 @@ from .. import ownership
 from ..kube import workloads
 from ..kube.fields import last_edit
 from ..kube.kinds import NAMESPACE, SECRET, WEBHOOKS
-from ..kube.objects import Key, Obj, annotations, key, now, of_kind
+from ..kube.objects import Key, Obj, annotations, filter_kinds, key, now
 from ..kube.workloads import Workload
 from ..live import history
 from ..live.installation import ANCHOR
 from ..live.record import Record, latest_serial
 from ..metallb.kinds import L2_ADVERTISEMENT, NETWORK_KINDS, POOL
 from ..metallb.pools import Pools
-from . import fetching, forms, frr, memberlist, network, speakers, takeover
-from .move import Move
+from . import forms, network, takeover
 from .plan import Plan
-from .steps import Stage, Until, Wait, Write, applying, deleting
+from .speakers import fetching, frr, memberlist, rollout
+from .speakers.move import Move
+from .steps import Purpose, Stage, Until, Wait, Write, applying, deleting
 from .trial import trial_for
 
-RECORDING = "recording the config"
-PAUSING = "pausing the controller"
-CONFIRMING = "confirming the change"
-STARTING = "starting"  # the last stage, which holds nothing up
+STARTING = "starting"
 
 
 @dataclass(frozen=True)
@@ -43,7 +41,7 @@ class Order:
         """Everything that is left to do. Empty when the cluster is as the config says."""
         plan, move = self.plan, self.move
         configure = [self._pause_controller(), self._configure(), self._resume_controller()]
-        replace = [speakers.listen(move), *speakers.replace(move)]
+        replace = [rollout.listen(move), *rollout.replace(move)]
         every = [
             takeover.cut_ties(plan),
             self._record(),
@@ -56,10 +54,10 @@ class Order:
             frr.tie_to_speakers(move),
             takeover.release_speakers(plan),
             takeover.relabel_speakers(plan),
-            speakers.let_forget(move),
-            speakers.widen(move),
+            rollout.let_forget(move),
+            rollout.widen(move),
             *(replace + configure if move.goes_first else configure + replace),
-            *speakers.narrow(move),
+            *rollout.narrow(move),
             frr.hand_over_the_rest(move),
             *self._finish(),
         ]
@@ -71,7 +69,7 @@ class Order:
         speakers = self.plan.speakers
         is_hopeless = not speakers.are_all_well and (speakers.failing or speakers.down)
         waits = [] if is_hopeless else [Wait(Until.READY, obj) for obj in self._workloads]
-        return Stage(STARTING, waits=waits, is_optional=True)
+        return Stage(STARTING, waits=waits, is_optional=True, purpose=Purpose.WATCH_PODS_START)
 
     @property
     def writes(self) -> list[Write]:
@@ -114,13 +112,18 @@ class Order:
     def _record(self) -> Stage:
         plan = self.plan
         secrets = [self.record.as_secret(plan.namespace)] if self.record else []
-        first = [*of_kind(plan.changed, NAMESPACE), *filter(plan.differs, secrets)]
+        first = [*filter_kinds(plan.changed, NAMESPACE), *filter(plan.differs, secrets)]
         if first and plan.live(first[0]):  # consent is kept from the very first write
             first.sort(key=lambda obj: obj["kind"] == NAMESPACE.name)
         # New config does not replace the accepted one while the webhook cannot judge it.
         rehearses = self.network if first and self.network and plan.webhook_stays else []
         writes = [*applying(first), *self._count_record(), *self._add_to_history()]
-        return Stage(RECORDING, [*writes, *takeover.claims(plan)], rehearses=rehearses)
+        return Stage(
+            "recording the config",
+            [*writes, *takeover.claims(plan)],
+            rehearses=rehearses,
+            purpose=Purpose.RECORD_CONFIG,
+        )
 
     def _add_to_history(self) -> list[Write]:
         """With the config that is being replaced, which an earlier charm did not add."""
@@ -138,7 +141,7 @@ class Order:
     def _count_record(self) -> list[Write]:
         """Outside the record, so that one from an older backup is known for what it is."""
         plan = self.plan
-        (namespace,) = of_kind(plan.manifest, NAMESPACE)
+        (namespace,) = filter_kinds(plan.manifest, NAMESPACE)
         if not plan.record or plan.record.serial <= latest_serial(plan.live(namespace)):
             return []
         change = {"metadata": {"annotations": {ownership.SERIAL: str(plan.record.serial)}}}
@@ -147,9 +150,9 @@ class Order:
     def _prepare(self) -> Stage:
         """Everything that is no workload and harms no running pod."""
         plan = self.plan
-        elsewhere = [*of_kind(plan.manifest, NAMESPACE, WEBHOOKS), *self._workloads]
+        elsewhere = [*filter_kinds(plan.manifest, NAMESPACE, WEBHOOKS), *self._workloads]
         wanted = [self._interim(obj) for obj in plan.changed if obj not in elsewhere]
-        wanted += of_kind(plan.changed_network, SECRET)  # passwords need no webhook
+        wanted += filter_kinds(plan.changed_network, SECRET)  # passwords need no webhook
         return Stage("preparing", applying(filter(plan.differs, wanted)))
 
     def _start_controller_and_fetch(self) -> list[Stage]:
@@ -165,8 +168,8 @@ class Order:
         wanted = [self._interim(obj) for obj in self._workloads if obj not in self.move.daemon_sets]
         if self._starts_paused:
             wanted = [forms.paused(obj) if key(obj) == key(controller) else obj for obj in wanted]
-        writes = applying([*filter(plan.differs, wanted), *of_kind(plan.changed, WEBHOOKS)])
-        is_needed = self._late_network or self.move.switches_backend
+        writes = applying([*filter(plan.differs, wanted), *filter_kinds(plan.changed, WEBHOOKS)])
+        is_needed = self._late_network or self.move.backend.switches_backend
         waits = [Wait(Until.READY, controller)] if is_needed else []
         return Stage("starting the controller", writes, waits)
 
@@ -178,7 +181,7 @@ class Order:
         # The old controller's process outlives its pod by a moment.
         waits = [Wait(Until.READY, paused), Wait(Until.QUIET, paused)]
         writes = [] if self._starts_paused else applying([paused])
-        return Stage(PAUSING, writes, waits)
+        return Stage("pausing the controller", writes, waits, purpose=Purpose.PAUSE_CONTROLLER)
 
     def _configure(self) -> Stage:
         writes = [
@@ -203,7 +206,7 @@ class Order:
         writes = [
             Write("delete", obj)
             for obj in unwanted.values()
-            if key(obj) not in gone_already and not of_kind([obj], *NETWORK_KINDS)
+            if key(obj) not in gone_already and not filter_kinds([obj], *NETWORK_KINDS)
         ]
         writes += applying(obj for obj in plan.changed if self._interim(obj) != obj)
         rolling = [
@@ -224,7 +227,11 @@ class Order:
             Stage("cleaning up", writes),
             *self._confirm(),
             # Only for the status: the hook that changed a workload may as well see it come up.
-            Stage(STARTING, waits=[Wait(Until.READY, obj) for obj in starting]),
+            Stage(
+                STARTING,
+                waits=[Wait(Until.READY, obj) for obj in starting],
+                purpose=Purpose.WATCH_PODS_START,
+            ),
         ]
 
     def _confirm(self) -> list[Stage]:
@@ -234,7 +241,8 @@ class Order:
             return []
         waits = [Wait(Until.CONFIRMED, plan.speaker.obj, record=record)] if record.trial else []
         finished = [record.finished().as_secret(plan.namespace), *self._hurried_peers.values()]
-        return [Stage(CONFIRMING, waits=waits), Stage(CONFIRMING, applying(finished))]
+        stage = Stage("confirming the change", purpose=Purpose.CONFIRM_CHANGE)
+        return [stage._replace(waits=waits), stage._replace(writes=applying(finished))]
 
     # What they are made of
 
@@ -255,12 +263,12 @@ class Order:
 
     @property
     def _has_no_webhook(self) -> bool:
-        webhooks = of_kind(self.plan.installation.objects.values(), WEBHOOKS)
+        webhooks = filter_kinds(self.plan.installation.objects.values(), WEBHOOKS)
         return not webhooks and not self.plan.running_controller
 
     @property
     def _writes_pools_through_webhook(self) -> bool:
-        return bool(of_kind((w.obj for w in self.network), POOL)) and not self._has_no_webhook
+        return bool(filter_kinds((w.obj for w in self.network), POOL)) and not self._has_no_webhook
 
     @cached_property
     def _starts_paused(self) -> bool:
@@ -280,7 +288,7 @@ class Order:
         if self._has_no_webhook:
             # Pools need not wait for an image, and the controller must not start without the
             # pool that a Service's address came from.
-            return [w for w in self.network if of_kind([w.obj], POOL, L2_ADVERTISEMENT)]
+            return [w for w in self.network if filter_kinds([w.obj], POOL, L2_ADVERTISEMENT)]
         # On leaving FRR, a native webhook would deny the repair of one peer because of the next.
         loses_frr = old.has_frr and not self.plan.controller.has_frr and old.counts.available
         if loses_frr and not (self.pauses_controller or move.needs_overlap or move.goes_first):

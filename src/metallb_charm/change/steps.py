@@ -1,7 +1,7 @@
 """The values that an order of writes is made of."""
 
 from collections.abc import Iterable, Sequence
-from enum import Enum
+from enum import Enum, auto
 from typing import Literal, NamedTuple
 
 from ..kube.objects import Obj, key
@@ -54,6 +54,15 @@ class Wait(NamedTuple):
         return f"{key(self.workload)} {self.until.value}"
 
 
+class Purpose(Enum):
+    """The stages that other code has to recognise. A stage's name is only for people."""
+
+    RECORD_CONFIG = auto()
+    PAUSE_CONTROLLER = auto()
+    CONFIRM_CHANGE = auto()
+    WATCH_PODS_START = auto()  # the last stage, which holds nothing up
+
+
 class Stage(NamedTuple):
     """Writes, in order, and then what must hold before the next stage begins."""
 
@@ -62,6 +71,7 @@ class Stage(NamedTuple):
     waits: Sequence[Wait] = ()
     rehearses: Sequence[Write] = ()  # later writes that MetalLB's webhook must accept beforehand
     is_optional: bool = False  # so the next begins even if a write fails, or a wait runs out
+    purpose: Purpose | None = None
 
 
 def applying(objects: Iterable[Obj]) -> list[Write]:

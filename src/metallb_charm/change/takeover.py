@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from .. import ownership
 from ..kube.fields import FIELD_MANAGER
 from ..kube.kinds import CONTROLLER_REVISION, DAEMON_SET
-from ..kube.objects import Obj, is_terminating, key, labels, of_kind, owner_references
+from ..kube.objects import Obj, filter_kinds, is_terminating, key, labels, owner_references
 from ..kube.workloads import POD_GENERATION
 from ..live import installers
 from ..metallb import components
@@ -76,7 +76,7 @@ def relabel_speakers(plan: Plan) -> Stage:
     """Give them our selector's labels, by which our speakers also find their peers."""
     replaced = {workload.bundled_name for workload in _replaced(plan)}
     writes: list[Write] = []
-    for ours in components.among(of_kind(plan.manifest, DAEMON_SET)):
+    for ours in components.among(filter_kinds(plan.manifest, DAEMON_SET)):
         if ours.bundled_name in replaced or (ours.bundled_name and not plan.live(ours.obj)):
             writes += _handing_over(plan, ours)
     return Stage("adopting the old speakers", writes)

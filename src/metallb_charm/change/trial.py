@@ -12,7 +12,8 @@ from ..diagnosis import Diagnosis
 from ..diagnosis.services import ServiceState, interface_missing
 from ..kube.addresses import Address
 from ..kube.kinds import SECRET
-from ..kube.objects import Obj, annotations, of_kind, spec
+from ..kube.objects import Obj, annotations, filter_kinds, spec
+from ..kube.scheduling import NodeNames
 from ..live import history
 from ..live.record import Previous, Risk, Trial
 from ..live.speakers import STATUS_LOGS
@@ -20,8 +21,8 @@ from ..metallb.kinds import L2_ADVERTISEMENT
 from ..metallb.services import Service
 from ..ownership import DIGEST
 from . import network
-from .move import Move, Names
 from .plan import Plan
+from .speakers.move import Move
 
 
 def trial_for(move: Move) -> Trial | None:
@@ -46,7 +47,7 @@ def trial_for(move: Move) -> Trial | None:
 
 def mark(plan: Plan) -> str:
     """Return what tells this config from another. A corrected password makes it another."""
-    passwords = [secret["data"] for secret in of_kind(plan.desired.network, SECRET)]
+    passwords = [secret["data"] for secret in filter_kinds(plan.desired.network, SECRET)]
     config = history.mark(plan.record) if plan.record else ""
     return hashlib.sha256(msgspec.json.encode([config, passwords])).hexdigest()[:32]
 
@@ -56,7 +57,7 @@ def _rotates_password(plan: Plan) -> bool:
     return any(
         annotations(plan.live(secret)).get(DIGEST)
         not in (None, annotations(plan.stamped(secret))[DIGEST])
-        for secret in of_kind(plan.changed_network, SECRET)
+        for secret in filter_kinds(plan.changed_network, SECRET)
     )
 
 
@@ -69,7 +70,7 @@ class _Exposure:
         self._restarts = move.starts_speakers or move.restarts_frr_k8s
         # Thousands of Services share a few sets, of thousands of nodes each.
         self._differ = cache(lambda one, other: one != other)
-        self._senders: dict[tuple[int, ...], tuple[Names, Names]] = {}
+        self._senders: dict[tuple[int, ...], tuple[NodeNames, NodeNames]] = {}
 
     def risks(self) -> Iterator[tuple[Risk, Service, Address]]:
         """A Service that is silent already has nothing to lose."""
@@ -78,9 +79,13 @@ class _Exposure:
                 yield from ((r, state.service, address) for r in self._risks_of(state, address))
 
     def _risks_of(self, state: ServiceState, address: Address) -> Iterator[Risk]:
-        service, reach, is_new_config = state.service, self._move.after, not self._plan.is_in_force
-        now = state.evidence.reach.of(service, address, state.hosts)
-        later, pool = reach.of(service, address, state.hosts), reach.pools.holding(address)
+        service, reach, is_new_config = (
+            state.service,
+            self._move.announcing.after,
+            not self._plan.is_in_force,
+        )
+        now = state.evidence.reach.announcers(service, address, state.hosts)
+        later, pool = reach.announcers(service, address, state.hosts), reach.pools.holding(address)
         wanted = reach.advertisements(service, pool) if pool else []
         if now.bgp and later.bgp and not state.has_no_route:
             working, surviving = self._senders_of(state, wanted, address.version)
@@ -99,12 +104,12 @@ class _Exposure:
 
     def _senders_of(
         self, state: ServiceState, wanted: Sequence[Obj], family: int
-    ) -> tuple[Names, Names]:
+    ) -> tuple[NodeNames, NodeNames]:
         """Return the nodes with a working session for a Service, and with one that stays."""
         identity = (family, *map(id, state.advertisements), 0, *map(id, wanted))
         if identity not in self._senders:
             now = state.evidence.reach.sessions_for(state.advertisements, family)
-            later = self._move.after.sessions_for(wanted, family)
+            later = self._move.announcing.after.sessions_for(wanted, family)
             working = now.keys() - self._down_peers
             kept = () if self._changes_programs else (working & later.keys()) - self._reset_peers
             self._senders[identity] = (
@@ -115,7 +120,7 @@ class _Exposure:
 
     @cached_property
     def _changes_programs(self) -> bool:
-        old, new = self._move.old, self._plan.speaker
+        old, new = self._move.plan.speakers.oldest, self._plan.speaker
         return (old.backend, old.release) != (new.backend, new.release)
 
     @cached_property
@@ -131,5 +136,6 @@ class _Exposure:
 def _layer2_specs(advertisements: Sequence[Obj]) -> list[Obj]:
     """Without their node selectors, of which only the outcome matters."""
     return [
-        {**spec(obj), "nodeSelectors": None} for obj in of_kind(advertisements, L2_ADVERTISEMENT)
+        {**spec(obj), "nodeSelectors": None}
+        for obj in filter_kinds(advertisements, L2_ADVERTISEMENT)
     ]

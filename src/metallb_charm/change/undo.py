@@ -2,13 +2,13 @@
 
 from ..diagnosis.confirmation import Confirmation, Loss
 from ..errors import Blocked
-from ..kube.objects import of_kind
+from ..kube.objects import filter_kinds
 from ..live.record import Risk, Undone
 from ..metallb.kinds import NETWORK_KINDS
 from . import trial, waiting
 from .execute import Outcome
 from .plan import Plan
-from .stages import CONFIRMING
+from .steps import Purpose
 from .wanted import Request, Wanted
 
 
@@ -18,7 +18,7 @@ def loss_so_far(plan: Plan, outcome: Outcome) -> Loss | None:
     if not (record and record.trial and plan.record and record.has_config_of(plan.record)):
         return None
     risks = [Risk.PODS]
-    if outcome.pending and outcome.pending[0].name == CONFIRMING:
+    if outcome.stopped_at is Purpose.CONFIRM_CHANGE:
         risks = list(Risk)
     elif _is_network_written(plan, outcome):
         risks += [Risk.SESSIONS, Risk.PASSWORD]
@@ -39,5 +39,7 @@ def way_back(plan: Plan, outcome: Outcome, request: Request, loss: Loss) -> Want
 def _is_network_written(plan: Plan, outcome: Outcome) -> bool:
     if not outcome.pending:  # as under a hold
         return not plan.changes_network
-    later = (stage for stage in outcome.pending if stage.name != CONFIRMING)
-    return not of_kind((write.obj for stage in later for write in stage.writes), *NETWORK_KINDS)
+    later = (stage for stage in outcome.pending if stage.purpose is not Purpose.CONFIRM_CHANGE)
+    return not filter_kinds(
+        (write.obj for stage in later for write in stage.writes), *NETWORK_KINDS
+    )

@@ -76,7 +76,7 @@ def remaining(plan: Plan, stages: Sequence[Stage]) -> tuple[Sequence[Stage], Pro
 
 def _still_there(snapshot: Snapshot, leaving: Workload) -> Iterator[Problem]:
     yield catalogue.NOT_GONE.problem(key(leaving.obj)).for_now()
-    yield from pods.of_terminating(snapshot, leaving)
+    yield from pods.termination_problems(snapshot, leaving)
 
 
 def _of_rollout(installation: Installation, wait: Wait, live: Workload) -> Iterator[Problem]:
@@ -87,7 +87,7 @@ def _of_rollout(installation: Installation, wait: Wait, live: Workload) -> Itera
     else:
         return
     yield from filter(
-        None, [pods.of_workload(installation.snapshot, live, installation.absent_nodes)]
+        None, [pods.workload_problem(installation.snapshot, live, installation.absent_nodes)]
     )
 
 
@@ -113,7 +113,7 @@ def _on_nodes(snapshot: Snapshot, wait: Wait, live: Workload) -> Iterator[Proble
     name = SPEAKER if wait.until is Until.FETCHED else live.name
     unready = (pod for pod in found if wait.until is Until.FETCHED or not pod.is_ready)
     awaited = (pod for pod in unready if pod.node in missing or not pod.node)
-    yield from (pods.of_pod(snapshot, name, pod) for pod in awaited)
+    yield from (pods.pod_problem(snapshot, name, pod) for pod in awaited)
     yield from pods.refusals(snapshot, live, len(found)) if live.is_observed else ()
 
 

@@ -12,7 +12,7 @@ from ..change.wanted import Request
 from ..errors import Blocked, ConfigError, Waiting
 from ..kube.client import Cluster, Forbidden
 from ..kube.kinds import SECRET
-from ..kube.objects import of_kind
+from ..kube.objects import filter_kinds
 from ..live import record, trust
 from ..live.snapshot import Snapshot
 from ..metallb.kinds import PEER, secret_name
@@ -111,7 +111,7 @@ def _with_notes(report: Report, start: _Start) -> Report:
 def _stand_in_passwords(cluster: Cluster, request: Request) -> dict[str, str]:
     """Only Juju can read its secret, so assume that it has what the peers need, unchanged."""
     parsed = config.parse(request.options)
-    peers = of_kind(render(parsed, request.owner).network, PEER)
+    peers = filter_kinds(render(parsed, request.owner).network, PEER)
     passwords = {}
     for name in filter(None, map(secret_name, peers)):
         live = cluster.get(SECRET, name, parsed.namespace)

@@ -57,7 +57,7 @@ def add_config(deployment: Deployment, argument: str) -> None:
         else:
             _add_file(deployment, argument)
     except Invalid as invalid:
-        raise invalid.of_option(option if equals else f"--config {argument}") from None
+        raise invalid.as_config_error(option if equals else f"--config {argument}") from None
 
 
 def _add_file(deployment: Deployment, path: str) -> None:
@@ -159,7 +159,7 @@ def nodes(path: str) -> list[Obj]:
         if len({node["metadata"]["name"] for node in found}) < len(found):
             raise Invalid("lists a node twice", "keep one")
     except Invalid as invalid:
-        raise invalid.of_option(f"--nodes {path}") from None
+        raise invalid.as_config_error(f"--nodes {path}") from None
     except RecursionError:
         raise ConfigError(f"--nodes {path}", "is nested too deeply for a list of nodes") from None
     return found

@@ -26,7 +26,7 @@ from ..live.snapshot import Snapshot
 from ..ownership import Owner
 from ..render import Desired, Surroundings, render
 from ..reports import preview
-from ..reports.layout import Concern, Report, of_images
+from ..reports.layout import Concern, Report, images_report
 from ..reports.preview import warnings
 from ..reports.script import config_script
 from . import deployed, files
@@ -80,12 +80,12 @@ def _request(arguments: argparse.Namespace) -> Request:
     try:
         inherited = None if text is None else constraints.from_text(text)
     except Invalid as problem:
-        raise problem.of_option("constraints") from None
+        raise problem.as_config_error("constraints") from None
     try:
         model = names.namespace(arguments.model or "metallb")
         owner = Owner(model, names.namespace(str(deployment.application or "metallb")))
     except Invalid as problem:
-        raise problem.of_option("--model or --application") from None
+        raise problem.as_config_error("--model or --application") from None
     arguments.application = deployment.application
     return Request(owner, deployment.options, constraints=inherited)
 
@@ -110,7 +110,7 @@ def _render(arguments: argparse.Namespace, request: Request) -> Report:
 
 def _images(_: argparse.Namespace, request: Request) -> Report:
     desired = render(config.parse(request.options), request.owner, request.constraints)
-    return of_images(desired.images)
+    return images_report(desired.images)
 
 
 def _preview(arguments: argparse.Namespace, request: Request) -> Report:
@@ -121,7 +121,7 @@ def _preview(arguments: argparse.Namespace, request: Request) -> Report:
     hostnames = {node.name: node.labels.get(HOSTNAME, "") for node in snapshot.nodes}
     desired = _offline(arguments, request, Surroundings(hostnames))
     order = Order(Plan(desired, Installation(snapshot, desired.config.namespace, {})))
-    holds, is_complete = list(guards.of_outages(order)), not arguments.external_references
+    holds, is_complete = list(guards.outage_holds(order)), not arguments.external_references
     report = preview.report(order, holds, _ROWS, without_nodes, is_complete=is_complete)
     text = f"{report.text}\nNot checked: {_NOT_CHECKED}"
     return report._replace(text=text, data=report.data | {"not_checked": _NOT_CHECKED})
@@ -151,7 +151,7 @@ def _source(arguments: argparse.Namespace) -> source.Source:
     try:
         text = files.read(path) if has_input else ""
     except Invalid as invalid:
-        raise invalid.of_option(origin) from None
+        raise invalid.as_config_error(origin) from None
     if arguments.file or text.strip():
         return source.from_text(text, origin, arguments.namespace)
     snapshot = Snapshot(Cluster(arguments.kubeconfig, arguments.context))

@@ -104,7 +104,7 @@ def _read(options: Options, option: str, parser: Callable[[str], T]) -> T:
     try:
         return parser(_text(option, options.get(option)))
     except Invalid as invalid:
-        raise invalid.of_option(option) from None
+        raise invalid.as_config_error(option) from None
 
 
 def _layers(options: Options, role: str) -> tuple[Layer, ...]:
@@ -150,7 +150,7 @@ def trial(text: str) -> dict[str, str]:
             return _from_words(text)
         return from_map(documents.load(text) or {})
     except Invalid as invalid:
-        raise invalid.of_option("config") from None
+        raise invalid.as_config_error("config") from None
 
 
 def _from_words(text: str) -> dict[str, str]:

@@ -8,7 +8,7 @@ from lightkube import LoadResourceError, codecs
 from .. import documents
 from ..errors import Invalid
 from ..kube.kinds import CRD, MANIFEST_KINDS, NAMESPACE
-from ..kube.objects import Key, Obj, dig, key, name, of_kind
+from ..kube.objects import Key, Obj, dig, filter_kinds, key, name
 from ..kube.workloads import Workload
 from ..metallb import components
 from ..metallb.kinds import NETWORK_KINDS, POOL_CRD
@@ -80,11 +80,11 @@ def _check_contents(objects: list[Obj]) -> None:
     for role in (components.SPEAKER, components.CONTROLLER):
         if not components.find(objects, role):
             raise Invalid(f"is not a MetalLB manifest, as it has no {role}", _FIX)
-    if POOL_CRD not in map(name, of_kind(objects, CRD)):
+    if POOL_CRD not in map(name, filter_kinds(objects, CRD)):
         raise Invalid(f"is not a MetalLB manifest, as it lacks the CRD {POOL_CRD}", _FIX)
-    if configuration := of_kind(objects, *NETWORK_KINDS):
+    if configuration := filter_kinds(objects, *NETWORK_KINDS):
         raise Invalid(f"holds {cut(str(key(configuration[0])), 80)}", "move it to network-config")
-    if len(of_kind(objects, NAMESPACE)) > 1:
+    if len(filter_kinds(objects, NAMESPACE)) > 1:
         raise Invalid("holds several namespaces", "keep only MetalLB's")
 
 

@@ -44,6 +44,11 @@ class PodField(Generic[T]):
     name: str  # Kubernetes' name for it, which is also a parent key that it may be pasted with
     other_parents: tuple[str, ...] = ()
 
+    def merged(self, layers: Sequence[Layer]) -> T:
+        """Return the field's value from all layers together. Raises ConfigError on a conflict."""
+        setting = (layer for layer in layers if self.name in layer.values)
+        return self.add([(layer, layer.values[self.name]) for layer in setting])
+
     def options(self, role: str) -> list[str]:
         """Return the options that set it for the speaker, or for the controller."""
         return [
@@ -137,11 +142,12 @@ def _joined(terms: Sequence[Obj]) -> Obj:
 
 
 # fmt: off
-FIELDS: tuple[PodField[Any], ...] = (
-    PodField("node-selector", pod_fields.selector, all_keys,
-             "spec", "nodeSelector", ("matchLabels", "Node-Selectors")),
-    PodField("tolerations", tolerations.parse, all_tolerations,
-             "spec", "tolerations", ("taints",)),
+NODE_SELECTOR = PodField(
+    "node-selector", pod_fields.selector, all_keys,
+    "spec", "nodeSelector", ("matchLabels", "Node-Selectors"))
+TOLERATIONS = PodField(
+    "tolerations", tolerations.parse, all_tolerations, "spec", "tolerations", ("taints",))
+OTHER_FIELDS: tuple[PodField[Any], ...] = (
     PodField("affinity", pod_fields.affinity, all_affinities, "spec", "affinity"),
     PodField("topology-spread", pod_fields.topology_spread, all_items,
              "spec", "topologySpreadConstraints"),
@@ -152,3 +158,4 @@ FIELDS: tuple[PodField[Any], ...] = (
     PodField("resources", pod_fields.resources, all_resources, "container", "resources"),
 )
 # fmt: on
+FIELDS: tuple[PodField[Any], ...] = (NODE_SELECTOR, TOLERATIONS, *OTHER_FIELDS)

@@ -48,4 +48,4 @@ def is_passing(diagnosis: Diagnosis) -> bool:
 
 def _entries(diagnosis: Diagnosis) -> set[Entry]:
     found = [diagnosis.evidence.rejection, *(finding.problem for finding in diagnosis.findings)]
-    return {problem.entry for problem in (*found, *diagnosis.of_network()) if problem}
+    return {problem.entry for problem in (*found, *diagnosis.network_problems()) if problem}

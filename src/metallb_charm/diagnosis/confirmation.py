@@ -13,8 +13,8 @@ from .. import catalogue
 from ..kube.addresses import Address
 from ..kube.fields import last_edit
 from ..kube.kinds import SECRET
-from ..kube.objects import age, created, name, of_kind, spec
-from ..kube.scheduling import node_of
+from ..kube.objects import age, created, filter_kinds, name, spec
+from ..kube.scheduling import NodeNames, node_of
 from ..live.installation import Installation
 from ..live.record import Risk, Trial
 from ..live.speakers import DIAGNOSE_LOGS, STATUS_LOGS
@@ -24,8 +24,6 @@ from ..problems import Entry, Problem
 from ..words import some
 from . import Diagnosis, bgp
 from .services import Finding, ServiceState
-
-Names = frozenset[str]
 
 _LOGS = STATUS_LOGS._replace(pods=10)  # of elected speakers; reports stand in for the rest
 _UNTIL_REPROCESSED = timedelta(seconds=4)  # from a write, until a speaker's log shows it
@@ -45,7 +43,7 @@ _OF_RULES = {
 class Loss(NamedTuple):
     """Services that the change has silenced, with the first one's cause."""
 
-    services: Names
+    services: frozenset[str]
     cause: Problem
     is_by_password: bool  # so no earlier config would bring any of them back
 
@@ -75,7 +73,7 @@ class Confirmation:
         self._live = replace(installation, log_budget=_LOGS)
         self._diagnosis = Diagnosis(self._live)
         self._evidence = self._diagnosis.evidence
-        self._peers = {name(peer): peer for peer in of_kind(self._live.network, PEER)}
+        self._peers = {name(peer): peer for peer in filter_kinds(self._live.network, PEER)}
         self._routes: dict[tuple[object, ...], Problem | None] = {}
         self._session = cache(self._read_session)
 
@@ -119,7 +117,7 @@ class Confirmation:
     ) -> Problem | None:
         if risk is Risk.PODS:
             return self._of_speakers(finding, state)
-        announcers = self._evidence.reach.of(state.service, address, state.hosts)
+        announcers = self._evidence.reach.announcers(state.service, address, state.hosts)
         if risk is Risk.NODES:
             is_by_rules = finding.problem and finding.problem.entry in _OF_RULES
             return finding.problem if is_by_rules and not announcers else None
@@ -137,7 +135,7 @@ class Confirmation:
             is_of_frr = _has_cause(finding, _OF_CONTAINERS)
             is_explained = is_of_frr and self._has_new_unready_pod(state.best.bgp)
             return finding.problem if is_explained else None
-        able = evidence.reach_if_well.of(state.service, state.address, state.hosts)
+        able = evidence.reach_if_well.announcers(state.service, state.address, state.hosts)
         nodes = able.layer2 | able.bgp
         troubles = [problem for node, problem in evidence.troubles.items() if node in nodes]
         if len(troubles) < len(nodes):
@@ -147,7 +145,7 @@ class Confirmation:
         is_explained = _has_cause(finding, _OF_PODS) and self._has_new_unready_pod(nodes)
         return finding.problem if is_explained else None
 
-    def _has_new_unready_pod(self, nodes: Names) -> bool:
+    def _has_new_unready_pod(self, nodes: NodeNames) -> bool:
         return not self._with_new_unready_pod.isdisjoint(nodes)
 
     @cached_property
@@ -167,14 +165,14 @@ class Confirmation:
         """By the elected speaker's log, since a report may be from before the change."""
         evidence, logs = self._evidence, self._live.speakers.logs
         advertised_at = evidence.last_advertised
-        log = logs.of(evidence.elected_if_cheap(state.service))
+        log = logs.log_for(evidence.elected_if_cheap(state.service))
         missing = evidence.missing_interfaces.get(str(state.service))
         complaints = (each.missing.get(str(address)) for each in logs.read.values())
         if missing and any(found and found.time >= advertised_at for found in complaints):
             return missing
         if log and log.announced.get(str(address), "") >= advertised_at:
             return None
-        layer2 = of_kind(state.advertisements, L2_ADVERTISEMENT)
+        layer2 = filter_kinds(state.advertisements, L2_ADVERTISEMENT)
         names_interfaces = all(spec(obj).get("interfaces") for obj in layer2)
         is_denied = state.answering == frozenset()
         would_tell = log and (log.has_reprocessed or names_interfaces)
@@ -194,7 +192,7 @@ class Confirmation:
 
     # BGP
 
-    def _on_bgp(self, state: ServiceState, senders: Names, family: int) -> Problem | None:
+    def _on_bgp(self, state: ServiceState, senders: NodeNames, family: int) -> Problem | None:
         identity = (senders, family, *map(id, state.advertisements))
         if identity not in self._routes:
             found = self._evidence.reach.sessions_for(state.advertisements, family)
@@ -202,7 +200,7 @@ class Confirmation:
             self._routes[identity] = self._of_sessions(sessions) if sessions else None
         return self._routes[identity]
 
-    def _of_sessions(self, sessions: Mapping[str, Names]) -> Problem | None:
+    def _of_sessions(self, sessions: Mapping[str, NodeNames]) -> Problem | None:
         """One session that is up confirms the route. It takes every peer's failure to deny it."""
         most = max(STATUS_LOGS.pods, DIAGNOSE_LOGS.pods // len(sessions))
         examined = (

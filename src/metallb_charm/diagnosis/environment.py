@@ -39,7 +39,7 @@ def pools_elsewhere(snapshot: Snapshot, namespace: str) -> dict[str, Problem]:
     }
 
 
-def of_kube_proxy(snapshot: Snapshot) -> Iterator[Problem]:
+def kube_proxy_problems(snapshot: Snapshot) -> Iterator[Problem]:
     """Judge its settings, where kubeadm keeps them. Other installers' flags cannot be seen."""
     config_map = snapshot.get(CONFIG_MAP, "kube-proxy", "kube-system")
     with suppress(Invalid):
@@ -102,7 +102,7 @@ def leftover_webhooks(snapshot: Snapshot) -> list[Problem]:
     return [problem for obj in snapshot.listed(WEBHOOKS) for problem in _if_leftover(snapshot, obj)]
 
 
-def of_webhook(snapshot: Snapshot, failure: WebhookDown, server: Workload) -> Problem:
+def webhook_problem(snapshot: Snapshot, failure: WebhookDown, server: Workload) -> Problem:
     """Return why a call failed, with the name of the object behind it."""
     owners = [
         obj

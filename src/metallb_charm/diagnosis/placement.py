@@ -18,7 +18,7 @@ _ALIKE = 0.7  # egde and edge are, and two letters of the alphabet are not
 
 def why_nowhere(desired: Desired, workload: Workload, nodes: Sequence[Node]) -> Problem:
     """Return the problem of a workload for which no node is eligible."""
-    layers = desired.layers_of(workload.obj)[1:]  # the first is the manifest's
+    layers = desired.option_layers(workload.obj)
     sources = [layer.source for layer in layers if layer.chooses_nodes or layer.spread]
     sources += ["manifest-patches"] if key(workload.obj) in desired.patched else []
     options, detail = " and ".join(sources), str(scheduling.predict(workload, nodes))

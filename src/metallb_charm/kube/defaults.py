@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from .kinds import CRD, SERVICE, WEBHOOKS
 from .objects import Obj, dig
 from .workloads import Workload
 
@@ -24,6 +25,12 @@ USUAL: dict[str, object] = {
     "terminationMessagePath": "/dev/termination-log",
     "terminationMessagePolicy": "File",
     "timeoutSeconds": 1,
+}
+# The defaults of kinds that are no workload, by kind and field.
+OTHER_DEFAULTS: dict[str, Obj] = {
+    CRD.name: {"strategy": "None", "port": 443, "x-kubernetes-list-type": "atomic"},
+    SERVICE.name: {"type": "ClusterIP", "sessionAffinity": "None"},
+    WEBHOOKS.name: {"matchPolicy": "Equivalent", "timeoutSeconds": 10, "port": 443, "scope": "*"},
 }
 _USUAL_PACE: dict[str, Obj] = {
     "strategy": {"maxSurge": "25%", "maxUnavailable": "25%"},

@@ -101,6 +101,6 @@ def condition(obj: Obj, wanted: str) -> Obj:
     return next((entry for entry in conditions if entry.get("type") == wanted), {})
 
 
-def of_kind(objects: Iterable[Obj], *kinds: Kind) -> list[Obj]:
+def filter_kinds(objects: Iterable[Obj], *kinds: Kind) -> list[Obj]:
     names = {kind.name for kind in kinds}
     return [obj for obj in objects if obj["kind"] in names]

@@ -56,7 +56,7 @@ def only(fields: Mapping[str, Any]) -> Decode:
     return msgspec.json.Decoder(_model({"metadata": Any, "items": [fields]})).decode
 
 
-def of_pods(content: Content) -> Obj:
+def slim_pods(content: Content) -> Obj:
     """Return pods without managedFields. Equal parts are one object, so none may be changed."""
     page = _pod_parts(content)
     for pod in page.get("items") or ():

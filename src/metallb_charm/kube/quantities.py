@@ -42,10 +42,10 @@ def seconds(text: str) -> float | None:
     return sum(float(number) * _UNIT_SECONDS[unit] for number, unit in _DURATION.findall(text))
 
 
-def of_pod(pod: Obj, part: str, resource: str) -> Decimal:
+def pod_total(pod: Obj, part: str, resource: str) -> Decimal:
     """Return a pod's `requests` or `limits` of a resource, as the scheduler adds them up."""
 
-    def of_container(container: Obj) -> Decimal:
+    def container_amount(container: Obj) -> Decimal:
         resources = container.get("resources") or {}
         limit = dig(resources, "limits", resource)  # which is also the default request
         return amount(dig(resources, part, resource) or limit) or Decimal(0)
@@ -53,9 +53,9 @@ def of_pod(pod: Obj, part: str, resource: str) -> Decimal:
     # A native sidecar is an init container that runs on, beside all that start after it.
     sidecars = starting = Decimal(0)
     for container in pod.get("initContainers") or []:
-        starting = max(starting, sidecars + of_container(container))
-        sidecars += of_container(container) if container.get("restartPolicy") == "Always" else 0
-    running = sum(map(of_container, pod.get("containers") or []), sidecars)
+        starting = max(starting, sidecars + container_amount(container))
+        sidecars += container_amount(container) if container.get("restartPolicy") == "Always" else 0
+    running = sum(map(container_amount, pod.get("containers") or []), sidecars)
     of_whole_pod = amount(dig(pod, "resources", part, resource))
     overhead = amount(dig(pod, "overhead", resource)) or 0
     return (of_whole_pod or max(starting, running)) + overhead

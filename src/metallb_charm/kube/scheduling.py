@@ -15,6 +15,8 @@ from .addresses import Address, maybe_address
 from .objects import Obj, condition, dig, labels, name, spec
 from .workloads import Workload
 
+NodeNames = frozenset[str]
+
 NOT_PREDICTED = "pod affinity, topology spread and free capacity"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
@@ -49,7 +51,7 @@ class Taint(NamedTuple):
 
 HOSTNAME = "kubernetes.io/hostname"  # a label, which need not be the node's name
 _CORDON = Taint(f"{_KUBERNETES}unschedulable", "", "NoSchedule")
-# All that `Node.of` is given of a listed node.
+# All that `Node.from_object` is given of a listed node.
 NODE_FIELDS = {
     "metadata": {"name": Any, "labels": Any},
     "spec": dict.fromkeys(("taints", "unschedulable", "podCIDRs"), Any),
@@ -86,7 +88,7 @@ class Node(Struct, frozen=True, gc=False):
         return replace(self, taints=lasting, has_network=True, is_ready=True)
 
     @classmethod
-    def of(cls, obj: Obj) -> "Node":
+    def from_object(cls, obj: Obj) -> "Node":
         """Reduce a Node object."""
         given, status, own_name = spec(obj), obj.get("status") or {}, name(obj)
         # The taint follows a cordon only after a while.
@@ -116,7 +118,7 @@ class Prediction:
     excluded: Mapping[str, str]
 
     @property
-    def names(self) -> frozenset[str]:
+    def names(self) -> NodeNames:
         return frozenset(node.name for node in self.eligible)
 
     def __str__(self) -> str:

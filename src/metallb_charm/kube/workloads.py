@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from .kinds import DAEMON_SET, DEPLOYMENT, POD
-from .objects import Obj, age, annotations, condition, dig, is_terminating, labels, of_kind
+from .objects import Obj, age, annotations, condition, dig, filter_kinds, is_terminating, labels
 
 POD_GENERATION = "pod-template-generation"  # a label on a DaemonSet's pods
 POD_REVISION = "controller-revision-hash"
@@ -169,4 +169,4 @@ class Workload:
 
 def among(objects: Iterable[Obj]) -> list[Workload]:
     """Return the DaemonSets and Deployments among these objects."""
-    return [Workload(obj) for obj in of_kind(objects, DEPLOYMENT, DAEMON_SET)]
+    return [Workload(obj) for obj in filter_kinds(objects, DEPLOYMENT, DAEMON_SET)]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from .. import bundle, ownership
+from .. import bundle, installer_marks
 from ..kube.kinds import (
     CLUSTER_ROLE,
     CLUSTER_ROLE_BINDING,
@@ -47,8 +47,8 @@ def is_a_neighbours(obj: Obj, running: Iterable[Obj]) -> bool:
     marks = " ".join([name(obj), obj["apiVersion"], *labels(obj).values()])
     if "metallb" in marks or "frr" in marks or obj["kind"] == NAMESPACE.name:
         return False
-    installers = {ownership.helm_release(workload) for workload in running} or {None}
-    return ownership.helm_release(obj) not in installers
+    installers = {installer_marks.helm_release(workload) for workload in running} or {None}
+    return installer_marks.helm_release(obj) not in installers
 
 
 def is_metallbs_webhook(obj: Obj, namespace: str) -> bool:
@@ -66,9 +66,13 @@ def is_metallbs_webhook(obj: Obj, namespace: str) -> bool:
 def helm_records(snapshot: Snapshot, objects: Iterable[Obj]) -> list[Obj]:
     """Return the Secrets by which Helm would go on managing these objects."""
     releases = {
-        (notes[ownership.HELM_NAME], notes.get(ownership.HELM_NAMESPACE, key(obj).namespace))
+        (
+            notes[installer_marks.HELM_NAME],
+            notes.get(installer_marks.HELM_NAMESPACE, key(obj).namespace),
+        )
         for obj in objects
-        if ownership.HELM_NAME in (notes := annotations(obj)) and obj["kind"] != NAMESPACE.name
+        if installer_marks.HELM_NAME in (notes := annotations(obj))
+        and obj["kind"] != NAMESPACE.name
     }
     return [
         record
@@ -86,14 +90,14 @@ def _frr_k8s_of(
         return []
     if any(workload.flag("frrk8s-namespace") for workload in running):
         return []
-    release = ownership.helm_release(running[0].obj)
+    release = installer_marks.helm_release(running[0].obj)
     listed = [*snapshot.listed(DAEMON_SET, namespace), *snapshot.listed(DEPLOYMENT, namespace)]
     found = (
         workload
         for workload in components.among(listed)
         if workload.bundled_name and not workload.role
     )
-    return [workload for workload in found if ownership.helm_release(workload.obj) == release]
+    return [workload for workload in found if installer_marks.helm_release(workload.obj) == release]
 
 
 def _frr_startup_files(

@@ -23,7 +23,9 @@ from .snapshot import Snapshot
 FORMAT = "2"
 MOST_NAMED = 20  # subjects of one hold. A Secret has room for 100,000 fingerprints of the rest.
 _MOST_BYTES = 1000 * 1024
-_LATER_OPTIONS = {"network-policies": "False"}  # as a record that is older than them means them
+# Options with a non-empty default that are newer than the record's format. An older record gets
+# these values, or else the config in force would seem to have changed in a refresh.
+LATER_OPTIONS = {"network-policies": "False"}
 
 
 class Risk(str, Enum):
@@ -78,7 +80,9 @@ class Record(msgspec.Struct, frozen=True):
     undone: Undone | None = None
 
     @classmethod
-    def of(cls, options: Mapping[str, object], constraints: Obj, serial: int = 0) -> "Record":
+    def from_options(
+        cls, options: Mapping[str, object], constraints: Obj, serial: int = 0
+    ) -> "Record":
         """With every default spelled out, since a later charm may have others."""
         given = {**bundle.defaults(), **options}
         spelled = {option: str(value) for option, value in given.items() if value != ""}
@@ -150,7 +154,7 @@ def read(secret: Obj, namespace: Obj, owner: Owner) -> Record | None:
         found = msgspec.convert(stored, Record)
     except (ValueError, zlib.error):
         return None
-    found = structs.replace(found, options=_LATER_OPTIONS | found.options)
+    found = structs.replace(found, options=LATER_OPTIONS | found.options)
     if "serial" not in stored and _is_written_since_serial(secret, namespace):
         return structs.replace(found, serial=latest_serial(namespace))
     return found if found.serial >= latest_serial(namespace) else None

@@ -8,10 +8,10 @@ import msgspec
 
 from ..kube import scheduling
 from ..kube.objects import is_terminating, labels
-from ..kube.scheduling import Node
+from ..kube.scheduling import Node, NodeNames
 from ..metallb.services import Service
 from .snapshot import Snapshot
-from .speakers import Names, Speakers
+from .speakers import Speakers
 
 
 class Recovered(Snapshot):
@@ -44,7 +44,7 @@ class Recovered(Snapshot):
         for service in (service for service in services if service.local_pods):
             local[service.namespace].append(service)
         hosts: dict[str, set[str]] = defaultdict(set)
-        eligible: dict[int, Names] = {}  # by a hash of the spec, which replicas share
+        eligible: dict[int, NodeNames] = {}  # by a hash of the spec, which replicas share
         for pod in self.pods_anywhere("status.phase=Pending") if local else ():
             own = labels(pod.obj).items()
             selecting = [s for s in local[pod.namespace] if (s.local_pods or {}).items() <= own]
@@ -64,10 +64,10 @@ class RecoveredSpeakers(Speakers):
     """The speakers of that cluster: one runs on each eligible node, and FRR has its routes."""
 
     @cached_property
-    def routing(self) -> Names:
+    def routing(self) -> NodeNames:
         return self.ready
 
     @cached_property
-    def started(self) -> Names:
+    def started(self) -> NodeNames:
         nodes = self._snapshot.nodes if self.workload else ()
         return super().started | scheduling.predict(self.workload, nodes).names

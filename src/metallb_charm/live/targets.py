@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..kube import scheduling
 from ..kube.kinds import DAEMON_SET, POD, SECRET, SERVICE
-from ..kube.objects import Obj, dig, is_terminating, name, of_kind
+from ..kube.objects import Obj, dig, filter_kinds, is_terminating, name
 from ..metallb import components
 from ..metallb.components import CONTROLLER, Component
 from ..metallb.metrics import Endpoint, endpoints
@@ -45,9 +45,9 @@ def read(installation: Installation) -> Access:
     """Look at the pods of what is installed. One request for each DaemonSet, while all is well."""
     snapshot, installed = installation.snapshot.again(), list(installation.objects.values())
     targets = list(_of_controller(installed))
-    for daemon_set in components.among(of_kind(installed, DAEMON_SET)):
+    for daemon_set in components.among(filter_kinds(installed, DAEMON_SET)):
         targets += _of_daemon_set(snapshot, daemon_set) if endpoints(daemon_set) else []
-    secrets = {name(obj): obj for obj in of_kind(installed, SECRET)}
+    secrets = {name(obj): obj for obj in filter_kinds(installed, SECRET)}
     unverifiable = [
         endpoint.component
         for workload in components.among(installed)
@@ -63,7 +63,7 @@ def read(installation: Installation) -> Access:
 
 
 def _of_controller(installed: Sequence[Obj]) -> Iterator[Target]:
-    for service in of_kind(installed, SERVICE):
+    for service in filter_kinds(installed, SERVICE):
         if name(service) == service_name(CONTROLLER):
             found = endpoints(components.find(installed, CONTROLLER))
             yield from _targets(found, "", service["spec"]["clusterIP"])

@@ -22,7 +22,7 @@ class Clashes:
         self._release = release
         self._nodes = nodes
 
-    def of_preferences(self, selections: Collection[Selection]) -> list[Clash]:
+    def local_pref_clashes(self, selections: Collection[Selection]) -> list[Clash]:
         """Return the advertisements that give one route two values of localPref."""
         found: dict[tuple[str, str], Clash] = {}
         for (rivals, versions), pool in _contested(selections).items():
@@ -37,7 +37,7 @@ class Clashes:
                     )
         return list(found.values())
 
-    def of_frr_peers(self, peers: Sequence[Obj]) -> list[Clash]:
+    def frr_peer_clashes(self, peers: Sequence[Obj]) -> list[Clash]:
         """Return the peers that one FRR cannot serve together."""
         by_vrf, by_router = defaultdict(list), defaultdict(list)
         for peer in peers:
@@ -61,7 +61,7 @@ class Clashes:
             for one, other in self._differing(group, value, by_node=by_node)
         ]
 
-    def of_frr_neighbors(
+    def frr_neighbor_clashes(
         self, peers: Sequence[frr.Neighbor], others: Sequence[frr.Neighbor]
     ) -> list[Clash]:
         """Return the peers that an FRRConfiguration on one of their nodes describes otherwise."""

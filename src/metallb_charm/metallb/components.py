@@ -6,7 +6,7 @@ from functools import cached_property
 
 from ..kube.defaults import split_image
 from ..kube.kinds import DAEMON_SET, DEPLOYMENT, POD
-from ..kube.objects import Obj, annotations, dig, of_kind
+from ..kube.objects import Obj, annotations, dig, filter_kinds
 from ..kube.workloads import Workload
 from . import flags, releases
 from .releases import Release
@@ -142,7 +142,7 @@ ABSENT = Component({})
 
 def among(objects: Iterable[Obj]) -> list[Component]:
     """Return the workloads and pods among these objects, whatever they run."""
-    return [Component(obj) for obj in of_kind(objects, DEPLOYMENT, DAEMON_SET, POD)]
+    return [Component(obj) for obj in filter_kinds(objects, DEPLOYMENT, DAEMON_SET, POD)]
 
 
 def find(objects: Iterable[Obj], role: str) -> Component:

@@ -56,7 +56,7 @@ def obstacle(peer: Obj, node: Node, speaker: Component) -> Problem | None:
     return None
 
 
-def of_peer(peer: Obj, passwords: Passwords) -> Neighbor:
+def neighbor_from_peer(peer: Obj, passwords: Passwords) -> Neighbor:
     given = spec(peer)
     session = given | {
         "asn": given.get("peerASN"),
@@ -71,7 +71,7 @@ def of_peer(peer: Obj, passwords: Passwords) -> Neighbor:
     return Neighbor(peer, given.get("vrf") or "", target_of(peer), selectors, settings)
 
 
-def of_configuration(obj: Obj, passwords: Passwords) -> Iterator[Neighbor]:
+def neighbors_in_configuration(obj: Obj, passwords: Passwords) -> Iterator[Neighbor]:
     """Yield each of its routers, and each of their neighbors."""
     selectors = [spec(obj).get("nodeSelector") or {}]
     for router in dig(obj, "spec", "bgp", "routers") or []:

@@ -44,17 +44,6 @@ SPEC_FIELDS = {
     }.items()
 }
 
-# What the API server fills in.
-SPEC_DEFAULTS = {
-    "autoAssign": True,
-    "avoidBuggyIPs": False,
-    "aggregationLength": 32,
-    "aggregationLengthV6": 128,
-    "peerPort": 179,
-    "disableMP": False,
-    "dualStackAddressFamily": False,
-}
-
 KNOWN_KINDS = {(kind.api_version, kind.name): kind for kind in MANIFEST_KINDS + NETWORK_KINDS}
 
 

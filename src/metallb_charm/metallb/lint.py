@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from .. import catalogue
 from ..kube import selectors
-from ..kube.objects import Obj, key, name, of_kind, spec
+from ..kube.objects import Obj, filter_kinds, key, name, spec
 from ..kube.scheduling import Node
 from ..problems import Problem
 from ..words import some
@@ -16,12 +16,12 @@ from .reach import Reach, available_nodes
 from .validation import Network
 
 
-def of_network(resources: Sequence[Obj], speaker: Component) -> Iterator[Problem]:
+def network_problems(resources: Sequence[Obj], speaker: Component) -> Iterator[Problem]:
     """Yield what MetalLB's resources show by themselves. They must be all that there are."""
     yield from Network(resources, speaker).unknown_names()
-    pools, has_peers = Pools(resources), bool(of_kind(resources, PEER))
+    pools, has_peers = Pools(resources), bool(filter_kinds(resources, PEER))
     unadvertised = set(pools.named)
-    for advertisement in of_kind(resources, L2_ADVERTISEMENT, BGP_ADVERTISEMENT):
+    for advertisement in filter_kinds(resources, L2_ADVERTISEMENT, BGP_ADVERTISEMENT):
         chosen = pools.chosen_by(advertisement)
         unadvertised -= {pool.name for pool in chosen}
         if not chosen and spec(advertisement).get("ipAddressPoolSelectors"):
@@ -36,12 +36,12 @@ def of_network(resources: Sequence[Obj], speaker: Component) -> Iterator[Problem
 
 def ignored_local_asn(resources: Sequence[Obj], speaker: Component) -> Iterator[Problem]:
     """Yield the peers with a `localASN`, if the speaker uses FRR-K8s and so does not pass it on."""
-    peers = [key(peer) for peer in of_kind(resources, PEER) if spec(peer).get("localASN")]
+    peers = [key(peer) for peer in filter_kinds(resources, PEER) if spec(peer).get("localASN")]
     if peers and speaker.backend == FRR_K8S:
         yield catalogue.LOCAL_ASN_IGNORED.problem(*peers)
 
 
-def of_nodes(
+def node_problems(
     resources: Sequence[Obj],
     speaker: Component,
     nodes: Sequence[Node],
@@ -52,24 +52,20 @@ def of_nodes(
     reach = Reach(resources, speaker, available, everywhere=nodes)
     if available:  # with no speaker that announces, every selector would be blamed for it
         yield from _unmet_selectors(resources, reach, available)
-    covered = {
-        f"{node.name} ({address})": pool.name
-        for node in nodes
-        for address in node.addresses
-        if (pool := reach.pools.holding(address))
-    }
-    if covered:
-        yield catalogue.COVERS_NODE.problem(*covered, pools=some(set(covered.values())))
+    if covered := reach.pools.covered_nodes(nodes):
+        yield catalogue.COVERS_NODE.problem(
+            *covered, pools=some({p.name for p in covered.values()})
+        )
 
 
 def _unmet_selectors(
     resources: Sequence[Obj], reach: Reach, nodes: Sequence[Node]
 ) -> Iterator[Problem]:
     index = selectors.Index({node.name: node.labels for node in nodes})
-    peers = of_kind(resources, PEER)
+    peers = filter_kinds(resources, PEER)
     peer_names = set(map(name, peers))
-    for advertisement in of_kind(resources, L2_ADVERTISEMENT, BGP_ADVERTISEMENT):
-        # Peers that do not exist at all are `of_network`'s to report.
+    for advertisement in filter_kinds(resources, L2_ADVERTISEMENT, BGP_ADVERTISEMENT):
+        # Peers that do not exist at all are `network_problems`'s to report.
         has_peer = peer_names.intersection(spec(advertisement).get("peers") or peer_names)
         if not index.select(spec(advertisement).get("nodeSelectors")):
             yield catalogue.SELECTS_NO_NODE.problem(key(advertisement))

@@ -10,7 +10,8 @@ from typing import NamedTuple
 from ..errors import Invalid
 from ..kube import selectors
 from ..kube.addresses import Address
-from ..kube.objects import Obj, labels, name, of_kind, spec
+from ..kube.objects import Obj, filter_kinds, labels, name, spec
+from ..kube.scheduling import Node
 from .addresses import Range, one_range
 from .kinds import POOL
 from .services import Service
@@ -28,7 +29,7 @@ class Pool:
     ranges: tuple[Range, ...]
 
     @classmethod
-    def of(cls, obj: Obj) -> "Pool":
+    def from_object(cls, obj: Obj) -> "Pool":
         """Parse a pool. Someone else's may hold nonsense, which covers no address."""
         ranges = []
         for text in spec(obj).get("addresses") or []:
@@ -130,6 +131,15 @@ class Pools:
             index -= 1
         return pools
 
+    def covered_nodes(self, nodes: Iterable[Node]) -> dict[str, Pool]:
+        """Return each node address that a pool holds, as "node (address)", with that pool."""
+        return {
+            f"{node.name} ({address})": pool
+            for node in nodes
+            for address in node.addresses
+            if (pool := self.holding(address))
+        }
+
     def namespaces_of(self, pool: Pool) -> frozenset[str]:
         """Return the namespaces that the pool is reserved for."""
         if pool.name not in self._reserved_for:
@@ -204,7 +214,7 @@ class Pools:
 
 
 def among(objects: Iterable[Obj]) -> list[Pool]:
-    return [Pool.of(obj) for obj in of_kind(objects, POOL)]
+    return [Pool.from_object(obj) for obj in filter_kinds(objects, POOL)]
 
 
 def wording(advertisement: Obj) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from .. import catalogue
-from ..kube.objects import Obj, dig, of_kind
+from ..kube.objects import Obj, dig, filter_kinds
 from ..problems import Problem
 from .components import Component
 from .kinds import L2_ADVERTISEMENT
@@ -12,7 +12,7 @@ from .releases import Release
 _TOKEN_FOLDER = "/var/run/secrets/kubernetes.io/serviceaccount"  # noqa: S105 - a path
 
 
-def of_speaker(
+def unmet_by_speaker(
     speaker: Component, controller: Component, network: Sequence[Obj]
 ) -> Iterator[Problem]:
     """Yield what keeps it from announcing."""
@@ -23,19 +23,19 @@ def of_speaker(
     if controller and speaker.served_class != controller.served_class:
         classes = (program.served_class or "none" for program in (speaker, controller))
         yield catalogue.NEEDS_ONE_CLASS.problem(classes=" and ".join(classes))
-    if of_kind(network, L2_ADVERTISEMENT) and not _has_net_raw(speaker):
+    if filter_kinds(network, L2_ADVERTISEMENT) and not _has_net_raw(speaker):
         yield catalogue.NEEDS_NET_RAW.problem()
     yield from _of_either(speaker)
 
 
-def of_controller(controller: Component) -> Iterator[Problem]:
+def unmet_by_controller(controller: Component) -> Iterator[Problem]:
     """Yield what keeps it from allocating."""
     if controller.is_paused:
         yield catalogue.NEEDS_ALLOCATOR.problem()
     yield from _of_either(controller)
 
 
-def of_image(program: Component, manifest: Release) -> Iterator[Problem]:
+def image_mismatches(program: Component, manifest: Release) -> Iterator[Problem]:
     """Flags, ports and permissions differ between minor versions. A vendor's own do not say."""
     minors = {release.version[:2] for release in (program.release, manifest)}
     if len(minors) > 1 and all(minor[:1] == (0,) for minor in minors):

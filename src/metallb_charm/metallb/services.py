@@ -20,7 +20,7 @@ _REQUESTS = ("address-pool", "allow-shared-ip", "loadBalancerIPs")
 ANNOTATIONS = [prefix + name for prefix in (_OLD_PREFIX, _NEW_PREFIX) for name in _REQUESTS]
 _SHARING_KEYS = {f"{prefix}allow-shared-ip" for prefix in (_OLD_PREFIX, _NEW_PREFIX)}
 _SPEC = ("type", "externalTrafficPolicy", "ipFamilies", "ipFamilyPolicy", "loadBalancerClass")
-# All that `Service.of` is given of a listed Service.
+# All that `Service.from_object` is given of a listed Service.
 SERVICE_FIELDS = {
     "metadata": {
         **dict.fromkeys(("name", "namespace", "labels", "deletionTimestamp", "finalizers"), Any),
@@ -70,7 +70,7 @@ class Service(Struct, frozen=True, gc=False):
     blocking_finalizer: str = ""  # that keeps it, although it has been deleted
 
     @classmethod
-    def of(cls, obj: Obj) -> "Service":
+    def from_object(cls, obj: Obj) -> "Service":
         """Reduce a Service object, as the newest release reads it."""
         metadata, given = obj["metadata"], spec(obj)
         held = dig(obj, "status", "loadBalancer", "ingress") or ()

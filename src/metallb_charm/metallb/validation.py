@@ -16,7 +16,7 @@ from .. import catalogue
 from ..errors import Invalid
 from ..kube.addresses import maybe_address
 from ..kube.kinds import Kind
-from ..kube.objects import Obj, key, name, of_kind, spec
+from ..kube.objects import Obj, filter_kinds, key, name, spec
 from ..kube.quantities import seconds
 from ..problems import Problem
 from ..words import quote
@@ -74,11 +74,17 @@ class Network:
     def frr_k8s_clashes(self) -> list[Clash]:
         """Return the peers and FRRConfigurations that FRR-K8s cannot merge."""
         others = [
-            n for o in self.frr_configurations for n in frr.of_configuration(o, self.password)
+            n
+            for o in self.frr_configurations
+            for n in frr.neighbors_in_configuration(o, self.password)
         ]
-        peers = of_kind(self.resources, PEER) if others and self.speaker.backend == FRR_K8S else []
+        peers = (
+            filter_kinds(self.resources, PEER) if others and self.speaker.backend == FRR_K8S else []
+        )
         clashes = Clashes(self.speaker.release, self.nodes)
-        return clashes.of_frr_neighbors([frr.of_peer(p, self.password) for p in peers], others)
+        return clashes.frr_neighbor_clashes(
+            [frr.neighbor_from_peer(p, self.password) for p in peers], others
+        )
 
     def _mistakes(self) -> Iterator[tuple[Obj, Invalid]]:
         yield from self._overlaps()
@@ -93,8 +99,10 @@ class Network:
         for obj in self.resources:
             yield from ((obj, wrong) for wrong in checks[obj["kind"]](obj))
         clashes = Clashes(self.speaker.release, self.nodes)
-        yield from clashes.of_preferences(self._selections.values())
-        yield from [] if self._is_native else clashes.of_frr_peers(of_kind(self.resources, PEER))
+        yield from clashes.local_pref_clashes(self._selections.values())
+        yield from (
+            [] if self._is_native else clashes.frr_peer_clashes(filter_kinds(self.resources, PEER))
+        )
         yield from self.frr_k8s_clashes()
 
     @cached_property
@@ -107,7 +115,7 @@ class Network:
 
     @cached_property
     def _selections(self) -> dict[str, Selection]:
-        return self._pools.selections(of_kind(self.resources, BGP_ADVERTISEMENT))
+        return self._pools.selections(filter_kinds(self.resources, BGP_ADVERTISEMENT))
 
     @cached_property
     def _all_pools(self) -> Selection:
@@ -115,14 +123,16 @@ class Network:
 
     @cached_property
     def _aliases(self) -> Counter[str]:
-        lists = [spec(obj).get("communities") or [] for obj in of_kind(self.resources, COMMUNITY)]
+        lists = [
+            spec(obj).get("communities") or [] for obj in filter_kinds(self.resources, COMMUNITY)
+        ]
         return Counter(alias.get("name", "") for aliases in lists for alias in aliases)
 
     @cached_property
     def _echoing_peers(self) -> set[str]:
-        profiles = of_kind(self.resources, BFD_PROFILE)
+        profiles = filter_kinds(self.resources, BFD_PROFILE)
         echoing = {name(profile) for profile in profiles if spec(profile).get("echoMode")}
-        peers = of_kind(self.resources, PEER)
+        peers = filter_kinds(self.resources, PEER)
         return {name(peer) for peer in peers if spec(peer).get("bfdProfile") in echoing}
 
     @cached_property

@@ -12,7 +12,7 @@ from ..errors import ConfigError
 from ..kube import workloads
 from ..kube.kinds import NAMESPACE, SECRET
 from ..kube.network_policies import USUAL_API_PORTS
-from ..kube.objects import Key, Obj, key, name, of_kind
+from ..kube.objects import Key, Obj, filter_kinds, key, name
 from ..metallb import components
 from ..metallb.components import CONTROLLER, SPEAKER, Component
 from ..metallb.kinds import L2_ADVERTISEMENT, POOL, in_creation_order
@@ -66,11 +66,16 @@ class Desired:
     def layers_of(self, workload: Obj) -> Sequence[Layer]:
         return self.layers[workload["kind"], name(workload)]
 
+    def option_layers(self, workload: Obj) -> list[Layer]:
+        """Return what the options and constraints add to a workload, without its manifest's own."""
+        layers = self.layers.get((workload["kind"], name(workload)), ())
+        return [layer for layer in layers if layer.source != MANIFEST]
+
     def option_behind(self, obj: Obj) -> str:
         """Return the option that a network resource comes from."""
         if obj["kind"] == SECRET.name:
             return "bgp-passwords"
-        if not of_kind([obj], POOL, L2_ADVERTISEMENT) or name(obj) != self.owner.pool_name:
+        if not filter_kinds([obj], POOL, L2_ADVERTISEMENT) or name(obj) != self.owner.pool_name:
             return network.OPTION
         is_listed = not self.config.iprange and key(obj) in map(key, self.network)
         return network.OPTION if is_listed else "iprange"
@@ -86,8 +91,8 @@ def render(
 ) -> Desired:
     """Build every object, or raise ConfigError where options conflict or are too large."""
     source = list(config.override) or bundle.objects(config.release, config.bgp_backend)
-    if not of_kind(source, NAMESPACE):
-        source += of_kind(bundle.objects(config.release), NAMESPACE)
+    if not filter_kinds(source, NAMESPACE):
+        source += filter_kinds(bundle.objects(config.release), NAMESPACE)
     inherited = [constraints] if constraints and config.inherit_constraints else []
     layers = {
         (workload.obj["kind"], workload.name): placement.layers_of(
@@ -140,9 +145,8 @@ def _manifest_parts(desired: Desired, obj: Obj) -> limits.Parts:
     if identity in desired.layers:
         pod = {"imagePullSecrets": [{"name": secret} for secret in config.pull_secrets]}
         yield "image-pull-secrets", {"spec": {"template": {"spec": pod}}}
-        for layer in desired.layers[identity]:
-            if layer.source != MANIFEST:
-                yield layer.source, {"spec": {"template": placement.as_template(layer)}}
+        for layer in desired.option_layers(obj):
+            yield layer.source, {"spec": {"template": placement.as_template(layer)}}
 
 
 def _network_parts(desired: Desired, obj: Obj) -> limits.Parts:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping
 
 from ..kube import selectors
-from ..kube.objects import Obj, of_kind, spec
+from ..kube.objects import Obj, filter_kinds, spec
 from ..kube.scheduling import HOSTNAME
 from ..metallb.kinds import ADVERTISEMENTS
 
@@ -13,7 +13,7 @@ _ELSEWHERE = HOSTNAME, "NotIn"
 
 def without_hosts(resource: Obj, hostnames: Collection[str]) -> Obj:
     """Narrow each of an advertisement's selectors, since they are alternatives."""
-    if not hostnames or not of_kind([resource], *ADVERTISEMENTS):
+    if not hostnames or not filter_kinds([resource], *ADVERTISEMENTS):
         return resource
     elsewhere = {"key": HOSTNAME, "operator": "NotIn", "values": sorted(hostnames)}
     narrowed = [
@@ -29,7 +29,7 @@ def withdrawn_hosts(network: Iterable[Obj]) -> set[str]:
         {*last.get("values", ())}
         if (last.get("key"), last.get("operator")) == _ELSEWHERE
         else set()
-        for obj in of_kind(network, *ADVERTISEMENTS)
+        for obj in filter_kinds(network, *ADVERTISEMENTS)
         for selector in spec(obj).get("nodeSelectors") or [{}]
         for last in (selector.get("matchExpressions") or [{}])[-1:]
     ]
@@ -46,6 +46,6 @@ def selecting(network: Iterable[Obj], node_labels: Mapping[str, str]) -> list[Ob
     """Return the advertisements that a node with these labels acts on."""
     return [
         obj
-        for obj in of_kind(network, *ADVERTISEMENTS)
+        for obj in filter_kinds(network, *ADVERTISEMENTS)
         if selectors.selects(spec(obj).get("nodeSelectors"), node_labels)
     ]

@@ -10,7 +10,7 @@ from ..config.spellings.schema import TEXT, TEXT_MAP, conform, keyword, list_of,
 from ..documents import PASSWORD, is_kustomization
 from ..errors import Invalid
 from ..kube.kinds import CRD, SECRET, Kind
-from ..kube.objects import Key, Obj, dig, header, key, of_kind
+from ..kube.objects import Key, Obj, dig, filter_kinds, header, key
 from ..metallb import releases
 from ..metallb.addresses import one_range
 from ..metallb.kinds import (
@@ -66,14 +66,14 @@ def resources(config: Config, manifest: Sequence[Obj], pool_name: str) -> list[O
             identity = (dig(document, "kind"), dig(document, "metadata", "name"))
             if title := " ".join(part for part in identity if isinstance(part, str)):
                 place += f" ({cut(up_to_secret(title), 80)})"
-            raise invalid.at(place).of_option(OPTION) from None
+            raise invalid.at(place).as_config_error(OPTION) from None
         objects.append(obj)
     return objects
 
 
 def password_secrets(network: Sequence[Obj], passwords: Mapping[str, str]) -> list[Obj]:
     """Return a Secret for each key of the Juju secret that a peer names."""
-    named = {secret_name(peer): key(peer).namespace for peer in of_kind(network, PEER)}
+    named = {secret_name(peer): key(peer).namespace for peer in filter_kinds(network, PEER)}
     secrets = []
     for name, namespace in named.items():
         if name in passwords:
@@ -158,7 +158,9 @@ def _as_written(document: Obj) -> Obj:
 
 def _schema(kind: Kind, api_version: object, manifest: Sequence[Obj]) -> Any:
     group = kind.api_version.partition("/")[0]
-    crds = [crd for crd in of_kind(manifest, CRD) if dig(crd, "spec", "names", "kind") == kind.name]
+    crds = [
+        crd for crd in filter_kinds(manifest, CRD) if dig(crd, "spec", "names", "kind") == kind.name
+    ]
     if not crds and kind is FRR_CONFIGURATION:
         raise Invalid("needs FRR-K8s", "set bgp-backend=frr-k8s")
     if not crds:

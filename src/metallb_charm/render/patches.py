@@ -12,10 +12,11 @@ from ops.manifests.manipulations import Manipulation
 from .. import bundle
 from ..config import Config
 from ..config.layers import Layer
+from ..config.pod_options import NODE_SELECTOR, OTHER_FIELDS, TOLERATIONS
 from ..errors import ConfigError
 from ..kube import scheduling
 from ..kube.kinds import CRD, DAEMON_SET, DEPLOYMENT, NAMESPACE, SERVICE
-from ..kube.objects import Key, Obj, dig, key, of_kind
+from ..kube.objects import Key, Obj, dig, filter_kinds, key
 from ..metallb import flags, releases
 from ..metallb.components import Component
 from ..metallb.kinds import KNOWN_KINDS
@@ -62,12 +63,16 @@ class WorkloadPatch(ObjectPatch):
     """A change to every DaemonSet and Deployment."""
 
     def __call__(self, obj: Obj) -> None:
-        if of_kind([obj], DEPLOYMENT, DAEMON_SET):
+        if filter_kinds([obj], DEPLOYMENT, DAEMON_SET):
             self.patch(Component(obj))
 
     def patch(self, workload: Component) -> None:
         """Change the workload in place."""
         raise NotImplementedError
+
+    def layers_of(self, workload: Component) -> Sequence[Layer]:
+        """Return what the manifest, the constraints and each option ask of the workload's pods."""
+        return self.inputs.layers[workload.obj["kind"], workload.name]
 
 
 class Relocate(ObjectPatch):
@@ -128,11 +133,28 @@ class ServiceSelector(ObjectPatch):
             obj["spec"]["selector"] = dict(matching[0])
 
 
-class PodFields(WorkloadPatch):
-    """The options of `config.pod_options`, and inherited constraints."""
+class NodeSelectorAndTolerations(WorkloadPatch):
+    """Injects the options `node-selector` and `tolerations` into MetalLB's pods.
+
+    Each has a `speaker-` and a `controller-` form too. All add to what the manifest has.
+    """
 
     def patch(self, workload: Component) -> None:
-        placement.apply(workload, self.inputs.layers[workload.obj["kind"], workload.name])
+        layers = self.layers_of(workload)
+        placement.put(workload.pod, "nodeSelector", NODE_SELECTOR.merged(layers))
+        placement.put(workload.pod, "tolerations", TOLERATIONS.merged(layers))
+
+
+class OtherPodFields(WorkloadPatch):
+    """Injects affinity, topology spread, labels, annotations, priority and resources."""
+
+    def patch(self, workload: Component) -> None:
+        layers = self.layers_of(workload)
+        workload.template.setdefault("metadata", {})
+        for field in OTHER_FIELDS:
+            placement.put(placement.holder_of(workload, field), field.name, field.merged(layers))
+        placement.check_some_node_could_match(layers)
+        placement.default_to_own_pods(workload)
 
 
 class Images(WorkloadPatch):
@@ -238,7 +260,8 @@ IN_ORDER = (
     Relocate,
     Tidy,
     ServiceSelector,
-    PodFields,
+    NodeSelectorAndTolerations,
+    OtherPodFields,
     Flags,
     Images,
     Rollout,

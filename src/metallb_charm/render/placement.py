@@ -33,19 +33,16 @@ def is_bundled_frr_k8s(workload: Component, config: Config) -> bool:
     return not workload.role and not config.override
 
 
-def apply(workload: Component, layers: Sequence[Layer]) -> None:
-    """Set each field to the sum of the layers, or raise ConfigError where they conflict."""
-    workload.template.setdefault("metadata", {})
-    for field in FIELDS:
-        values = [
-            (layer, layer.values[field.name]) for layer in layers if field.name in layer.values
-        ]
-        place = _place(workload, field)
-        if total := field.add(values):
-            place[field.name] = copy.deepcopy(total)  # workloads share their layers
-        else:
-            place.pop(field.name, None)
-    _check_some_node_could_match([layer for layer in layers if layer.chooses_nodes])
+def put(holder: Obj, field: str, value: object) -> None:
+    """Set a field of a pod template, or remove the field if the value is empty."""
+    if value:
+        holder[field] = copy.deepcopy(value)  # workloads share their layers
+    else:
+        holder.pop(field, None)
+
+
+def default_to_own_pods(workload: Component) -> None:
+    """Make each pod affinity term and spread constraint without a selector match these pods."""
     # The immutable selector, because labels that come and go would hide old pods.
     for rule in _rules_about_pods(workload.pod):
         rule.setdefault("labelSelector", workload.obj["spec"]["selector"])
@@ -82,7 +79,7 @@ def rules(layer: Layer) -> Iterator[str]:
 
 
 def _own_layer(workload: Component, *, on_control_plane: bool) -> Layer:
-    values = {field.name: _place(workload, field).get(field.name) for field in FIELDS}
+    values = {field.name: holder_of(workload, field).get(field.name) for field in FIELDS}
     if not on_control_plane:
         tolerations = values["tolerations"] or []
         values["tolerations"] = [t for t in tolerations if t.get("key") not in _CONTROL_PLANE]
@@ -104,7 +101,7 @@ def _for_frr_k8s(layers: Sequence[Layer]) -> list[Layer]:
     return followed
 
 
-def _place(workload: Component, field: PodField[Any]) -> Obj:
+def holder_of(workload: Component, field: PodField[Any]) -> Obj:
     """Return the map that holds the field."""
     if field.place == "metadata":
         return dig(workload.template, "metadata") or {}
@@ -119,8 +116,9 @@ def _rules_about_pods(pod: Obj) -> Iterator[Obj]:
                 yield term.get("podAffinityTerm", term)
 
 
-def _check_some_node_could_match(layers: Sequence[Layer]) -> None:
+def check_some_node_could_match(all_layers: Sequence[Layer]) -> None:
     """Refuse layers that no node could match, and name the fewest that contradict each other."""
+    layers = [layer for layer in all_layers if layer.chooses_nodes]
     if not _contradiction(layers):
         return
     for size in range(1, len(layers) + 1):

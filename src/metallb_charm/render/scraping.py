@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timezone
 
 from ..kube.kinds import CLUSTER_ROLE, SECRET, SERVICE_ACCOUNT
-from ..kube.objects import Obj, created, header, name, of_kind
+from ..kube.objects import Obj, created, filter_kinds, header, name
 from ..metallb import components
 from ..metallb.metrics import endpoints
 from ..ownership import SCRAPER
@@ -46,8 +46,10 @@ def state(owned: Iterable[Obj], *, is_related: bool | None) -> Scraping:
     """
     objects = list(owned)
     if is_related is None:
-        is_related = SCRAPER in map(name, of_kind(objects, SERVICE_ACCOUNT))
-    secrets = [secret for secret in of_kind(objects, SECRET) if name(secret) == certificate.NAME]
+        is_related = SCRAPER in map(name, filter_kinds(objects, SERVICE_ACCOUNT))
+    secrets = [
+        secret for secret in filter_kinds(objects, SECRET) if name(secret) == certificate.NAME
+    ]
     pods = [workload.pod for workload in components.among(objects)]
     volumes = [volume.get("name") for pod in pods for volume in pod.get("volumes") or []]
     return Scraping(

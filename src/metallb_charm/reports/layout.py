@@ -55,7 +55,7 @@ def counted(**lists: Sequence[object]) -> Obj:
     return {**as_data(lists), **{f"{name}_count": len(items) for name, items in lists.items()}}
 
 
-def of_images(images: Sequence[str]) -> Report:
+def images_report(images: Sequence[str]) -> Report:
     return Report("\n".join(images), {"count": len(images), "images": images})
 
 

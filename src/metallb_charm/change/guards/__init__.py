@@ -43,14 +43,14 @@ def holds(order: Order) -> Iterator[Problem]:
     yield from found
     if not is_refused(found):  # or else the resources need not even make sense together
         yield from undone.holds(order.plan)
-        yield from of_outages(order)
+        yield from outage_holds(order)
         yield from needs.holds(order.plan)
         yield from pruning.holds(order.plan)
 
 
-def of_outages(order: Order) -> Iterator[Problem]:
+def outage_holds(order: Order) -> Iterator[Problem]:
     """Yield the holds of those guards that can work on nothing but a list of nodes."""
-    yield from restarts.of_releases(order.plan)
+    yield from restarts.release_holds(order.plan)
     yield from programs.holds(order.plan)
     yield from placement.holds(order.plan)
     yield from maintenance.holds(order.plan)

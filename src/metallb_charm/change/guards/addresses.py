@@ -5,7 +5,7 @@ from itertools import product
 
 from ... import catalogue
 from ...kube.kinds import SERVICE
-from ...kube.objects import dig, name, of_kind, spec
+from ...kube.objects import dig, filter_kinds, name, spec
 from ...metallb import releases
 from ...metallb.addresses import Range, one_range
 from ...metallb.components import Component
@@ -23,7 +23,7 @@ _MULTICAST = ("224.0.0.0/4", "ff00::/8")
 def holds(order: Order) -> Iterator[Problem]:
     """Judge a change of pools, and any start of a controller."""
     plan = order.plan
-    changed_pools = of_kind([*plan.changed_network, *plan.dropped], POOL)
+    changed_pools = filter_kinds([*plan.changed_network, *plan.dropped], POOL)
     if not changed_pools and not order.starts_controller:
         return
     before = Pools(plan.network_now, plan.snapshot.namespaces)
@@ -43,12 +43,9 @@ def holds(order: Order) -> Iterator[Problem]:
 
 
 def _covered_nodes(plan: Plan, before: Pools, changed: Pools) -> Iterator[Problem]:
-    covered = {
-        f"{node.name} ({address})": pool
-        for node in plan.snapshot.nodes
-        for address in node.addresses
-        if (pool := changed.holding(address)) and not before.holding(address)
-    }
+    already = before.covered_nodes(plan.snapshot.nodes)
+    found = changed.covered_nodes(plan.snapshot.nodes)
+    covered = {node: pool for node, pool in found.items() if node not in already}
     # On a single node, its own address is the one that others can reach anyway.
     if covered and len(plan.snapshot.nodes) > 1:
         pool = next(iter(covered.values()))
@@ -133,7 +130,7 @@ def _renumbered(plan: Plan, before: Pools, after: Pools) -> Iterator[Problem]:
 
 
 def _hanging_pools(order: Order) -> Iterator[Problem]:
-    deleted = of_kind((write.obj for write in order.network if write.verb == "delete"), POOL)
+    deleted = filter_kinds((write.obj for write in order.network if write.verb == "delete"), POOL)
     hanging = [name(pool) for pool in deleted if dig(pool, "metadata", "finalizers")]
     if hanging and order.pauses_controller:
         yield catalogue.POOL_WOULD_HANG.problem(*hanging)

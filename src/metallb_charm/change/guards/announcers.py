@@ -7,15 +7,15 @@ from dataclasses import replace
 from ... import catalogue
 from ...kube.addresses import Address, maybe_address
 from ...kube.kinds import SECRET
-from ...kube.objects import Obj, dig, key, name, of_kind, spec
+from ...kube.objects import Obj, dig, filter_kinds, key, name, spec
 from ...metallb.kinds import ADVERTISEMENTS, L2_ADVERTISEMENT, PEER, POOL, secret_name
 from ...metallb.reach import Reach
 from ...metallb.services import Service, by_address
 from ...problems import Entry, Problem
 from ...words import some
 from .. import network
-from ..move import Move
 from ..plan import Plan
+from ..speakers.move import Move
 from ..stages import Order
 from ..steps import Write
 
@@ -38,12 +38,14 @@ def holds(order: Order) -> Iterator[Problem]:
     moves += [Move(plan.recovered)] if plan.recovered.speakers.started else []
     lost: dict[str, Entry | None] = {}
     for judged in reversed(moves):  # the present cause is the better one to tell
-        lost |= judged.silenced(judged.before, judged.after)
+        lost |= judged.announcing.silenced(judged.announcing.before, judged.announcing.after)
     if lost and plan.entering_maintenance:
         yield catalogue.SILENCED_MAINTENANCE.problem(*lost, nodes=some(plan.entering_maintenance))
     else:
         yield from _by_cause(lost, _without_pods(plan, lost))
-    parted = [p for judged in moves for p in _split(catalogue.SPLIT, judged, judged.after)]
+    parted = [
+        p for judged in moves for p in _split(catalogue.SPLIT, judged, judged.announcing.after)
+    ]
     yield from parted
     if move.is_relevant and not parted:
         yield from filter(None, [_on_unready_nodes(move, lost) or _on_the_way(order, lost)])
@@ -73,12 +75,12 @@ def _split(entry: Entry, move: Move, after: Reach) -> Iterator[Problem]:
     """Each Service elects for itself, so those that share an address must agree."""
 
     def discord(reach: Reach, address: Address, holders: Sequence[Service]) -> tuple[bool, int]:
-        found = [(reach.of(s, address, move.hosts(s)), s) for s in holders]
+        found = [(reach.announcers(s, address, move.announcing.hosts(s)), s) for s in holders]
         winners = {nodes.elected(service) for nodes, service in found if nodes.layer2}
         # Different candidates may elect one node today, and two once its speaker restarts.
         return len({nodes.layer2 for nodes, _ in found if nodes.layer2}) > 1, max(len(winners), 1)
 
-    before = move.before
+    before = move.announcing.before
     for address, holders in by_address(move.plan.addressed).items():
         if holders[1:] and discord(after, address, holders) > discord(before, address, holders):
             yield entry.problem(*holders, address=address)
@@ -87,14 +89,17 @@ def _split(entry: Entry, move: Move, after: Reach) -> Iterator[Problem]:
 def _on_unready_nodes(move: Move, known: Collection[str]) -> Problem | None:
     """A node whose speaker does not come up as things are may not with a new template either."""
     plan, running = move.plan, move.plan.running_speaker
-    unready = move.target.intersection(pod.node for pod in plan.speakers.lasting_pods) - move.ready
+    unready = (
+        move.nodes.target.intersection(pod.node for pod in plan.speakers.lasting_pods)
+        - move.nodes.ready
+    )
     if not (unready and running.is_updated and running.replaces_pods):
         return None
     if not move.restarts and move.needs_overlap:  # the stages wait for them
         return None
-    before = move.reach(plan.network_now, move.ready, old=True)
-    without = move.reach(plan.network_after, move.target - unready)
-    lost = move.silenced(before, without).keys() - known
+    before = move.announcing.reach(plan.network_now, move.nodes.ready, old=True)
+    without = move.announcing.reach(plan.network_after, move.nodes.target - unready)
+    lost = move.announcing.silenced(before, without).keys() - known
     return catalogue.SILENCED_UNREADY.problem(*lost, nodes=some(unready)) if lost else None
 
 
@@ -103,13 +108,15 @@ def _on_the_way(order: Order, known: Collection[str]) -> Problem | None:
     plan, move = order.plan, order.move
     is_disputed = move.keeps_disputed_nodes and not known
     if is_disputed and (move.needs_overlap or _relies_on_disputed_nodes(move)):
-        return catalogue.NO_SAFE_ORDER.problem(*move.disputed)
+        return catalogue.NO_SAFE_ORDER.problem(*move.nodes.disputed)
     nodes = _nodes_while_configuring(move)
-    early = move.goes_first and move.silenced(move.before, move.reach(plan.network_now, nodes))
+    early = move.goes_first and move.announcing.silenced(
+        move.announcing.before, move.announcing.reach(plan.network_now, nodes)
+    )
     if early and (lost := early.keys() - known):
         return catalogue.SILENCED_BY_SPEAKERS.problem(*lost)
     for reach, services in _narrowest_reaches(order, nodes):
-        if lost := move.silenced(move.before, reach, services).keys() - known:
+        if lost := move.announcing.silenced(move.announcing.before, reach, services).keys() - known:
             return catalogue.SILENCED_BRIEFLY.problem(*lost)
     elections = _temporary_elections(order)
     return next(
@@ -120,15 +127,21 @@ def _on_the_way(order: Order, known: Collection[str]) -> Problem | None:
 def _nodes_while_configuring(move: Move) -> frozenset[str]:
     """Return the nodes that have a speaker while the configuration is written."""
     if move.goes_first and not move.replaces_on_old_nodes:
-        return move.target
-    return move.started | move.target if move.needs_overlap else move.kept
+        return move.nodes.target
+    return move.nodes.started | move.nodes.target if move.needs_overlap else move.nodes.kept
 
 
 def _relies_on_disputed_nodes(move: Move) -> bool:
     """Return whether speakers stop for which only the disputed nodes could stand in."""
     network = move.plan.network_now if move.goes_first else move.plan.network_after
-    before = move.reach(move.plan.network_now, move.started - move.disputed, old=True)
-    return bool(move.silenced(before, move.reach(network, move.target - move.disputed)))
+    before = move.announcing.reach(
+        move.plan.network_now, move.nodes.started - move.nodes.disputed, old=True
+    )
+    return bool(
+        move.announcing.silenced(
+            before, move.announcing.reach(network, move.nodes.target - move.nodes.disputed)
+        )
+    )
 
 
 def _narrowest_reaches(
@@ -138,11 +151,11 @@ def _narrowest_reaches(
     reach, addressed = None, order.plan.addressed
     by_pool: dict[str, list[Service]] = defaultdict(list)
     for writes, state in _narrowest_states(order):
-        if reach and all(w.verb == "apply" and of_kind([w.obj], PEER) for w in writes):
+        if reach and all(w.verb == "apply" and filter_kinds([w.obj], PEER) for w in writes):
             pools = {pool for write in writes for pool in reach.put_peer(write.obj)}
             yield reach, [service for pool in pools for service in by_pool[pool]]
             continue
-        reach = order.move.reach(list(state), nodes)
+        reach = order.move.announcing.reach(list(state), nodes)
         yield reach, addressed
         by_pool.clear()
         for service in addressed:
@@ -156,11 +169,11 @@ def _narrowest_states(order: Order) -> Iterator[tuple[list[Write], Collection[Ob
     With it come the writes since the one before.
     """
     plan = order.plan
-    writes = [w for w in order.network if of_kind([w.obj], POOL, PEER, *ADVERTISEMENTS)]
+    writes = [w for w in order.network if filter_kinds([w.obj], POOL, PEER, *ADVERTISEMENTS)]
     deleted = {key(write.obj) for write in writes if write.verb == "delete"}
 
     def is_pool(write: Write) -> bool:
-        return bool(of_kind([write.obj], POOL))
+        return bool(filter_kinds([write.obj], POOL))
 
     def moves(write: Write) -> bool:
         return network.alters_reach(write.obj, plan.live(write.obj)) or key(write.obj) in deleted
@@ -185,12 +198,12 @@ def _narrowest_states(order: Order) -> Iterator[tuple[list[Write], Collection[Ob
 def _temporary_elections(order: Order) -> Iterator[Reach]:
     """Only `serviceSelectors` can part the Services of one address for a part of a change."""
     plan, move = order.plan, order.move
-    advertisements = of_kind([*plan.network_now, *plan.network_after], L2_ADVERTISEMENT)
+    advertisements = filter_kinds([*plan.network_now, *plan.network_after], L2_ADVERTISEMENT)
     is_shared = any(holders[1:] for holders in by_address(plan.addressed).values())
     if is_shared and any(spec(obj).get("serviceSelectors") for obj in advertisements):
         for write, state in _states(plan, order.network):
-            if of_kind([write.obj], L2_ADVERTISEMENT):
-                yield move.reach(list(state), move.started | move.target)
+            if filter_kinds([write.obj], L2_ADVERTISEMENT):
+                yield move.announcing.reach(list(state), move.nodes.started | move.nodes.target)
 
 
 def _states(plan: Plan, writes: Sequence[Write]) -> Iterator[tuple[Write, Collection[Obj]]]:
@@ -205,17 +218,25 @@ def _states(plan: Plan, writes: Sequence[Write]) -> Iterator[tuple[Write, Collec
 
 def _dead_sessions(move: Move) -> Iterator[Problem]:
     """MetalLB accepts these peers, and then never gets a session with them."""
-    plan, before, after = move.plan, move.before, move.after
-    peers = of_kind(plan.desired.network, PEER)
+    plan, before, after = move.plan, move.announcing.before, move.announcing.after
+    peers = filter_kinds(plan.desired.network, PEER)
     if not (dead := {key(peer): fault for peer in peers if (fault := _new_fault(plan, peer))}):
         return
-    without = move.reach([obj for obj in plan.network_after if key(obj) not in dead], move.target)
-    lost = move.silenced(before, without).keys() - move.silenced(before, after).keys()
+    without = move.announcing.reach(
+        [obj for obj in plan.network_after if key(obj) not in dead], move.nodes.target
+    )
+    lost = (
+        move.announcing.silenced(before, without).keys()
+        - move.announcing.silenced(before, after).keys()
+    )
     # Another router is no substitute: it may not reach the same clients.
     only = [obj for obj in plan.network_now if obj["kind"] != PEER.name or key(obj) in dead]
-    carried = move.reach(only, move.started, old=True)
+    carried = move.announcing.reach(only, move.nodes.started, old=True)
     for service in plan.addressed:
-        if any(carried.of(service, a, move.hosts(service)).bgp for a in service.addresses):
+        if any(
+            carried.announcers(service, a, move.announcing.hosts(service)).bgp
+            for a in service.addresses
+        ):
             lost.add(str(service))
     if lost:
         yield replace(next(iter(dead.values())), subjects=tuple(sorted(lost)))
@@ -223,14 +244,14 @@ def _dead_sessions(move: Move) -> Iterator[Problem]:
 
 def _new_fault(plan: Plan, peer: Obj) -> Problem | None:
     """Return what this change would break in a peer, without the Services that it hits."""
-    for secret in of_kind(plan.changed_network, SECRET):
+    for secret in filter_kinds(plan.changed_network, SECRET):
         if name(secret) == secret_name(peer) and not dig(secret, "data", "password"):
             return catalogue.EMPTY_PASSWORD.problem(option="bgp-passwords", name=name(secret))
     live = spec(plan.live(peer))
     if spec(peer).get("password") == "" and (live.get("password") or live.get("passwordSecret")):
         return catalogue.EMPTY_PASSWORD.problem(option="network-config", name=f"of {name(peer)}")
     source = maybe_address(spec(peer).get("sourceAddress") or "")
-    known = {spec(other).get("sourceAddress") for other in of_kind(plan.network_now, PEER)}
+    known = {spec(other).get("sourceAddress") for other in filter_kinds(plan.network_now, PEER)}
     is_new = source and spec(peer)["sourceAddress"] not in known
     if is_new and not any(source in node.addresses for node in plan.snapshot.nodes):
         return catalogue.UNLISTED_SOURCE.problem(option="network-config", address=source)

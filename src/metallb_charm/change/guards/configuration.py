@@ -7,7 +7,7 @@ from functools import partial
 from ... import catalogue
 from ...errors import ConfigError, Invalid
 from ...kube.kinds import SECRET
-from ...kube.objects import Obj, dig, key, name, of_kind, spec
+from ...kube.objects import Obj, dig, filter_kinds, key, name, spec
 from ...metallb import lint, releases
 from ...metallb.components import FRR_K8S, Component
 from ...metallb.kinds import FRR_CONFIGURATION, NETWORK_KINDS, PEER
@@ -27,7 +27,7 @@ def holds(plan: Plan) -> Iterator[Problem]:
     is_switching = plan.running_speaker.backend != plan.speaker.backend
     peers = plan.network_after if is_switching else plan.changed_network
     if not plan.is_in_force and (refusal := _ignored_field(plan.desired, peers)):
-        yield catalogue.of_obstacle(refusal)
+        yield catalogue.problem_from_obstacle(refusal)
     if not (after := rejected(plan, plan.speaker, after=True)):
         return
     # What stays as it is was accepted once. If others have broken it since, repairs must go on.
@@ -35,7 +35,7 @@ def holds(plan: Plan) -> Iterator[Problem]:
     ours = set(map(key, plan.desired.network))
     for problem, obj in after.items():
         if key(obj) in ours and (plan.differs(obj) or problem not in known):
-            yield catalogue.of_obstacle(_refusal(plan.desired, problem, obj))
+            yield catalogue.problem_from_obstacle(_refusal(plan.desired, problem, obj))
             return
     is_changing = plan.changes_network or plan.differs(plan.speaker.obj)
     if is_changing and plan.running_speaker and (new := [p for p in after if p not in known]):
@@ -43,12 +43,12 @@ def holds(plan: Plan) -> Iterator[Problem]:
 
 
 def _fixed_fields(plan: Plan) -> Iterator[Problem]:
-    for peer in of_kind(plan.changed_network, PEER):
+    for peer in filter_kinds(plan.changed_network, PEER):
         old, new = (spec(obj).get("enableGracefulRestart") for obj in (plan.live(peer), peer))
         if None not in (old, new) and old != new:
             fault = f"enableGracefulRestart of {key(peer)} cannot change"
             refusal = ConfigError("network-config", fault, "remove the field first, then set it")
-            yield catalogue.of_obstacle(refusal)
+            yield catalogue.problem_from_obstacle(refusal)
 
 
 def _ignored_field(desired: Desired, peers: Sequence[Obj]) -> ConfigError | None:
@@ -62,8 +62,8 @@ def _ignored_field(desired: Desired, peers: Sequence[Obj]) -> ConfigError | None
 
 def check_alone(desired: Desired, *, is_complete: bool) -> None:
     """Raise ConfigError for the first mistake that shows without a cluster."""
-    ours = of_kind(desired.network, *NETWORK_KINDS)
-    beside = of_kind(desired.network, FRR_CONFIGURATION)
+    ours = filter_kinds(desired.network, *NETWORK_KINDS)
+    beside = filter_kinds(desired.network, FRR_CONFIGURATION)
     speaker = Component(desired.speaker)
     network = Network(ours, speaker, is_complete=is_complete, frr_configurations=beside)
     for problem, obj in network.rejected().items():
@@ -75,9 +75,9 @@ def check_alone(desired: Desired, *, is_complete: bool) -> None:
 def rejected(plan: Plan, speaker: Component, *, after: bool) -> dict[Problem, Obj]:
     """Return why this speaker would reject the configuration, as it is now or `after`."""
     ours = plan.desired.network if after else plan.installation.objects.values()
-    check_password = partial(_check_password, plan, set(map(name, of_kind(ours, SECRET))))
+    check_password = partial(_check_password, plan, set(map(name, filter_kinds(ours, SECRET))))
     resources = plan.network_after if after else plan.network_now
-    secrets = {name(secret): password_in(secret) for secret in of_kind(ours, SECRET)}
+    secrets = {name(secret): password_in(secret) for secret in filter_kinds(ours, SECRET)}
     return Network(
         resources,
         speaker,
@@ -92,7 +92,7 @@ def _frr_configurations(plan: Plan, speaker: Component, *, after: bool) -> list[
     """They are as many as the nodes, so an idle hook does not read them."""
     if speaker.backend != FRR_K8S or not (plan.changes_network or plan.differs(plan.speaker.obj)):
         return []
-    ours = of_kind(plan.desired.network, FRR_CONFIGURATION) if after else []
+    ours = filter_kinds(plan.desired.network, FRR_CONFIGURATION) if after else []
     replaced = set(map(key, (*ours, *plan.obsolete))) if after else set()
     return [*ours, *(o for o in plan.installation.frr_configurations if key(o) not in replaced)]
 

@@ -17,7 +17,7 @@ from ...kube.kinds import (
     SERVICE_ACCOUNT,
     Kind,
 )
-from ...kube.objects import Key, dig, key, of_kind
+from ...kube.objects import Key, dig, filter_kinds, key
 from ...kube.workloads import Workload
 from ...live.installation import extra_places
 from ...metallb.components import Component
@@ -36,7 +36,7 @@ def holds(plan: Plan) -> Iterator[Problem]:
 
 def _kinds_and_namespaces(plan: Plan) -> Iterator[Problem]:
     snapshot, option = plan.snapshot, "manifest-override"
-    defined = {dig(crd, "spec", "names", "kind") for crd in of_kind(plan.manifest, CRD)}
+    defined = {dig(crd, "spec", "names", "kind") for crd in filter_kinds(plan.manifest, CRD)}
     for version, kind, namespace in sorted(extra_places(plan.changed, plan.namespace)):
         if kind not in defined and not snapshot.kind(version, kind):
             yield catalogue.NEEDS_KIND.problem(option=option, kind=kind, version=version)
@@ -45,7 +45,9 @@ def _kinds_and_namespaces(plan: Plan) -> Iterator[Problem]:
 
 
 def _deleted_by_patch(plan: Plan) -> Iterator[Problem]:
-    for obj in of_kind(plan.dropped, CRD, ROLE, CLUSTER_ROLE, ROLE_BINDING, CLUSTER_ROLE_BINDING):
+    for obj in filter_kinds(
+        plan.dropped, CRD, ROLE, CLUSTER_ROLE, ROLE_BINDING, CLUSTER_ROLE_BINDING
+    ):
         if key(obj) in plan.desired.patched:  # running pods would notice only when they restart
             yield catalogue.NEEDS_DELETED.problem(key(obj), option="manifest-patches")
 

@@ -5,11 +5,11 @@ The old charm's installation, and what a removed application left, raise none.
 
 from collections.abc import Iterator, Sequence
 
-from ... import catalogue, ownership
+from ... import catalogue, installer_marks, ownership
 from ...diagnosis import environment
 from ...kube import network_policies, pages, workloads
 from ...kube.kinds import NAMESPACE, NETWORK_POLICY, STATEFUL_SET
-from ...kube.objects import Obj, is_terminating, key, name, of_kind
+from ...kube.objects import Obj, filter_kinds, is_terminating, key, name
 from ...live import installation, trust
 from ...metallb import components, releases
 from ...metallb.components import CONTROLLER, FRR_DAEMON
@@ -44,9 +44,9 @@ def _other_applications(plan: Plan, others: Sequence[Obj]) -> Iterator[Problem]:
     claimants = set(map(ownership.owner_of, others))
     # The old charm recorded no model, except in the name of its pool.
     has_our_pool = owner.pool_name in map(name, plan.network_now)
-    for application in filter(None, set(map(ownership.old_charm_application, others))):
+    for application in filter(None, set(map(installer_marks.old_charm_application, others))):
         if application != owner.application or not has_our_pool:
-            query = f"app.kubernetes.io/name={application},{ownership.MANAGED_BY}=juju"
+            query = f"app.kubernetes.io/name={application},{installer_marks.MANAGED_BY}=juju"
             deployed = snapshot.stream(STATEFUL_SET, "", query, decode=pages.identities)
             owners = (Owner(key(obj).namespace, application) for obj in deployed)
             claimants |= {other for other in owners if trust.juju_binding(snapshot, other)}
@@ -57,15 +57,19 @@ def _other_applications(plan: Plan, others: Sequence[Obj]) -> Iterator[Problem]:
 
 def _other_installers(owner: Owner, others: Sequence[Obj]) -> Iterator[Problem]:
     def is_a_charms(obj: Obj) -> bool:
-        is_old_pool = name(obj) == owner.pool_name and owner.application in ownership.managers(obj)
-        return bool(ownership.owner_of(obj) or ownership.old_charm_application(obj) or is_old_pool)
+        is_old_pool = name(
+            obj
+        ) == owner.pool_name and owner.application in installer_marks.managers(obj)
+        return bool(
+            ownership.owner_of(obj) or installer_marks.old_charm_application(obj) or is_old_pool
+        )
 
     if not (unowned := [obj for obj in others if not is_a_charms(obj)]):
         return
     example = next((workload.obj for workload in workloads.among(unowned)), unowned[0])
-    if source := next(filter(None, map(ownership.gitops_source, [example, *unowned])), None):
+    if source := next(filter(None, map(installer_marks.gitops_source, [example, *unowned])), None):
         yield catalogue.OWNED_BY_GITOPS.problem(source=source, application=owner.application)
-    elif release := ownership.helm_release(example):
+    elif release := installer_marks.helm_release(example):
         yield catalogue.OWNED_BY_HELM.problem(release=release, application=owner.application)
     else:
         rest = f" and {len(unowned) - 1} more objects" if unowned[1:] else ""
@@ -86,7 +90,7 @@ def _other_namespaces(found: Sequence[Obj], namespace: str) -> Iterator[Problem]
     namespaces = {workload.namespace for workload in components.among(found) if workload.role}
     # The old charm left one behind at each change of namespace.
     entry = catalogue.SECOND_METALLB if namespace in namespaces else catalogue.OTHER_NAMESPACE
-    namespaces |= {name(obj) for obj in of_kind(found, NAMESPACE) if not is_terminating(obj)}
+    namespaces |= {name(obj) for obj in filter_kinds(found, NAMESPACE) if not is_terminating(obj)}
     for other in sorted(namespaces - {namespace}):
         yield entry.problem(option="namespace", namespace=other)
 
@@ -112,8 +116,10 @@ def _needs_of_frr_k8s(plan: Plan) -> Iterator[Problem]:
 def _network_policies(plan: Plan) -> Iterator[Problem]:
     """One policy may shut the namespace, and another open it by labels that our pod lacks."""
     old = next((w for w in plan.predecessors if w.role == CONTROLLER), None)
-    leaving = set(map(key, of_kind(plan.dropped, NETWORK_POLICY)))
-    is_patched = any(key(p) in plan.desired.patched for p in of_kind(plan.changed, NETWORK_POLICY))
+    leaving = set(map(key, filter_kinds(plan.dropped, NETWORK_POLICY)))
+    is_patched = any(
+        key(p) in plan.desired.patched for p in filter_kinds(plan.changed, NETWORK_POLICY)
+    )
     if plan.desired.config.network_policies:
         old = None  # the charm's own policy admits the new controller
     if not (old or leaving or is_patched):
@@ -127,7 +133,7 @@ def _network_policies(plan: Plan) -> Iterator[Problem]:
         if after and after < before:  # a policy for the new pod alone shows that someone saw to it
             yield catalogue.NETWORK_POLICY.problem(*before - after)
     else:
-        ours = of_kind(plan.manifest, NETWORK_POLICY)
+        ours = filter_kinds(plan.manifest, NETWORK_POLICY)
         left = ours + [p for p in policies if key(p) not in leaving.union(map(key, ours))]
         if shutting := environment.blocking_policies(plan.snapshot, plan.controller, left):
             yield catalogue.POLICY_NEEDED.problem(*shutting)

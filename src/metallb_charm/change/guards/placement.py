@@ -7,7 +7,7 @@ from ... import catalogue
 from ...diagnosis.placement import why_nowhere
 from ...kube import scheduling, selectors, workloads
 from ...kube.kinds import NAMESPACE
-from ...kube.objects import labels, name, of_kind
+from ...kube.objects import filter_kinds, labels, name
 from ...kube.workloads import Workload
 from ...metallb import reach
 from ...metallb.reach import EXCLUDE_LABEL
@@ -29,7 +29,7 @@ def holds(plan: Plan) -> Iterator[Problem]:
 
 
 def _pod_security(plan: Plan) -> Iterator[Problem]:
-    (namespace,) = of_kind(plan.manifest, NAMESPACE)
+    (namespace,) = filter_kinds(plan.manifest, NAMESPACE)
     level = (labels(plan.live(namespace)) | labels(namespace)).get(_ENFORCE, "privileged")
     if level != "privileged" and plan.restarts(plan.speaker):
         yield catalogue.POD_SECURITY.problem(level=level, namespace=name(namespace))

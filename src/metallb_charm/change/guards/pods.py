@@ -15,8 +15,8 @@ from ...kube.workloads import Workload
 from ...metallb.components import Component
 from ...problems import Problem
 from ...words import some
-from .. import fetching
 from ..plan import Plan
+from ..speakers import fetching
 from ..stages import Order
 
 _RESOURCES = ("cpu", "memory", "ephemeral-storage")
@@ -54,17 +54,24 @@ def holds(order: Order, admission: Admission) -> Iterator[Problem]:
 def _no_room_to_fetch(order: Order, pod: Obj) -> Iterator[Problem]:
     """On a full node the speaker restarts with a pull, which matters if no other can announce."""
     plan, move = order.plan, order.move
-    if not plan.addressed or not (nodes := move.irreplaceable & move.occupied):
+    if not plan.addressed or not (nodes := move.irreplaceable):
         return
     live = fetching.live_fetcher(plan)
     replaced = plan.snapshot.pods_of(live) if live else []
     taken = _taken(order, nodes, replaced, "pods", _preempts_below(pod))
-    counted = {n.name for n in move.nodes(nodes) if taken[n.name] >= _allocatable(n, "pods")}
+    counted = {
+        n.name
+        for n in move.plan.snapshot.nodes_named(nodes)
+        if taken[n.name] >= _allocatable(n, "pods")
+    }
     if not (full := nodes & fetching.full_nodes(plan).union(counted)):
         return
-    victims: Collection[str] = move.announced_only_by(full, move.after)
+    victims: Collection[str] = move.announcing.announced_only_by(full, move.announcing.after)
     if move.is_all_at_once:
-        victims = move.silenced(move.after, move.reach(plan.network_after, move.target - full))
+        victims = move.announcing.silenced(
+            move.announcing.after,
+            move.announcing.reach(plan.network_after, move.nodes.target - full),
+        )
     if victims:
         yield catalogue.FETCH_NO_ROOM.problem(*victims, nodes=some(full))
 
@@ -75,7 +82,7 @@ def _quota(order: Order, workload: Workload, pod: Obj, quota: Obj) -> Iterator[P
     count = len(plan.prediction(workload).eligible) if workload.is_daemon_set else 1
     if workload.is_daemon_set:
         overlaps = order.move.needs_overlap
-        freed = [p for p in old if not overlaps or p.node in order.move.placed]
+        freed = [p for p in old if not overlaps or p.node in order.move.nodes.placed]
     else:  # the old controller stays until the new one is ready, unless it has to make way
         makes_way = dig(workload.obj, "spec", "strategy") or plan.predecessors
         freed = old if makes_way else []
@@ -99,14 +106,14 @@ def _charge(pod: Obj, resource: str) -> Decimal:
         return Decimal(1)
     part, _, rest = resource.partition(".")
     if part in ("requests", "limits"):
-        return quantities.of_pod(pod, part, rest)
-    return quantities.of_pod(pod, "requests", resource)
+        return quantities.pod_total(pod, part, rest)
+    return quantities.pod_total(pod, "requests", resource)
 
 
 def _room_on_nodes(order: Order, workload: Workload, pod: Obj) -> Iterator[Problem]:
     old = {running.node: running for running in _pods_of(order, workload)}
     for resource in _RESOURCES:
-        wanted = quantities.of_pod(pod, "requests", resource)
+        wanted = quantities.pod_total(pod, "requests", resource)
         if not wanted:
             continue
         nodes = order.plan.recovered.prediction(workload).eligible
@@ -115,7 +122,7 @@ def _room_on_nodes(order: Order, workload: Workload, pod: Obj) -> Iterator[Probl
             node.name: old[node.name]
             for node in nodes
             if node.name in old and node.name not in small
-            if wanted > quantities.of_pod(old[node.name].pod, "requests", resource)
+            if wanted > quantities.pod_total(old[node.name].pod, "requests", resource)
         }
         taken = _taken(order, growing, growing.values(), resource, _preempts_below(pod))
         small |= {n.name for n in nodes if wanted + taken[n.name] > _allocatable(n, resource)}
@@ -129,9 +136,9 @@ def _option_behind_request(plan: Plan, workload: Workload, resource: str) -> str
     """Return the `resources` option if it accounts for the whole request, or else the others."""
     option = f"{Component(workload.obj).placed_as}-resources"
     layers = {layer.source: layer.values for layer in plan.desired.layers_of(workload.obj)}
-    asked = quantities.of_pod({"containers": [layers.get(option, {})]}, "requests", resource)
+    asked = quantities.pod_total({"containers": [layers.get(option, {})]}, "requests", resource)
     others = [name for name in plan.options_behind(workload.obj) if name.startswith("manifest-")]
-    is_whole = asked == quantities.of_pod(workload.pod, "requests", resource)
+    is_whole = asked == quantities.pod_total(workload.pod, "requests", resource)
     return option if is_whole or not others else " or ".join(others)
 
 

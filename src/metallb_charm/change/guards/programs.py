@@ -25,9 +25,9 @@ def holds(plan: Plan) -> Iterator[Problem]:
 
 def _unmet(desired: Desired, network: Sequence[Obj]) -> Iterator[Problem]:
     speaker, controller = Component(desired.speaker), Component(desired.controller)
-    yield from requirements.of_speaker(speaker, controller, network)
-    yield from requirements.of_controller(controller)
+    yield from requirements.unmet_by_speaker(speaker, controller, network)
+    yield from requirements.unmet_by_controller(controller)
     for program in (speaker, controller):
         overriding = components.find(desired.config.override, program.role)
         manifest = overriding.release if overriding else Release(desired.config.release)
-        yield from requirements.of_image(program, manifest)
+        yield from requirements.image_mismatches(program, manifest)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ... import catalogue, ownership
 from ...kube import crds
 from ...kube.kinds import CRD
-from ...kube.objects import Obj, key, of_kind
+from ...kube.objects import Obj, filter_kinds, key
 from ...live import installation
 from ...problems import Problem
 from ...words import some
@@ -14,7 +14,7 @@ from ..plan import Plan
 
 def holds(plan: Plan) -> Iterator[Problem]:
     """Yield a hold for each changed CRD that would prune a field."""
-    return filter(None, (hold_on(plan, crd) for crd in of_kind(plan.changed, CRD)))
+    return filter(None, (hold_on(plan, crd) for crd in filter_kinds(plan.changed, CRD)))
 
 
 def hold_on(plan: Plan, crd: Obj) -> Problem | None:

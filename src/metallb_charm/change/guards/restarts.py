@@ -5,15 +5,15 @@ from collections.abc import Iterator
 
 from ... import bundle, catalogue
 from ...diagnosis.configuration import hidden_faults
-from ...kube.objects import dig, key, labels, name, of_kind
+from ...kube.objects import dig, filter_kinds, key, labels, name
 from ...metallb import releases
 from ...metallb.components import Component
 from ...metallb.kinds import L2_ADVERTISEMENT, LEGACY_POOL
 from ...metallb.releases import Release
 from ...problems import Entry, Problem
-from .. import memberlist
-from ..move import Move
 from ..plan import Plan
+from ..speakers import memberlist
+from ..speakers.move import Move
 from ..stages import Order
 from . import configuration
 
@@ -21,8 +21,8 @@ from . import configuration
 def holds(order: Order) -> Iterator[Problem]:
     """Judge stages that start speakers beside, or in place of, running ones."""
     plan = order.plan
-    had_layer2 = of_kind(plan.network_now, L2_ADVERTISEMENT)
-    has_layer2 = of_kind(plan.network_after, L2_ADVERTISEMENT)
+    had_layer2 = filter_kinds(plan.network_now, L2_ADVERTISEMENT)
+    has_layer2 = filter_kinds(plan.network_after, L2_ADVERTISEMENT)
     if order.move.starts_speakers:
         yield from _elections(plan) if had_layer2 or has_layer2 else ()
         yield from _all_at_once(order)
@@ -32,14 +32,14 @@ def holds(order: Order) -> Iterator[Problem]:
         yield catalogue.NO_MEMBERLIST.problem(option=plan.patching_options)
 
 
-def of_hidden_faults(order: Order) -> list[Problem]:
+def hidden_fault_holds(order: Order) -> list[Problem]:
     """Judge them by what the running speakers report, which may take their whole logs."""
     move = order.move
     is_starting = move.starts_speakers or move.restarts_frr_k8s or memberlist.stale_pods(order.plan)
     return _hidden_faults(order) if is_starting else []
 
 
-def of_releases(plan: Plan) -> Iterator[Problem]:
+def release_holds(plan: Plan) -> Iterator[Problem]:
     """Judge a change of release."""
     old, new, option = plan.last_controller, plan.controller.release, plan.release_option
     # An upgrade that has not reached every speaker is not over, and going back from it is free.
@@ -83,8 +83,8 @@ def _hidden_faults(order: Order) -> list[Problem]:
         fault, fix = f"MetalLB rejects {key(obj)}", problem.fix or "fix it"
         return [_at_restart(plan, catalogue.RESTART_REJECTED, fault, fix, problem.fault)]
     # Another release or backend may well accept what the running one does not.
-    keeps_backend = all(pod.has_frr == plan.speaker.has_frr for pod in move.other_sorts)
-    is_alike = move.old.release == plan.speaker.release and keeps_backend
+    keeps_backend = all(pod.has_frr == plan.speaker.has_frr for pod in move.backend.other_sorts)
+    is_alike = move.plan.speakers.oldest.release == plan.speaker.release and keeps_backend
     holds = {
         catalogue.INTERFACE_MISSING: catalogue.RESTART_WITHOUT_INTERFACE,
         catalogue.INTERFACE_UNKNOWN: catalogue.RESTART_UNCHECKED,
@@ -127,18 +127,18 @@ def _finds_its_peers(speaker: Component) -> bool:
 
 
 def _new_key(move: Move) -> Iterator[Problem]:
-    if move.splits_election and move.plan.addressed and move.plan.speaker.replaces_pods:
+    if move.nodes.splits_election and move.plan.addressed and move.plan.speaker.replaces_pods:
         if move.needs_overlap:
             yield catalogue.NEW_KEY_AND_MOVE.problem(release=move.plan.speaker.release)
-        elif move.is_slow_to_route:
+        elif move.backend.is_slow_to_route:
             yield catalogue.NEW_KEY_AND_FRR.problem(release=move.plan.speaker.release)
 
 
 def _all_at_once(order: Order) -> Iterator[Problem]:
-    plan, staying = order.plan, len(order.move.staying)
+    plan, staying = order.plan, len(order.move.nodes.staying)
     rolling = dig(plan.speaker.obj, "spec", "updateStrategy", "rollingUpdate") or {}
     most = str(rolling.get("maxUnavailable", 1))
-    if 1 < staying <= plan.speaker.max_unavailable(len(order.move.placed)):
+    if 1 < staying <= plan.speaker.max_unavailable(len(order.move.nodes.placed)):
         yield catalogue.ALL_AT_ONCE.problem(
             option=plan.patching_options, most=most, speakers=staying
         )

@@ -19,4 +19,4 @@ def parse(text: str) -> list[str]:
     try:
         return list(read(text))
     except Invalid as invalid:
-        raise invalid.of_option("without-nodes") from None
+        raise invalid.as_config_error("without-nodes") from None

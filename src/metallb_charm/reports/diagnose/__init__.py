@@ -52,7 +52,7 @@ def report(
     overview = survey.overview(_rules(desired) if desired else [], refused, change)
     has_failure = overview.problems_count or overview.outage or overview.errors
     concerns = frozenset([Concern.FAILURE] if has_failure else [])
-    return Report(text.of(overview, scope), overview.as_data(), concerns)
+    return Report(text.as_text(overview, scope), overview.as_data(), concerns)
 
 
 def _change(order: Order) -> Change | None:

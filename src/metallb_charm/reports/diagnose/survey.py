@@ -17,7 +17,7 @@ from ...diagnosis.services import (
 from ...errors import Blocked
 from ...kube.client import Forbidden, WebhookDown
 from ...kube.kinds import POD
-from ...kube.objects import dig, key, name, of_kind
+from ...kube.objects import dig, filter_kinds, key, name
 from ...kube.workloads import Workload
 from ...metallb.kinds import L2_ADVERTISEMENT, PEER
 from ...metallb.reach import EXCLUDE_LABEL
@@ -179,22 +179,24 @@ class Survey:
     def _faults(self) -> Iterator[Problem]:
         diagnosis, live, snapshot = self._diagnosis, self._installation, self._snapshot
         yield from filter(None, [self._evidence.rejection])
-        yield from diagnosis.before_speakers or diagnosis.of_speakers_but(self._in_maintenance)
+        yield from diagnosis.before_speakers or diagnosis.speaker_problems_except(
+            self._in_maintenance
+        )
         yield from maintenance.unfinished(self._evidence, self._in_maintenance)
-        yield from diagnosis.of_other_workloads(live.workloads)
+        yield from diagnosis.other_workload_problems(live.workloads)
         yield from pods.outgrown(snapshot, live.namespace)
         yield from filter(None, [diagnosis.lack_of_pools, diagnosis.restored_pools])
-        yield from diagnosis.of_network()
-        if of_kind(live.network, L2_ADVERTISEMENT):
+        yield from diagnosis.network_problems()
+        if filter_kinds(live.network, L2_ADVERTISEMENT):
             with if_allowed(self._unknown, "kube-proxy's settings"):
-                yield from environment.of_kube_proxy(snapshot)
+                yield from environment.kube_proxy_problems(snapshot)
         with if_allowed(self._unknown, "the webhooks"):
             yield from environment.leftover_webhooks(snapshot)
             is_served = live.controller and live.controller.counts.available
             if is_served and (failure := self._try_webhook(live.namespace)):
-                yield environment.of_webhook(snapshot, failure, live.controller)
+                yield environment.webhook_problem(snapshot, failure, live.controller)
         yield from environment.external_ips(snapshot, self._evidence.pools)
-        yield from diagnosis.of_intent()
+        yield from diagnosis.lint_problems()
         yield from self._elsewhere.values()
         if self._scope.service and (state := self._findings[0].state):
             yield from filter(None, [on_other_networks(state)])
@@ -204,7 +206,7 @@ class Survey:
         """Every session that should be up or is reported, those that are down first."""
         rows = {
             (node, name(peer)): Session(node, name(peer))
-            for peer in of_kind(self._installation.network, PEER)
+            for peer in filter_kinds(self._installation.network, PEER)
             for node in self._evidence.reach.nodes_with(peer)
         }
         for node, peer, problem in self._evidence.sessions:

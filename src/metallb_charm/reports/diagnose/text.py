@@ -10,7 +10,7 @@ _FAULTS_SHOWN = 8
 _FILTERED_ROWS = 200
 
 
-def of(overview: Overview, scope: Scope) -> str:
+def as_text(overview: Overview, scope: Scope) -> str:
     tables = _tables(overview, scope)
     if overview.details:
         tables = [_in_full(as_data(overview.services[0]) | as_data(overview.details)), tables[1]]

@@ -10,7 +10,7 @@ from ...adoption import losses
 from ...change import guards, network, risks
 from ...change.stages import Order
 from ...errors import ConfigError
-from ...kube.objects import Obj, key, of_kind
+from ...kube.objects import Obj, filter_kinds, key
 from ...kube.scheduling import NOT_PREDICTED, Prediction
 from ...kube.workloads import Workload
 from ...metallb.components import CONTROLLER
@@ -53,7 +53,9 @@ def report(
 
 def refusal(error: ConfigError) -> Report:
     """Return the answer for config that cannot be rendered at all."""
-    return Report(f"Refused: {error}", _data(_NOWHERE, _NOWHERE, [catalogue.of_obstacle(error)]))
+    return Report(
+        f"Refused: {error}", _data(_NOWHERE, _NOWHERE, [catalogue.problem_from_obstacle(error)])
+    )
 
 
 class _Preview:
@@ -66,11 +68,11 @@ class _Preview:
         self.plan, self.holds, self.gone = plan, holds, gone
         # Once refused, nothing would be done, and the resources need not make sense together.
         self.is_refused = guards.is_refused(holds)
-        self.edits = changes.of(plan)
+        self.edits = changes.object_changes(plan)
         self.stages = [] if self.is_refused else order.stages
 
         now = {pod.node for pod in plan.speakers.started_pods}
-        self.placed = order.move.placed - gone
+        self.placed = order.move.nodes.placed - gone
         self.needs_overlap = not self.is_refused and order.move.needs_overlap
         self.moves = {
             "lose": sorted(now - self.placed),
@@ -92,7 +94,7 @@ class _Preview:
         if not self.is_refused:
             held = {hold.code for hold in holds}
             found = warnings.in_cluster(plan, self.placed, held, is_complete=is_complete)
-            standing = cache(partial(warnings.of_accepted_config, plan))
+            standing = cache(partial(warnings.standing_warnings, plan))
             for warning in found:
                 is_standing = warning in standing()
                 (self.standing_warnings if is_standing else self.new_warnings).append(warning)
@@ -139,7 +141,7 @@ class _Preview:
     def _verdict(self, rows: int) -> Iterator[str]:
         for hold in self.holds:
             yield f"{'Held' if hold.can_force else 'Refused'}: {hold}"
-        resources = of_kind(self.deleted, *NETWORK_KINDS)
+        resources = filter_kinds(self.deleted, *NETWORK_KINDS)
         if not self.holds:
             counts = {"deletion": len(resources), "warning": len(self.new_warnings)}
             remarks = " and ".join(count(number, noun) for noun, number in counts.items() if number)
@@ -209,9 +211,9 @@ class _Preview:
         if gone and not self.controller.names:
             yield catalogue.NO_NODE_LEFT.problem(gone=gone, workload="the controller")
         if not self.is_refused:
-            yield from warnings.of_emptied_network(plan)
+            yield from warnings.emptied_network_warnings(plan)
             yield from losses.warnings(plan)
-            yield from risks.of(order)
+            yield from risks.warnings(order)
 
     def _rows(self) -> Iterator[list[str]]:
         """Yield one for each node, those that change first."""

@@ -10,14 +10,15 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from ... import documents, ownership
+from ... import bundle, documents, ownership
 from ...change.plan import Plan
 from ...errors import Invalid
 from ...kube import fields, workloads
+from ...kube.defaults import OTHER_DEFAULTS
 from ...kube.fields import Change
-from ...kube.kinds import CONFIG_MAP, CRD, MANIFEST_KINDS, POD, SECRET, SERVICE, WEBHOOKS
-from ...kube.objects import Obj, key, of_kind, spec
-from ...metallb.kinds import NETWORK_KINDS, SPEC_DEFAULTS
+from ...kube.kinds import CONFIG_MAP, CRD, MANIFEST_KINDS, POD, SECRET
+from ...kube.objects import Obj, filter_kinds, key, spec
+from ...metallb.kinds import NETWORK_KINDS
 from ...redact import HIDDEN, masked
 from ...render.manifest_patches import harmless_values
 from ...words import count, cut, some
@@ -29,12 +30,6 @@ _NAMES_SHOWN = 8
 _NAMED_ONLY = {kind.name for kind in (*MANIFEST_KINDS, POD)}
 _PROSE = ("description", "deprecationWarning", "message")
 _UNORDERED = ("required", "webhooks")
-# What the API server takes a missing field for.
-_FILLED_IN: dict[str, Obj] = {
-    CRD.name: {"strategy": "None", "port": 443, "x-kubernetes-list-type": "atomic"},
-    SERVICE.name: {"type": "ClusterIP", "sessionAffinity": "None"},
-    WEBHOOKS.name: {"matchPolicy": "Equivalent", "timeoutSeconds": 10, "port": 443, "scope": "*"},
-}
 
 
 class Edit(Struct):
@@ -60,7 +55,7 @@ class ObjectChange(Struct):
     fields: Sequence[Edit | Summary]
 
 
-def of(plan: Plan) -> list[ObjectChange]:
+def object_changes(plan: Plan) -> list[ObjectChange]:
     """Return one for each object. MetalLB's own resources come first."""
     found, harmless = [], harmless_values(plan.desired.config)
     workloads_first = sorted(plan.changed, key=lambda obj: not workloads.among([obj]))
@@ -123,8 +118,8 @@ def _has_no_effect(obj: Obj, change: Change) -> bool:
     if obj["kind"] == CONFIG_MAP.name and field.endswith(".yaml") and old and new:
         with suppress(Invalid):
             return bool(documents.load(old) == documents.load(new))
-    is_resource = of_kind([obj], *NETWORK_KINDS) and parent == "spec"
-    defaults = SPEC_DEFAULTS if is_resource else _FILLED_IN.get(obj["kind"], {})
+    is_resource = filter_kinds([obj], *NETWORK_KINDS) and parent == "spec"
+    defaults = bundle.spec_defaults() if is_resource else OTHER_DEFAULTS.get(obj["kind"], {})
     return field in defaults and (old, new) in ((defaults[field], None), (None, defaults[field]))
 
 

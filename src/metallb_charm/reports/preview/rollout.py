@@ -7,11 +7,11 @@ from msgspec import Struct
 
 from ...change import ties
 from ...change.plan import Plan
-from ...change.stages import RECORDING, Order
-from ...change.steps import Stage
+from ...change.stages import Order
+from ...change.steps import Purpose, Stage
 from ...kube.defaults import plain_template
 from ...kube.kinds import POD, REPLICA_SET
-from ...kube.objects import Key, Obj, dig, is_terminating, key, labels, of_kind, with_metadata
+from ...kube.objects import Key, Obj, dig, filter_kinds, is_terminating, key, labels, with_metadata
 from ...kube.workloads import TEMPLATE_HASH, Workload
 from ...live.record import Risk
 from ...metallb import components
@@ -81,7 +81,7 @@ def written(plan: Plan, found: Sequence[Stage]) -> list[Key]:
     writes = [
         write
         for stage in found
-        if not (is_new_config and stage.name == RECORDING)
+        if not (is_new_config and stage.purpose is Purpose.RECORD_CONFIG)
         for write in stage.writes
     ]
     if live.record(plan.desired.owner):  # so it only follows the course of a change
@@ -111,7 +111,7 @@ def releases(plan: Plan) -> tuple[str, str]:
 def restarts(order: Order, deleted: Sequence[Obj]) -> list[Restart]:
     """Return the pods that would be replaced. A speaker whose node loses it only stops."""
     plan = order.plan
-    doomed = set(map(key, of_kind(deleted, POD)))
+    doomed = set(map(key, filter_kinds(deleted, POD)))
     pods = [
         pod
         for pod in plan.snapshot.pods(plan.namespace)

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from ... import catalogue
 from ...change import network, risks
-from ...change.move import Move
+from ...change.speakers.move import Move
 from ...diagnosis.services import other_class
 from ...kube.addresses import Address
 from ...metallb.reach import MOST_HASHES, Announcers
@@ -63,11 +63,13 @@ class Forecast:
         self._endpoints = plan.snapshot.endpoints(self._services)
         has_speakers = bool(plan.speakers.started_pods)
         failing = plan.speakers.failing
-        self._before = move.reach(plan.network_now, move.started - failing, old=has_speakers)
+        self._before = move.announcing.reach(
+            plan.network_now, move.nodes.started - failing, old=has_speakers
+        )
         # A new template may mend them, but a drain cannot count on that.
         absent = failing.union(gone) if gone or not move.restarts else frozenset()
-        self._after = move.reach(plan.network_after, move.target - absent)
-        self._starting = risks.restarting_nodes(move) | (move.target - move.started)
+        self._after = move.announcing.reach(plan.network_after, move.nodes.target - absent)
+        self._starting = risks.restarting_nodes(move) | (move.nodes.target - move.nodes.started)
         self._resets_sessions = bool(network.reset_peers(plan))
         self._is_disturbed = cache(self._disturbs)
         self._hashes_left = MOST_HASHES
@@ -117,7 +119,7 @@ class Forecast:
     def _now(self, service: Service, address: Address) -> Announcers:
         if str(service) not in self._addressed:
             return Announcers()
-        return self._before.of(service, address, self._endpoints[str(service)])
+        return self._before.announcers(service, address, self._endpoints[str(service)])
 
     def _later(self, service: Service, address: Address) -> Announcers:
         if str(service) not in self._served:
@@ -125,7 +127,7 @@ class Forecast:
         if not self._after.pools.serving(service):
             return Announcers(cause=catalogue.POOL_LOST)
         hosts = self._endpoints[str(service)]
-        later = self._after.of(service, address, hosts.difference(self._gone))
+        later = self._after.announcers(service, address, hosts.difference(self._gone))
         is_for_pods = later.cause is catalogue.NO_ENDPOINTS and hosts
         return Announcers(cause=catalogue.PODS_LOST) if is_for_pods else later
 

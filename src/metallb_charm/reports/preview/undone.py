@@ -32,7 +32,7 @@ def options(desired: Desired) -> Iterator[Problem]:
 
 
 def _undone(desired: Desired, before: Component, after: Component) -> Iterator[str]:
-    for layer in desired.layers_of(after.obj)[1:]:  # the first is the manifest's
+    for layer in desired.option_layers(after.obj):
         asked = placement.as_template(layer)
         if _has(before.template, asked) and not _has(after.template, asked):
             yield layer.source

@@ -5,11 +5,11 @@ from dataclasses import replace
 from ipaddress import IPv4Address
 
 from ... import catalogue
-from ...change.move import Move
 from ...change.plan import Plan
+from ...change.speakers.move import Move
 from ...kube import scheduling, workloads
 from ...kube.kinds import SECRET
-from ...kube.objects import dig, key, name, of_kind, spec
+from ...kube.objects import dig, filter_kinds, key, name, spec
 from ...metallb import lint, pools
 from ...metallb.components import Component
 from ...metallb.kinds import NETWORK_KINDS, PEER, POOL, unknown_fields
@@ -24,8 +24,8 @@ _COMES_AND_GOES = "node.kubernetes.io/"  # the taints of a node's conditions
 def offline(desired: Desired, *, is_complete: bool) -> Iterator[Problem]:
     """Yield those that need no cluster. `is_complete` says that no other resources exist."""
     if is_complete:
-        resources = of_kind(desired.network, *NETWORK_KINDS)
-        yield from lint.of_network(resources, Component(desired.speaker))
+        resources = filter_kinds(desired.network, *NETWORK_KINDS)
+        yield from lint.network_problems(resources, Component(desired.speaker))
     yield from _buggy_addresses(desired)
     yield from _empty_passwords(desired)
     yield from undone.options(desired)
@@ -40,11 +40,11 @@ def in_cluster(
 ) -> Iterator[Problem]:
     """Yield all of them. `held` has the codes of the holds, which need not be said twice."""
     network, nodes = plan.network_after, plan.snapshot.nodes
-    found = list(lint.of_network(network, plan.speaker)) if is_complete else []
-    found += lint.of_nodes(network, plan.speaker, nodes, with_speaker)
+    found = list(lint.network_problems(network, plan.speaker)) if is_complete else []
+    found += lint.node_problems(network, plan.speaker, nodes, with_speaker)
     yield from (warning for warning in found if warning.code not in held)
     yield from offline(plan.desired, is_complete=False)
-    if is_complete and not of_kind(network, POOL):
+    if is_complete and not filter_kinds(network, POOL):
         yield catalogue.NO_POOLS.problem()
     yield from _unknown_namespaces(plan)
     yield from _idle_tolerations(plan)
@@ -54,21 +54,21 @@ def in_cluster(
         yield catalogue.WOULD_HAVE_ONE_SPEAKER.problem(*with_speaker)
 
 
-def of_accepted_config(plan: Plan) -> set[Problem]:
+def standing_warnings(plan: Plan) -> set[Problem]:
     """Return the warnings that the config in force has too, and so the change does not bring."""
     if not (accepted := plan.desired if plan.is_in_force else plan.accepted()):
         return set()
     # A password that has changed in the Juju secret is part of the change.
-    rotated = {key(obj) for obj in of_kind(accepted.network, SECRET) if plan.differs(obj)}
+    rotated = {key(obj) for obj in filter_kinds(accepted.network, SECRET) if plan.differs(obj)}
     network = [obj for obj in accepted.network if key(obj) not in rotated]
     unchanged = replace(plan, desired=replace(accepted, network=network))
-    return set(in_cluster(unchanged, Move(unchanged).placed, (), is_complete=True))
+    return set(in_cluster(unchanged, Move(unchanged).nodes.placed, (), is_complete=True))
 
 
-def of_emptied_network(plan: Plan) -> Iterator[Problem]:
+def emptied_network_warnings(plan: Plan) -> Iterator[Problem]:
     """Yield a warning if `network-config` becomes empty, as when its file was written wrongly."""
     accepted = None if plan.desired.config.network_documents else plan.accepted()
-    deleted = of_kind(plan.obsolete, *NETWORK_KINDS)
+    deleted = filter_kinds(plan.obsolete, *NETWORK_KINDS)
     if accepted and accepted.config.network_documents and deleted:
         yield catalogue.NETWORK_EMPTIED.problem(*map(key, deleted))
 
@@ -97,10 +97,10 @@ def _buggy_addresses(desired: Desired) -> Iterator[Problem]:
 
 
 def _empty_passwords(desired: Desired) -> Iterator[Problem]:
-    for secret in of_kind(desired.network, SECRET):
+    for secret in filter_kinds(desired.network, SECRET):
         if not dig(secret, "data", "password"):
             yield catalogue.EMPTY_SECRET.problem(name(secret))
-    for peer in of_kind(desired.network, PEER):
+    for peer in filter_kinds(desired.network, PEER):
         if spec(peer).get("password") == "" and not spec(peer).get("passwordSecret"):
             yield catalogue.EMPTY_PEER_PASSWORD.problem(key(peer))
 
@@ -119,7 +119,7 @@ def _idle_tolerations(plan: Plan) -> Iterator[Problem]:
     layers = {
         layer.source: layer.values.get("tolerations") or []
         for workload in (plan.speaker, plan.controller)
-        for layer in plan.desired.layers_of(workload.obj)[1:]  # the first is the manifest's
+        for layer in plan.desired.option_layers(workload.obj)
     }
     for option, tolerations in layers.items():
         for toleration in tolerations:
@@ -142,7 +142,7 @@ def _missing_pull_secrets(plan: Plan) -> Iterator[Problem]:
         for reference in workload.pod.get("imagePullSecrets") or []
         if reference.get("name")
     }
-    provided = {(key(obj).namespace, name(obj)) for obj in of_kind(plan.manifest, SECRET)}
+    provided = {(key(obj).namespace, name(obj)) for obj in filter_kinds(plan.manifest, SECRET)}
     for namespace, secret in sorted(needed - provided):
         if not plan.snapshot.get(SECRET, secret, namespace):
             yield catalogue.NO_PULL_SECRET.problem(secret, namespace=namespace)

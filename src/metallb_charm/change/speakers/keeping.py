@@ -4,16 +4,16 @@ Kubernetes replaces every pod that lacks the label of the newest template. So th
 written under `OnDelete`, the pods that stay get that label, and only then does the strategy return.
 """
 
-from .. import catalogue
-from ..kube import defaults, fields, scheduling
-from ..kube.kinds import CONTROLLER_REVISION
-from ..kube.objects import Obj, dig, is_terminating, labels, owner_references
-from ..kube.workloads import POD_GENERATION, POD_REVISION, Workload
-from ..live.speakers import container_statuses
-from ..metallb.components import Component
-from . import forms
-from .plan import Plan
-from .steps import Write
+from ... import catalogue
+from ...kube import defaults, fields, scheduling
+from ...kube.kinds import CONTROLLER_REVISION
+from ...kube.objects import Obj, dig, is_terminating, labels, owner_references
+from ...kube.workloads import POD_GENERATION, POD_REVISION, Workload
+from ...live.speakers import container_statuses
+from ...metallb.components import Component
+from .. import forms
+from ..plan import Plan
+from ..steps import Write
 
 _POD = ("spec", "template", "spec")
 _PLACEMENT = ((*_POD, "nodeSelector"), (*_POD, "tolerations"), (*_POD, "affinity", "nodeAffinity"))

@@ -1,13 +1,14 @@
 """The stages that move and replace running speakers, and any DaemonSet that goes with them."""
 
-from ..kube.objects import Obj, key, of_kind, spec
-from ..kube.scheduling import node_of, predict
-from ..kube.workloads import Workload
-from ..metallb.kinds import L2_ADVERTISEMENT
-from . import forms, keeping, waiting
-from .move import Move, Names
-from .plan import Plan
-from .steps import Stage, Until, Wait, Write, applying, deleting
+from ...kube.objects import Obj, filter_kinds, key, spec
+from ...kube.scheduling import NodeNames, node_of, predict
+from ...kube.workloads import Workload
+from ...metallb.kinds import L2_ADVERTISEMENT
+from .. import forms, waiting
+from ..plan import Plan
+from ..steps import Stage, Until, Wait, Write, applying, deleting
+from . import keeping
+from .move import Move
 
 _FIRST_STEP = "moving speakers, step 1 of 2: starting the new ones"
 _SECOND_STEP = "moving speakers, step 2 of 2: stopping the old ones"
@@ -21,15 +22,21 @@ def let_forget(move: Move) -> Stage:
     plan, live = move.plan, move.plan.running_speaker
     if not (move.is_relevant and move.restarts and waiting.is_just_edited(live)):
         return Stage("")
-    starting = move.target - {pod.node for pod in plan.speakers.lasting_pods}
-    if len(starting) < 2 or not plan.addressed or not of_kind(plan.network_after, L2_ADVERTISEMENT):
+    starting = move.nodes.target - {pod.node for pod in plan.speakers.lasting_pods}
+    if (
+        len(starting) < 2
+        or not plan.addressed
+        or not filter_kinds(plan.network_after, L2_ADVERTISEMENT)
+    ):
         return Stage("")
-    nodes = move.nodes(starting)
+    nodes = move.plan.snapshot.nodes_named(starting)
     if not any(
         predict(earlier, nodes).eligible for earlier in keeping.earlier_forms(plan, live)[:3]
     ):
         return Stage("")
-    if move.silenced(move.after, move.before):  # too urgent to wait
+    if move.announcing.silenced(
+        move.announcing.after, move.announcing.before
+    ):  # too urgent to wait
         return Stage("")
     # An earlier rollout would meanwhile replace pods that are to stay.
     is_rolling = live.replaces_pods and not plan.is_updated(live.obj)
@@ -42,16 +49,16 @@ def let_forget(move: Move) -> Stage:
 def widen(move: Move) -> Stage:
     """Start speakers on the new nodes, and leave those on the old ones untouched."""
     plan = move.plan
-    if not (move.needs_overlap and move.arriving):
+    if not (move.needs_overlap and move.nodes.arriving):
         return Stage("")
-    waits = [_serving(move, obj, move.arriving) for obj in move.daemon_sets]
+    waits = [_serving(move, obj, move.nodes.arriving) for obj in move.daemon_sets]
     if not move.restarts:
         return Stage("starting the speakers", waits=waits)
     wide = [_on_old_and_new_nodes(move, obj, replace=False) for obj in move.daemon_sets]
     writes = applying(filter(plan.differs, wide))
     # Nothing else would replace a pod that an earlier config left broken on a new node.
     sound = {pod.name for pod in keeping.as_good_as_new(plan, wide[-1])}
-    unready = move.arriving - move.ready
+    unready = move.nodes.arriving - move.nodes.ready
     for pod in plan.speakers.lasting_pods:
         if node_of(pod) in unready and pod.name not in sound:
             writes.append(Write("delete", pod.obj))
@@ -64,7 +71,7 @@ def listen(move: Move) -> Stage:
     if not (move.starts_speakers and plan.changes_network) or move.goes_first:
         return Stage("")
     waits = [Wait(Until.CONTENT, plan.speaker.obj)]
-    advertisements = of_kind(plan.changed_network, L2_ADVERTISEMENT)
+    advertisements = filter_kinds(plan.changed_network, L2_ADVERTISEMENT)
     if any(spec(obj).get("interfaces") for obj in advertisements):
         waits.insert(0, Wait(Until.QUIET, plan.speaker.obj))
     return Stage("checking that the speakers accept the configuration", waits=waits)
@@ -76,8 +83,8 @@ def replace(move: Move) -> list[Stage]:
     if move.in_two_steps and not move.goes_first:
         return []  # the second step replaces them
     stages = [stage for obj in move.daemon_sets for stage in _replace_one(move, obj)]
-    if move.goes_first and move.arriving:
-        waits = [_serving(move, plan.speaker.obj, move.arriving)]
+    if move.goes_first and move.nodes.arriving:
+        waits = [_serving(move, plan.speaker.obj, move.nodes.arriving)]
         stages.append(Stage("starting the speakers", waits=waits))
     return stages
 
@@ -92,11 +99,20 @@ def narrow(move: Move) -> list[Stage]:
 def _replace_one(move: Move, obj: Obj) -> list[Stage]:
     plan, name = move.plan, f"replacing {key(obj).name} pods"
     if move.replaces_on_old_nodes:
-        return _roll(move, name, _on_old_and_new_nodes(move, obj, replace=True), move.old_and_new)
-    if obj == plan.speaker.obj and move.keeps_disputed_nodes and move.target - move.disputed:
-        elsewhere, nodes = forms.off_nodes(obj, move.disputed), move.placed - move.disputed
+        return _roll(
+            move, name, _on_old_and_new_nodes(move, obj, replace=True), move.nodes.old_and_new
+        )
+    if (
+        obj == plan.speaker.obj
+        and move.keeps_disputed_nodes
+        and move.nodes.target - move.nodes.disputed
+    ):
+        elsewhere, nodes = (
+            forms.off_nodes(obj, move.nodes.disputed),
+            move.nodes.placed - move.nodes.disputed,
+        )
         return [*_roll(move, f"{name} on other nodes", elsewhere, nodes), *_roll(move, name, obj)]
-    if not plan.differs(obj) and plan.is_updated(obj) and not move.switches_backend:
+    if not plan.differs(obj) and plan.is_updated(obj) and not move.backend.switches_backend:
         return []
     is_held_back = not Workload(plan.live(obj)).replaces_pods and plan.restarts(Workload(obj))
     if move.in_two_steps or is_held_back:
@@ -106,7 +122,7 @@ def _replace_one(move: Move, obj: Obj) -> list[Stage]:
     return _roll(move, name, obj)
 
 
-def _roll(move: Move, name: str, obj: Obj, nodes: Names | None = None) -> list[Stage]:
+def _roll(move: Move, name: str, obj: Obj, nodes: NodeNames | None = None) -> list[Stage]:
     """Write a DaemonSet, and replace those of its pods on `nodes` that are not as good as new."""
     plan, keep = move.plan, []
     if keeping.is_allowed(plan, obj):
@@ -122,7 +138,7 @@ def _roll(move: Move, name: str, obj: Obj, nodes: Names | None = None) -> list[S
             ]
             name = name if move.restarted(obj) else "finishing the move"
     # FRR has to be up before the speakers that rely on it.
-    is_needed = move.switches_backend and key(obj) != key(plan.speaker.obj)
+    is_needed = move.backend.switches_backend and key(obj) != key(plan.speaker.obj)
     form = _at_its_pace(move, obj)
     writes = applying([form] if keep or plan.differs(form) else [])
     rolled = Wait(Until.READY if is_needed else Until.UPDATED, obj)
@@ -169,20 +185,20 @@ def _let_age(move: Move, name: str, form: Obj) -> list[Stage]:
 
 def _at_its_pace(move: Move, daemon_set: Obj) -> Obj:
     """Return the form that it has for as long as old pods are left."""
-    plan, paced = move.plan, forms.paced(daemon_set, move.seconds_to_route)
+    plan, paced = move.plan, forms.paced(daemon_set, move.backend.seconds_to_route)
     is_speaker = key(daemon_set) == key(plan.speaker.obj)
     if is_speaker and move.is_all_at_once:
         return forms.all_at_once(daemon_set)
-    is_slow = move.is_slow_to_route if is_speaker else move.seconds_to_route
+    is_slow = move.backend.is_slow_to_route if is_speaker else move.backend.seconds_to_route
     if not is_slow or (not plan.differs(paced) and plan.is_updated(daemon_set)):
         return daemon_set
     return paced if move.restarted(daemon_set) else daemon_set
 
 
-def _serving(move: Move, daemon_set: Obj, nodes: Names) -> Wait:
-    return Wait(Until.SERVING, daemon_set, nodes, move.seconds_to_route)
+def _serving(move: Move, daemon_set: Obj, nodes: NodeNames) -> Wait:
+    return Wait(Until.SERVING, daemon_set, nodes, move.backend.seconds_to_route)
 
 
 def _on_old_and_new_nodes(move: Move, obj: Obj, *, replace: bool) -> Obj:
-    live = move.plan.running_speaker or move.old
-    return forms.on_nodes(obj, move.old_and_new, live.obj, replace=replace)
+    live = move.plan.running_speaker or move.plan.speakers.oldest
+    return forms.on_nodes(obj, move.nodes.old_and_new, live.obj, replace=replace)

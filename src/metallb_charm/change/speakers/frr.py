@@ -6,17 +6,17 @@ session for as long as that exists, and a router takes no second one from the sa
 
 from collections.abc import Iterable
 
-from .. import ownership
-from ..kube.kinds import POD
-from ..kube.objects import Obj, header, name, now, of_kind, owner_references, spec
-from ..live.record import Risk, Trial
-from ..metallb import components, frr
-from ..metallb.components import FRR_CLEANER, FRR_K8S
-from ..metallb.kinds import FRR_CONFIGURATION, NODE_STATE, PEER
-from ..metallb.releases import FRR_RETRIES
-from ..ownership import ASKED_AT
+from ... import ownership
+from ...kube.kinds import POD
+from ...kube.objects import Obj, filter_kinds, header, name, now, owner_references, spec
+from ...live.record import Risk, Trial
+from ...metallb import components, frr
+from ...metallb.components import FRR_CLEANER, FRR_K8S
+from ...metallb.kinds import FRR_CONFIGURATION, NODE_STATE, PEER
+from ...metallb.releases import FRR_RETRIES
+from ...ownership import ASKED_AT
+from ..steps import Stage, Until, Wait, Write, applying, deleting
 from .move import Move
-from .steps import Stage, Until, Wait, Write, applying, deleting
 
 _HANDING_OVER = "handing FRR's sessions over"
 
@@ -24,7 +24,7 @@ _HANDING_OVER = "handing FRR's sessions over"
 def await_webhook(move: Move) -> list[Stage]:
     """A speaker that starts while it is down gets no session."""
     plan = move.plan
-    is_needed = plan.speaker.backend == FRR_K8S and of_kind(plan.network_after, PEER)
+    is_needed = plan.speaker.backend == FRR_K8S and filter_kinds(plan.network_after, PEER)
     if not (is_needed and move.starts_speakers):
         return []
     serving = [w.obj for w in components.among(plan.manifest) if w.bundled_name == FRR_CLEANER]
@@ -42,11 +42,12 @@ def tie_to_speakers(move: Move) -> Stage:
 
     That takes the webhook, whose failure may be the very reason for the change.
     """
-    pods = move.plan.speakers.started_pods if move.restarts or move.loses_frr_k8s else []
+    pods = move.plan.speakers.started_pods if move.restarts or move.backend.loses_frr_k8s else []
     last = [
         pod
         for pod in pods
-        if pod.backend == FRR_K8S and (move.loses_frr_k8s or pod.node not in move.placed)
+        if pod.backend == FRR_K8S
+        and (move.backend.loses_frr_k8s or pod.node not in move.nodes.placed)
     ]
     written, writes = _of_speakers(move) if last else {}, []
     for pod in last:
@@ -59,7 +60,7 @@ def tie_to_speakers(move: Move) -> Stage:
 
 def hand_over_the_rest(move: Move) -> Stage:
     """One node at a time. Its speaker restarts, or it would try again only minutes later."""
-    written = _of_speakers(move) if move.loses_frr_k8s else {}
+    written = _of_speakers(move) if move.backend.loses_frr_k8s else {}
     for pod in move.plan.speakers.started_pods if written else ():
         obj = written.get(frr.configuration_name(pod.node))
         if obj and not pod.has_frr and not owner_references(obj):
@@ -71,7 +72,7 @@ def hand_over_the_rest(move: Move) -> Stage:
 
 def left_behind(move: Move) -> list[Obj]:
     """Return the FRRConfigurations that no speaker will look after."""
-    return list(_of_speakers(move).values()) if move.loses_frr_k8s else []
+    return list(_of_speakers(move).values()) if move.backend.loses_frr_k8s else []
 
 
 def _of_speakers(move: Move) -> dict[str, Obj]:
@@ -91,12 +92,14 @@ def hurried_peers(move: Move, trial: Trial | None) -> list[Obj]:
     It would wait 30 s: too long to tell a slow router from a wrong setting, or to go back in time.
     """
     plan = move.plan
-    if not (trial and Risk.SESSIONS in trial.at_risk) or move.other_sorts:
+    if not (trial and Risk.SESSIONS in trial.at_risk) or move.backend.other_sorts:
         return []
     has_field = plan.speaker.backend == FRR_K8S and plan.speaker.release.is_from(FRR_RETRIES)
     if not has_field or plan.installation.frr_configurations:  # which would have to agree
         return []
-    return [peer for peer in of_kind(plan.changed_network, PEER) if "connectTime" not in spec(peer)]
+    return [
+        peer for peer in filter_kinds(plan.changed_network, PEER) if "connectTime" not in spec(peer)
+    ]
 
 
 def in_a_hurry(peer: Obj) -> Obj:

@@ -8,14 +8,14 @@ cuts that tie. It keeps a copy of either. A Secret that the user made stays thei
 import base64
 import secrets
 
-from .. import ownership
-from ..kube.fields import last_edit
-from ..kube.kinds import DEPLOYMENT, SECRET
-from ..kube.objects import Obj, annotations, created, dig, header
-from ..metallb.components import Component
-from . import ties
-from .plan import Plan
-from .steps import Write
+from ... import ownership
+from ...kube.fields import last_edit
+from ...kube.kinds import DEPLOYMENT, SECRET
+from ...kube.objects import Obj, annotations, created, dig, header
+from ...metallb.components import Component
+from .. import ties
+from ..plan import Plan
+from ..steps import Write
 
 
 def writes(plan: Plan) -> list[Write]:

@@ -6,12 +6,13 @@ pods, and pinned to node names it would put no pod on a new node.
 
 from collections.abc import Iterator
 
-from ..kube import scheduling
-from ..kube.objects import Obj, spec
-from ..kube.workloads import Workload
-from . import fetching, forms, keeping
+from ...kube import scheduling
+from ...kube.objects import Obj, spec
+from ...kube.workloads import Workload
+from .. import forms
+from ..steps import Stage, Write, applying, deleting
+from . import fetching, keeping
 from .move import Move
-from .steps import Stage, Write, applying, deleting
 
 
 def stage(move: Move) -> Stage:
@@ -38,6 +39,6 @@ def _lasting_form(move: Move, wanted: Obj) -> Iterator[Obj]:
 
 
 def _silences_nothing(move: Move, daemon_set: Workload) -> bool:
-    nodes = move.started & scheduling.predict(daemon_set, move.plan.snapshot.nodes).names
-    left = move.reach(move.plan.network_now, nodes, old=True)
-    return bool(nodes) and not move.silenced(move.before, left)
+    nodes = move.nodes.started & scheduling.predict(daemon_set, move.plan.snapshot.nodes).names
+    left = move.announcing.reach(move.plan.network_now, nodes, old=True)
+    return bool(nodes) and not move.announcing.silenced(move.announcing.before, left)

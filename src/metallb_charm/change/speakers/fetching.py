@@ -3,17 +3,17 @@
 import copy
 from collections.abc import Collection
 
-from .. import catalogue, ownership
-from ..kube import scheduling
-from ..kube.kinds import DAEMON_SET, LIMIT_RANGE, QUOTA
-from ..kube.objects import Key, Obj, annotations, dig, header, key, labels, with_metadata
-from ..kube.scheduling import REQUIRED
-from ..kube.workloads import Workload
-from ..metallb.components import NEVER_ENDING_FILE, Component
-from . import forms
+from ... import catalogue, ownership
+from ...kube import scheduling
+from ...kube.kinds import DAEMON_SET, LIMIT_RANGE, QUOTA
+from ...kube.objects import Key, Obj, annotations, dig, header, key, labels, with_metadata
+from ...kube.scheduling import REQUIRED
+from ...kube.workloads import Workload
+from ...metallb.components import NEVER_ENDING_FILE, Component
+from .. import forms
+from ..plan import Plan
+from ..steps import Stage, Until, Wait, applying
 from .move import Move
-from .plan import Plan
-from .steps import Stage, Until, Wait, applying
 
 NAME = "metallb-image-fetch"
 _AS_THE_SPEAKER = (
@@ -37,9 +37,9 @@ def stage(move: Move, fetcher: Obj | None) -> Stage:
     """Return the stage after which a speaker's restart takes a second, and not a whole pull."""
     if not fetcher:
         return Stage("")
-    able = (move.target | move.started) & move.plan.prediction(Workload(fetcher)).names
+    able = (move.nodes.target | move.nodes.started) & move.plan.prediction(Workload(fetcher)).names
     # A new node has no speaker to lose, unless all stop at once and it has to take over.
-    nodes = able if move.is_all_at_once else (able & move.occupied) or able
+    nodes = able if move.is_all_at_once else (able & move.nodes.occupied) or able
     writes = applying(filter(move.plan.differs, [fetcher]))
     return Stage("fetching images", writes, [Wait(Until.FETCHED, fetcher, nodes)])
 
@@ -49,19 +49,23 @@ def fetcher(move: Move) -> Obj | None:
     plan = move.plan
     images = _untried_images(move)
     is_waived = plan.record and catalogue.FETCH_REFUSED.code in plan.record.consent
-    if not images or not (plan.speakers.started_pods or move.occupied) or is_waived:
+    if not images or not (plan.speakers.started_pods or move.nodes.occupied) or is_waived:
         return None
     placed = _daemon_set(plan, images)
     # Speakers that go first are replaced on the nodes that they are about to leave, too.
-    temporary = move.started - move.placed if move.in_two_steps and move.goes_first else frozenset()
-    nodes = move.placed | temporary
+    temporary = (
+        move.nodes.started - move.nodes.placed
+        if move.in_two_steps and move.goes_first
+        else frozenset()
+    )
+    nodes = move.nodes.placed | temporary
     # A quota may have no room for a pod on every node, so try only those that need it.
     if plan.snapshot.listed(QUOTA, plan.namespace):
-        nodes = (move.irreplaceable & move.occupied) | temporary
-    if nodes != move.placed:
+        nodes = move.irreplaceable | temporary
+    if nodes != move.nodes.placed:
         if not nodes:
             return None
-        placed = forms.on_nodes(placed, nodes, move.old.obj, replace=True)
+        placed = forms.on_nodes(placed, nodes, move.plan.speakers.oldest.obj, replace=True)
     # A pod that waits for room would take the room that a speaker's restart frees.
     if full := full_nodes(plan):
         note = {ownership.FULL_NODES: " ".join(sorted(full))}

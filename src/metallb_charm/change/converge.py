@@ -1,0 +1,136 @@
+"""The main loop: judge a plan, run its stages up to the first wait, and then plan again."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+from .. import catalogue
+from ..errors import Blocked, Waiting
+from ..kube.kinds import CRD, NAMESPACE
+from ..kube.objects import filter_kinds, key
+from ..problems import Problem
+from . import execute, guards, rehearse, repair, verdict
+from .execute import Hook, Outcome
+from .plan import Plan
+from .stages import Order
+from .steps import Purpose, Stage
+from .wanted import Wanted
+
+logger = logging.getLogger(__name__)
+
+OnStage = Callable[[str], None]  # is told each stage's name as the stage begins
+_MOST_PASSES = 30  # in one hook. The longest change needs about half as many.
+
+
+class Attempt(NamedTuple):
+    """The last plan of a hook, the holds on that plan, and how far its stages came."""
+
+    plan: Plan
+    holds: Sequence[Problem]
+    outcome: Outcome
+
+
+class _Pass(NamedTuple):
+    """What one pass of the loop starts from."""
+
+    wanted: Wanted
+    plan: Plan
+
+
+def ignore_stage(_: str) -> None:
+    """Leave the status as it is, as while it has to tell of newer config that is held."""
+
+
+def converge(hook: Hook, plan: Plan, wanted: Wanted, on_stage: OnStage = ignore_stage) -> Attempt:
+    """Run passes until the change is done, is held, or has used up the hook's time to wait."""
+    current = _Pass(wanted, plan)
+    for _ in range(_MOST_PASSES):
+        result = _run_pass(hook, current, on_stage)
+        if isinstance(result, Attempt):
+            return result
+        current = result
+    raise Waiting("something keeps undoing the charm's writes", "see `juju debug-log`")
+
+
+def terminating_obstacle(plan: Plan) -> Waiting | None:
+    """Return why nothing can be created: MetalLB's namespace or a CRD is being deleted."""
+    terminating = filter_kinds(plan.terminating, NAMESPACE, CRD)
+    if not terminating or not guards.is_ours_to_change(plan):
+        return None
+    problem = catalogue.TERMINATING.problem(key(terminating[0]))
+    return Waiting(problem.fault, problem.fix)
+
+
+def _run_pass(hook: Hook, current: _Pass, on_stage: OnStage) -> _Pass | Attempt:
+    """Judge and run one plan. Return the next pass, or the Attempt if this was the last."""
+    wanted, plan = current
+    if obstacle := terminating_obstacle(plan):
+        if wanted.is_accepted and not filter_kinds(plan.terminating, NAMESPACE):
+            _repair(hook, plan, wanted)
+        raise obstacle
+
+    dry_run = partial(rehearse.holds, hook.cluster)
+    order, holds, overridden = verdict.judge(plan, dry_run, wanted.overrides)
+    if not holds and not hook.overridden:
+        hook.overridden = overridden
+    if holds and wanted.is_accepted and wanted.request.is_scraped:
+        # The hold may be on the restart that a first metrics relation needs. Repairs need none.
+        unrelated = replace(wanted, request=replace(wanted.request, is_scraped=None))
+        return _Pass(unrelated, unrelated.plan(plan.snapshot, hook.written))
+
+    outcome = execute.run(hook, order.plan, _allowed_stages(order, holds, wanted), on_stage)
+    consented = _with_recorded_consent(wanted, order.plan)
+    if outcome.is_plan_stale:  # a verdict is only as fresh as its reads
+        return _Pass(consented, consented.plan(plan.snapshot.again(), hook.written))
+    return _with_repairs(hook, Attempt(order.plan, holds, outcome), consented)
+
+
+def _with_recorded_consent(wanted: Wanted, plan: Plan) -> Wanted:
+    """Narrow `force` to the holds that the first pass found, so that a later victim holds again."""
+    if wanted.overrides and plan.record:
+        return replace(wanted, overrides=plan.record.overrides)
+    return wanted
+
+
+def _allowed_stages(order: Order, holds: Sequence[Problem], wanted: Wanted) -> list[Stage]:
+    """Return the stages to run: all of them, or under a hold those that the hold does not touch."""
+    if holds:
+        return guards.unaffected(order, holds) if wanted.is_accepted else []
+    return [*order.stages, order.last_pods] if wanted.request.is_continued else order.stages
+
+
+def _with_repairs(hook: Hook, attempt: Attempt, wanted: Wanted) -> Attempt:
+    """If the accepted config is held or unfinished, repair the drift that does not depend on it."""
+    plan, holds, outcome = attempt
+    after_writes = replace(plan, installation=outcome.installation)
+    is_held = bool(holds) and wanted.is_accepted
+    is_unfinished = not holds and bool(outcome.pending) and after_writes.is_in_force
+    if not (is_held or is_unfinished) or not repair.is_needed(after_writes):
+        return attempt
+    # A controller that is being paused must not be "repaired" back, even if its pod is stuck.
+    is_pausing = outcome.stopped_at is Purpose.PAUSE_CONTROLLER
+    is_under_way = is_unfinished and (is_pausing or not outcome.is_stuck)
+    repaired = _repair(hook, plan, wanted, is_under_way=is_under_way)
+    return attempt._replace(outcome=outcome._replace(installation=repaired.installation.again()))
+
+
+def _repair(hook: Hook, plan: Plan, wanted: Wanted, *, is_under_way: bool = False) -> Plan:
+    """Make each repair that the guards allow. Return a plan from after the last one."""
+
+    def is_safe(repair_plan: Plan) -> bool:
+        return not verdict.judge(repair_plan, partial(rehearse.holds, hook.cluster)).holds
+
+    def fresh_plan() -> Plan:
+        return wanted.plan(plan.snapshot.again(), hook.written)
+
+    latest = fresh_plan() if hook.written or hook.seconds_waited else plan
+    for repair_writes in repair.parts(is_safe, is_under_way=is_under_way):
+        try:
+            if writes := repair_writes(latest):
+                execute.run(hook, latest, [Stage("repairing", writes)], ignore_stage)
+                latest = fresh_plan()
+        except (Blocked, Waiting) as obstacle:
+            logger.warning("A repair has to wait: %s", obstacle)
+    return latest
