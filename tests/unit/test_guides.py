@@ -36,7 +36,8 @@ class Operator:
 
     def follow(self, text):
         for words, comment in manual.commands(text):
-            if words[:3] in (["kubectl", "label", "node"], ["kubectl", "taint", "node"]):
+            is_node_edit = words[:3] in (["kubectl", "label", "node"], ["kubectl", "taint", "node"])
+            if is_node_edit and "=" in words[-1]:
                 self._edit_nodes(words[1], words[3:-1], words[-1])
             elif words[0] == "juju" and "traefik" not in words and self._juju(*words[1:]):
                 self.memory.advance()
@@ -45,6 +46,7 @@ class Operator:
                 expected = "blocked" if "blocked" in comment else "active"
                 assert self.unit.level == expected, (words, self.unit.whole_message)
                 assert self.may_warn or "warning" not in self.unit.message
+                assert "```text" not in text or expected == "active" or self.unit.message in text
 
     def _edit_nodes(self, verb, names, pair):
         for name in names:
