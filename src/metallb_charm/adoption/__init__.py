@@ -4,7 +4,7 @@ Start at `carry.carry`, which makes the config that `metallb-charm import` print
 `losses.warnings`, which tells `preview` what `adopt` would lose.
 
     source        reads the objects, from a cluster or from the output of `helm template`
-    foreign       restates their workloads in the terms of ours, so that the two can be compared
+    foreign       gives their workloads our names and labels, so that the two can be compared
     differences   compares two workloads, and makes a strategic merge patch of the result
     settings      makes the options and `manifest-patches`
     network       makes `network-config`

@@ -1,4 +1,7 @@
-"""From an installation to a config: options first, and patches for the rest."""
+"""Builds the config that `import` prints: options where they exist, and patches for the rest.
+
+A setting is "carried" if the config reproduces it. Each setting that is not gets a note.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -18,7 +21,7 @@ from . import network, settings
 from .foreign import ForeignMetalLB
 from .source import Source
 
-_ALSO_READ = ("FRRConfiguration", *(kind.name for kind in (*MANIFEST_KINDS, *NETWORK_KINDS)))
+_HANDLED_KINDS = ("FRRConfiguration", *(kind.name for kind in (*MANIFEST_KINDS, *NETWORK_KINDS)))
 _MONITORING = "relate the charm's metrics-endpoint, or select the new pods by app=metallb"
 _ADVICE = {
     "AddressPool": "rewrite it in network-config as an IPAddressPool and its advertisement",
@@ -40,7 +43,7 @@ class Imported:
         return render(config.parse(self.options | more), self.owner)
 
     def try_to_set(self, more: Obj) -> ConfigError | None:
-        """Set options, or leave the config as it is and return the charm's refusal."""
+        """Set more options and return None, or change nothing and return the charm's refusal."""
         try:
             self.render(more)
         except ConfigError as refusal:
@@ -69,7 +72,7 @@ def carry(source: Source, owner: Owner) -> Imported:
         raise ConfigError("import", fault, "upgrade it to v0.13 or later first")
     release = foreign.bundled_release
     result = Imported(owner, {"namespace": source.namespace, "metallb-release": release})
-    result.notes += _about_release(foreign)
+    result.notes += _release_notes(foreign)
     has_frr_k8s = FRR_DAEMON in foreign.workloads and FRR_K8S in bundle.backends(release)
     if has_frr_k8s:
         result.options["bgp-backend"] = FRR_K8S
@@ -78,19 +81,20 @@ def carry(source: Source, owner: Owner) -> Imported:
     for option, value in settings.options(foreign):
         is_text = isinstance(value, str | bool)
         result.try_to_set({option: value if is_text else as_yaml([value])})
-    found = list(settings.patches(foreign, result.render({}), result.notes))
-    result.add_documents("manifest-patches", found)
-    result.notes += _about_patches(found)
+    patches = list(settings.patches(foreign, result.render({}), result.notes))
+    result.add_documents("manifest-patches", patches)
+    result.notes += _patch_notes(patches)
     resources = network.resources(source, owner.application, result.notes, has_frr_k8s=has_frr_k8s)
     result.add_documents("network-config", list(resources))
     if foreign.main.has_frr and not has_frr_k8s:
-        result.notes.insert(0, _about_frr(foreign, source, result.render({})))
-    result.notes += _about_workloads(foreign)
-    result.notes += _about_source(source)
+        result.notes.insert(0, _frr_note(foreign, source, result.render({})))
+    result.notes += _workload_notes(foreign)
+    result.notes += _source_notes(source)
     return result
 
 
-def _about_release(foreign: ForeignMetalLB) -> Iterator[str]:
+def _release_notes(foreign: ForeignMetalLB) -> Iterator[str]:
+    """Yield a note if the running release is not bundled."""
     running, bundled = foreign.release, releases.Release(foreign.bundled_release)
     if foreign.is_upgraded:
         yield f"MetalLB {running} is not bundled, so the adopt action would upgrade it to {bundled}"
@@ -101,7 +105,8 @@ def _about_release(foreign: ForeignMetalLB) -> Iterator[str]:
         )
 
 
-def _about_frr(foreign: ForeignMetalLB, source: Source, desired: Desired) -> str:
+def _frr_note(foreign: ForeignMetalLB, source: Source, desired: Desired) -> str:
+    """Return the note for an installation whose FRR backend is imported as native BGP."""
     theirs = foreign.main
     mode = "FRR mode" if theirs.backend == "frr" else f"FRR-K8s of {foreign.release}"
     if theirs.backend == FRR_K8S and FRR_DAEMON not in foreign.workloads:
@@ -124,9 +129,9 @@ def _about_frr(foreign: ForeignMetalLB, source: Source, desired: Desired) -> str
     )
 
 
-def _about_patches(found: list[Obj]) -> Iterator[str]:
-    """Yield a note for each patched field that options would no longer change."""
-    for patch in found:
+def _patch_notes(patches: list[Obj]) -> Iterator[str]:
+    """Yield a note for each patch of args or an image, which hides later changes of options."""
+    for patch in patches:
         for container in dig(patch, "spec", "template", "spec", "containers") or []:
             subject = f"manifest-patches sets the {container['name']} container's"
             is_ours = container["name"] in (SPEAKER, CONTROLLER)
@@ -136,7 +141,7 @@ def _about_patches(found: list[Obj]) -> Iterator[str]:
                 yield f"{subject} image; edit it there when you change metallb-release"
 
 
-def _about_workloads(foreign: ForeignMetalLB) -> Iterator[str]:
+def _workload_notes(foreign: ForeignMetalLB) -> Iterator[str]:
     """Yield a note for each way of running MetalLB that the charm does not offer."""
     for role in (SPEAKER, CONTROLLER):
         if role not in foreign.workloads:
@@ -151,12 +156,12 @@ def _about_workloads(foreign: ForeignMetalLB) -> Iterator[str]:
             )
 
 
-def _about_source(source: Source) -> Iterator[str]:
+def _source_notes(source: Source) -> Iterator[str]:
     """Yield a note for each kind that is left behind, and for what a file seems to lack."""
     if any(map(installer_marks.is_of_canonical_k8s, source.objects)):
         yield str(catalogue.CANONICAL_K8S.problem())
-    others = {obj["kind"] for obj in source.objects} - set(_ALSO_READ)
-    for kind in sorted(others):
+    unread_kinds = {obj["kind"] for obj in source.objects} - set(_HANDLED_KINDS)
+    for kind in sorted(unread_kinds):
         names = some([key(obj).name for obj in source.objects if obj["kind"] == kind])
         yield f"Not carried: {kind} {names}; {_ADVICE.get(kind, 'manage it yourself')}"
     if not source.is_live and not filter_kinds(source.objects, POOL):

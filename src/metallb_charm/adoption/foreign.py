@@ -1,7 +1,8 @@
-"""A MetalLB that someone else installed, restated in the terms of the bundled manifests.
+"""A MetalLB that another installer made, rewritten to be comparable with the bundled manifests.
 
-What an installer chose, such as names and labels, becomes ours. What the operator chose stays. So
-the difference from one of our workloads is what `import` must carry, and what `adopt` would lose.
+To "restate" a workload is to replace what its installer chose, such as names and labels, with ours,
+and to keep what the operator chose. The remaining difference from our workload is what `import`
+must carry, and what `adopt` would lose.
 """
 
 from collections.abc import Iterator, Sequence
@@ -25,7 +26,7 @@ FRR_MODE_CONTAINERS = (
 )
 EXCLUDED_INTERFACES_PATH = "/etc/metallb"
 
-# Flags, variables and mounts that tie a program to other objects of its own installation.
+# Wiring: the flags, variables and mounts that refer to other objects of the same installation.
 _WIRING_FLAGS = (
     *("cert-service-name", "cert-dir", "webhook-secret", "webhook-mode", "disable-cert-rotation"),
     *("ml-secret-name", "ml-secret-key-path", "ml-labels", "deployment", "frrk8s-namespace"),
@@ -39,7 +40,7 @@ _WIRING_PATHS = (
     *("/tmp/k8s-webhook-server/serving-certs", "/etc/ml_secret_key", "/etc/frr_reloader"),  # noqa: S108
     *(EXCLUDED_INTERFACES_PATH, "/etc/metallb/memberlist"),
 )
-# What the charts spell out, and the programs assume.
+# Values that the Helm charts set explicitly, and that are the programs' defaults anyway.
 _ASSUMED_FLAGS = {"poll-interval": "2m", "webhook-port": "19443", "ignore-exclude-lb": "false"}
 _ASSUMED_VARIABLE = {"name": "METALLB_ML_BIND_PORT", "value": "7946"}
 _FRR_CHARTS_TIMINGS: tuple[Obj, ...] = (
@@ -50,16 +51,16 @@ _FRR_CHARTS_TIMINGS: tuple[Obj, ...] = (
 
 
 def plain(workload: Component) -> Component:
-    """Return a copy without what the API server would fill in."""
+    """Return a copy of the workload without the API server's defaults."""
     return Component(without_defaults(workload))
 
 
 def own_entries(obj: Obj, field: str) -> dict[str, str]:
     """Return the labels or annotations that an operator put on an object or on a pod template."""
-    found: dict[str, str] = dig(obj, "metadata", field) or {}
+    entries: dict[str, str] = dig(obj, "metadata", field) or {}
     return {
         key: value
-        for key, value in found.items()
+        for key, value in entries.items()
         if not installer_marks.is_generated(key) and not is_bookkeeping(key)
     }
 
@@ -73,8 +74,8 @@ class ForeignMetalLB:
     @cached_property
     def workloads(self) -> dict[str, Component]:
         """The workloads of MetalLB and FRR-K8s, by the names that ours have."""
-        found = components.among(self.objects)
-        return {workload.bundled_name: workload for workload in found if workload.bundled_name}
+        workloads = components.among(self.objects)
+        return {workload.bundled_name: workload for workload in workloads if workload.bundled_name}
 
     @property
     def main(self) -> Component:
@@ -89,10 +90,14 @@ class ForeignMetalLB:
 
     @property
     def bundled_release(self) -> str:
-        """Its own if a bundled manifest fits, or the oldest that is no downgrade, or the newest."""
-        own = "v" + ".".join(map(str, self.release.version))
-        if bundle.manifest_for(own):
-            return own
+        """The value of `metallb-release` for this installation.
+
+        That is the running release if a bundled manifest fits it, else the oldest bundled release
+        that is no downgrade, else the newest.
+        """
+        running = "v" + ".".join(map(str, self.release.version))
+        if bundle.manifest_for(running):
+            return running
         tags = list(bundle.releases())
         later = (tag for tag in tags if Release(tag).version >= self.release.version)
         return next(later, tags[-1]) if self.release.version else tags[-1]
@@ -106,8 +111,8 @@ class ForeignMetalLB:
         """Return their workload with the bundled one's names and wiring, and without defaults."""
         theirs = self.workloads[bundled.bundled_name]
         ours, result = plain(bundled), plain(theirs)
-        self._reselect(result, theirs)
-        _restate_frame(result, ours)
+        self._restate_pod_selectors(result, theirs)
+        _restate_outside_containers(result, ours)
         if theirs.backend == "frr":
             _remove_frr_mode(result.pod)
         if theirs.role:
@@ -117,22 +122,23 @@ class ForeignMetalLB:
         self._restate_images(result, ours)
         return plain(result)
 
-    def _reselect(self, result: Component, theirs: Component) -> None:
-        """Make rules that select MetalLB's pods by an installer's labels select ours instead."""
+    def _restate_pod_selectors(self, result: Component, theirs: Component) -> None:
+        """Point affinity and spread rules that use an installer's pod labels at our labels."""
         rules = [result.pod.get("affinity"), result.pod.get("topologySpreadConstraints")]
         roles = [role for role in (SPEAKER, CONTROLLER) if role in self.workloads]
         pods = {role: labels(self.workloads[role].template) for role in roles}
-        for rule in _with_field(rules, "labelSelector"):
+        for rule in _maps_with_field(rules, "labelSelector"):
             selector = rule["labelSelector"]
             keys = {test.key for test in selectors.term(selector)}
             if keys <= own_entries(theirs.template, "labels").keys():
                 continue
-            found = [role for role in roles if selectors.selects([selector], pods[role])]
-            if found:
-                component = {"component": found[0]} if len(found) == 1 else {}
+            selected_roles = [role for role in roles if selectors.selects([selector], pods[role])]
+            if selected_roles:
+                component = {"component": selected_roles[0]} if len(selected_roles) == 1 else {}
                 rule["labelSelector"] = {"matchLabels": {"app": "metallb", **component}}
 
     def _restate_images(self, result: Component, ours: Component) -> None:
+        """Give each image our tag if the release is upgraded, or if the image has only a digest."""
         our_images = {container["name"]: container["image"] for container in ours.containers}
         for container in result.containers:
             if container["name"] not in our_images:
@@ -145,14 +151,16 @@ class ForeignMetalLB:
                 container["image"] = f"{repository}:{our_tag}@{digest}"
 
 
-def _restate_frame(result: Component, ours: Component) -> None:
-    """Take our labels, selector, ServiceAccount and way of replacing pods."""
+def _restate_outside_containers(result: Component, ours: Component) -> None:
+    """Give the workload our labels, selector, replicas, ServiceAccount and rollout settings."""
     old_selector = result.pod_labels
     for target, source in ((result.obj, ours.obj), (result.template, ours.template)):
-        given = own_entries(target, "labels")
-        own = {label: value for label, value in given.items() if label not in old_selector}
+        operator_labels = own_entries(target, "labels")
+        kept = {
+            label: value for label, value in operator_labels.items() if label not in old_selector
+        }
         target["metadata"] = {
-            "labels": labels(source) | own | ours.pod_labels,
+            "labels": labels(source) | kept | ours.pod_labels,
             "annotations": annotations(source) | own_entries(target, "annotations"),
         }
     spec = result.obj["spec"]
@@ -161,7 +169,7 @@ def _restate_frame(result: Component, ours: Component) -> None:
     if "strategy" not in spec:  # ours is there only where the default would deadlock
         copy_field("strategy", ours.obj["spec"], spec)
     copy_field("serviceAccountName", ours.pod, result.pod)
-    if not result.pod["terminationGracePeriodSeconds"]:  # the charts', with no time to hand over
+    if not result.pod["terminationGracePeriodSeconds"]:  # the charts' 0 leaves no time to hand over
         copy_field("terminationGracePeriodSeconds", ours.pod, result.pod)
 
 
@@ -176,17 +184,18 @@ def _remove_frr_mode(pod: Obj) -> None:
 
 
 def _restate_metallb(result: Component, ours: Component) -> None:
+    """Give the speaker or controller container our name and wiring, and keep its other settings."""
     container, our_container = result.container, ours.container
     container["name"] = our_container["name"]
     has_election = bool(result.variable("METALLB_ML_LABELS") or result.flag("ml-labels"))
     key_path = result.variable("METALLB_ML_SECRET_KEY_PATH").get("value")
-    if given := flags.read(container):
-        _restate_flags(container, given, our_container)
+    if their_flags := flags.read(container):
+        _restate_flags(container, their_flags, our_container)
     elif not container.get("args"):  # else they are a script, which stays as it is
         copy_field("args", our_container, container)
-    scraped = result.template["metadata"]["annotations"]
-    if scraped.get("prometheus.io/port") == ours.flag("port"):
-        scraped["prometheus.io/port"] = result.flag("port")
+    pod_annotations = result.template["metadata"]["annotations"]
+    if pod_annotations.get("prometheus.io/port") == ours.flag("port"):
+        pod_annotations["prometheus.io/port"] = result.flag("port")
 
     env = {variable["name"]: variable for variable in our_container["env"]}
     for variable in container.get("env", []):
@@ -199,8 +208,8 @@ def _restate_metallb(result: Component, ours: Component) -> None:
 
     ports = container.setdefault("ports", [])
     for webhook in (port for port in our_container["ports"] if port["name"] == "webhook-server"):
-        others = [port for port in ports if port["containerPort"] != webhook["containerPort"]]
-        ports[:] = [*others, webhook]
+        other_ports = [port for port in ports if port["containerPort"] != webhook["containerPort"]]
+        ports[:] = [*other_ports, webhook]
 
     mounts = {mount["mountPath"]: mount for mount in container.get("volumeMounts", [])}
     wiring = [
@@ -208,8 +217,10 @@ def _restate_metallb(result: Component, ours: Component) -> None:
         for mount in our_container["volumeMounts"]
         if mount["mountPath"] != EXCLUDED_INTERFACES_PATH or EXCLUDED_INTERFACES_PATH in mounts
     ]
-    own = [mount for path, mount in mounts.items() if path not in (*_WIRING_PATHS, key_path)]
-    container["volumeMounts"] = wiring + own
+    operator_mounts = [
+        mount for path, mount in mounts.items() if path not in (*_WIRING_PATHS, key_path)
+    ]
+    container["volumeMounts"] = wiring + operator_mounts
     _restate_volumes(result, ours)
 
 
@@ -217,15 +228,17 @@ def _restate_frr_k8s(result: Component, ours: Component) -> None:
     """Keep only what Helm values set, since FRR-K8s's chart and manifest differ in much else."""
     result.obj["metadata"] = ours.obj["metadata"]
     for field in ("containers", "initContainers"):
-        own = {container["name"]: container for container in result.pod.get(field, [])}
+        containers = {container["name"]: container for container in result.pod.get(field, [])}
         for our_container in ours.pod.get(field, []):
-            given = own.get(our_container["name"])
-            own[our_container["name"]] = (
-                _with_chart_values(our_container, given) if given else dict(our_container)
+            their_container = containers.get(our_container["name"])
+            containers[our_container["name"]] = (
+                _with_chart_values(our_container, their_container)
+                if their_container
+                else dict(our_container)
             )
-        result.pod[field] = list(own.values())
+        result.pod[field] = list(containers.values())
     _restate_volumes(result, ours)
-    # It goes where MetalLB's own pods do, unless it has rules of its own.
+    # FRR-K8s runs where MetalLB's own pods do, unless it has placement rules of its own.
     for field in ("affinity", "priorityClassName"):
         if field not in result.pod:
             copy_field(field, ours.pod, result.pod)
@@ -248,13 +261,15 @@ def _with_chart_values(ours: Obj, theirs: Obj) -> Obj:
 
 
 def _timing(probe: Obj | None) -> Obj | None:
+    """Return a probe without its `httpGet`, which leaves the delays and thresholds."""
     return probe and {field: value for field, value in probe.items() if field != "httpGet"}
 
 
-def _restate_flags(container: Obj, given: dict[str, str], ours: Obj) -> None:
+def _restate_flags(container: Obj, their_flags: dict[str, str], ours: Obj) -> None:
+    """Set the container's flags to ours plus the operator's, less wiring and default values."""
     wanted = flags.read(ours) | {
         flag: value
-        for flag, value in given.items()
+        for flag, value in their_flags.items()
         if flag not in _WIRING_FLAGS and value != _ASSUMED_FLAGS.get(flag)
     }
     flags.remove_all(container)
@@ -263,6 +278,7 @@ def _restate_flags(container: Obj, given: dict[str, str], ours: Obj) -> None:
 
 
 def _restate_volumes(result: Component, ours: Component) -> None:
+    """Keep only the volumes that a container mounts. Ours replace theirs of the same name."""
     mounted: set[str] = set()
     for container in result.containers:
         mounted.update(mount["name"] for mount in container.get("volumeMounts", []))
@@ -272,16 +288,16 @@ def _restate_volumes(result: Component, ours: Component) -> None:
 
 
 def copy_field(field: str, source: Obj, target: Obj) -> None:
-    """Where the source lacks the field, the target loses it."""
+    """Copy a field from source to target, or remove it from the target if the source lacks it."""
     target.pop(field, None)
     if field in source:
         target[field] = source[field]
 
 
-def _with_field(value: Any, field: str) -> Iterator[Obj]:
+def _maps_with_field(value: Any, field: str) -> Iterator[Obj]:
     """Yield every map, at any depth, that has this field."""
     if isinstance(value, dict) and field in value:
         yield value
     elif isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
-            yield from _with_field(item, field)
+            yield from _maps_with_field(item, field)

@@ -21,11 +21,14 @@ _UNTOUCHED = "the charm leaves it as it is"
 def needs_frr(
     source: Source, carried: Sequence[Obj], with_frr: Component, native: Component
 ) -> list[str]:
-    """Return the resources that only the first of these two speakers can act on."""
+    """Return the resources that the speaker `with_frr` can act on and the `native` one cannot."""
     # No schema has checked what a file holds, except in the documents that were carried.
     checked = filter_kinds(source.objects if source.is_live else carried, *NETWORK_KINDS)
-    anyway, rejected = Network(checked, with_frr).rejected(), Network(checked, native).rejected()
-    named = {str(key(obj)) for problem, obj in rejected.items() if problem not in anyway}
+    rejected_with_frr, rejected = (
+        Network(checked, with_frr).rejected(),
+        Network(checked, native).rejected(),
+    )
+    named = {str(key(obj)) for problem, obj in rejected.items() if problem not in rejected_with_frr}
     return sorted(named | {str(key(obj)) for obj in _frr_configurations(source)})
 
 
@@ -33,7 +36,7 @@ def resources(
     source: Source, application: str, notes: list[str], *, has_frr_k8s: bool
 ) -> Iterator[Obj]:
     """Yield each resource as its author would write it, and note those that are left out."""
-    passwords: dict[str, str] = {}  # a key of the Juju secret, and its peer
+    passwords: dict[str, str] = {}  # each BGPPeer's name, by its key in the Juju secret
     frr = _frr_configurations(source)
     for obj in [*in_creation_order(filter_kinds(source.objects, *NETWORK_KINDS)), *frr]:
         if owner_references(obj):
@@ -54,14 +57,17 @@ def resources(
 
 def _frr_configurations(source: Source) -> list[Obj]:
     """Return the FRRConfigurations that people wrote, without those that speakers write."""
-    found = filter_kinds(source.objects, FRR_CONFIGURATION)
-    return [obj for obj in found if not ownership.is_made_by_metallb(obj)]
+    configurations = filter_kinds(source.objects, FRR_CONFIGURATION)
+    return [obj for obj in configurations if not ownership.is_made_by_metallb(obj)]
 
 
 def _as_written(obj: Obj, notes: list[str]) -> Obj:
+    """Return a resource without status, default values, and its installer's own metadata."""
     metadata: Obj = {"name": name(obj)}
     # All labels count, since an advertisement may select its pools by any of them.
-    if kept := {label: value for label, value in labels(obj).items() if not _marks_an_owner(label)}:
+    if kept := {
+        label: value for label, value in labels(obj).items() if not _is_ownership_label(label)
+    }:
         metadata["labels"] = kept
     if kept := carried_annotations(obj, str(key(obj)), notes):
         metadata["annotations"] = kept
@@ -74,7 +80,8 @@ def _as_written(obj: Obj, notes: list[str]) -> Obj:
     return written
 
 
-def _marks_an_owner(label: str) -> bool:
+def _is_ownership_label(label: str) -> bool:
+    """Return whether a label only records that the charm or an installer owns the object."""
     return ownership.is_bookkeeping(label) or installer_marks.names_an_owner(label)
 
 
@@ -86,6 +93,7 @@ def _secret_key(peer: str, taken: Collection[str]) -> str:
 
 
 def _password_steps(passwords: Mapping[str, str], source: Source, application: str) -> str:
+    """Return the note with the commands that copy the BGP passwords into a Juju secret."""
     read = "kubectl -n {} get bgppeer {} -o jsonpath='{{.spec.password}}'"
     pairs = " ".join(
         f'{secret}="$({read.format(shlex.quote(source.namespace), shlex.quote(peer))})"'

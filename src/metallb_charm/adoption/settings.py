@@ -18,7 +18,7 @@ from .foreign import EXCLUDED_INTERFACES_PATH, ForeignMetalLB, copy_field, own_e
 
 Candidate = tuple[str, Any]  # an option and its value
 
-_EXCLUDED = "excludel2.yaml"
+_EXCLUDED_INTERFACES_FILE = "excludel2.yaml"
 
 
 def options(foreign: ForeignMetalLB) -> Iterator[Candidate]:
@@ -28,8 +28,8 @@ def options(foreign: ForeignMetalLB) -> Iterator[Candidate]:
     theirs = {role: foreign.restated(ours) for role, ours in usual.items()}
     yield from _shared_options(list(theirs.values()))
     for role, ours in usual.items():
-        found = _role_options(theirs[role], plain(ours))
-        yield from ((f"{role}-{stem}", value) for stem, value in found.items() if value)
+        values = _role_options(theirs[role], plain(ours))
+        yield from ((f"{role}-{stem}", value) for stem, value in values.items() if value)
     controller = foreign.workloads.get(CONTROLLER)
     if controller and selecting(filter_kinds(foreign.objects, NETWORK_POLICY), controller):
         yield "network-policies", True
@@ -42,7 +42,7 @@ def options(foreign: ForeignMetalLB) -> Iterator[Candidate]:
 
 
 def _shared_options(programs: list[Component]) -> Iterator[Candidate]:
-    """Yield the options that apply to both programs. Where those differ, the speaker counts."""
+    """Yield the options common to speaker and controller. If the two differ, the speaker wins."""
     main = max(programs, key=lambda program: program.is_daemon_set)
     if (level := main.flag("log-level")) and level != bundle.defaults()["log-level"]:
         yield "log-level", level
@@ -61,6 +61,7 @@ def _shared_options(programs: list[Component]) -> Iterator[Candidate]:
 
 
 def _role_options(theirs: Component, usual: Component) -> Obj:
+    """Return the values for one workload's `speaker-` or `controller-` options, by bare name."""
     tolerated = theirs.pod.get("tolerations", [])
     usual_tolerations = usual.pod.get("tolerations", [])
     if all(toleration in tolerated for toleration in usual_tolerations):
@@ -78,7 +79,7 @@ def _role_options(theirs: Component, usual: Component) -> Obj:
 
 
 def _added(theirs: dict[str, str], usual: dict[str, str]) -> dict[str, str]:
-    """Return the entries that the manifest lacks. An option cannot change those that it has."""
+    """Return the entries that the manifest lacks, less secrets. An option can only add entries."""
     added = {key: value for key, value in theirs.items() if key not in usual}
     return {key: value for key, value in added.items() if not looks_secret({key: value})}
 
@@ -102,15 +103,15 @@ def patches(foreign: ForeignMetalLB, desired: Desired, notes: list[str]) -> Iter
 
 
 def carried_annotations(obj: Obj, holder: str, notes: list[str]) -> dict[str, str]:
-    """Return the operator's annotations of an object. One that looks secret gets a note."""
-    found = own_entries(obj, "annotations")
-    for key in [key for key, value in found.items() if looks_secret({key: value})]:
-        del found[key]
+    """Return the operator's annotations of an object. Any that looks secret becomes a note."""
+    kept = own_entries(obj, "annotations")
+    for key in [key for key, value in kept.items() if looks_secret({key: value})]:
+        del kept[key]
         notes.append(
             f"Not carried: the annotation {key} of {holder} looks like it holds a password; "
             "add it yourself"
         )
-    return found
+    return kept
 
 
 def _remove_secrets(workload: Component, ours: Component) -> Iterator[str]:
@@ -131,7 +132,7 @@ def _remove_secrets(workload: Component, ours: Component) -> Iterator[str]:
 
 
 def _remove_from_container(container: Obj, ours: Obj) -> Iterator[str]:
-    """Remove and name only the parts that look secret, since MetalLB needs this container."""
+    """Remove each secret-looking part of a container that MetalLB needs, and yield its name."""
     for variable in list(container.get("env", [])):
         if looks_secret([variable], ("env",)):
             container["env"].remove(variable)
@@ -149,10 +150,11 @@ def _remove_from_container(container: Obj, ours: Obj) -> Iterator[str]:
 
 
 def _account_patch(foreign: ForeignMetalLB, ours: Component, notes: list[str]) -> Iterator[Obj]:
-    if not ours.role and not ours.is_daemon_set:  # FRR-K8s's two workloads share theirs
+    """Yield a patch with the annotations and imagePullSecrets of their ServiceAccount."""
+    if not ours.role and not ours.is_daemon_set:  # FRR-K8s's two workloads share one account
         return
     their_pod = foreign.workloads[ours.bundled_name].pod
-    account = _named(foreign, "ServiceAccount", their_pod.get("serviceAccountName"))
+    account = _find_object(foreign, "ServiceAccount", their_pod.get("serviceAccountName"))
     kept = carried_annotations(account, f"the {ours.bundled_name}'s ServiceAccount", notes)
     change: Obj = {"metadata": {"annotations": kept}} if kept else {}
     if account.get("imagePullSecrets"):
@@ -161,8 +163,11 @@ def _account_patch(foreign: ForeignMetalLB, ours: Component, notes: list[str]) -
 
 
 def _excluded_interfaces_patch(foreign: ForeignMetalLB, desired: Desired) -> Iterator[Obj]:
+    """Yield a patch with their list of interfaces excluded from layer 2, if it is customised."""
     speaker = foreign.workloads.get(SPEAKER, components.ABSENT)
-    text = _mounted(foreign, speaker, EXCLUDED_INTERFACES_PATH).get(_EXCLUDED)
+    text = _mounted_config_map(foreign, speaker, EXCLUDED_INTERFACES_PATH).get(
+        _EXCLUDED_INTERFACES_FILE
+    )
     # An upgrade brings a new list, which replaces that of an earlier release.
     usual = bundle.releases() if foreign.is_upgraded else [desired.config.release]
     interfaces = (bundle.facts(release)["excluded_interfaces"] for release in usual)
@@ -172,13 +177,15 @@ def _excluded_interfaces_patch(foreign: ForeignMetalLB, desired: Desired) -> Ite
     except Invalid:
         is_usual = False
     if not is_usual:
-        yield from _patch("ConfigMap", "metallb-excludel2", {"data": {_EXCLUDED: text}})
+        yield from _patch(
+            "ConfigMap", "metallb-excludel2", {"data": {_EXCLUDED_INTERFACES_FILE: text}}
+        )
 
 
 def _frr_startup_patch(foreign: ForeignMetalLB, desired: Desired) -> Iterator[Obj]:
     """Yield a patch that makes FRR accept incoming BGP connections, if theirs does."""
     daemon = foreign.workloads.get(FRR_DAEMON, components.ABSENT)
-    theirs = _mounted(foreign, daemon, "/tmp/frr")  # noqa: S108
+    theirs = _mounted_config_map(foreign, daemon, "/tmp/frr")  # noqa: S108
     for ours in desired.manifest:
         daemons = dig(ours, "data", "daemons")
         if daemons and "daemons" in theirs and " -p 0" not in theirs["daemons"]:
@@ -191,7 +198,7 @@ def _webhooks_patch(foreign: ForeignMetalLB, desired: Desired) -> Iterator[Obj]:
     for ours in filter_kinds(desired.manifest, WEBHOOKS):
         lenient = {
             dig(webhook, "clientConfig", "service", "path")
-            for webhook in _named(foreign, WEBHOOKS.name, name(ours)).get("webhooks") or []
+            for webhook in _find_object(foreign, WEBHOOKS.name, name(ours)).get("webhooks") or []
             if webhook.get("failurePolicy") == "Ignore"
         }
         entries = [
@@ -202,21 +209,25 @@ def _webhooks_patch(foreign: ForeignMetalLB, desired: Desired) -> Iterator[Obj]:
         yield from _patch(WEBHOOKS.name, name(ours), {"webhooks": entries} if entries else {})
 
 
-def _mounted(foreign: ForeignMetalLB, workload: Component, path: str) -> Obj:
+def _mounted_config_map(foreign: ForeignMetalLB, workload: Component, path: str) -> Obj:
     """Return the data of the ConfigMap that a container mounts at this path."""
     mounts = (m for container in workload.containers for m in container.get("volumeMounts") or [])
     wanted = {mount["name"] for mount in mounts if mount["mountPath"] == path}
     for volume in workload.pod.get("volumes") or []:
         if volume["name"] in wanted:
-            return _named(foreign, "ConfigMap", dig(volume, "configMap", "name")).get("data") or {}
+            return (
+                _find_object(foreign, "ConfigMap", dig(volume, "configMap", "name")).get("data")
+                or {}
+            )
     return {}
 
 
-def _named(foreign: ForeignMetalLB, kind: str, wanted: str | None) -> Obj:
+def _find_object(foreign: ForeignMetalLB, kind: str, wanted: str | None) -> Obj:
     return next((obj for obj in foreign.objects if (obj["kind"], name(obj)) == (kind, wanted)), {})
 
 
 def _patch(kind: str, target: str, change: Obj) -> Iterator[Obj]:
+    """Yield the change as a document of `manifest-patches`, unless the change is empty."""
     if change:
         metadata = {"name": target, **change.pop("metadata", {})}
         yield {"kind": kind, "metadata": metadata, **change}

@@ -37,7 +37,7 @@ class Source:
 
 def from_cluster(snapshot: Snapshot, namespace: str | None) -> Source:
     """Read a running installation. No Secret is read."""
-    if namespace:  # a token for that one will do
+    if namespace:  # then access to that namespace is enough
         running = [*snapshot.listed(DEPLOYMENT, namespace), *snapshot.listed(DAEMON_SET, namespace)]
     else:
         running = trust.metallb_workloads(snapshot)
@@ -50,7 +50,7 @@ def from_cluster(snapshot: Snapshot, namespace: str | None) -> Source:
 
 
 def from_text(text: str, origin: str, namespace: str | None) -> Source:
-    """Read YAML documents. Those that name no namespace are in MetalLB's."""
+    """Read an installation from YAML. A document without a namespace is put in MetalLB's."""
     try:
         objects = list(_objects(text))
     except Invalid as invalid:
@@ -67,6 +67,7 @@ def from_text(text: str, origin: str, namespace: str | None) -> Source:
 
 
 def _objects(text: str) -> Iterator[Obj]:
+    """Yield each object in the YAML except CRDs. A malformed document raises Invalid."""
     # The charts repeat a key that the values give again, and Helm takes the last.
     text = documents.clean(text, limit=None)
     loaded = documents.load_all(text, documents.as_kubernetes_reads, last_wins=True)
@@ -81,12 +82,12 @@ def _objects(text: str) -> Iterator[Obj]:
             raise Invalid(fault, "pass a values file through `helm template` first")
         if obj["kind"] == CRD.name:
             continue
-        if fault := override.fault_of(obj) or _fault_of(obj):
+        if fault := override.fault_of(obj) or _api_server_fault(obj):
             raise Invalid(f"document {number} ({cut(str(key(obj)), 80)}) {fault}", "correct it")
         yield obj
 
 
-def _fault_of(obj: Obj) -> str:
+def _api_server_fault(obj: Obj) -> str:
     """Return a fault that the API server would refuse and lightkube's models allow, or ""."""
     files = (obj.get("data") or {}) if obj["kind"] == "ConfigMap" else {}
     containers = Workload(obj).containers if components.among([obj]) else []
@@ -108,6 +109,7 @@ def _namespace_of_webhook(objects: Sequence[Obj]) -> str:
 
 
 def _namespace_of_metallb(objects: Sequence[Obj], wanted: str | None, origin: str, fix: str) -> str:
+    """Return the namespace that has MetalLB. Raise ConfigError if there is none, or several."""
     namespaces = {workload.namespace for workload in components.among(objects) if workload.role}
     if wanted:
         namespaces &= {wanted}

@@ -1,4 +1,4 @@
-"""Text to a frozen `Config`."""
+"""Parses the text of the charm's options into a frozen `Config`. Start at `options.parse`."""
 
 from .options import Config, from_map, parse, trial
 

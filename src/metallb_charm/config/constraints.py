@@ -17,9 +17,10 @@ root-disk-source instance-role instance-type virt-type allocate-public-ip image-
 
 
 def from_stateful_set(stateful_set: Obj) -> Layer:
-    """Read them off the charm's own StatefulSet, since no hook command shows them.
+    """Return the constraints as a Layer, from the node affinity of the charm's own StatefulSet.
 
-    The architecture selector and the pod terms describe the charm's pod, and are left behind.
+    No hook command shows constraints. The architecture selector and the pod affinity terms apply
+    only to the charm's pod, and are left out.
     """
     terms = scheduling.node_terms(Workload(stateful_set).pod.get("affinity") or {})
     # Given only pod tags, some Juju releases write one empty term.
@@ -42,14 +43,15 @@ def from_text(text: str) -> Layer:
         key, _, value = tag.partition("=")
         if not re.match(r"\^?(anti-)?pod\.", key):
             tags[key.removeprefix("node.")] = value
-    tests = [_test(key, tags[key].split("|")) for key in sorted(tags)]
+    tests = [_match_expression(key, tags[key].split("|")) for key in sorted(tags)]
     if constraints.get("zones"):
-        tests.append(_test(_ZONE, constraints["zones"].split(",")))
+        tests.append(_match_expression(_ZONE, constraints["zones"].split(",")))
     terms = [{"matchExpressions": tests}] if tests else []
     return Layer(SOURCE, {"affinity": scheduling.requiring(terms)})
 
 
-def _test(key: str, values: list[str]) -> Obj:
+def _match_expression(key: str, values: list[str]) -> Obj:
+    """Return the `matchExpressions` entry for a tag. A leading `^` negates it."""
     return {
         "key": names.label_key(key.removeprefix("^")),
         "operator": "NotIn" if key.startswith("^") else "In",

@@ -1,4 +1,13 @@
-"""What one source asks of a workload's pods."""
+"""Layers: the pod fields that one source asks for, kept apart until the pods are rendered.
+
+A source is the manifest, Juju's constraints, or one option. For example, the option
+`node-selector="edge=true"` becomes `Layer("node-selector", {"nodeSelector": {"edge": "true"}})`.
+
+`options.parse` puts the options' layers in `Config.layers`. `render/placement.py` puts those of the
+manifest and the constraints before them, and `NodeSelectorAndTolerations` and `OtherPodFields` in
+`render/patches.py` write the sum into the pod template. Layers add up and none overrides another,
+so a conflict is an error that names both sources.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -12,14 +21,14 @@ MANIFEST = "the manifest"
 
 @dataclass(frozen=True)
 class Layer:
-    """What one source asks of a workload's pods. The source is an option's name, as a rule."""
+    """The values that one source gives to fields of a workload's pods, such as `nodeSelector`."""
 
-    source: str
+    source: str  # an option's name, "constraints" or MANIFEST
     values: Mapping[str, Any] = field(default_factory=dict)  # by Kubernetes' name for the field
 
     @property
     def option(self) -> str:
-        """The option to blame when this layer is wrong. A bundled manifest never is."""
+        """The option to name in an error. A faulty manifest can only be a `manifest-override`."""
         return "manifest-override" if self.source == MANIFEST else self.source
 
     @property
@@ -29,7 +38,7 @@ class Layer:
 
     @property
     def node_terms(self) -> list[Obj]:
-        """The required node affinity: a node must match one of these, if there are any."""
+        """The required node affinity's terms. If there are any, a node must match at least one."""
         return node_terms(self.values.get("affinity") or {})
 
     @property

@@ -1,4 +1,4 @@
-"""How large config may be. Each limit lies above real use, and below what would fail later."""
+"""Size limits on config. Each is above real use, and below what Kubernetes or Juju would reject."""
 
 import json
 import zlib
@@ -13,7 +13,7 @@ from ..words import cut
 from .layers import Layer
 
 KIB = 1024
-# The record is one Secret, and a Secret holds 1 MiB.
+# The accepted config is recorded in one Secret, and a Secret holds 1 MiB.
 MAX_COMPRESSED_OPTIONS = 512 * KIB
 # etcd holds 1.5 MiB of an object with its managedFields, which about double it.
 MAX_OBJECT = 512 * KIB
@@ -26,7 +26,7 @@ MAX_NODE_TERMS = 1000
 MAX_SELECTOR_KEYS = 200
 MAX_IMAGE_NAME = 1000
 
-Parts = Iterable[tuple[str, Obj]]  # options, and what they put into an object, in its shape
+Parts = Iterable[tuple[str, Obj]]  # each option, with the part of an object that it adds
 
 
 def check_options(options: Mapping[str, object]) -> None:
@@ -41,7 +41,7 @@ def check_options(options: Mapping[str, object]) -> None:
 
 
 def check_node_terms(layers: Sequence[Layer]) -> None:
-    """Refuse node affinities whose product is too large, before it takes any memory."""
+    """Refuse node affinities whose terms multiply out too far, before the product is built."""
     number = prod(len(layer.node_terms) for layer in layers)
     if number > MAX_NODE_TERMS:
         widest = max(layers, key=lambda layer: len(layer.node_terms))
@@ -68,12 +68,12 @@ def check_object(obj: Obj, parts_of: Callable[[Obj], Parts]) -> None:
 
 
 def _excesses(obj: Obj) -> Iterator[tuple[Callable[[Obj], int], str, str]]:
-    """Yield the measure of each limit that the object is over, with the fault and the fix."""
+    """Yield each limit that the object exceeds: the function that measures it, fault and fix."""
     if (size := _size(obj)) <= MAX_IMAGE_NAME:  # too small for any limit, as most resources are
         return
     if size > MAX_OBJECT:
         yield _size, f"would be {_over(size, MAX_OBJECT)}", "shorten this option"
-    for measure in (_annotations, _pod_annotations):
+    for measure in (_annotation_bytes, _pod_annotation_bytes):
         if (size := measure(obj)) > MAX_ANNOTATIONS:
             yield measure, f"has annotations of {_over(size, MAX_ANNOTATIONS)}", "shorten them"
     if (size := _selector_keys(obj)) > MAX_SELECTOR_KEYS:
@@ -81,8 +81,12 @@ def _excesses(obj: Obj) -> Iterator[tuple[Callable[[Obj], int], str, str]]:
         yield _selector_keys, fault, "use fewer"
     if (size := _pod_items(obj)) > MAX_POD_ITEMS:
         yield _pod_items, f"has {size} list items, over {MAX_POD_ITEMS}", "use fewer"
-    if _image_name(obj) > MAX_IMAGE_NAME:
-        yield _image_name, f"has an image name of over {MAX_IMAGE_NAME} characters", "correct it"
+    if _longest_image_name(obj) > MAX_IMAGE_NAME:
+        yield (
+            _longest_image_name,
+            f"has an image name of over {MAX_IMAGE_NAME} characters",
+            "correct it",
+        )
 
 
 def _over(size: int, most: int) -> str:
@@ -97,14 +101,14 @@ def _size(obj: Obj) -> int:
     return len(_json(obj))
 
 
-def _annotations(obj: Obj) -> int:
-    """Return the bytes of keys and values, as Kubernetes counts them."""
+def _annotation_bytes(obj: Obj) -> int:
+    """Return the size of an object's annotations in bytes, as Kubernetes counts it."""
     entries = _as(dict, dig(obj, "metadata", "annotations")).items()
     return sum(len(f"{name}{value}".encode(errors="replace")) for name, value in entries)
 
 
-def _pod_annotations(obj: Obj) -> int:
-    return _annotations(dig(obj, "spec", "template"))
+def _pod_annotation_bytes(obj: Obj) -> int:
+    return _annotation_bytes(dig(obj, "spec", "template"))
 
 
 def _selector_keys(obj: Obj) -> int:
@@ -120,7 +124,7 @@ def _selector_keys(obj: Obj) -> int:
 
 
 def _pod_items(obj: Obj) -> int:
-    """Count the list items of a pod and its containers. Tolerations are owned as a whole."""
+    """Count the list items of a pod and its containers that each get an entry in managedFields."""
     return sum(
         len(_as(list, value))
         for fields in (dig(obj, "spec", "template", "spec"), *_containers(obj))
@@ -129,7 +133,7 @@ def _pod_items(obj: Obj) -> int:
     )
 
 
-def _image_name(obj: Obj) -> int:
+def _longest_image_name(obj: Obj) -> int:
     return max((len(_as(str, dig(item, "image"))) for item in _containers(obj)), default=0)
 
 

@@ -1,4 +1,16 @@
-"""The charm's options, parsed once into a frozen value. Nothing later reads raw config."""
+"""The charm's options, parsed once into a frozen `Config`. No later code reads raw config.
+
+config.yaml declares the options and their defaults. Most become one field of `Config`. An option
+that sets a field of MetalLB's pods becomes a `Layer` instead: the option's name, with the pod field
+and its value. For `node-selector="edge=true"`:
+
+1. `_layers` finds the option in `pod_options.FIELDS`, in the row `NODE_SELECTOR`.
+2. `_read` cleans the text and calls the row's parser, `spellings.pod_fields.selector`.
+3. `Layer("node-selector", {"nodeSelector": {"edge": "true"}})` goes into `Config.layers`, for both
+   the speaker and the controller.
+4. `NodeSelectorAndTolerations` in `render/patches.py` merges each workload's layers, and writes the
+   result to the `nodeSelector` of its pod template.
+"""
 
 import re
 import shlex
@@ -25,9 +37,9 @@ FILES = ("manifest-override", "manifest-patches", "network-config")
 
 @dataclass(frozen=True)
 class Config:
-    """What the operator asked for."""
+    """The parsed value of every option."""
 
-    layers: Mapping[str, tuple[Layer, ...]]  # for the speaker and for the controller
+    layers: Mapping[str, tuple[Layer, ...]]  # by role: a layer for each pod option that is set
     speaker_on_control_plane: bool
     ignore_exclude_lb: bool
     inherit_constraints: bool
@@ -74,11 +86,11 @@ def parse(options: Options) -> Config:
         load_balancer_class=_read(options, "load-balancer-class", settings.load_balancer_class),
         network_policies=_read(options, "network-policies", settings.boolean),
         override=_read(options, "manifest-override", override.parse),
-        patches=_read(options, "manifest-patches", _resources),
+        patches=_read(options, "manifest-patches", _load_documents),
         iprange=_read(options, "iprange", settings.address_ranges),
         l2_interfaces=_read(options, "l2-interfaces", settings.interfaces),
         l2_node_selector=_read(options, "l2-node-selector", pod_fields.selector),
-        network_documents=_read(options, "network-config", _resources),
+        network_documents=_read(options, "network-config", _load_documents),
         passwords_secret=_read(options, "bgp-passwords", settings.secret_uri),
     )
     if not config.iprange and (config.l2_interfaces or config.l2_node_selector):
@@ -95,12 +107,13 @@ def maintenance_nodes(options: Options) -> tuple[str, ...]:
 
 
 def pod_fields_of(option: str, text: str) -> Obj:
-    """Return the field of the pods that an option sets, such as {"annotations": {...}}, if any."""
+    """Return the pod field that an option sets, such as {"annotations": {...}}, or else {}."""
     layers = (*_layers({option: text}, SPEAKER), *_layers({option: text}, CONTROLLER))
     return next((dict(layer.values) for layer in layers if layer.source == option), {})
 
 
 def _read(options: Options, option: str, parser: Callable[[str], T]) -> T:
+    """Parse one option's text. Raise a ConfigError that names the option if the text is invalid."""
     try:
         return parser(_text(option, options.get(option)))
     except Invalid as invalid:
@@ -108,6 +121,7 @@ def _read(options: Options, option: str, parser: Callable[[str], T]) -> T:
 
 
 def _layers(options: Options, role: str) -> tuple[Layer, ...]:
+    """Return a Layer for each pod option that is set for this role, speaker or controller."""
     return tuple(
         Layer(option, {field.name: value})
         for field in pod_options.FIELDS
@@ -117,7 +131,7 @@ def _layers(options: Options, role: str) -> tuple[Layer, ...]:
 
 
 def _text(option: str, value: object) -> str:
-    """Return a value's text without its parent keys, or the option's default if it is empty."""
+    """Return an option's text without pasted parent keys, or its default if the text is empty."""
     text = documents.clean("" if value is None else str(value))
     if option in FILES:
         return text
@@ -129,6 +143,7 @@ def _text(option: str, value: object) -> str:
 
 
 def _check_frr_k8s(config: Config) -> None:
+    """Refuse `bgp-backend=frr-k8s` if the release or the `manifest-override` lacks FRR-K8s."""
     if config.override:
         if components.find(config.override, SPEAKER).backend != FRR_K8S:
             fault = "frr-k8s cannot be added to a manifest-override"
@@ -138,7 +153,8 @@ def _check_frr_k8s(config: Config) -> None:
         raise ConfigError("bgp-backend", fault, "set metallb-release=v0.16.1 first")
 
 
-def _resources(text: str) -> tuple[Any, ...]:
+def _load_documents(text: str) -> tuple[Any, ...]:
+    """Load YAML documents, with the items of any list as documents of their own."""
     return tuple(documents.flatten(documents.load_all(text)))
 
 
@@ -154,6 +170,7 @@ def trial(text: str) -> dict[str, str]:
 
 
 def _from_words(text: str) -> dict[str, str]:
+    """Read `option=value` words, quoted as in a shell."""
     try:
         # A backslash at the end of a line leaves its newline behind.
         words = [word.lstrip("\n") for word in shlex.split(text) if word != "\n"]

@@ -19,7 +19,7 @@ _FIX = "use a file from MetalLB's config/manifests"
 
 
 def parse(text: str) -> tuple[Obj, ...]:
-    """Read a manifest. Nothing, if the text is empty."""
+    """Return the checked objects of a manifest, or () if the text is empty."""
     objects = list(documents.flatten(documents.load_all(text, documents.as_kubernetes_reads)))
     seen: set[Key] = set()
     for number, obj in enumerate(objects, 1):
@@ -77,6 +77,7 @@ def _text_maps(obj: Obj) -> list[Obj]:
 
 
 def _check_contents(objects: list[Obj]) -> None:
+    """Refuse a manifest that is not MetalLB's, or that holds network config or two Namespaces."""
     for role in (components.SPEAKER, components.CONTROLLER):
         if not components.find(objects, role):
             raise Invalid(f"is not a MetalLB manifest, as it has no {role}", _FIX)

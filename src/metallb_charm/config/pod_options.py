@@ -1,7 +1,13 @@
 """The options that set a field of MetalLB's pods, and how several values for one field add up.
 
-`FIELDS`, at the end, has one row for each field. config.yaml decides which of a row's options
-exist: the bare one for both workloads, `speaker-` and `controller-`. No layer overrides another.
+`FIELDS`, at the end, has one `PodField` for each field. A field has up to three options, such as
+`node-selector` for both workloads, `speaker-node-selector` and `controller-node-selector`.
+config.yaml decides which of the three exist.
+
+`options.parse` turns each option that is set into a `Layer`: the option's name, with the field and
+its parsed value. `NodeSelectorAndTolerations` and `OtherPodFields` in `render/patches.py` then call
+`PodField.merged` on a workload's layers, and write the result into its pod template. No layer
+overrides another.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -35,22 +41,22 @@ APPENDED_RULES = (
 
 @dataclass(frozen=True)
 class PodField(Generic[T]):
-    """How a field gets from an option's text into the pod."""
+    """One pod field: its option, its parser, how its layers add up, and its place in the pod."""
 
-    option: str
-    parse: Callable[[str], T]
-    add: Callable[[LayerValues[T]], T]
+    option: str  # without `speaker-` or `controller-`
+    parse: Callable[[str], T]  # from the option's text to the value in its layer
+    add: Callable[[LayerValues[T]], T]  # from every layer's value to the value in the pod
     place: Literal["spec", "metadata", "container"]  # of the pod; the container is MetalLB's own
-    name: str  # Kubernetes' name for it, which is also a parent key that it may be pasted with
-    other_parents: tuple[str, ...] = ()
+    name: str  # Kubernetes' name for the field, and its key in `Layer.values`
+    other_parents: tuple[str, ...] = ()  # keys besides `name` that a value may be pasted under
 
     def merged(self, layers: Sequence[Layer]) -> T:
         """Return the field's value from all layers together. Raises ConfigError on a conflict."""
-        setting = (layer for layer in layers if self.name in layer.values)
-        return self.add([(layer, layer.values[self.name]) for layer in setting])
+        with_field = (layer for layer in layers if self.name in layer.values)
+        return self.add([(layer, layer.values[self.name]) for layer in with_field])
 
     def options(self, role: str) -> list[str]:
-        """Return the options that set it for the speaker, or for the controller."""
+        """Return the names of the options that set this field for the speaker or the controller."""
         return [
             option
             for option in (self.option, f"{role}-{self.option}")
@@ -77,7 +83,7 @@ def all_keys(values: LayerValues[Mapping[str, str]]) -> dict[str, str]:
 
 
 def all_labels(values: LayerValues[Mapping[str, str]]) -> dict[str, str]:
-    """Return the union of the pod labels. Those that Kubernetes sets are refused."""
+    """Return the union of the pod labels. A label that Kubernetes itself sets is refused."""
     for layer, entries in values:
         if reserved := [key for key in entries if key in _SET_BY_KUBERNETES]:
             raise ConfigError(layer.option, f"{reserved[0]} is set by Kubernetes", "remove it")
@@ -89,11 +95,12 @@ def all_items(values: LayerValues[list[Obj]]) -> list[Obj]:
 
 
 def one_name(values: LayerValues[str]) -> str:
-    """Return the name that the layers agree on."""
+    """Return the name that the layers agree on, or raise ConfigError if two differ."""
     return all_keys([(layer, {"name": name}) for layer, name in values]).get("name", "")
 
 
 def all_resources(values: LayerValues[Obj]) -> Obj:
+    """Return the union of the requests and of the limits, or raise ConfigError on a conflict."""
     total = {}
     for part in ("requests", "limits"):
         if amounts := all_keys([(layer, value.get(part, {})) for layer, value in values]):
@@ -102,7 +109,7 @@ def all_resources(values: LayerValues[Obj]) -> Obj:
 
 
 def all_tolerations(values: LayerValues[list[Obj]]) -> list[Obj]:
-    """Return every toleration, once."""
+    """Return each toleration once, or raise ConfigError if two differ only in tolerationSeconds."""
     total: dict[tuple[Any, ...], Obj] = {}
     sources: dict[tuple[Any, ...], str] = {}
     for layer, items in values:
@@ -134,6 +141,7 @@ def all_affinities(values: LayerValues[Obj]) -> Obj:
 
 
 def _joined(terms: Sequence[Obj]) -> Obj:
+    """Return the node selector term that requires all of these terms at once."""
     joined: Obj = {}
     for part in ("matchExpressions", "matchFields"):
         if tests := [test for term in terms for test in term.get(part) or []]:

@@ -33,6 +33,7 @@ def pruned_fields(resource: Obj, live_crd: Obj, new_crd: Obj) -> set[str]:
 
 
 def _pruned(value: Any, old: Obj, new: Obj, path: tuple[str, ...]) -> Iterator[str]:
+    """Yield the path of each field in the value that the `new` schema would drop."""
     if isinstance(value, list):
         items = new.get("items") or {_KEEPS_UNKNOWN: new.get(_KEEPS_UNKNOWN)}
         for item in value:
@@ -46,12 +47,14 @@ def _pruned(value: Any, old: Obj, new: Obj, path: tuple[str, ...]) -> Iterator[s
 
 
 def _field_schema(schema: Obj, name: str) -> Obj | None:
-    found: Obj | bool | None = dig(schema, "properties", name)
-    found = schema.get("additionalProperties") if found is None else found
-    return {} if isinstance(found, bool) else found
+    """Return the schema of one field of a map, or None if the map's schema lacks the field."""
+    field_schema: Obj | bool | None = dig(schema, "properties", name)
+    field_schema = schema.get("additionalProperties") if field_schema is None else field_schema
+    return {} if isinstance(field_schema, bool) else field_schema
 
 
 def _authored(sections: Obj) -> Obj:
+    """Return the top-level sections that a user writes, such as `spec`."""
     return {name: value for name, value in sections.items() if name not in _NOT_AUTHORED}
 
 

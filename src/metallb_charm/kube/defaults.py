@@ -1,4 +1,7 @@
-"""What the API server fills in and leaves out, and a workload in one spelling in spite of that."""
+"""The defaults that the API server fills in and the empty values that it omits.
+
+`without_defaults` removes both, so that a rendered workload and a live one can be compared.
+"""
 
 from typing import Any
 
@@ -26,13 +29,13 @@ USUAL: dict[str, object] = {
     "terminationMessagePolicy": "File",
     "timeoutSeconds": 1,
 }
-# The defaults of kinds that are no workload, by kind and field.
+# The defaults of kinds other than workloads, by kind and field.
 OTHER_DEFAULTS: dict[str, Obj] = {
     CRD.name: {"strategy": "None", "port": 443, "x-kubernetes-list-type": "atomic"},
     SERVICE.name: {"type": "ClusterIP", "sessionAffinity": "None"},
     WEBHOOKS.name: {"matchPolicy": "Equivalent", "timeoutSeconds": 10, "port": 443, "scope": "*"},
 }
-_USUAL_PACE: dict[str, Obj] = {
+_DEFAULT_ROLLING_UPDATES: dict[str, Obj] = {
     "strategy": {"maxSurge": "25%", "maxUnavailable": "25%"},
     "updateStrategy": {"maxSurge": 0, "maxUnavailable": 1},
 }
@@ -51,7 +54,7 @@ _ZERO_IS_OMITTED = frozenset(
 
 
 def omits_zero(path: tuple[str, ...]) -> bool:
-    """Return whether an empty, zero or false value at this path is the same as none."""
+    """Return whether the API server omits an empty, zero or false value at this path."""
     *_, parent, field = "", "", *path
     if parent in _TEXT_MAPS or parent == "data":
         return False
@@ -64,27 +67,30 @@ def omits_zero(path: tuple[str, ...]) -> bool:
 
 
 def comes_back(live: Obj, path: tuple[str, ...], wanted: object) -> bool:
-    """Return whether a field is left unset, and the server would fill in what `live` has now."""
+    """Return whether `wanted` leaves a field unset, and the server's default is the live value.
+
+    `live` is the map that holds the field.
+    """
     *_, parent, field = "", "", *path
     is_unset = wanted is None or (not wanted and omits_zero(path))
     if not is_unset or field not in live or parent in _TEXT_MAPS:
         return is_unset and field not in live
     if field == "imagePullPolicy":
-        return bool(live[field] == _pull_policy(live.get("image", "")))
+        return bool(live[field] == _default_pull_policy(live.get("image", "")))
     if field == "serviceAccount":  # an old name, which the server keeps in step
         return bool(live[field] == live.get("serviceAccountName"))
     return bool(live[field] == _FILLED_IN.get(field))
 
 
 def without_defaults(workload: Workload) -> Obj:
-    """Return its metadata and spec, less all that the API server would fill in or leave out."""
+    """Return a workload's metadata and spec, less what the API server would fill in or omit."""
     metadata = {part: dig(workload.obj, "metadata", part) for part in ("labels", "annotations")}
     plain = _plain({"kind": workload.obj["kind"], "metadata": metadata})
     spec = plain["spec"] = _plain(workload.obj["spec"])
-    for field, pace in _USUAL_PACE.items():
+    for field, default_limits in _DEFAULT_ROLLING_UPDATES.items():
         strategy = spec.get(field, {})
         is_rolling = strategy.get("type", "RollingUpdate") == "RollingUpdate"
-        if is_rolling and strategy.get("rollingUpdate", {}).items() <= pace.items():
+        if is_rolling and strategy.get("rollingUpdate", {}).items() <= default_limits.items():
             spec.pop(field, None)
     pod = Workload(plain).pod
     pod.pop("serviceAccount", None)  # an old name of serviceAccountName
@@ -98,7 +104,7 @@ def without_defaults(workload: Workload) -> Obj:
 
 
 def plain_template(template: Obj) -> Obj:
-    """Return a pod template in that one spelling, so that equal ones compare as equal."""
+    """Return a pod template without defaults, so that equivalent templates compare as equal."""
     metadata = {part: dig(template, "metadata", part) for part in ("labels", "annotations")}
     spec = {"template": {"metadata": metadata, "spec": template.get("spec")}}
     return Workload(without_defaults(Workload({"kind": "DaemonSet", "spec": spec}))).template
@@ -113,6 +119,7 @@ def split_image(image: str) -> tuple[str, str, str]:
 
 
 def _plain(value: Any, field: str = "") -> Any:
+    """Return a deep copy without the fields that are null, empty or at their default."""
     if isinstance(value, list):
         return [_plain(item) for item in value]
     if not isinstance(value, dict):
@@ -120,22 +127,25 @@ def _plain(value: Any, field: str = "") -> Any:
     if field in _TEXT_MAPS:
         return {name: "" if item is None else str(item) for name, item in value.items()}
     items = ((name, _plain(item, name)) for name, item in value.items())
-    return {name: item for name, item in items if _says_something(name, item)}
+    return {name: item for name, item in items if _is_significant(name, item)}
 
 
-def _says_something(field: str, value: object) -> bool:
+def _is_significant(field: str, value: object) -> bool:
+    """Return whether a field with this value means something other than an absent field."""
     if value in ("", [], {}):
         return field in _KEPT_WHEN_EMPTY
     return value not in (None, USUAL.get(field))
 
 
-def _pull_policy(image: str) -> str:
+def _default_pull_policy(image: str) -> str:
+    """Return the imagePullPolicy that the API server gives this image by default."""
     _, tag, digest = split_image(image)
     return "Always" if tag == "latest" or not (tag or digest) else "IfNotPresent"
 
 
 def _simplify_container(container: Obj, *, is_on_host: bool) -> None:
-    if container.get("imagePullPolicy") == _pull_policy(container.get("image", "")):
+    """Remove a container's defaulted fields and normalise its capabilities, in place."""
+    if container.get("imagePullPolicy") == _default_pull_policy(container.get("image", "")):
         del container["imagePullPolicy"]
     for port in container.get("ports", []) if is_on_host else []:
         port.pop("hostPort", None)  # it can only repeat containerPort

@@ -19,7 +19,7 @@ _LONGEST_MESSAGE = 1000
 
 
 class ServiceEvent(NamedTuple):
-    """What someone has said of a Service."""
+    """An Event about a Service."""
 
     time: str
     service: str  # as namespace/name
@@ -27,7 +27,7 @@ class ServiceEvent(NamedTuple):
 
 
 class PodEvent(NamedTuple):
-    """What a kubelet has said of a pod."""
+    """An Event about a pod, usually from its kubelet."""
 
     time: str
     reason: str
@@ -35,18 +35,18 @@ class PodEvent(NamedTuple):
 
 
 def by_pod(events: Iterable[Obj]) -> dict[str, list[PodEvent]]:
-    """Return them by their pod's uid."""
-    found = defaultdict(list)
+    """Group Events by the uid of the pod that they are about."""
+    pod_events = defaultdict(list)
     for event in events:
         texts = (event.get(field) or "" for field in ("lastTimestamp", "reason", "message"))
-        found[event["involvedObject"].get("uid")].append(PodEvent(*texts))
-    return found
+        pod_events[event["involvedObject"].get("uid")].append(PodEvent(*texts))
+    return pod_events
 
 
 def about_services(events: Iterable[Obj]) -> list[ServiceEvent]:
-    """Return those about a Service in their own namespace, oldest first.
+    """Return the Events about a Service in the Event's own namespace, oldest first.
 
-    Tenants can write events, and must not speak for each other's Services.
+    Tenants can write Events, so an Event about another namespace's Service is not trusted.
     """
     service_events = []
     for event in events:

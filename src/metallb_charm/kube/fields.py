@@ -2,9 +2,10 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from operator import methodcaller
 from typing import Any, NamedTuple
 
-from . import defaults
+from . import defaults, trees
 from .objects import Obj, created, dig
 from .quantities import amount
 
@@ -12,19 +13,14 @@ FIELD_MANAGER = "metallb-charm"
 Fields = dict[str, Any]  # the tree in a managedFields entry; an empty one owns all below it
 Path = tuple[str, ...]
 
-# What tells the items of a list apart, by the list's name. The rest are compared by position.
-_ITEM_KEYS = {"volumeMounts": "mountPath"} | dict.fromkeys(
-    ("containers", "initContainers", "env", "ports", "volumes", "webhooks", "versions"), "name"
-)
-
 
 class Change(NamedTuple):
     """One field that an apply would change. None stands for no value."""
 
-    path: Path  # with an item of a list as "[name]" or "[0]"
+    path: Path  # an item of a list is written "[name]" or "[0]"
     old: Any
     new: Any
-    is_owned: bool  # by whoever applies
+    is_owned: bool  # by the field manager that applies
 
     @property
     def field(self) -> str:
@@ -33,11 +29,12 @@ class Change(NamedTuple):
 
 
 def entries(obj: Obj) -> list[Obj]:
+    """Return the object's managedFields entries."""
     return dig(obj, "metadata", "managedFields") or []
 
 
 def last_edit(objects: Iterable[Obj], section: str = "spec") -> str:
-    """Return when that part of any of these was last written, as text that sorts by time."""
+    """Return when a top-level section of any of the objects was last written, as sortable text."""
     times = [""]
     for obj in objects:
         edits = [entry for entry in entries(obj) if f"f:{section}" in entry.get("fieldsV1", {})]
@@ -54,6 +51,7 @@ def last_write(obj: Obj, *path: str) -> str:
 
 
 def union(one: Fields, other: Fields) -> Fields:
+    """Return the managedFields tree that owns every field that either tree owns."""
     merged = dict(one)
     for step, below in other.items():
         if step in merged and bool(merged[step]) != bool(below):  # a leaf, and a parent too
@@ -64,51 +62,56 @@ def union(one: Fields, other: Fields) -> Fields:
 
 
 def changes(live: Any, wanted: Any, owned: Fields | None, path: Path = ()) -> Iterator[Change]:
-    """Yield what applying `wanted` would change, for a manager that owns these fields.
+    """Yield what applying `wanted` over `live` would change, for the manager of the `owned` fields.
 
-    Two values are the same only if they are equal, or by a rule that is known of that field.
+    Unequal values count as a change unless a known rule makes them equivalent: a default that the
+    API server fills in, an empty value that it omits, or another spelling of a quantity.
     """
     if live == wanted:
         return
     if _are_all(dict, live, wanted):
-        inner = list(_of_map(live or {}, wanted or {}, owned, path))
-        # An empty `labelSelector` or `emptyDir` says something, and an absent one does not.
-        is_empty_one = not inner and None in (live, wanted) and not defaults.omits_zero(path)
-        yield from [Change(path, live, wanted, owned is not None)] if is_empty_one else inner
+        inner = list(_map_changes(live or {}, wanted or {}, owned, path))
+        # An empty `labelSelector` or `emptyDir` has a meaning that an absent one lacks.
+        if not inner and None in (live, wanted) and not defaults.omits_zero(path):
+            yield Change(path, live, wanted, owned is not None)
+        yield from inner
     elif _are_all(list, live, wanted) and _are_all(dict, *live or [], *wanted or []):
-        yield from _of_list(live or [], wanted or [], owned, path)
+        yield from _list_changes(live or [], wanted or [], owned, path)
     elif not _is_same_amount(live, wanted, path):
         yield Change(path, live, wanted, owned is not None)
 
 
-def _of_map(live: Obj, wanted: Obj, owned: Fields | None, path: Path) -> Iterator[Change]:
-    for name in {**wanted, **live}:
-        below, here = owned and owned.get(f"f:{name}"), (*path, name)
-        is_ours = name in wanted or below is not None
-        if is_ours and not defaults.comes_back(live, here, wanted.get(name)):
-            yield from changes(live.get(name), wanted.get(name), below, here)
+def _map_changes(live: Obj, wanted: Obj, owned: Fields | None, path: Path) -> Iterator[Change]:
+    """Yield the changes in a map, except to other managers' fields and to the server's defaults."""
+    for name, old, new in trees.unequal_pairs(live, wanted):
+        owned_below, here = owned and owned.get(f"f:{name}"), (*path, name)
+        is_ours = name in wanted or owned_below is not None
+        if is_ours and not defaults.comes_back(live, here, new):
+            yield from changes(old, new, owned_below, here)
 
 
-def _of_list(
+def _list_changes(
     live: list[Obj], wanted: list[Obj], owned: Fields | None, path: Path
 ) -> Iterator[Change]:
-    field = _ITEM_KEYS.get(path[-1], "")
-    old, new = ({item.get(field): item for item in items} for items in (live, wanted))
-    if None in old or None in new:
+    """Yield the changes in a list of maps. Items pair by name if all have one, else by position."""
+    name_of = methodcaller("get", trees.naming_field(path[-1]))
+    old_items, new_items = trees.children(live, name_of), trees.children(wanted, name_of)
+    if None in old_items or None in new_items:
         if len(live) != len(wanted):
             yield Change(path, live or None, wanted or None, owned is not None)
             return
-        old, new = dict(enumerate(live)), dict(enumerate(wanted))
+        old_items, new_items = trees.children(live), trees.children(wanted)
     owned_items = _OwnedItems(owned)
-    for key in {**new, **old}:
-        below, here = owned_items.fields_of(old.get(key) or new[key]), (*path, f"[{key}]")
-        if key in old and key in new:
-            yield from changes(old[key], new[key], below, here)
-        elif key in new or below is not None:
-            yield Change(here, old.get(key), new.get(key), below is not None)
-    before, after = [key for key in old if key in new], [key for key in new if key in old]
-    if before != after:  # the order alone makes a new template
-        yield Change(path, before, after, owned is not None)
+    for key, old, new in trees.unequal_pairs(old_items, new_items):
+        owned_below, here = owned_items.fields_of(old or new), (*path, f"[{key}]")
+        if old is not None and new is not None:
+            yield from changes(old, new, owned_below, here)
+        elif new is not None or owned_below is not None:  # another manager's item stays
+            yield Change(here, old, new, owned_below is not None)
+    old_order = [key for key in old_items if key in new_items]
+    new_order = [key for key in new_items if key in old_items]
+    if old_order != new_order:  # the order alone makes a new pod template
+        yield Change(path, old_order, new_order, owned is not None)
 
 
 class _OwnedItems:
@@ -134,9 +137,11 @@ class _OwnedItems:
 
 
 def _are_all(kind: type, *values: object) -> bool:
+    """Return whether every value is None or has this type."""
     return all(value is None or isinstance(value, kind) for value in values)
 
 
 def _is_same_amount(live: Any, wanted: Any, path: Path) -> bool:
+    """Return whether two requests or limits are the same quantity, such as `1Gi` and `1024Mi`."""
     is_amount = path[-2:-1] in (("requests",), ("limits",)) and amount(live) is not None
     return is_amount and amount(live) == amount(wanted)

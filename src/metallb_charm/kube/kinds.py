@@ -10,7 +10,7 @@ class Kind(NamedTuple):
     name: str
     plural: str
     namespaced: bool = True
-    may_lack_crd: bool = False  # and so have no objects. For any other kind, a 404 is an error.
+    may_lack_crd: bool = False  # if so, a 404 may mean no objects; otherwise it is an error
 
 
 _RBAC = "rbac.authorization.k8s.io/v1"

@@ -15,7 +15,7 @@ _PEERS = {"Ingress": "from", "Egress": "to"}
 
 
 class ApiServer(NamedTuple):
-    """What a policy has to let through."""
+    """The API server's ports and addresses, which a NetworkPolicy has to allow."""
 
     ports: Collection[int] = USUAL_API_PORTS
     addresses: Collection[Address] = ()  # its own and its Service's; none if they are unknown
@@ -23,15 +23,17 @@ class ApiServer(NamedTuple):
 
 
 def selecting(policies: Iterable[Obj], workload: Workload) -> list[Obj]:
-    """Return those that select its pods."""
-    marks = labels(workload.template)
-    return [p for p in policies if selectors.selects([spec(p).get("podSelector") or {}], marks)]
+    """Return the NetworkPolicies that select the workload's pods."""
+    pod_labels = labels(workload.template)
+    return [
+        p for p in policies if selectors.selects([spec(p).get("podSelector") or {}], pod_labels)
+    ]
 
 
 def blocking(
     policies: Iterable[Obj], workload: Workload, direction: Direction, api_server: ApiServer
 ) -> list[str]:
-    """Return the policies that isolate the workload's pods, unless one admits the API server."""
+    """Return the policies that isolate the pods, by name, or [] if any admits the API server."""
     isolating = [
         policy
         for policy in selecting(policies, workload)
@@ -47,7 +49,7 @@ def blocking(
 
 
 def _has_peer(peers: list[Obj], api_server: ApiServer) -> bool:
-    """The API server is no pod, so only an ipBlock, or a rule without peers, can match it."""
+    """Return whether a rule's peers match the API server, as only an ipBlock or no peers can."""
     blocks = [peer["ipBlock"] for peer in peers if "ipBlock" in peer]
     if not blocks or not api_server.matches_ip_blocks:
         return not peers
@@ -63,10 +65,15 @@ def _contains(block: Obj, address: Address) -> bool:
 
 
 def _has_port(rule: Obj, workload: Workload, ports: Collection[int]) -> bool:
-    named = {port.get("name"): port["containerPort"] for port in workload.ports}
+    """Return whether a rule allows TCP on any of these ports."""
+    named_ports = {port.get("name"): port["containerPort"] for port in workload.ports}
     for entry in rule.get("ports") or [{}]:
-        given = entry.get("port", 0)
-        first = named.get(given, -1) if isinstance(given, str) else given
+        number_or_name = entry.get("port", 0)
+        first = (
+            named_ports.get(number_or_name, -1)
+            if isinstance(number_or_name, str)
+            else number_or_name
+        )
         last = entry.get("endPort", first or 65535)
         if entry.get("protocol", "TCP") == "TCP" and any(first <= p <= last for p in ports):
             return True

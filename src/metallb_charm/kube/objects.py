@@ -14,7 +14,7 @@ Obj = dict[str, Any]
 
 
 class Key(NamedTuple):
-    """What tells one object from another."""
+    """An object's identity: its kind, namespace and name."""
 
     kind: str
     namespace: str
@@ -56,7 +56,7 @@ def spec(obj: Obj) -> Obj:
 
 
 def header(kind: Kind, name: str, namespace: str = "") -> Obj:
-    """Return a new object that has only its identity."""
+    """Return a new object with only an apiVersion, a kind, a name and perhaps a namespace."""
     metadata = {"name": name, "namespace": namespace} if kind.namespaced else {"name": name}
     return {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata}
 
@@ -87,7 +87,7 @@ def age(timestamp: str | None) -> timedelta:
 
 
 def owner_references(obj: Obj) -> list[Obj]:
-    """Return the objects whose deletion takes this one along."""
+    """Return the references to the object's owners, whose deletion deletes the object too."""
     return dig(obj, "metadata", "ownerReferences") or []
 
 

@@ -1,4 +1,4 @@
-"""Ways to decode a list, so that tens of thousands of objects cost little."""
+"""JSON decoders for the API server's lists, which keep tens of thousands of objects cheap."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -18,7 +18,7 @@ _as_map = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _as_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _WORTH_SPLITTING = 600  # bytes of JSON
 PIECE_BYTES = 250_000
-# As the server writes its own kinds. No string has this text, since its quotes would be escaped.
+# The JSON between two items of a built-in kind. It cannot occur in a string, which escapes quotes.
 _BETWEEN_ITEMS = b'},{"metadata":{"name":"'
 IDENTITY = {"name": Any, "namespace": Any}
 # A `fieldsV1` tree of 300 nodes or more. Only such a tree can nest without limit, and its tokens
@@ -27,21 +27,22 @@ _LARGE_TREE = re.compile(rb'"fieldsV1":\{(?:,?"(?:[^"\\]|\\.)*":\{|\}){600,}(?=,
 
 
 def one(chunks: Iterable[bytes]) -> list[Obj]:
-    """Return a reply that is no list."""
+    """Decode a reply that holds a single object, and return it as the only piece."""
     return [_decoded(whole, b"".join(chunks))]
 
 
 def pieces(decode: Decode, chunks: Iterable[bytes]) -> Iterator[Obj]:
-    """Yield a list as several short ones, while the rest is still on its way.
+    """Decode a list reply as it arrives, and yield it as several short lists.
 
-    The watch cache has no pages, and even one page of a tenant's objects may have 750 MB.
+    This bounds memory: the watch cache does not paginate, and even one page of a tenant's objects
+    may have 750 MB.
     """
     text = bytearray()
     for chunk in chunks:
         unsearched = max(len(text) - len(_BETWEEN_ITEMS), 0)
         text += chunk
         if len(text) > PIECE_BYTES and (end := text.rfind(_BETWEEN_ITEMS, unsearched) + 1):
-            with suppress(msgspec.DecodeError):  # those were templates inside one item
+            with suppress(msgspec.DecodeError):  # the match was inside an item, not between two
                 piece = _decoded(decode, text[:end] + b"]}")
                 text[: end + 1] = b'{"items":['
                 yield piece
@@ -49,15 +50,15 @@ def pieces(decode: Decode, chunks: Iterable[bytes]) -> Iterator[Obj]:
 
 
 def only(fields: Mapping[str, Any]) -> Decode:
-    """Return a decoder that skips all but these fields of each item.
+    """Return a decoder of lists that skips all but these fields of each item.
 
-    They are written as the item is, with `Any` for a value that is wanted whole.
+    `fields` is nested like the item, with `Any` for a value that is wanted whole.
     """
     return msgspec.json.Decoder(_model({"metadata": Any, "items": [fields]})).decode
 
 
 def slim_pods(content: Content) -> Obj:
-    """Return pods without managedFields. Equal parts are one object, so none may be changed."""
+    """Decode a pod list without managedFields. Pods share equal values, so do not modify any."""
     page = _pod_parts(content)
     for pod in page.get("items") or ():
         for part, fields in pod.items():
@@ -70,7 +71,10 @@ def slim_pods(content: Content) -> Obj:
 
 
 def _decoded(decode: Decode, content: Content) -> Obj:
-    """A tenant may nest `managedFields` 10,000 deep, and a decoder recurses even to skip them."""
+    """Decode JSON. If it nests too deeply, empty its large managedFields trees and try again.
+
+    A tenant may nest `managedFields` 10,000 deep, and a decoder recurses even to skip them.
+    """
     try:
         return decode(content)
     except RecursionError:
@@ -78,6 +82,7 @@ def _decoded(decode: Decode, content: Content) -> Obj:
 
 
 def _model(fields: Any) -> Any:
+    """Return the type that makes msgspec decode only these fields."""
     if isinstance(fields, list):
         return list[_model(fields[0])] | None  # type: ignore[misc]
     if isinstance(fields, dict):
@@ -88,6 +93,7 @@ def _model(fields: Any) -> Any:
 
 @lru_cache(maxsize=512)
 def _shared(text: bytes) -> Any:
+    """Decode JSON through a cache, so that equal text gives the same Python object."""
     # A container differs from pod to pod by the name of one mount, but its other fields do not.
     if len(text) > _WORTH_SPLITTING and text.startswith(b"{"):
         return {field: _shared(bytes(value)) for field, value in _as_map(text).items()}

@@ -36,7 +36,7 @@ def amount(text: object) -> Decimal | None:
 
 
 def seconds(text: str) -> float | None:
-    """Read one of Go's durations."""
+    """Return a Go duration such as `1m30s` in seconds, or None if the text is not a duration."""
     if text != "0" and (not text or _DURATION.sub("", text)):
         return None
     return sum(float(number) * _UNIT_SECONDS[unit] for number, unit in _DURATION.findall(text))
@@ -50,12 +50,12 @@ def pod_total(pod: Obj, part: str, resource: str) -> Decimal:
         limit = dig(resources, "limits", resource)  # which is also the default request
         return amount(dig(resources, part, resource) or limit) or Decimal(0)
 
-    # A native sidecar is an init container that runs on, beside all that start after it.
+    # A native sidecar is an init container that keeps running beside all later containers.
     sidecars = starting = Decimal(0)
     for container in pod.get("initContainers") or []:
         starting = max(starting, sidecars + container_amount(container))
         sidecars += container_amount(container) if container.get("restartPolicy") == "Always" else 0
     running = sum(map(container_amount, pod.get("containers") or []), sidecars)
-    of_whole_pod = amount(dig(pod, "resources", part, resource))
+    pod_level = amount(dig(pod, "resources", part, resource))
     overhead = amount(dig(pod, "overhead", resource)) or 0
-    return (of_whole_pod or max(starting, running)) + overhead
+    return (pod_level or max(starting, running)) + overhead

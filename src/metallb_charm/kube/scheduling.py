@@ -35,7 +35,7 @@ class Taint(NamedTuple):
 
     @property
     def is_temporary(self) -> bool:
-        """Whether Kubernetes sets it for a cordon or a node's condition, and lifts it again."""
+        """Whether Kubernetes itself adds and removes the taint, for a cordon or a condition."""
         return self.key.startswith(_KUBERNETES)
 
     def is_tolerated_by(self, toleration: Obj) -> bool:
@@ -51,7 +51,7 @@ class Taint(NamedTuple):
 
 HOSTNAME = "kubernetes.io/hostname"  # a label, which need not be the node's name
 _CORDON = Taint(f"{_KUBERNETES}unschedulable", "", "NoSchedule")
-# All that `Node.from_object` is given of a listed node.
+# The fields of a listed Node that are decoded for `Node.from_object`.
 NODE_FIELDS = {
     "metadata": {"name": Any, "labels": Any},
     "spec": dict.fromkeys(("taints", "unschedulable", "podCIDRs"), Any),
@@ -64,7 +64,7 @@ NODE_FIELDS = {
 
 
 class Node(Struct, frozen=True, gc=False):
-    """The little that placement needs of a node, so that thousands fit in memory."""
+    """The few fields of a Node that placement needs, so that thousands fit in memory."""
 
     name: str
     labels: Mapping[str, str]
@@ -77,11 +77,11 @@ class Node(Struct, frozen=True, gc=False):
 
     @property
     def is_cordoned(self) -> bool:
-        """Whether it is marked unschedulable."""
+        """Whether the node is marked unschedulable."""
         return _CORDON in self.taints
 
     def recovered(self) -> "Node":
-        """Return it as it is once it is up, and no longer cordoned."""
+        """Return the node as it will be once it is ready and uncordoned."""
         lasting = tuple(taint for taint in self.taints if not taint.is_temporary)
         if self.is_ready and self.has_network and lasting == self.taints:
             return self
@@ -89,11 +89,11 @@ class Node(Struct, frozen=True, gc=False):
 
     @classmethod
     def from_object(cls, obj: Obj) -> "Node":
-        """Reduce a Node object."""
-        given, status, own_name = spec(obj), obj.get("status") or {}, name(obj)
+        """Build a Node from the Kubernetes object."""
+        node_spec, status, own_name = spec(obj), obj.get("status") or {}, name(obj)
         # The taint follows a cordon only after a while.
-        taints = [_CORDON] if given.get("unschedulable") else []
-        for taint in given.get("taints") or ():
+        taints = [_CORDON] if node_spec.get("unschedulable") else []
+        for taint in node_spec.get("taints") or ():
             if taint["effect"] != "PreferNoSchedule":
                 taints.append(Taint(taint["key"], taint.get("value") or "", taint["effect"]))
         conditions = {c.get("type"): c.get("status") for c in status.get("conditions") or ()}
@@ -105,7 +105,7 @@ class Node(Struct, frozen=True, gc=False):
             addresses=tuple(filter(None, addresses)),
             has_network=conditions.get("NetworkUnavailable") != "True",
             is_ready=conditions.get("Ready", "True") == "True",
-            pod_ranges=tuple(given.get("podCIDRs") or ()),
+            pod_ranges=tuple(node_spec.get("podCIDRs") or ()),
             allocatable=status.get("allocatable") or {},
         )
 
@@ -144,12 +144,13 @@ def node_of(pod: Workload) -> str:
 
 
 def _only_node(term: Obj) -> str:
+    """Return the single node that a term's `matchFields` names, or ""."""
     tests = (test for test in term.get("matchFields") or [] if test["operator"] == "In")
     return next((test["values"][0] for test in tests if len(test["values"]) == 1), "")
 
 
 def lacks_room(pod: Workload) -> bool:
-    """Return whether the scheduler finds a pod's node full, and will evict nothing for it."""
+    """Return whether a pod is unscheduled for lack of capacity, with no preemption under way."""
     message = condition(pod.obj, "PodScheduled").get("message", "")
     is_full = "Too many pods" in message or "Insufficient " in message
     return is_full and not pod.node and not dig(pod.obj, "status", "nominatedNodeName")
@@ -161,7 +162,7 @@ def requiring(terms: Sequence[Obj]) -> Obj:
 
 
 class _Rules:
-    """What a workload's pods ask of a node. Each `by_` gives a reason against one, or ""."""
+    """A workload's scheduling rules. Each `by_` method returns why a node is excluded, or ""."""
 
     def __init__(self, workload: Workload) -> None:
         pod = workload.pod
@@ -232,13 +233,13 @@ def nodes_that_evict(workload: Workload, nodes: Iterable[Node]) -> list[str]:
 
 def anti_affinity_keys(workload: Workload) -> list[str]:
     """Return the topology keys of the required anti-affinity that the workload's own pods match."""
-    own, namespace = labels(workload.template), workload.namespace
+    pod_labels, namespace = labels(workload.template), workload.namespace
     return [
         term["topologyKey"]
         for term in dig(workload.pod, "affinity", "podAntiAffinity", REQUIRED) or []
         if ("namespaceSelector" in term or namespace in (term.get("namespaces") or [namespace]))
         and "labelSelector" in term
-        and selectors.selects([term["labelSelector"]], own)
+        and selectors.selects([term["labelSelector"]], pod_labels)
     ]
 
 
@@ -249,6 +250,7 @@ def can_block_successor(workload: Workload) -> bool:
 
 
 def _spread_keys(pod: Obj) -> list[str]:
+    """Return the topology keys of the pod's `DoNotSchedule` spread constraints."""
     rules = pod.get("topologySpreadConstraints") or []
     return [rule["topologyKey"] for rule in rules if rule["whenUnsatisfiable"] == "DoNotSchedule"]
 
@@ -261,10 +263,12 @@ def _automatic_tolerations(workload: Workload) -> list[Obj]:
         if workload.pod.get("hostNetwork"):
             keys.append("network-unavailable")
         effects |= dict.fromkeys(keys, "NoSchedule")
-    else:  # admission leaves out a default that the pod speaks to, even with another value
-        for own in workload.pod.get("tolerations") or []:
-            if own.get("effect") in (None, "", "NoExecute"):
-                effects = {k: e for k, e in effects.items() if own.get("key") != _KUBERNETES + k}
+    else:  # admission adds no default for a key that the pod tolerates, even with another value
+        for toleration in workload.pod.get("tolerations") or []:
+            if toleration.get("effect") in (None, "", "NoExecute"):
+                effects = {
+                    k: e for k, e in effects.items() if toleration.get("key") != _KUBERNETES + k
+                }
     return [
         {"key": _KUBERNETES + taint, "operator": "Exists", "effect": effect}
         for taint, effect in effects.items()
@@ -272,6 +276,7 @@ def _automatic_tolerations(workload: Workload) -> list[Obj]:
 
 
 def _plural(reason: str) -> str:
+    """Make the leading verb of a reason plural: "has taint" becomes "have taint"."""
     verb, _, rest = reason.partition(" ")
     plural = {"has": "have", "is": "are"}.get(verb, verb.removesuffix("s"))
     return f"{plural} {rest}"

@@ -4,37 +4,16 @@ Maps merge, and null deletes. Some lists merge by a key, and the rest are replac
 or `$patch: replace` in a map acts on that map; alone in an item, it acts on the whole list.
 """
 
-from collections.abc import Mapping
 from typing import Any
 
 from ..documents import Path, where
 from ..errors import Invalid
 from .objects import Obj
+from .trees import LIST_KEYS, ListKeys, merge_keys
 
 DIRECTIVE = "$patch"
 DELETE, REPLACE, MERGE = "delete", "replace", "merge"
 
-# The lists that merge, by the field above them and their own, with what tells their items apart.
-_ListKeys = Mapping[tuple[str, ...], tuple[str, ...]]
-LIST_KEYS: _ListKeys = {
-    ("webhooks",): ("name",),
-    ("secrets",): ("name",),
-    ("spec", "ports"): ("port", "protocol"),
-    ("spec", "containers"): ("name",),
-    ("spec", "initContainers"): ("name",),
-    ("spec", "volumes"): ("name",),
-    ("spec", "imagePullSecrets"): ("name",),
-    ("spec", "hostAliases"): ("ip",),
-    ("spec", "topologySpreadConstraints"): ("topologyKey", "whenUnsatisfiable"),
-    ("containers", "env"): ("name",),
-    ("containers", "ports"): ("containerPort", "protocol"),
-    ("containers", "volumeMounts"): ("mountPath",),
-    ("containers", "volumeDevices"): ("devicePath",),
-    ("initContainers", "env"): ("name",),
-    ("initContainers", "ports"): ("containerPort", "protocol"),
-    ("initContainers", "volumeMounts"): ("mountPath",),
-    ("initContainers", "volumeDevices"): ("devicePath",),
-}
 # kustomize lacks this default, and so ignores a patch for a port that also has a UDP twin.
 _KEY_DEFAULTS = {"protocol": "TCP"}
 
@@ -46,7 +25,7 @@ def apply(obj: Obj, patch: Obj) -> Obj | None:
     return _merge_map(obj, patch, (), {} if is_custom else LIST_KEYS)
 
 
-def _merge(old: Any, patch: Any, path: Path, list_keys: _ListKeys) -> Any:
+def _merge(old: Any, patch: Any, path: Path, list_keys: ListKeys) -> Any:
     if isinstance(patch, dict):
         return _merge_map(old if isinstance(old, dict) else {}, patch, path, list_keys)
     if isinstance(patch, list):
@@ -54,7 +33,8 @@ def _merge(old: Any, patch: Any, path: Path, list_keys: _ListKeys) -> Any:
     return patch
 
 
-def _merge_map(old: Obj, patch: Obj, path: Path, list_keys: _ListKeys) -> Obj | None:
+def _merge_map(old: Obj, patch: Obj, path: Path, list_keys: ListKeys) -> Obj | None:
+    """Return the patched map, or None if the patch deletes the map."""
     if patch.get(DIRECTIVE) == DELETE:
         return None
     merged = {} if patch.get(DIRECTIVE) == REPLACE else dict(old)
@@ -64,14 +44,14 @@ def _merge_map(old: Obj, patch: Obj, path: Path, list_keys: _ListKeys) -> Obj | 
     return {field: value for field, value in merged.items() if value is not None}
 
 
-def _merge_list(old: list[Any], patch: list[Any], path: Path, list_keys: _ListKeys) -> Any:
+def _merge_list(old: list[Any], patch: list[Any], path: Path, list_keys: ListKeys) -> Any:
+    """Return the patched list: merged if its items have merge keys, and otherwise replaced."""
     if {DIRECTIVE: DELETE} in patch:
         return None
     if {DIRECTIVE: REPLACE} in patch:
         old = []
     items = {index: item for index, item in enumerate(patch) if not is_directive(item)}
-    fields = tuple(step for step in path if isinstance(step, str))
-    if keys := list_keys.get(fields[-2:]):
+    if keys := merge_keys(path, list_keys):
         return _merge_by_key(old, items, keys, path, list_keys)
     new = [_merge(None, item, (*path, index), list_keys) for index, item in items.items()]
     if None in new or {DIRECTIVE: MERGE} in patch:
@@ -80,30 +60,34 @@ def _merge_list(old: list[Any], patch: list[Any], path: Path, list_keys: _ListKe
 
 
 def _merge_by_key(
-    old: list[Obj], items: dict[int, Obj], keys: tuple[str, ...], path: Path, list_keys: _ListKeys
+    old: list[Obj], items: dict[int, Obj], keys: tuple[str, ...], path: Path, list_keys: ListKeys
 ) -> list[Obj]:
+    """Merge each of the patch's items into the old item with the same keys, or add it."""
+
     def identity(item: Obj) -> tuple[Any, ...]:
         return tuple(item.get(key) or _KEY_DEFAULTS.get(key) for key in keys)
 
-    # Each of thousands of patches may name one item of a long list, so only glance at the rest.
+    # Each of thousands of patches may name one item of a long list, so first filter by one key.
     named = {item.get(keys[0]) for item in items.values()}
     places = {n: identity(item) for n, item in enumerate(old) if item.get(keys[0]) in named}
-    before = {which: old[place] for place, which in places.items()}
+    old_items = {item_id: old[place] for place, item_id in places.items()}
     patched: dict[tuple[Any, ...], Obj | None] = {}
     for index, item in items.items():
-        here, which = (*path, index), identity(item)
-        if None in which:
-            raise Invalid(f"{where((*here, keys[which.index(None)]))} is missing", "add it")
-        if which in patched:
+        here, item_id = (*path, index), identity(item)
+        if None in item_id:
+            raise Invalid(f"{where((*here, keys[item_id.index(None)]))} is missing", "add it")
+        if item_id in patched:
             raise Invalid(f"{where(here)} repeats the {keys[0]} of an earlier item", "join the two")
-        patched[which] = _merge_map(before.get(which, {}), item, here, list_keys)
+        patched[item_id] = _merge_map(old_items.get(item_id, {}), item, here, list_keys)
     # As in kustomize, the patch's items come first. Where a second key is in use, only new ones do.
     is_in_place = len(keys) > 1 and any(keys[1] in item for item in (*old, *items.values()))
-    first = [item for which, item in patched.items() if not (is_in_place and which in before)]
+    first = [
+        item for item_id, item in patched.items() if not (is_in_place and item_id in old_items)
+    ]
     rest: list[Obj | None] = list(old)
-    for place, which in places.items():
-        if which in patched:
-            rest[place] = patched[which] if is_in_place else None
+    for place, item_id in places.items():
+        if item_id in patched:
+            rest[place] = patched[item_id] if is_in_place else None
     return [item for item in first + rest if item is not None]
 
 

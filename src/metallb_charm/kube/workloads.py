@@ -10,20 +10,20 @@ from .objects import Obj, age, annotations, condition, dig, filter_kinds, is_ter
 
 POD_GENERATION = "pod-template-generation"  # a label on a DaemonSet's pods
 POD_REVISION = "controller-revision-hash"
-TEMPLATE_HASH = "pod-template-hash"  # the same, for the pods of a Deployment
+TEMPLATE_HASH = "pod-template-hash"  # the revision label on a Deployment's pods
 
 
 class Counts(NamedTuple):
-    """A workload's pods."""
+    """How many pods a workload wants, has updated and has available."""
 
     wanted: int
-    updated: int  # that have the current template
+    updated: int  # pods with the current template
     available: int
 
 
 @dataclass(frozen=True)
 class Workload:
-    """A workload, rendered or live. With an empty map it is absent, and false."""
+    """A DaemonSet, Deployment or pod, rendered or live. `Workload({})` is absent, and false."""
 
     obj: Obj
 
@@ -40,18 +40,18 @@ class Workload:
 
     @property
     def is_daemon_set(self) -> bool:
-        """Whether it has a pod on every eligible node."""
+        """Whether the workload is a DaemonSet."""
         return self.obj.get("kind") == DAEMON_SET.name
 
     @property
     def template(self) -> Obj:
-        """The metadata and spec of its pods. A pod is its own."""
+        """The pod template. For a pod, the pod itself."""
         is_pod = self.obj.get("kind") == POD.name
         return self.obj if is_pod else dig(self.obj, "spec", "template") or {}
 
     @property
     def pod(self) -> Obj:
-        """The spec of its pods."""
+        """The pod spec."""
         return self.template.get("spec") or {}
 
     @property
@@ -65,21 +65,21 @@ class Workload:
 
     @property
     def pod_labels(self) -> dict[str, str]:
-        """The labels by which it finds its pods."""
+        """The `matchLabels` of the workload's selector."""
         return dig(self.obj, "spec", "selector", "matchLabels") or {}
 
     @property
     def pod_query(self) -> str:
-        """The label selector that lists its pods."""
+        """The workload's selector, as the `labelSelector` of a list request."""
         return ",".join(f"{key}={value}" for key, value in self.pod_labels.items())
 
     @property
     def replaces_pods(self) -> bool:
-        """Whether a new template replaces the pods, and does not wait for their deletion."""
+        """Whether a new template replaces the pods: the updateStrategy is not OnDelete."""
         return bool(dig(self.obj, "spec", "updateStrategy", "type") != "OnDelete")
 
     def max_unavailable(self, nodes: int) -> int:
-        """Return how many of a DaemonSet's pods may be down in an update. 0 if it is invalid."""
+        """Return a DaemonSet's maxUnavailable as a number of pods, or 0 if it is invalid."""
         rolling = dig(self.obj, "spec", "updateStrategy", "rollingUpdate") or {}
         number, percent, _ = str(rolling.get("maxUnavailable", 1)).partition("%")
         if not number.isdigit():
@@ -124,12 +124,19 @@ class Workload:
         return self.pod_labels.items() <= labels(pod.obj).items()
 
     def outdated(self, pods: Sequence["Workload"]) -> list["Workload"]:
-        """Return its pods of an earlier template. `counts` misses one that lost its toleration."""
-        own = list(filter(self.selects, pods))
-        current = {
-            labels(pod.obj).get(POD_REVISION) for pod in own if self.has_current_template(pod)
+        """Return the DaemonSet's pods that have an earlier template and are not terminating.
+
+        `counts` misses a pod on a node whose taint the current template does not tolerate.
+        """
+        own_pods = list(filter(self.selects, pods))
+        current_revisions = {
+            labels(pod.obj).get(POD_REVISION) for pod in own_pods if self.has_current_template(pod)
         }
-        old = [pod for pod in own if current and labels(pod.obj).get(POD_REVISION) not in current]
+        old = [
+            pod
+            for pod in own_pods
+            if current_revisions and labels(pod.obj).get(POD_REVISION) not in current_revisions
+        ]
         return [pod for pod in old if not is_terminating(pod.obj)]
 
     def has_current_template(self, pod: "Workload") -> bool:
@@ -138,7 +145,7 @@ class Workload:
 
     @property
     def template_generation(self) -> str | None:
-        """For a DaemonSet, a count of its templates, which its pods are labelled with."""
+        """A DaemonSet's count of its templates. Each pod has its template's number as a label."""
         return annotations(self.obj).get("deprecated.daemonset.template.generation")
 
     @property
@@ -153,16 +160,16 @@ class Workload:
 
     @property
     def is_ready(self) -> bool:
-        """For a pod, whether it is ready and means to stay."""
+        """For a pod, whether it is Ready and not terminating."""
         return condition(self.obj, "Ready").get("status") == "True" and not is_terminating(self.obj)
 
     @property
     def ports(self) -> list[Obj]:
-        """Those that its containers declare."""
+        """The ports that the containers declare."""
         return [port for container in self.containers for port in container.get("ports") or ()]
 
     def is_ready_since(self, seconds: float) -> bool:
-        """Return whether a pod has been ready for so long, as `minReadySeconds` counts."""
+        """Return whether a pod has been Ready for this many seconds, as for `minReadySeconds`."""
         since = condition(self.obj, "Ready").get("lastTransitionTime")
         return self.is_ready and (not seconds or age(since).total_seconds() >= seconds)
 

@@ -1,1 +1,5 @@
-"""Text to values. An ordinary spelling means the same as the clean one; the rest raises Invalid."""
+"""Parsers from an option's text to its value.
+
+Each accepts the usual spellings from kubectl, Helm values and other charms, and raises Invalid for
+anything else.
+"""

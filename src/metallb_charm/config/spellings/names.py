@@ -1,4 +1,4 @@
-"""Kubernetes' rules for names. Each check returns what it was given."""
+"""Kubernetes' rules for names. Each check returns its text unchanged, or raises Invalid."""
 
 import re
 

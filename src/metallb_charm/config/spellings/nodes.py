@@ -8,14 +8,14 @@ from . import names, shorthand
 
 
 def read(text: str) -> tuple[str, ...]:
-    """Read any number of names."""
+    """Return the node names in the text, sorted and without repeats."""
     words = shorthand.words(shorthand.items(documents.clean(text)))
-    found = {names.object_name(re.sub("^(nodes?|no)/", "", word.lower())) for word in words}
-    return tuple(sorted(found))
+    node_names = {names.object_name(re.sub("^(nodes?|no)/", "", word.lower())) for word in words}
+    return tuple(sorted(node_names))
 
 
 def parse(text: str) -> list[str]:
-    """Read `without-nodes`."""
+    """Read the parameter `without-nodes`, or raise a ConfigError that names it."""
     try:
         return list(read(text))
     except Invalid as invalid:

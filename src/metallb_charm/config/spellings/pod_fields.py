@@ -28,7 +28,7 @@ def labels(text: str) -> dict[str, str]:
 
 
 def selector(text: str) -> dict[str, str]:
-    """Read the labels that a node must have."""
+    """Read a node selector, as `a=b c=d` or a YAML map: the labels that a node must have."""
     fix = "write key=value, or use speaker-affinity or controller-affinity"
     return _check_labels(_read_pairs(text, fix))
 
@@ -57,6 +57,7 @@ def resources(text: str) -> Obj:
 
 
 def _read_pairs(text: str, fix: str) -> dict[str, str]:
+    """Read a map of text from YAML or from `key=value` pairs. `fix` is the advice in an error."""
     value = shorthand.or_yaml(text)
     if isinstance(value, dict):
         return dict(conform(value, TEXT_MAP))
@@ -94,6 +95,7 @@ def _check_labels(pairs: dict[str, str]) -> dict[str, str]:
 
 
 def _check_requirement(requirement: Obj) -> Obj:
+    """Check that a `matchExpressions` entry has the values that its operator needs."""
     operator, values = requirement["operator"], requirement.get("values", [])
     if operator in ("In", "NotIn") and not values:
         raise Invalid(f"{operator} needs values", "add some")
@@ -105,7 +107,7 @@ def _check_requirement(requirement: Obj) -> Obj:
     return requirement
 
 
-def _check_field(requirement: Obj) -> Obj:
+def _check_match_field(requirement: Obj) -> Obj:
     if len(requirement["values"]) != 1:
         raise Invalid("matchFields takes exactly one value", "use a term for each node")
     return requirement
@@ -118,6 +120,7 @@ def _check_term(term: Obj) -> Obj:
 
 
 def _check_amounts(amounts: Obj) -> Obj:
+    """Check resource names and quantities, and refuse likely slips of unit such as `cpu: 100M`."""
     for name, text in amounts.items():
         if name not in _RESOURCE_NAMES and "/" not in name and not name.startswith("hugepages-"):
             raise Invalid(f"{quote(name)} is not a resource", suggestion(name, _RESOURCE_NAMES))
@@ -135,6 +138,7 @@ def _check_amounts(amounts: Obj) -> Obj:
 
 
 def _check_resources(parts: Obj) -> Obj:
+    """Refuse a request above its limit, and drop an empty `requests` or `limits`."""
     for name, limit in parts.get("limits", {}).items():
         request = parts.get("requests", {}).get(name, "0")
         if (amount(request) or 0) > (amount(limit) or 0):
@@ -143,18 +147,21 @@ def _check_resources(parts: Obj) -> Obj:
 
 
 def _requirements(*operators: str) -> Obj:
+    """Return the schema of `matchExpressions` with these operators."""
     values = list_of({**TEXT, "check": names.label_value})
     fields = {"key": _KEY, "operator": one_of(*operators), "values": values}
     return list_of(record(required=("key", "operator"), check=_check_requirement, **fields))
 
 
 def _preferences(field: str, term: Obj) -> Obj:
+    """Return the schema of a list of weighted affinity terms."""
     weight = {"type": "integer", "minimum": 1, "maximum": 100}
     fields = {"weight": weight, field: term}
     return list_of(record(required=tuple(fields), **fields))
 
 
 def _rules(required: Obj, preferred: Obj) -> Obj:
+    """Return the schema of one type of affinity, with its required and its preferred rules."""
     return {"type": "object", "properties": {REQUIRED: required, PREFERRED: preferred}}
 
 
@@ -171,7 +178,7 @@ _NODE_TERM = record(
             operator=one_of("In", "NotIn"),
             values=list_of({**TEXT, "check": names.object_name}),
             required=("key", "operator", "values"),
-            check=_check_field,
+            check=_check_match_field,
         )
     ),
     check=_check_term,

@@ -1,7 +1,8 @@
-"""Types loaded YAML: a document by an OpenAPI schema, as in a CRD, and a patch by its model.
+"""Checks loaded YAML, whose scalars are all still text, and converts each value to its type.
 
-One addition for the project's own schemas: "check" is a function that gets the typed value,
-and returns it, perhaps tidied, or raises Invalid.
+`conform` follows an OpenAPI schema, as in a CRD, and `conform_patch` follows lightkube's model. The
+project's own schemas may have one more keyword: "check" is a function that gets the typed value and
+returns it, perhaps normalised, or raises Invalid.
 """
 
 import re
@@ -34,6 +35,7 @@ _KEYWORD_TYPES: Obj = {
 
 
 def record(*, required: Sequence[str] = (), check: object = None, **fields: Obj) -> Obj:
+    """Return the schema of a map with these fields and no others."""
     return {"type": "object", "properties": fields, "required": required, "check": check}
 
 
@@ -94,15 +96,15 @@ def _unknown_field(name: str, known: Iterable[str], path: Path) -> Invalid:
 
 def _conform_map(value: Obj, schema: Obj, path: Path) -> Obj:
     fields = schema.get("properties") or {}
-    others = schema.get("additionalProperties")
+    additional = schema.get("additionalProperties")
     typed = {}
     previous = ""
     for name, item in value.items():
         if name in fields:
             if not is_null(item):
                 typed[name] = conform(item, fields[name], (*path, name))
-        elif isinstance(others, dict):
-            typed[name] = conform(item, others, (*path, name))
+        elif isinstance(additional, dict):
+            typed[name] = conform(item, additional, (*path, name))
         elif previous == PASSWORD:  # so it may be the part of a password that follows a comma
             fault = f"the field after {where((*path, PASSWORD))} is not known"
             raise Invalid(fault, "fix it, or quote the password")
@@ -153,6 +155,7 @@ def conform_patch(patch: Obj, api_version: str, kind: str) -> Obj:
 
 
 def _typed(value: Any, model: Any, path: Path) -> Any:
+    """Convert one value of a patch to the type that lightkube's model gives it."""
     if is_null(value):
         return None
     if NoneType in get_args(model):

@@ -1,4 +1,4 @@
-"""The short values: names, keywords, address ranges and the image registry."""
+"""Parsers for the short options: names, keywords, address ranges and the image registry."""
 
 import re
 from itertools import pairwise

@@ -24,7 +24,7 @@ def uncommented(text: str) -> str:
 
 
 def lines(text: str) -> list[str]:
-    """Return the lines without comments, and without quotes around one or around the whole."""
+    """Return the text's lines, less comments and any quotes around a line or the whole text."""
     whole = unquote(uncommented(text))
     return [unquote(line.strip()) for line in whole.split("\n") if line.strip()]
 
@@ -36,7 +36,7 @@ def words(text: str) -> list[str]:
 
 
 def word(text: str) -> str:
-    """Return the one word that the text holds, or ""."""
+    """Return the text's only word, or "" if it has none. Several words raise Invalid."""
     parts = words(text)
     if len(parts) > 1:
         raise Invalid(f"{quote(' '.join(parts))} is several values", "give one")

@@ -43,6 +43,7 @@ def _read(items: list[object]) -> Iterator[Obj]:
 
 
 def _complete(toleration: Obj) -> Obj:
+    """Check a toleration, and return it with an explicit operator and no empty fields."""
     fields = {name: value for name, value in toleration.items() if value != ""}
     operator = fields.get("operator") or ("Equal" if "value" in fields else "Exists")
     if "key" in fields:
@@ -68,6 +69,7 @@ _SCHEMA = record(
 
 
 def _from_shorthand(text: str) -> Iterator[Obj]:
+    """Yield the tolerations in text that is not YAML: either named fields, or taints."""
     lines = [_words(line) for line in shorthand.lines(text)]
     words = [word for line in lines for word in line]
     if len(words) > 1 and words[0] in ("kubectl", "microk8s", "juju"):
@@ -111,7 +113,7 @@ def _from_fields(words: Sequence[str]) -> list[Obj]:
 
 
 def _by_taint(words: Sequence[str]) -> list[list[str]]:
-    """Return each taint, with the words after it that say more about it."""
+    """Group the words into one list for each taint: the taint, then its operator or effect."""
     groups: list[list[str]] = []
     for word in words:
         if not (_is_meant_as_keyword(word) or _DESCRIBING_WORD.fullmatch(word)):
@@ -132,6 +134,7 @@ def _is_meant_as_keyword(word: str) -> bool:
 
 
 def _from_taint(word: str, details: Sequence[str]) -> Obj:
+    """Return the toleration for `key=value:Effect`, or for `key=value` and the words after it."""
     taint, colon, effect = word.partition(":")
     key, _, value = taint.replace("==", "=", 1).partition("=")
     fields: Obj = {"key": shorthand.unquote(key), "value": shorthand.unquote(value)}
