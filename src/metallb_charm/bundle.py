@@ -13,7 +13,7 @@ from .kube.objects import Obj, dig, filter_kinds
 from .metallb import components
 from .metallb.releases import Release
 
-# A wheel carries them inside the package. A charm and a checkout have them beside `src/`.
+# A wheel carries these files inside the package. A charm and a checkout have them beside `src/`.
 _PACKAGE = Path(__file__).parent
 ROOT = _PACKAGE / "data" if (_PACKAGE / "data").is_dir() else _PACKAGE.parents[1]
 _TEMPLATES = ROOT / "upstream" / "templates"
@@ -27,6 +27,7 @@ def _load(text: str) -> list[Any]:
 
 @cache
 def defaults() -> dict[str, str | bool]:
+    """Return each option's default from config.yaml."""
     (config,) = _load((ROOT / "config.yaml").read_text("utf-8"))
     return {name: option.get("default", "") for name, option in config["options"].items()}
 
@@ -39,7 +40,7 @@ def releases() -> dict[str, Obj]:
 
 
 def manifest_for(release: str) -> str | None:
-    """Return the bundled release whose manifest this one can run with: that of its minor."""
+    """Return the bundled release of the same minor version, if its manifest fits, or None."""
     version = Release(release).version
     for tag, row in releases().items():
         if version[:2] == Release(tag).version[:2]:
@@ -61,16 +62,17 @@ def _patch_releases(release: str) -> list[str]:
 
 
 def backends(release: str) -> list[str]:
+    """Return the values of `bgp-backend` that a release supports."""
     return ["native", "frr-k8s"] if facts(release)["frr_k8s"] else ["native"]
 
 
 def objects(release: str, backend: str = "native") -> list[Obj]:
-    """Return the manifest of a release's minor version, with its own images."""
+    """Return the bundled manifest for a release's minor version, with that release's image tags."""
     bundled = [manifest_for(release) or release, *_patch_releases(release)][-1]
-    found = _kept(bundled, backend)
-    for container in (w.container for w in components.among(found) if w.role):
+    manifest = _cached_manifest(bundled, backend)
+    for container in (w.container for w in components.among(manifest) if w.role):
         container["image"] = container["image"].removesuffix(bundled) + release
-    return found
+    return manifest
 
 
 @cache
@@ -82,21 +84,21 @@ def spec_defaults() -> Obj:
     return {name: f["default"] for spec in specs for name, f in spec.items() if "default" in f}
 
 
-def _kept(release: str, backend: str) -> list[Obj]:
-    """Return a bundled release's manifest, for one of its BGP backends.
+def _cached_manifest(release: str, backend: str) -> list[Obj]:
+    """Return a bundled release's manifest for one BGP backend, from a disk cache if possible.
 
-    Compiling the templates would take a quarter of every hook, so the result is kept as Python
-    keeps bytecode: named for its sources, and safe to lose.
+    Compiling the templates would take a quarter of every hook. The cache file is named by a hash of
+    its sources, and is safe to lose.
     """
     sources = [Path(__file__), Path(documents.__file__), _TABLE, *sorted(_TEMPLATES.rglob("*.j2"))]
     digest = hashlib.sha256(b"\0".join(path.read_bytes() for path in sources)).hexdigest()
-    kept = _CACHE / f"{release}.{backend}.{digest[:16]}.json"
+    cache_file = _CACHE / f"{release}.{backend}.{digest[:16]}.json"
     with suppress(OSError, ValueError):
-        return list(json.loads(kept.read_bytes()))
+        return list(json.loads(cache_file.read_bytes()))
     rendered = _render(release, backend)
     with suppress(OSError):  # the folder may be read-only; a torn file is not valid JSON
         _CACHE.mkdir(exist_ok=True)
-        kept.write_text(json.dumps(rendered))
+        cache_file.write_text(json.dumps(rendered))
     return rendered
 
 

@@ -38,7 +38,7 @@ class Plain(str):
 
 
 def is_null(value: object) -> bool:
-    """Return whether YAML would read this as no value."""
+    """Return whether YAML would read the value as null."""
     return value is None or (isinstance(value, Plain) and value in _NULLS)
 
 
@@ -101,7 +101,7 @@ def load_all(
 
 
 def load(text: str) -> Any:
-    """Read one document. None if it is empty."""
+    """Read a single YAML document, or return None if the text is empty."""
     documents = load_all(text)
     if len(documents) > 1:
         raise Invalid("holds several YAML documents", "join them into one")
@@ -142,7 +142,7 @@ def dump(value: Any) -> str:
 
 
 def where(path: Sequence[str | int]) -> str:
-    """Spell a path as `spec.addresses[0]`. It ends at a password, whose pieces could follow."""
+    """Spell a path as `spec.addresses[0]`. Stop at `password`: later keys may be part of it."""
     if PASSWORD in path:
         path = path[: path.index(PASSWORD) + 1]
     steps = (
@@ -154,6 +154,8 @@ def where(path: Sequence[str | int]) -> str:
 
 
 class _Builder:
+    """Builds dicts, lists and scalars from PyYAML's events, within the depth and alias limits."""
+
     def __init__(
         self, events: Iterator[Any], scalar: Callable[[str], object], *, last_wins: bool
     ) -> None:
@@ -164,6 +166,7 @@ class _Builder:
         self._alias_cost = 0
 
     def build(self, event: Any, path: Path) -> Any:
+        """Return the value that starts with this event, consuming the events of its children."""
         _check_depth(len(path))
         if isinstance(event, yaml.AliasEvent):
             return self._expand(event, path)
@@ -187,6 +190,7 @@ class _Builder:
         return value
 
     def _mapping(self, path: Path, *, is_flow: bool) -> dict[str, Any]:
+        """Read a map up to its end event, and apply any `<<` merge key."""
         own: dict[str, Any] = {}
         previous = ""
         merges = False
@@ -209,6 +213,7 @@ class _Builder:
         return own
 
     def _key(self, event: Any, earlier: dict[str, Any], path: Path) -> str:
+        """Return a map's key. Refuse one that is not text, badly indented or repeated."""
         line = event.start_mark.line + 1
         if not isinstance(event, yaml.ScalarEvent):
             raise Invalid(f"{where(path)} has a key that is not text (line {line})", "quote it")
@@ -222,12 +227,14 @@ class _Builder:
         raise Invalid(f"{where((*path, name))} is given twice (line {line})", "keep one")
 
     def _expand(self, event: Any, path: Path) -> Any:
+        """Return a copy of the value that an alias refers to."""
         if event.anchor not in self._anchors:
             raise Invalid(f"{where(path)} starts with * but names no YAML anchor", "add quotes")
         self._charge(self._anchors[event.anchor], len(path))
         return copy.deepcopy(self._anchors[event.anchor])
 
     def _charge(self, value: Any, depth: int) -> None:
+        """Add an aliased value's size to the total, and raise Invalid above MAX_ALIAS_COST."""
         _check_depth(depth)
         self._alias_cost += _NODE_COST + (len(value) if isinstance(value, str) else 0)
         if self._alias_cost > MAX_ALIAS_COST:

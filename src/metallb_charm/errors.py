@@ -1,8 +1,8 @@
-"""The ways a reconcile stops short. Each message is one line, written for the operator."""
+"""The exceptions that stop a reconcile. Each message is one line, written for the operator."""
 
 
 class Obstacle(Exception):
-    """What is wrong, and the way forward. They stay apart, so that a status can fit them."""
+    """A fault and its fix, kept separate so that a status can shorten each."""
 
     def __init__(self, fault: str, fix: str = "") -> None:
         super().__init__(f"{fault}; {fix}" if fix else fault)
@@ -29,9 +29,9 @@ class Invalid(Obstacle):
     """A value is wrong. The caller knows which option it came from."""
 
     def at(self, place: str) -> "Invalid":
-        """Return the same refusal, of a part of a larger value."""
+        """Return a copy whose fault is prefixed with its place in a larger value."""
         return Invalid(f"{place}: {self.fault}", self.fix)
 
     def as_config_error(self, option: str) -> ConfigError:
-        """Return the same refusal, of a whole option."""
+        """Return this error as the ConfigError of the named option."""
         return ConfigError(option, self.fault, self.fix)

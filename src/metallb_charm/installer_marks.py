@@ -41,7 +41,7 @@ def names_an_owner(key: str) -> bool:
 
 
 def is_generated(key: str) -> bool:
-    """Return whether an installer or Kubernetes, and no operator, put this key on a workload."""
+    """Return whether an installer or Kubernetes, not a person, sets this label or annotation."""
     return names_an_owner(key) or key.startswith(_GENERATED_PREFIXES)
 
 
@@ -52,6 +52,7 @@ def old_charm_application(obj: Obj) -> str | None:
 
 
 def helm_release(obj: Obj) -> str | None:
+    """Return the name of the Helm release that manages the object, or None."""
     if release := annotations(obj).get(HELM_NAME):
         return release
     is_helms = labels(obj).get(MANAGED_BY) == "Helm"
@@ -59,19 +60,20 @@ def helm_release(obj: Obj) -> str | None:
 
 
 def is_of_canonical_k8s(obj: Obj) -> bool:
-    """Return whether it is from the Helm release in which Canonical Kubernetes keeps its pool."""
+    """Return whether the object is from the Helm chart that holds Canonical Kubernetes' pool."""
     return labels(obj).get("helm.sh/chart", "").startswith("ck-loadbalancer-")
 
 
 def gitops_source(obj: Obj) -> str | None:
-    """Return the GitOps source that would restore it, such as "Flux HelmRelease metallb"."""
-    marks = labels(obj) | annotations(obj)
-    for mark, kind in GITOPS_MARKS.items():
-        if mark in marks:
-            return f"{kind} {marks[mark].partition(':')[0]}"
-    # Before version 3, Argo CD's own mark was a label that every chart sets too.
+    """Return the GitOps source that manages the object, such as "Flux HelmRelease metallb"."""
+    metadata = labels(obj) | annotations(obj)
+    for key, kind in GITOPS_MARKS.items():
+        if key in metadata:
+            return f"{kind} {metadata[key].partition(':')[0]}"
+    # Before version 3, Argo CD tracked objects by a label that every chart sets too.
     return "Argo CD" if "argocd-controller" in managers(obj) else None
 
 
 def managers(obj: Obj) -> set[str]:
+    """Return the names of the object's field managers."""
     return {entry.get("manager", "") for entry in entries(obj)}

@@ -1,4 +1,4 @@
-"""Every key that is stored in the cluster, and who an object belongs to."""
+"""The labels, annotations and Secret names that the charm stores, and who owns an object."""
 
 import re
 from dataclasses import dataclass
@@ -16,13 +16,13 @@ APPLICATION = PREFIX + "application"
 MODEL = PREFIX + "model"
 DIGEST = PREFIX + "digest"  # annotation: a hash of the object as it was last applied
 BORROWED = PREFIX + "borrowed"  # annotation: this namespace was there before the charm
-RESTARTED_FOR = PREFIX + "restarted-for"  # read only: format 1 marked restarted speakers so
+RESTARTED_FOR = PREFIX + "restarted-for"  # read only: format 1 put it on restarted speakers
 EXTRA_KINDS = PREFIX + "extra-kinds"  # annotation on the pool CRD: where else to look for objects
 RENEW_AFTER = PREFIX + "renew-after"  # annotation on the metrics certificate: a date
-CHECKSUM = PREFIX + "checksum"  # annotation on the same: a hash of what was issued
+CHECKSUM = PREFIX + "checksum"  # annotation on the metrics certificate: a hash of what was issued
 RELEASE = RELEASE_ANNOTATION  # annotation on the workloads: the tag that was asked for
 RECORD = PREFIX + "record"  # label on the Secret with the accepted config: its format
-SERIAL = PREFIX + "serial"  # annotation on the namespace: that of the newest record
+SERIAL = PREFIX + "serial"  # annotation on the namespace: the newest record's serial number
 HISTORY = PREFIX + "history"  # label on the Secret with the earlier configs: its format
 HISTORY_SECRET = "metallb-charm-history"  # noqa: S105 - a name
 RECORD_SECRET = "metallb-charm-record"  # noqa: S105 - a name
@@ -33,7 +33,7 @@ _STORED_SECRETS = (
     *(HISTORY_SECRET, RECORD_SECRET, KEY_COPY_SECRET),
     *(SCRAPER, CERTIFICATE_SECRET, "memberlist"),
 )
-ASKED_AT = PREFIX + "asked-at"  # annotation on an FRRNodeState, which has its sessions polled
+ASKED_AT = PREFIX + "asked-at"  # annotation on an FRRNodeState: triggers a poll of its sessions
 FULL_NODES = PREFIX + "full-nodes"  # annotation on the image fetcher: nodes without room for it
 # Without this label, Juju deletes the CRDs, and so every pool, when the application is removed.
 JUJU_OPT_OUT = "model.juju.is/disable-webhook"
@@ -65,23 +65,25 @@ class Owner:
         return labelled == self if labelled else is_written_by_charm(obj)
 
     def has_made(self, obj: Obj) -> bool:
-        """Return whether this application made the object, and it is no copy with our labels."""
+        """Return whether this application made the object, as opposed to a labelled copy."""
         return self.owns(obj) and is_made_by_charm(obj)
 
 
 def owner_of(obj: Obj) -> Owner | None:
     """Return the application of this charm that an object is labelled with."""
-    marks = labels(obj)
-    return Owner(marks.get(MODEL, ""), marks[APPLICATION]) if APPLICATION in marks else None
+    obj_labels = labels(obj)
+    if APPLICATION not in obj_labels:
+        return None
+    return Owner(obj_labels.get(MODEL, ""), obj_labels[APPLICATION])
 
 
 def is_written_by_charm(obj: Obj) -> bool:
-    """Return whether the charm is a field manager of it. Someone's copy has only the labels."""
+    """Return whether the charm is a field manager of the object. A copy has only the labels."""
     return FIELD_MANAGER in managers(obj)
 
 
 def is_made_by_charm(obj: Obj) -> bool:
-    """Return whether the charm wrote it, or it is one of its Secrets from a backup.
+    """Return whether the charm wrote the object, or it is a charm Secret restored from backup.
 
     A restore loses the field managers, and keeps the name and the labels.
     """

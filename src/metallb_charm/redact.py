@@ -64,6 +64,7 @@ class _Text(NamedTuple):
         return _is_secret_pair(self.name, self.value) or _secret_start(self.value) is not None
 
     def is_hidden(self, harmless: Collection[str]) -> bool:
+        """Return whether the string looks secret, or is free-form and not known to be harmless."""
         is_known = _HARMLESS_NAME.fullmatch(self.name) or _HARMLESS_VALUE.fullmatch(self.value)
         is_unknown = self.is_free_form and not is_known and self.value not in harmless
         return is_unknown or self.looks_secret
@@ -76,7 +77,9 @@ def looks_secret(value: Any, path: Path = ()) -> bool:
 
 def masked(value: Any, path: Path = (), harmless: Collection[str] = ()) -> Any:
     """Return a copy of the value at this path of an object, with all that may be secret hidden."""
-    return _mapped(value, path, lambda text: HIDDEN if text.is_hidden(harmless) else text.value)
+    return _map_strings(
+        value, path, lambda text: HIDDEN if text.is_hidden(harmless) else text.value
+    )
 
 
 def free_form_values(value: Any) -> set[str]:
@@ -91,36 +94,37 @@ def up_to_secret(text: str) -> str:
 
 
 def without_values(message: str, objects: Iterable[Any], harmless: Collection[str] = ()) -> str:
-    """Return a message without what `masked` hides in these objects, or a Secret holds."""
+    """Return the message with these objects' Secret data and `masked` values hidden."""
     values = {value for obj in objects for value in _hidden_values(obj, harmless)}
     values |= {value[start:] for value in values if (start := _secret_start(value))}
     values |= {line.strip() for value in values for line in value.split("\n")}
-    # As it is, as Go or JSON quotes it, and on one line.
+    # Match each value verbatim, as Go or JSON quotes it, and joined into one line.
     values |= {json.dumps(value, ensure_ascii=False)[1:-1] for value in values}
     values |= {json.dumps(value)[1:-1] for value in values} | {" ".join(v.split()) for v in values}
-    forms = sorted(filter(None, values), key=lambda form: (-len(form), form))
+    spellings = sorted(filter(None, values), key=lambda spelling: (-len(spelling), spelling))
     # A short value, such as 1, is a part of many words and numbers.
     patterns = [
-        re.escape(form) if len(form) > 5 else rf"(?<![^\W_]){re.escape(form)}(?![^\W_])"
-        for form in forms
-        if form in message
+        re.escape(spelling) if len(spelling) > 5 else rf"(?<![^\W_]){re.escape(spelling)}(?![^\W_])"
+        for spelling in spellings
+        if spelling in message
     ]
     if message.endswith("..."):  # it was cut, perhaps inside a value
         for start in range(len(message) - 6):
-            if any(form.startswith(message[start:-3]) for form in forms):
+            if any(spelling.startswith(message[start:-3]) for spelling in spellings):
                 patterns.insert(0, re.escape(message[start:]) + "$")
                 break
     return re.sub("|".join(patterns), HIDDEN, message) if patterns else message
 
 
 def without_passwords(text: str, network: Iterable[Any]) -> str:
-    """Return MetalLB's words without the password of a peer that they quote, known or not."""
+    """Return a message from MetalLB with any BGP password hidden, even an unknown one."""
     specs = (obj.get("spec") or {} for obj in network)
     text = without_values(text, ({"password": s["password"]} for s in specs if "password" in s))
     return re.sub(r"""(?is)(password[\\"']*\s*[:=]).*""", rf"\1 {HIDDEN}", text)
 
 
 def _hidden_values(obj: Any, harmless: Collection[str]) -> Iterator[str]:
+    """Yield the object's strings that must not be shown; Secret data both encoded and decoded."""
     yield from (text.value for text in _texts(obj, ()) if text.is_hidden(harmless))
     if obj.get("kind") == "Secret":
         for encoded in (obj.get("data") or {}).values():
@@ -144,7 +148,7 @@ def _is_secret_pair(name: str, value: str) -> bool:
 
 
 def _secret_start(text: str) -> int | None:
-    """Return where the first secret in a text starts."""
+    """Return the index at which the first secret in the text starts, or None."""
     starts = [match.end()] if (match := _BEFORE_A_SECRET.search(text)) else []
     for match in _ASSIGNMENT.finditer(text):
         name, separator, value = match.groups()
@@ -162,26 +166,31 @@ def _secret_start(text: str) -> int | None:
 
 
 def _texts(value: Any, path: Path) -> list[_Text]:
+    """Return every string in the value that could hold a secret, with the name it stands under."""
     texts: list[_Text] = []
 
     def note(text: _Text) -> str:
         texts.append(text)
         return text.value
 
-    _mapped(value, path, note)
+    _map_strings(value, path, note)
     return texts
 
 
-def _mapped(value: Any, path: Path, change: Callable[[_Text], str]) -> Any:
+def _map_strings(value: Any, path: Path, change: Callable[[_Text], str]) -> Any:
     """Return a copy of the value, with each string passed through `change`."""
     if isinstance(value, dict):
-        return {name: _mapped(item, (*path, str(name)), change) for name, item in value.items()}
+        return {
+            name: _map_strings(item, (*path, str(name)), change) for name, item in value.items()
+        }
     *_, above, parent, field = "", "", "", *path
     if isinstance(value, list):
         if field in ("args", "command") and all(isinstance(item, str) for item in value):
-            return list(_mapped_words(value, field, change))
+            return list(_map_command_line(value, field, change))
         steps = ((f"[{item.get('name')}]",) if isinstance(item, dict) else () for item in value)
-        return [_mapped(v, (*path, *step), change) for v, step in zip(value, steps, strict=True)]
+        return [
+            _map_strings(v, (*path, *step), change) for v, step in zip(value, steps, strict=True)
+        ]
     if not isinstance(value, str) or field == "image":
         return value
     if above in ("env", "httpHeaders") and field == "value":
@@ -190,8 +199,10 @@ def _mapped(value: Any, path: Path, change: Callable[[_Text], str]) -> Any:
     return change(_Text(value, name, is_free_form=parent in ("annotations", "args", "env")))
 
 
-def _mapped_words(words: list[str], field: str, change: Callable[[_Text], str]) -> Iterator[str]:
-    """Yield a command line with its values changed. The names of flags stay."""
+def _map_command_line(
+    words: list[str], field: str, change: Callable[[_Text], str]
+) -> Iterator[str]:
+    """Yield `args` or `command` with each value passed through `change`. Flag names stay."""
     flag = ""  # the word before, if this one may be its value
     for index, word in enumerate(words):
         name, equals, value = word.partition("=")

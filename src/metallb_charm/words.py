@@ -7,7 +7,7 @@ from .redact import up_to_secret
 
 
 class Guess(str):
-    """A fix that names what was probably meant, and so is worth more than its fault."""
+    """A "did you mean" fix, which a shortened status keeps in preference to the fault."""
 
 
 def cut(text: str, length: int) -> str:
@@ -17,7 +17,7 @@ def cut(text: str, length: int) -> str:
 
 
 def printable(text: str) -> str:
-    """Replace what a terminal would obey, or a command line cannot carry. Lines stay."""
+    """Replace control and other unprintable characters with "?", except newlines."""
     return "".join(c if c.isprintable() or c == "\n" else "?" for c in text)
 
 
@@ -39,7 +39,7 @@ def some(names: Collection[str], most: int = 3) -> str:
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """Offer the known word that was probably meant, or all of them."""
+    """Return "did you mean ...?" for the closest known word, or else list the known words."""
     by_case = {name.lower(): name for name in known}
     if close := difflib.get_close_matches(word[:100].lower(), by_case, n=1):
         return Guess(f"did you mean {by_case[close[0]]}?")

@@ -1,1 +1,1 @@
-"""`metallb-charm`: the charm's answers, before the charm is deployed. It never writes."""
+"""`metallb-charm`: the charm's reports from the command line, without Juju. It never writes."""

@@ -1,4 +1,4 @@
-"""What the command has in place of the charm's full access: a file of nodes, or a weak token."""
+"""The command's Cluster clients: one for a file of nodes, one for a token with limited rights."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -27,15 +27,15 @@ class NodesOnly(Cluster):
         return iter(self._nodes if kind is NODE else ())
 
     def get(self, kind: Kind, name: str, namespace: str = "") -> Obj:
-        """What is asked for by name is taken to be there."""
+        """Return a stub, so that any object that is requested by name seems to exist."""
         return header(kind, name, namespace)
 
     def kind(self, api_version: str, name: str) -> None:
-        """No other kind is served."""
+        """Return None, since this cluster has no API discovery."""
 
 
 class Reader(Cluster):
-    """A cluster that goes on where the token falls short, and remembers what it left out."""
+    """A Cluster that tolerates Forbidden for dispensable kinds, and records what it skipped."""
 
     def __init__(self, kubeconfig: str | None, context: str | None) -> None:
         super().__init__(kubeconfig, context)
@@ -43,27 +43,27 @@ class Reader(Cluster):
         self.skips_dry_runs = False
 
     def list(self, kind: Kind, namespace: str = "", **query: Any) -> Iterator[Obj]:
-        """Yield nothing of a kind that may not be read."""
+        """Yield the objects, or nothing if the token may not list this dispensable kind."""
         try:
             yield from super().list(kind, namespace, **query)
         except Forbidden as refusal:
-            self._do_without(kind, refusal)
+            self._note_unread(kind, refusal)
 
     def get(self, kind: Kind, name: str, namespace: str = "") -> Obj | None:
-        """An object that may not be read is taken to be there, and has only its name."""
+        """Return the object, or a stub with only its name if the token may not read it."""
         try:
             return super().get(kind, name, namespace)
         except Forbidden as refusal:
-            self._do_without(kind, refusal)
+            self._note_unread(kind, refusal)
             return header(kind, name, namespace)
 
     def refresh(self, obj: Obj) -> Obj | None:
-        """Return None for what may not be read, or it would seem to be someone else's."""
+        """Return the live object, or None for a stub, which would seem to have another owner."""
         live = super().refresh(obj)
         return live if live and "uid" in live["metadata"] else None
 
     def taking_unread_as_wanted(self, plan: Plan) -> Plan:
-        """Return the plan without the writes that only seem needed as a read was refused."""
+        """Return the plan as if every unreadable object already matched the config."""
         if not (plan.running_speaker or plan.running_controller):
             return plan
         objects = dict(plan.installation.objects)
@@ -78,7 +78,7 @@ class Reader(Cluster):
         )
 
     def not_checked(self) -> str:
-        """Return what was left out so far, or ""."""
+        """Return a description of the reads and dry runs that were skipped so far, or ""."""
         parts = ["the API server's dry runs, which need the right to write"] * self.skips_dry_runs
         if self.unread:
             kinds = ", ".join(sorted(self.unread))
@@ -86,7 +86,7 @@ class Reader(Cluster):
         return "; ".join(parts)
 
     def _write(self, method: str, obj: Obj, *request: Any) -> Obj:
-        """Every write of the command's is a dry run. After one is forbidden, none is tried."""
+        """Send a dry run, as all the command's writes are. After one Forbidden, skip the rest."""
         if not self.skips_dry_runs:
             try:
                 return super()._write(method, obj, *request)
@@ -94,7 +94,8 @@ class Reader(Cluster):
                 self.skips_dry_runs = True
         return obj
 
-    def _do_without(self, kind: Kind, refusal: Forbidden) -> None:
+    def _note_unread(self, kind: Kind, refusal: Forbidden) -> None:
+        """Record that a kind could not be read, or re-raise if the report needs that kind."""
         if kind.name not in _DISPENSABLE:
             raise refusal
         self.unread.add(kind.name)

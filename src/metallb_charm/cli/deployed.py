@@ -43,7 +43,7 @@ def preview(
 
 def diagnose(arguments: argparse.Namespace, request: Request) -> Report:
     start = _start(arguments, request)
-    with _refusing("diagnose"):
+    with _blocked_as_refusal("diagnose"):
         report = flows.diagnose(start.cluster, start.request, vars(arguments), shows_all=True)
     return _with_notes(report, start)
 
@@ -52,7 +52,7 @@ def list_addresses(arguments: argparse.Namespace, request: Request) -> Report:
     if arguments.pin and arguments.format == "csv":
         raise ConfigError("--pin", "prints YAML or JSON", "leave out --format csv")
     start = _start(arguments, request)
-    with _refusing("addresses"):
+    with _blocked_as_refusal("addresses"):
         diagnosis = flows.survey(start.cluster, start.request)
     if arguments.pin:
         return addresses.pins(diagnosis)
@@ -61,7 +61,8 @@ def list_addresses(arguments: argparse.Namespace, request: Request) -> Report:
 
 
 @contextmanager
-def _refusing(command: str) -> Iterator[None]:
+def _blocked_as_refusal(command: str) -> Iterator[None]:
+    """Turn Blocked into ConfigError, so that the exit code is "refused" and not "no access"."""
     try:
         yield
     except (Forbidden, ConfigError):
@@ -71,7 +72,7 @@ def _refusing(command: str) -> Iterator[None]:
 
 
 def _start(arguments: argparse.Namespace, request: Request) -> _Start:
-    """Unless told otherwise, speak for the application that is deployed, with its config."""
+    """Connect, and default the application and its options to those of the deployed charm."""
     try:
         cluster = Reader(arguments.kubeconfig, arguments.context)
         snapshot = Snapshot(cluster)
@@ -84,7 +85,7 @@ def _start(arguments: argparse.Namespace, request: Request) -> _Start:
         model, application = owners[-1].model, owners[-1].application
         owner = Owner(arguments.model or model, arguments.application or application)
     request = replace(request, owner=owner)
-    if any("=" not in given for given in arguments.config):  # a file is the whole config
+    if any("=" not in argument for argument in arguments.config):  # a file is the whole config
         return _Start(cluster, request, "defaults")
     piped = f"`juju config {owner.application} | metallb-charm COMMAND --config -`"
     if stored := record.find(snapshot, owner):
@@ -102,6 +103,7 @@ def _start(arguments: argparse.Namespace, request: Request) -> _Start:
 
 
 def _with_notes(report: Report, start: _Start) -> Report:
+    """Return the report with notes on where its config came from and what was not checked."""
     skipped = start.cluster.not_checked()
     lines = [report.text, start.note, f"Not checked: {skipped}" if skipped else ""]
     data = report.data | {"config_source": start.source, "not_checked": skipped}
@@ -109,7 +111,7 @@ def _with_notes(report: Report, start: _Start) -> Report:
 
 
 def _stand_in_passwords(cluster: Cluster, request: Request) -> dict[str, str]:
-    """Only Juju can read its secret, so assume that it has what the peers need, unchanged."""
+    """Return the live BGP passwords or placeholders, since only Juju can read its own secret."""
     parsed = config.parse(request.options)
     peers = filter_kinds(render(parsed, request.owner).network, PEER)
     passwords = {}

@@ -49,7 +49,7 @@ def read(path: str | Path) -> str:
 
 
 def add_config(deployment: Deployment, argument: str) -> None:
-    """Take in one `--config`: key=value, key=@file, or a file. Later ones win, as with Juju."""
+    """Apply one `--config`: key=value, key=@file, or a file. Later values win, as with Juju."""
     option, equals, value = argument.partition("=")
     try:
         if equals:
@@ -61,12 +61,13 @@ def add_config(deployment: Deployment, argument: str) -> None:
 
 
 def _add_file(deployment: Deployment, path: str) -> None:
+    """Read options from a Juju config file, bundle, `juju config` output or Terraform JSON."""
     # The 1 MiB limit is for each value, and is checked later.
-    found = documents.load_all(documents.clean(read(path), limit=None))
-    if not found:
+    loaded = documents.load_all(documents.clean(read(path), limit=None))
+    if not loaded:
         fix = "check the command that wrote it, or leave it out for the defaults"
         raise Invalid("is empty", fix)
-    for document in found:  # a bundle's overlays follow it
+    for document in loaded:  # a bundle's overlays follow it
         _check_is_juju_config(document, path, deployment.application or "metallb")
         if "applications" in document:
             _add_bundle(deployment, document["applications"], Path(path).parent)
@@ -79,17 +80,17 @@ def _add_file(deployment: Deployment, path: str) -> None:
         elif _is_bare_options(document):
             deployment.options |= config.from_map(document)
         else:
-            name = _choose(deployment, document, list(document))
+            name = _choose_application(deployment, document, list(document))
             deployment.options |= config.from_map(_or_empty(document[name]))
 
 
 def _check_is_juju_config(document: Any, path: str, application: str) -> None:
-    """Refuse the other kinds of YAML that an operator of MetalLB has at hand."""
+    """Refuse Kubernetes objects and Helm values, and say how to pass them instead."""
     if not isinstance(document, dict):
         raise Invalid("must be a Juju config file or a bundle")
     if "apiVersion" in document and "kind" in document:
         raise Invalid("holds Kubernetes objects", "give it as network-config=@file")
-    values = document.get(application, document)  # a subchart's stand under its name
+    values = document.get(application, document)  # a subchart's values are under its name
     if isinstance(values, dict) and not _CHART_KEYS.isdisjoint(values):
         quoted = shlex.quote(str(Path(path).expanduser()))  # a shell expands no ~ in quotes
         pipeline = f"helm template metallb metallb/metallb -f {quoted} | metallb-charm import"
@@ -104,6 +105,7 @@ def _add_terraform_variables(deployment: Deployment, variables: Obj) -> None:
 
 
 def _add_bundle(deployment: Deployment, applications: Any, folder: Path) -> None:
+    """Read the options and constraints of the MetalLB application in a bundle or overlay."""
     if not isinstance(applications, dict):
         raise Invalid("applications must be a map")
     if deployment.options and deployment.application not in (None, *applications):
@@ -114,7 +116,7 @@ def _add_bundle(deployment: Deployment, applications: Any, folder: Path) -> None
         fault = "is a bundle of the older charms metallb-controller and metallb-speaker"
         raise Invalid(fault, "give its range as --config iprange=RANGE")
     ours = [name for name in ours if name not in older]
-    application = applications[_choose(deployment, applications, ours)]
+    application = applications[_choose_application(deployment, applications, ours)]
     for option, value in config.from_map(_or_empty(dig(application, "options"))).items():
         scheme, _, target = value.partition("://")
         if scheme == "include-file":
@@ -126,7 +128,8 @@ def _add_bundle(deployment: Deployment, applications: Any, folder: Path) -> None
         deployment.constraints = str(constraints)
 
 
-def _choose(deployment: Deployment, applications: Obj, candidates: list[str]) -> str:
+def _choose_application(deployment: Deployment, applications: Obj, candidates: list[str]) -> str:
+    """Set and return the application's name: as given, the only candidate, or "metallb"."""
     name = deployment.application or (candidates[0] if len(candidates) == 1 else "metallb")
     if name not in applications:
         known = some([quote(application) for application in applications]) or "none"
@@ -153,16 +156,18 @@ def nodes(path: str) -> list[Obj]:
             loaded = [json.loads(text)]  # many times faster than YAML, at thousands of nodes
         except (ValueError, RecursionError):
             loaded = documents.load_all(documents.clean(text, limit=None), _node_scalar)
-        found = [_node(item, number) for number, item in enumerate(documents.flatten(loaded), 1)]
-        if not found:
+        node_list = [
+            _node(item, number) for number, item in enumerate(documents.flatten(loaded), 1)
+        ]
+        if not node_list:
             raise Invalid("holds no nodes", "make it with `kubectl get nodes -o yaml`")
-        if len({node["metadata"]["name"] for node in found}) < len(found):
+        if len({node["metadata"]["name"] for node in node_list}) < len(node_list):
             raise Invalid("lists a node twice", "keep one")
     except Invalid as invalid:
         raise invalid.as_config_error(f"--nodes {path}") from None
     except RecursionError:
         raise ConfigError(f"--nodes {path}", "is nested too deeply for a list of nodes") from None
-    return found
+    return node_list
 
 
 def _node_scalar(text: str) -> str | None:

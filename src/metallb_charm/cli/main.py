@@ -73,9 +73,10 @@ def _fail(message: str, code: int) -> int:
 
 
 def _request(arguments: argparse.Namespace) -> Request:
+    """Return the owner, options and constraints that the arguments and their files give."""
     deployment = files.Deployment(arguments.application)
-    for given in arguments.config:
-        files.add_config(deployment, given)
+    for argument in arguments.config:
+        files.add_config(deployment, argument)
     text = deployment.constraints if arguments.constraints is None else arguments.constraints
     try:
         inherited = None if text is None else constraints.from_text(text)
@@ -90,9 +91,10 @@ def _request(arguments: argparse.Namespace) -> Request:
     return Request(owner, deployment.options, constraints=inherited)
 
 
-def _offline(
+def _render_offline(
     arguments: argparse.Namespace, request: Request, surroundings: Surroundings | None = None
 ) -> Desired:
+    """Render the config, and run the checks that need no cluster."""
     parsed = config.parse(request.options)
     desired = render(parsed, request.owner, request.constraints, surroundings=surroundings)
     configuration.check_alone(desired, is_complete=not arguments.external_references)
@@ -100,7 +102,7 @@ def _offline(
 
 
 def _render(arguments: argparse.Namespace, request: Request) -> Report:
-    desired = _offline(arguments, request)
+    desired = _render_offline(arguments, request)
     for warning in warnings.offline(desired, is_complete=not arguments.external_references):
         print(f"Warning: {warning}", file=sys.stderr)
     parts = {"manifest": desired.manifest, "network": desired.network}
@@ -114,12 +116,13 @@ def _images(_: argparse.Namespace, request: Request) -> Report:
 
 
 def _preview(arguments: argparse.Namespace, request: Request) -> Report:
-    without_nodes = [name for given in arguments.without_nodes for name in nodes.parse(given)]
+    """Preview against the cluster, or as a first install on the nodes in the `--nodes` file."""
+    without_nodes = [name for argument in arguments.without_nodes for name in nodes.parse(argument)]
     if not arguments.nodes:
         return deployed.preview(arguments, request, without_nodes, _ROWS)
     snapshot = Snapshot(NodesOnly(files.nodes(arguments.nodes)))
     hostnames = {node.name: node.labels.get(HOSTNAME, "") for node in snapshot.nodes}
-    desired = _offline(arguments, request, Surroundings(hostnames))
+    desired = _render_offline(arguments, request, Surroundings(hostnames))
     order = Order(Plan(desired, Installation(snapshot, desired.config.namespace, {})))
     holds, is_complete = list(guards.outage_holds(order)), not arguments.external_references
     report = preview.report(order, holds, _ROWS, without_nodes, is_complete=is_complete)
@@ -129,10 +132,10 @@ def _preview(arguments: argparse.Namespace, request: Request) -> Report:
 
 def _import(arguments: argparse.Namespace, request: Request) -> Report:
     """Return a Juju config file. Its notes are comments, and go to standard error too."""
-    found, owner = _source(arguments), request.owner
-    result = carry(found, owner)
-    origin = "the cluster" if found.is_live else "the given objects"
-    notes = "\n".join([f"Imported from {origin}, namespace {found.namespace}.", *result.notes])
+    imported, owner = _import_source(arguments), request.owner
+    result = carry(imported, owner)
+    origin = "the cluster" if imported.is_live else "the given objects"
+    notes = "\n".join([f"Imported from {origin}, namespace {imported.namespace}.", *result.notes])
     if not sys.stdout.isatty():
         print(notes, file=sys.stderr)
     text = f"{textwrap.indent(notes, '# ')}\n{as_yaml([{owner.application: result.options}])}"
@@ -141,7 +144,8 @@ def _import(arguments: argparse.Namespace, request: Request) -> Report:
     return Report(text.rstrip("\n"), data)
 
 
-def _source(arguments: argparse.Namespace) -> source.Source:
+def _import_source(arguments: argparse.Namespace) -> source.Source:
+    """Return the objects to import: from a file, standard input or else the cluster."""
     path = arguments.file or "-"
     origin = "standard input" if path == "-" else path
     wants_cluster = arguments.kubeconfig or arguments.context

@@ -13,7 +13,7 @@ _FORMS = "write 192.0.2.0/24, 192.0.2.10-192.0.2.20 or one address"
 
 @dataclass(frozen=True, order=True)
 class Range:
-    """Consecutive addresses of one family, and how MetalLB is told of them."""
+    """Consecutive addresses of one IP family. `text` is their spelling in an IPAddressPool."""
 
     version: int
     first: int
@@ -28,6 +28,7 @@ class Range:
         return same_family and self.first <= other.last and other.first <= self.last
 
     def without(self, other: "Range") -> list["Range"]:
+        """Return the parts of this range, at most two, that are outside the other range."""
         if not self.overlaps(other):
             return [self]
         ends = [(self.first, other.first - 1), (other.last + 1, self.last)]
@@ -48,7 +49,10 @@ class Range:
 
 
 def one_range(text: str, *, mask_host_bits: bool = False) -> Range:
-    """Read one range. MetalLB itself masks host bits; typed by hand, they are a mistake."""
+    """Parse a CIDR, `first-last` or a single address.
+
+    Host bits in a CIDR are refused as a typo, unless `mask_host_bits` clears them as MetalLB does.
+    """
     text = text.strip()
     start, dash, end = text.partition("-")
     if dash:

@@ -24,7 +24,7 @@ class Allocation:
         self._pending = [service for service in services if not service.addresses]
         self._ports: dict[Address, dict[str, Service]] = {}
         self._contested: dict[Address, bool] = {}
-        self._verdicts: dict[tuple[int, ...], Problem | None] = {}
+        self._open_pool_obstacles: dict[tuple[int, ...], Problem | None] = {}
         self._used: Counter[tuple[str, int]] = Counter(
             (pool.name, address.version)
             for address in self.holders
@@ -40,13 +40,13 @@ class Allocation:
         return 0 < pool.size(version) <= self.used(pool, version)
 
     def has_run_out(self, pool: Pool) -> bool:
-        """Return whether a pool that assigns by itself is full. A dedicated one is meant to be."""
+        """Return whether an autoAssign pool is full, unless it is a single reserved address."""
         is_dedicated = _is_reserved(pool) and max(pool.size(4), pool.size(6)) == 1
         is_full = self.is_full(pool, 4) or self.is_full(pool, 6)
         return is_full and pool.is_automatic and not is_dedicated
 
     def obstacle(self, service: Service) -> Problem | None:
-        """Return what keeps it from an address, or None if the rules give it one."""
+        """Return why the controller cannot give the Service an address, or None if it can."""
         request = service.request
         if request.mistake:
             is_twice = request.mistake == "both"
@@ -57,15 +57,19 @@ class Allocation:
             hint = suggestion(request.pool, self._pools.named) if is_few else ""
             return catalogue.POOL_UNKNOWN.problem(pool=request.pool, detail=hint)
         if request.addresses:
-            return next(
-                filter(None, (self._of_requested(service, a) for a in request.addresses)), None
-            )
+            obstacles = (self._requested_address_obstacle(service, ip) for ip in request.addresses)
+            return next(filter(None, obstacles), None)
         if named and not self._pools.admits(named, service):
-            return _reserved([named])
-        return self._of_pools([named], service.families) if named else self._of_any_pool(service)
+            return _reservation_problem([named])
+        if named:
+            return self._capacity_obstacle([named], service.families)
+        return self._auto_assign_obstacle(service)
 
     def clash(self, service: Service) -> Problem | None:
-        """Return why it may not have an address that it shares, as after two controllers ran."""
+        """Return a problem if the Service shares an address without a common sharing key.
+
+        That can happen after two controllers ran at once.
+        """
         for address in service.addresses:
             holders = self.holders.get(address, ())
             if holders[1:] and self._is_contested(address):
@@ -78,7 +82,8 @@ class Allocation:
             self._contested[address] = not have_one_sharing_key(self.holders[address])
         return self._contested[address]
 
-    def _of_requested(self, service: Service, address: Address) -> Problem | None:
+    def _requested_address_obstacle(self, service: Service, address: Address) -> Problem | None:
+        """Return why the Service cannot have the specific address that it requests, or None."""
         asked, named = {ip.version for ip in service.request.addresses}, service.request.pool
         if asked != set(service.families) and not service.prefers_both_families:
             return catalogue.ADDRESS_FAMILY.problem(address=address)
@@ -89,8 +94,8 @@ class Allocation:
                 address=address, pool=pool.name, named=named
             )
         if not self._pools.admits(pool, service):
-            return _reserved([pool])
-        obstacle = self._of_sharing(service, address) if address in self.holders else None
+            return _reservation_problem([pool])
+        obstacle = self._sharing_obstacle(service, address) if address in self.holders else None
         if obstacle and all(holder.blocking_finalizer for holder in self.holders[address]):
             holder = self.holders[address][0]
             return catalogue.HOLDER_TERMINATING.problem(
@@ -98,7 +103,8 @@ class Allocation:
             )
         return obstacle
 
-    def _of_sharing(self, service: Service, address: Address) -> Problem | None:
+    def _sharing_obstacle(self, service: Service, address: Address) -> Problem | None:
+        """Return why the Service cannot share an address with its current holders, or None."""
         holders = self.holders[address]
         first, sharing_key = holders[0], service.request.sharing_key
         if not sharing_key or sharing_key != first.request.sharing_key:
@@ -112,8 +118,10 @@ class Allocation:
                 return catalogue.SHARING_PORT.problem(port=port, address=address, holder=holder)
         return None
 
-    def _of_pools(self, pools: Sequence[Pool], families: tuple[int, ...]) -> Problem | None:
-        """Return why none of these pools, which all let the Service in, has an address for it."""
+    def _capacity_obstacle(
+        self, pools: Sequence[Pool], families: tuple[int, ...]
+    ) -> Problem | None:
+        """Return a problem if none of the pools has a free address of every needed IP family."""
         able = [pool for pool in pools if all(map(pool.size, families))]
         if not able:
             family = " with ".join(f"IPv{version}" for version in families)
@@ -122,28 +130,29 @@ class Allocation:
             return catalogue.POOL_EXHAUSTED.problem(*_names(able))
         return None
 
-    def _of_any_pool(self, service: Service) -> Problem | None:
+    def _auto_assign_obstacle(self, service: Service) -> Problem | None:
+        """Return why a Service that requests no pool or address gets none, or None."""
         families = service.families
-        if families not in self._verdicts:
-            self._verdicts[families] = self._of_open_pools(families)
-        shared = self._verdicts[families]
+        if families not in self._open_pool_obstacles:
+            self._open_pool_obstacles[families] = self._open_pools_obstacle(families)
+        shared = self._open_pool_obstacles[families]
         if shared and (reserved := self._reserved_for.get(str(service))):
-            own = self._of_pools(reserved, families)
+            own = self._capacity_obstacle(reserved, families)
             return shared if own and own.entry is catalogue.POOL_FAMILY else own
         return shared
 
-    def _of_open_pools(self, families: tuple[int, ...]) -> Problem | None:
-        """Return the obstacle of any Service that has no pool reserved for it."""
+    def _open_pools_obstacle(self, families: tuple[int, ...]) -> Problem | None:
+        """Return why a Service with no pool reserved for it gets no address, or None."""
         if not self._pools:
             return catalogue.NO_POOLS.problem()
         able = [pool for pool in self._pools if all(map(pool.size, families))]
         if not able:
-            return self._of_pools(list(self._pools), families)
+            return self._capacity_obstacle(list(self._pools), families)
         automatic = [pool for pool in able if pool.is_automatic]
         if unreserved := [pool for pool in automatic if not _is_reserved(pool)]:
-            return self._of_pools(unreserved, families)
+            return self._capacity_obstacle(unreserved, families)
         if automatic:
-            return _reserved(automatic)
+            return _reservation_problem(automatic)
         return catalogue.POOL_NOT_AUTOMATIC.problem(*_names(able))
 
     @cached_property
@@ -154,7 +163,7 @@ class Allocation:
         by_namespace = defaultdict(list)
         for name, service in pending.items():
             by_namespace[service.namespace].append(name)
-        found = defaultdict(list)
+        pools_by_service = defaultdict(list)
         reserved = [pool for pool in self._pools if pool.is_automatic and _is_reserved(pool)]
         for pool in reserved:
             if namespaces := self._pools.namespaces_of(pool):
@@ -165,16 +174,16 @@ class Allocation:
                 candidates = list(by_label.select(pool.reservation.get("serviceSelectors")))
             for name in candidates:
                 if self._pools.admits(pool, pending[name]):
-                    found[name].append(pool)
-        return found
+                    pools_by_service[name].append(pool)
+        return pools_by_service
 
 
-def _reserved(pools: Sequence[Pool]) -> Problem:
+def _reservation_problem(pools: Sequence[Pool]) -> Problem:
     return catalogue.POOL_RESERVED.problem(*_names(pools), whom=reserved_for(pools))
 
 
 def reserved_for(pools: Sequence[Pool]) -> str:
-    """Say whom these pools serve, or return "" if that is anyone."""
+    """Describe the namespaces and Services that the pools are reserved for, or return ""."""
     named = {name for pool in pools for name in pool.reservation.get("namespaces") or ()}
     whom = [f"namespace {some(named)}"] if named else []
     for field, kind in (("namespaceSelectors", "namespaces"), ("serviceSelectors", "Services")):

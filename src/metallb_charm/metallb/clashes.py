@@ -16,7 +16,10 @@ AGGREGATION = {4: ("aggregationLength", 32), 6: ("aggregationLengthV6", 128)}  #
 
 
 class Clashes:
-    """Without `nodes`, two resources share a node if they share a selector, or one has none."""
+    """Finds pairs of resources that conflict on a node.
+
+    Without `nodes`, two resources share a node if they have a selector in common, or one has none.
+    """
 
     def __init__(self, release: releases.Release, nodes: Callable[[], NodeLabels] | None) -> None:
         self._release = release
@@ -24,18 +27,23 @@ class Clashes:
 
     def local_pref_clashes(self, selections: Collection[Selection]) -> list[Clash]:
         """Return the advertisements that give one route two values of localPref."""
-        found: dict[tuple[str, str], Clash] = {}
-        for (rivals, versions), pool in _contested(selections).items():
+        clashes: dict[tuple[str, str], Clash] = {}
+        for (rivals, versions), pool in _contested_pools(selections).items():
             advertisements = [obj for rival in rivals for obj in rival.advertisements]
             for group in self._sending_one_route(advertisements, versions):
-                for one, other in self._differing(group, _preference):
-                    ours = f"{_preference(one)}" if "localPref" in spec(one) else "0 (unset)"
-                    theirs = f"{_preference(other)} of BGPAdvertisement {name(other)}"
-                    fault = f"localPref {ours} clashes with {theirs} on pool {pool}"
-                    found.setdefault(
-                        (name(one), name(other)), (one, Invalid(fault, "make them equal"))
+                for advertisement, other in self._differing_pairs(group, _local_pref):
+                    ours = (
+                        f"{_local_pref(advertisement)}"
+                        if "localPref" in spec(advertisement)
+                        else "0 (unset)"
                     )
-        return list(found.values())
+                    theirs = f"{_local_pref(other)} of BGPAdvertisement {name(other)}"
+                    fault = f"localPref {ours} clashes with {theirs} on pool {pool}"
+                    clashes.setdefault(
+                        (name(advertisement), name(other)),
+                        (advertisement, Invalid(fault, "make them equal")),
+                    )
+        return list(clashes.values())
 
     def frr_peer_clashes(self, peers: Sequence[Obj]) -> list[Clash]:
         """Return the peers that one FRR cannot serve together."""
@@ -58,28 +66,31 @@ class Clashes:
             (one, Invalid(f"BGPPeer {name(other)} {problem}, which FRR does not allow", fix))
             for groups, value, problem in rules
             for group in groups
-            for one, other in self._differing(group, value, by_node=by_node)
+            for one, other in self._differing_pairs(group, value, by_node=by_node)
         ]
 
     def frr_neighbor_clashes(
         self, peers: Sequence[frr.Neighbor], others: Sequence[frr.Neighbor]
     ) -> list[Clash]:
-        """Return the peers that an FRRConfiguration on one of their nodes describes otherwise."""
-        by_target, found = defaultdict(list), []
+        """Return the BGPPeers and FRRConfigurations that disagree on a node that both select."""
+        by_target, clashes = defaultdict(list), []
         for other in others:
             by_target[other.vrf, other.target].append(other)
         for peer in peers:
             for other in (*by_target[peer.vrf, ""], *by_target[peer.vrf, peer.target]):
                 if fault := frr.disagreement(peer, other):
-                    own, theirs = self._nodes_of([peer.node_selectors, other.node_selectors])
+                    own, theirs = self._selected_nodes([peer.node_selectors, other.node_selectors])
                     wrong = Invalid(fault, "make them equal")
-                    found += [(peer.obj, wrong), (other.obj, wrong)] if {*own} & {*theirs} else []
-        return found
+                    clashes += [(peer.obj, wrong), (other.obj, wrong)] if {*own} & {*theirs} else []
+        return clashes
 
     def _sending_one_route(
         self, advertisements: Sequence[Obj], versions: frozenset[int]
     ) -> Iterator[list[Obj]]:
-        """Yield groups with one prefix length and peer. Those that select Services are exempt."""
+        """Yield groups of BGPAdvertisements with the same aggregation length and peer.
+
+        Advertisements with `serviceSelectors` are exempt.
+        """
         general = [
             advertisement
             for advertisement in advertisements
@@ -97,7 +108,7 @@ class Clashes:
                         for advertisement in group
                         if not spec(advertisement).get("peers")
                     ),
-                    _preference,
+                    _local_pref,
                 )
                 by_peer: dict[str, list[Obj]] = defaultdict(list)
                 for advertisement in group:
@@ -105,29 +116,32 @@ class Clashes:
                         by_peer[peer].append(advertisement)
                 yield from ([*to_all, *to_one] for to_one in by_peer.values() or [[]])
 
-    def _differing(
+    def _differing_pairs(
         self, group: Sequence[Obj], value: Callable[[Obj], Hashable], *, by_node: bool = True
     ) -> Iterator[tuple[Obj, Obj]]:
-        """Yield the pairs on one node that differ in a value, each in both orders."""
+        """Yield the pairs of resources that share a node and differ in `value`, in both orders."""
         if len(set(map(value, group))) < 2:
             return
         group = _distinct(group, value)
         first_on: dict[Hashable, Obj] = {}
-        given = [spec(obj).get("nodeSelectors") or [] for obj in group]
-        places = self._nodes_of(given) if by_node else [[""]] * len(group)
-        for one, nodes in zip(group, places, strict=True):
+        selector_lists = [spec(obj).get("nodeSelectors") or [] for obj in group]
+        places = self._selected_nodes(selector_lists) if by_node else [[""]] * len(group)
+        for resource, nodes in zip(group, places, strict=True):
             for node in nodes:
-                other = first_on.setdefault(node, one)
-                if value(other) != value(one):
-                    yield from [(one, other), (other, one)]
+                other = first_on.setdefault(node, resource)
+                if value(other) != value(resource):
+                    yield from [(resource, other), (other, resource)]
                     break
 
-    def _nodes_of(self, given: Sequence[Sequence[Obj]]) -> list[Iterable[Hashable]]:
+    def _selected_nodes(self, selector_lists: Sequence[Sequence[Obj]]) -> list[Iterable[Hashable]]:
         """Return the nodes of each list of selectors."""
         if self._index:
-            return [sorted(self._index.select(choices)) for choices in given]
+            return [sorted(self._index.select(choices)) for choices in selector_lists]
         # Imagine one node for each selector.
-        terms = [[frozenset(selectors.term(one)) for one in choices or [{}]] for choices in given]
+        terms = [
+            [frozenset(selectors.term(selector)) for selector in choices or [{}]]
+            for choices in selector_lists
+        ]
         everywhere = list(dict.fromkeys(term for own in terms for term in own))
         return [own if all(own) else everywhere for own in terms]
 
@@ -136,12 +150,12 @@ class Clashes:
         return selectors.Index(self._nodes()) if self._nodes else None
 
 
-def _contested(
+def _contested_pools(
     selections: Collection[Selection],
 ) -> dict[tuple[tuple[Selection, ...], frozenset[int]], str]:
-    """Return a pool's name for each mix of selections and families with several preferences."""
+    """Return an example pool for each mix of selections and IP families with several localPrefs."""
     preferences = {
-        selection: set(map(_preference, selection.advertisements)) for selection in selections
+        selection: set(map(_local_pref, selection.advertisements)) for selection in selections
     }
     rivals: dict[str, list[Selection]] = defaultdict(list)
     versions = {}
@@ -149,7 +163,9 @@ def _contested(
         for pool in selection.pools:
             rivals[pool.name].append(selection)
             versions[pool.name] = frozenset(span.version for span in pool.ranges)
-    mixes = {(tuple(found), versions[pool]): pool for pool, found in rivals.items()}
+    mixes = {
+        (tuple(pool_selections), versions[pool]): pool for pool, pool_selections in rivals.items()
+    }
     return {
         mix: pool
         for mix, pool in mixes.items()
@@ -157,7 +173,7 @@ def _contested(
     }
 
 
-def _preference(advertisement: Obj) -> int:
+def _local_pref(advertisement: Obj) -> int:
     return spec(advertisement).get("localPref") or 0
 
 

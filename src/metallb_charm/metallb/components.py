@@ -21,7 +21,7 @@ NEVER_ENDING_FILE = "/proc/self/fd/0"  # in a container whose standard input is 
 
 
 class Component(Workload):
-    """A workload, read for what MetalLB makes of it. It may turn out to run something else."""
+    """A workload or pod, with accessors for MetalLB's settings. It may run something else."""
 
     @property
     def container(self) -> Obj:
@@ -40,7 +40,7 @@ class Component(Workload):
         return candidates[0] if candidates else {}
 
     def _serves_webhook(self, container: Obj) -> bool:
-        """Return whether it serves MetalLB's webhook, which marks even a renamed controller."""
+        """Return whether the container serves MetalLB's webhook, as any renamed controller does."""
         volumes = self.pod.get("volumes") or []
         secrets = {
             volume["name"]: (volume.get("secret") or {}).get("secretName") for volume in volumes
@@ -58,7 +58,7 @@ class Component(Workload):
 
     @property
     def bundled_name(self) -> str:
-        """The name of the bundled workload that does the same: its role, or one of FRR-K8s's."""
+        """The name of the equivalent bundled workload: the role, an FRR-K8s name, or ""."""
         commands = [(container.get("command") or [])[:1] for container in self.containers]
         if self.role or (["/frr-k8s"] not in commands and ["/statuscleaner"] not in commands):
             return self.role
@@ -67,11 +67,11 @@ class Component(Workload):
 
     @property
     def placed_as(self) -> str:
-        """The role whose options place it: any DaemonSet goes with the speakers."""
+        """The role whose placement options apply: SPEAKER for any DaemonSet, else CONTROLLER."""
         return SPEAKER if self.is_daemon_set else CONTROLLER
 
     def is_workload_of(self, pod: "Component") -> bool:
-        """Return whether the pod is its own, or does the same under another installer's name."""
+        """Return whether the pod has this workload's role or, if it has none, its pod labels."""
         return pod.role == self.role if self.role else self.selects(pod)
 
     def flag(self, name: str) -> str | None:
@@ -84,7 +84,7 @@ class Component(Workload):
 
     @property
     def served_class(self) -> str:
-        """The class of the Services that it looks after. "" means those without one."""
+        """The loadBalancerClass that MetalLB serves. "" means Services without a class."""
         return self.flag("lb-class") or ""
 
     @property
@@ -94,7 +94,7 @@ class Component(Workload):
 
     @property
     def has_frr(self) -> bool:
-        """Whether FRR, in either form, speaks BGP for it."""
+        """Whether the BGP backend is frr or frr-k8s."""
         return self.backend != NATIVE
 
     @property
@@ -111,7 +111,7 @@ class Component(Workload):
 
     @property
     def key_secret(self) -> str:
-        """The Secret with the key that the speakers share, or ""."""
+        """The name of the Secret with the speakers' memberlist key, or ""."""
         path = self.variable("METALLB_ML_SECRET_KEY_PATH").get("value")
         mounts = self.container.get("volumeMounts") or []
         mounted = {mount["name"] for mount in mounts if mount.get("mountPath") == path}
@@ -123,7 +123,7 @@ class Component(Workload):
 
     @property
     def memberlist_port(self) -> str:
-        """The port of memberlist, or "" if it is off and speakers take every node for one."""
+        """The memberlist port, or "" if memberlist is off: every node then counts as a speaker."""
         has_labels = self.flag("ml-labels") or self.variable("METALLB_ML_LABELS")
         has_address = self.flag("ml-bindaddr") or self.variable("METALLB_ML_BIND_ADDR")
         if not (has_labels and has_address):
@@ -154,8 +154,8 @@ def _is_speaker(container: Obj) -> bool:
     if _variable(container, "METALLB_NODE_NAME"):
         return True
     # Not by its image alone, which a DaemonSet may name only to have it pulled.
-    given = flags.read(container) if _has_image(container, SPEAKER) else {}
-    return bool(given.get("node-name")) and given.get("kubeconfig") != NEVER_ENDING_FILE
+    flag_values = flags.read(container) if _has_image(container, SPEAKER) else {}
+    return bool(flag_values.get("node-name")) and flag_values.get("kubeconfig") != NEVER_ENDING_FILE
 
 
 def _has_image(container: Obj, role: str) -> bool:

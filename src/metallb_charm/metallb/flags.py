@@ -35,12 +35,12 @@ class _Flag(NamedTuple):
 
 
 def read(container: Obj) -> dict[str, str]:
-    """Return the value of each flag that is given. A boolean's is "true" or "false"."""
+    """Return the value of each flag that the container sets. A boolean's is "true" or "false"."""
     return {flag.name: flag.value for flag in _parse(container)[0]}
 
 
 def put(container: Obj, name: str, value: str) -> None:
-    """Set a flag where it first stands, or else after the others. Its other spellings go."""
+    """Set a flag in place of its first occurrence, or after the last flag. Drop any repeats."""
     flags, end = _parse(container)
     places = [flag.place for flag in flags if flag.name == name]
     words = [[word] for word in _words(container)] + [[]]
@@ -54,7 +54,7 @@ def put(container: Obj, name: str, value: str) -> None:
 
 
 def remove_all(container: Obj) -> None:
-    """Leave only the words that start the program."""
+    """Remove every argument from the container, except the words that start the program."""
     start, split = _start(container), len(container.get("command") or [])
     words = _words(container)[:start]
     for field, kept in (("command", words[:split]), ("args", words[split:])):

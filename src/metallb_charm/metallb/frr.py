@@ -44,7 +44,7 @@ def target_of(peer: Obj) -> str:
 
 
 def obstacle(peer: Obj, node: Node, speaker: Component) -> Problem | None:
-    """Return why a node's FRR can have no session with a peer that a native speaker can."""
+    """Return why FRR on this node cannot reach a peer that the native backend could, or None."""
     address = maybe_address(target_of(peer))
     if address and address.is_loopback:
         return catalogue.FRR_SELF_PEER.problem(peer=name(peer))
@@ -57,35 +57,41 @@ def obstacle(peer: Obj, node: Node, speaker: Component) -> Problem | None:
 
 
 def neighbor_from_peer(peer: Obj, passwords: Passwords) -> Neighbor:
-    given = spec(peer)
-    session = given | {
-        "asn": given.get("peerASN"),
-        "port": given.get("peerPort"),
-        "sourceaddress": given.get("sourceAddress"),
+    """Return a BGPPeer as a Neighbor, with its fields mapped to FRR-K8s's."""
+    peer_spec = spec(peer)
+    session = peer_spec | {
+        "asn": peer_spec.get("peerASN"),
+        "port": peer_spec.get("peerPort"),
+        "sourceaddress": peer_spec.get("sourceAddress"),
         "password": passwords(secret_name(peer))
         if secret_name(peer)
-        else given.get("password", ""),
+        else peer_spec.get("password", ""),
     }
-    settings = _of_router(given.get("myASN"), given.get("routerID")) | _of_session(session)
-    selectors = given.get("nodeSelectors") or []
-    return Neighbor(peer, given.get("vrf") or "", target_of(peer), selectors, settings)
+    router = _router_settings(peer_spec.get("myASN"), peer_spec.get("routerID"))
+    settings = router | _session_settings(session)
+    selectors = peer_spec.get("nodeSelectors") or []
+    return Neighbor(peer, peer_spec.get("vrf") or "", target_of(peer), selectors, settings)
 
 
 def neighbors_in_configuration(obj: Obj, passwords: Passwords) -> Iterator[Neighbor]:
-    """Yield each of its routers, and each of their neighbors."""
+    """Yield a Neighbor for each router in an FRRConfiguration, and for each of its neighbors."""
     selectors = [spec(obj).get("nodeSelector") or {}]
     for router in dig(obj, "spec", "bgp", "routers") or []:
         vrf = router.get("vrf") or ""
-        yield Neighbor(obj, vrf, "", selectors, _of_router(router.get("asn"), router.get("id")))
-        for given in router.get("neighbors") or []:
-            secret = dig(given, "passwordSecret", "name")
-            password = passwords(secret) if secret else given.get("password", "")
-            where = target(given.get("address") or given.get("interface") or "")
-            yield Neighbor(obj, vrf, where, selectors, _of_session(given | {"password": password}))
+        yield Neighbor(
+            obj, vrf, "", selectors, _router_settings(router.get("asn"), router.get("id"))
+        )
+        for neighbor in router.get("neighbors") or []:
+            secret = dig(neighbor, "passwordSecret", "name")
+            password = passwords(secret) if secret else neighbor.get("password", "")
+            where = target(neighbor.get("address") or neighbor.get("interface") or "")
+            yield Neighbor(
+                obj, vrf, where, selectors, _session_settings(neighbor | {"password": password})
+            )
 
 
 def disagreement(peer: Neighbor, other: Neighbor) -> str:
-    """Return what keeps FRR-K8s from merging the two on one node, or ""."""
+    """Return the difference that stops FRR-K8s from merging two neighbors on one node, or ""."""
     for setting, value in other.settings.items():
         own = peer.settings[setting]
         if None not in (own, value) and own != value:
@@ -93,25 +99,26 @@ def disagreement(peer: Neighbor, other: Neighbor) -> str:
     return ""
 
 
-def _of_router(asn: int | None, router_id: str | None) -> dict[str, object]:
+def _router_settings(asn: int | None, router_id: str | None) -> dict[str, object]:
     return {"myASN": asn, "routerID": router_id or None}
 
 
-def _of_session(given: Obj) -> dict[str, object]:
+def _session_settings(neighbor: Obj) -> dict[str, object]:
+    """Return an FRR-K8s neighbor's session settings, with the default port and timers filled in."""
     hold, keepalive, connect = (
-        seconds(given[timer]) if given.get(timer) else None
+        seconds(neighbor[timer]) if neighbor.get(timer) else None
         for timer in ("holdTime", "keepaliveTime", "connectTime")
     )
     hold = (3 * keepalive if keepalive else 180) if hold is None else hold
     return {
-        "peerASN": given.get("dynamicASN") or given.get("asn"),
-        "port": given.get("port") or 179,
-        "sourceAddress": target(given.get("sourceaddress") or ""),
-        "password": given["password"],
-        "bfdProfile": given.get("bfdProfile") or None,
-        "ebgpMultiHop": bool(given.get("ebgpMultiHop")),
+        "peerASN": neighbor.get("dynamicASN") or neighbor.get("asn"),
+        "port": neighbor.get("port") or 179,
+        "sourceAddress": target(neighbor.get("sourceaddress") or ""),
+        "password": neighbor["password"],
+        "bfdProfile": neighbor.get("bfdProfile") or None,
+        "ebgpMultiHop": bool(neighbor.get("ebgpMultiHop")),
         "dualStackAddressFamily": bool(
-            given.get("dualStackAddressFamily") or given.get("interface")
+            neighbor.get("dualStackAddressFamily") or neighbor.get("interface")
         ),
         "holdTime": int(hold),
         "keepaliveTime": int(hold / 3 if keepalive is None else keepalive),

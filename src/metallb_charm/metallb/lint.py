@@ -17,7 +17,7 @@ from .validation import Network
 
 
 def network_problems(resources: Sequence[Obj], speaker: Component) -> Iterator[Problem]:
-    """Yield what MetalLB's resources show by themselves. They must be all that there are."""
+    """Yield the problems that show without nodes. `resources` must be the whole configuration."""
     yield from Network(resources, speaker).unknown_names()
     pools, has_peers = Pools(resources), bool(filter_kinds(resources, PEER))
     unadvertised = set(pools.named)
@@ -47,7 +47,7 @@ def node_problems(
     nodes: Sequence[Node],
     with_speaker: Collection[str],
 ) -> Iterator[Problem]:
-    """Yield what they show beside all the nodes, of which the named ones have a speaker."""
+    """Yield the problems that depend on the nodes. `with_speaker` names those with a speaker."""
     available = available_nodes(speaker, (node for node in nodes if node.name in with_speaker))
     reach = Reach(resources, speaker, available, everywhere=nodes)
     if available:  # with no speaker that announces, every selector would be blamed for it
@@ -61,6 +61,7 @@ def node_problems(
 def _unmet_selectors(
     resources: Sequence[Obj], reach: Reach, nodes: Sequence[Node]
 ) -> Iterator[Problem]:
+    """Yield the advertisements and BGPPeers that take effect on none of these nodes."""
     index = selectors.Index({node.name: node.labels for node in nodes})
     peers = filter_kinds(resources, PEER)
     peer_names = set(map(name, peers))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ..kube.objects import Obj
 
 # Most lines are about something else, and are not worth decoding.
-_OF_INTEREST = re.compile(
+_RELEVANT_LINE = re.compile(
     r'"ConfigReconciler"|reprocessAll"|"peer":|"ips":|"serviceWithdrawn"|"node event":'
     r'|"op":"(s|createARP|memberDiscovery)'
 )
@@ -17,7 +17,7 @@ _FAILED_JOIN = re.compile(r"Failed to join (?:\[([\da-f:.]+)\]|([\d.]+))[: ]")
 
 
 class Attempt(NamedTuple):
-    """The last that was logged of one BGP session."""
+    """The last logged state of one BGP session."""
 
     is_up: bool
     time: str
@@ -34,7 +34,7 @@ class MissingInterface(NamedTuple):
 
 @dataclass
 class Log:
-    """The end of one speaker's log."""
+    """The state of one speaker, as the tail of its log shows it."""
 
     is_empty: bool = False
     rejection: str | None = None  # "" if it accepted its configuration, None if it does not say
@@ -51,29 +51,29 @@ class Log:
 
 
 def parse(text: str) -> Log:
-    """Read a log. Its errors still have to go through `without_passwords`."""
+    """Parse a speaker's log. Pass its errors through `without_passwords` before showing them."""
     log = Log(is_empty=not text)
     previous: Obj = {}
     for line in _lines(text):
         if line.get("controller") == "ConfigReconciler":
-            _of_configuration(log, line, previous)
+            _note_configuration(log, line, previous)
         elif str(line.get("controller")).endswith("reprocessAll"):
-            _of_reprocessing(log, line)
+            _note_reprocessing(log, line)
         elif "peer" in line:
-            _of_session(log, line)
+            _note_session(log, line)
         elif "node event" in line or line.get("op") == "memberDiscovery":
-            _of_memberlist(log, line)
+            _note_memberlist(log, line)
         elif line.get("op") in ("startup", "createARPResponder"):
-            _of_sockets(log, line)
+            _note_socket_error(log, line)
         else:
-            _of_service(log, line, previous)
+            _note_announcement(log, line, previous)
         if "ips" in line or line.get("op") == "setConfig":
             previous = line
     return log
 
 
 def _lines(text: str) -> Iterator[Obj]:
-    for line in filter(_OF_INTEREST.search, text.split("\n")):
+    for line in filter(_RELEVANT_LINE.search, text.split("\n")):
         try:
             entry = json.loads(line)
         except ValueError:  # a few lines are not JSON
@@ -82,9 +82,10 @@ def _lines(text: str) -> Iterator[Obj]:
             yield entry
 
 
-def _of_configuration(log: Log, line: Obj, previous: Obj) -> None:
+def _note_configuration(log: Log, line: Obj, previous: Obj) -> None:
+    """Record whether the speaker accepted, rejected or reloaded its configuration."""
     event = str(line.get("event", ""))
-    if "start reconcile" in line:  # one that fails says so next
+    if "start reconcile" in line:  # a failing reconcile logs its error next
         log.rejection = ""
     elif event.startswith("reload failed"):  # this line holds every resource; the reason came first
         log.rejection = str(previous.get("error") or event)
@@ -95,8 +96,11 @@ def _of_configuration(log: Log, line: Obj, previous: Obj) -> None:
         log.missing.clear()
 
 
-def _of_reprocessing(log: Log, line: Obj) -> None:
-    """A speaker logs each announcement again, but no withdrawal while BGP goes on."""
+def _note_reprocessing(log: Log, line: Obj) -> None:
+    """Track a pass over all Services, and drop the addresses that it does not announce again.
+
+    A speaker logs no layer 2 withdrawal while it still announces the Service by BGP.
+    """
     if "start reconcile" in line:
         log.has_reprocessed, log.unrepeated = False, set(log.announced)
     elif line.get("level") == "error":
@@ -107,14 +111,16 @@ def _of_reprocessing(log: Log, line: Obj) -> None:
         log.has_reprocessed, log.unrepeated = True, None
 
 
-def _of_memberlist(log: Log, line: Obj) -> None:
+def _note_memberlist(log: Log, line: Obj) -> None:
+    """Record memberlist joins, leaves and failed joins."""
     if "node event" in line:
         log.members[str(line.get("node addr"))] = line["node event"] != "NodeLeave"
     for ipv6, ipv4 in _FAILED_JOIN.findall(str(line.get("error"))):
         log.failed_joins[ipv6 or ipv4] = str(line.get("ts"))
 
 
-def _of_sockets(log: Log, line: Obj) -> None:
+def _note_socket_error(log: Log, line: Obj) -> None:
+    """Record a port that is already in use, or an ARP socket that is not permitted."""
     error = str(line.get("error"))
     if line["op"] == "createARPResponder":
         log.may_not_answer_arp |= "not permitted" in error
@@ -122,7 +128,7 @@ def _of_sockets(log: Log, line: Obj) -> None:
         log.taken_port = taken[1]
 
 
-def _of_session(log: Log, line: Obj) -> None:
+def _note_session(log: Log, line: Obj) -> None:
     peer, event, time = str(line["peer"]), line.get("event"), str(line.get("ts"))
     if event in ("sessionUp", "sessionDown"):
         log.sessions[peer] = Attempt(is_up=event == "sessionUp", time=time)
@@ -132,7 +138,8 @@ def _of_session(log: Log, line: Obj) -> None:
         log.sessions.pop(peer, None)
 
 
-def _of_service(log: Log, line: Obj, previous: Obj) -> None:
+def _note_announcement(log: Log, line: Obj, previous: Obj) -> None:
+    """Record a layer 2 announcement, a withdrawal or a missing interface."""
     addresses = _texts(line.get("ips"))
     if "localIfs" in line:
         missing = MissingInterface(

@@ -28,12 +28,12 @@ class Endpoint:
 
     @property
     def is_secure(self) -> bool:
-        """Whether it speaks HTTPS and asks for a token. The two always go together."""
+        """Whether the endpoint uses HTTPS and requires a token. The two always go together."""
         return bool(self.certificate_flags)
 
     @property
     def certificate(self) -> str:
-        """The path that it reads a certificate from, or "" if it makes up its own."""
+        """The path of the endpoint's certificate, or "" if the program generates its own."""
         paths = (flags.read(self.container).get(flag) for flag in self.certificate_flags)
         return next(filter(None, paths), "")
 
@@ -41,37 +41,40 @@ class Endpoint:
 def endpoints(workload: Component) -> list[Endpoint]:
     """Return what can be scraped in a workload's pods, or in one pod."""
     if workload.role:
-        return _of_metallb(workload)
+        return _metallb_endpoints(workload)
     # FRR-K8s's Deployment has the same image, but none of the flags that are looked for.
-    return _of_frr_k8s(workload) if any(FRR_K8S in image for image in workload.images) else []
+    is_frr_k8s = any(FRR_K8S in image for image in workload.images)
+    return _frr_k8s_endpoints(workload) if is_frr_k8s else []
 
 
-def _of_metallb(workload: Component) -> list[Endpoint]:
+def _metallb_endpoints(workload: Component) -> list[Endpoint]:
     is_secure = workload.release.is_from(releases.HAS_SECURE_METRICS)
     port = workload.flag("port") or ("9120" if is_secure else "7472")
-    served = _at(port, workload.role, workload.container, _BY_FOLDER if is_secure else {})
+    served = _endpoint_at(port, workload.role, workload.container, _BY_FOLDER if is_secure else {})
     for container in workload.containers:
         exporter_port = flags.read(container).get("metrics-port")
-        served += _at(exporter_port, FRR, container, _BY_FILES if is_secure else {})
+        served += _endpoint_at(exporter_port, FRR, container, _BY_FILES if is_secure else {})
     return served
 
 
-def _of_frr_k8s(workload: Component) -> list[Endpoint]:
+def _frr_k8s_endpoints(workload: Component) -> list[Endpoint]:
     proxied, direct = [], []
     for container in workload.containers:
         values = flags.read(container)
         # Before v0.0.25, both programs listen on loopback, each behind a kube-rbac-proxy.
         if address := values.get("secure-listen-address"):
             component = FRR if address.endswith(_FRR_EXPORTER_PORT) else FRR_K8S
-            proxied += _at(address, component, container, _BY_FILES)
+            proxied += _endpoint_at(address, component, container, _BY_FILES)
         elif port := values.get("metrics-port"):
-            direct += _at(port, FRR, container, _BY_FILES)
+            direct += _endpoint_at(port, FRR, container, _BY_FILES)
         elif values.get("node-name"):
-            direct += _at(values.get("metrics-bind-address"), FRR_K8S, container, _BY_FOLDER)
+            direct += _endpoint_at(
+                values.get("metrics-bind-address"), FRR_K8S, container, _BY_FOLDER
+            )
     return proxied or direct
 
 
-def _at(
+def _endpoint_at(
     address: str | None, component: str, container: Obj, certificate_flags: dict[str, str]
 ) -> list[Endpoint]:
     """Return the endpoint at a port or `host:port`, unless that is missing, 0 or a variable."""

@@ -30,7 +30,7 @@ class Pool:
 
     @classmethod
     def from_object(cls, obj: Obj) -> "Pool":
-        """Parse a pool. Someone else's may hold nonsense, which covers no address."""
+        """Parse an IPAddressPool. Invalid ranges, which another author's may have, are skipped."""
         ranges = []
         for text in spec(obj).get("addresses") or []:
             with suppress(Invalid):
@@ -75,7 +75,7 @@ class Block(NamedTuple):
 
 @dataclass(eq=False)
 class Selection:
-    """Some pools, and the advertisements that select just these."""
+    """A set of pools, and the advertisements that select exactly that set."""
 
     pools: Sequence[Pool]
     advertisements: list[Obj] = field(default_factory=list)
@@ -88,12 +88,12 @@ class Selection:
     @cached_property
     def narrowest(self) -> dict[int, Block]:
         """For each address family, the range that limits aggregation most."""
-        found: dict[int, Block] = {}
+        by_family: dict[int, Block] = {}
         for pool in self.pools:
             for span in pool.ranges:
                 block = Block(span.shortest_prefix, span.text, pool.name)
-                found[span.version] = max(block, found.get(span.version, block))
-        return found
+                by_family[span.version] = max(block, by_family.get(span.version, block))
+        return by_family
 
 
 class Pools:
@@ -196,13 +196,13 @@ class Pools:
         return [self.named[pool_name] for pool_name in sorted(names) if pool_name in self.named]
 
     def selections(self, advertisements: Iterable[Obj]) -> dict[str, Selection]:
-        """Group advertisements by `wording`, so that a thousand of all pools cost as one does."""
-        found: dict[str, Selection] = {}
+        """Group advertisements by `wording`, so that each choice of pools is resolved once."""
+        by_wording: dict[str, Selection] = {}
         for advertisement in advertisements:
-            if (choice := wording(advertisement)) not in found:
-                found[choice] = Selection(self.chosen_by(advertisement))
-            found[choice].advertisements.append(advertisement)
-        return found
+            if (choice := wording(advertisement)) not in by_wording:
+                by_wording[choice] = Selection(self.chosen_by(advertisement))
+            by_wording[choice].advertisements.append(advertisement)
+        return by_wording
 
     @cached_property
     def _namespace_index(self) -> selectors.Index:
@@ -218,5 +218,5 @@ def among(objects: Iterable[Obj]) -> list[Pool]:
 
 
 def wording(advertisement: Obj) -> str:
-    """Return a text that is the same for advertisements that select their pools alike."""
+    """Return a key that is equal for advertisements with the same pool names and selectors."""
     return repr([spec(advertisement).get(f) for f in ("ipAddressPools", "ipAddressPoolSelectors")])

@@ -22,7 +22,7 @@ REPORTS_CONFIGURATION = (0, 15, 3)  # as ConfigurationState
 HEEDS_CORDON = (0, 14, 9)  # and announces nothing from a cordoned node
 IGNORES_CORDON_AGAIN = (0, 15, 0)
 KEEPS_FAMILIES_APART = (0, 15, 0)  # a BGP session carries only its own family, unless asked
-COMPARES_USED_FAMILIES = (0, 15, 0)  # only, to see whether two advertisements send one route
+COMPARES_USED_FAMILIES = (0, 15, 0)  # the localPref check ignores IP families that a pool lacks
 COMPARES_PEERS_BY_NODE = (0, 16, 0)  # before it, FRR's limits held for the whole cluster
 HAS_SECURE_METRICS = (0, 16, 0)
 DENIES_SELECTED_SHARING = (0, 16, 2)  # on layer 2: allow-shared-ip under serviceSelectors
@@ -58,9 +58,9 @@ class Release:
 
     @property
     def key_derivation(self) -> int:
-        """Speakers hear each other only if this is equal."""
+        """The generation of the memberlist key. Speakers of different generations cannot gossip."""
         return sum(map(self.is_from, _DERIVES_ANOTHER_KEY))
 
     def is_from(self, first: Version) -> bool:
-        """Return whether it is this release or later. One without a version counts as new."""
+        """Return whether the release is `first` or later. A tag without a version counts as new."""
         return not self.version or self.version >= first

@@ -15,7 +15,7 @@ _TOKEN_FOLDER = "/var/run/secrets/kubernetes.io/serviceaccount"  # noqa: S105 - 
 def unmet_by_speaker(
     speaker: Component, controller: Component, network: Sequence[Obj]
 ) -> Iterator[Problem]:
-    """Yield what keeps it from announcing."""
+    """Yield the settings of the speaker's pod that keep it from announcing."""
     if not speaker.pod.get("hostNetwork"):
         yield catalogue.NEEDS_HOST_NETWORK.problem()
     if speaker.is_daemon_set and speaker.pod.get("nodeName"):
@@ -25,18 +25,21 @@ def unmet_by_speaker(
         yield catalogue.NEEDS_ONE_CLASS.problem(classes=" and ".join(classes))
     if filter_kinds(network, L2_ADVERTISEMENT) and not _has_net_raw(speaker):
         yield catalogue.NEEDS_NET_RAW.problem()
-    yield from _of_either(speaker)
+    yield from _missing_token(speaker)
 
 
 def unmet_by_controller(controller: Component) -> Iterator[Problem]:
-    """Yield what keeps it from allocating."""
+    """Yield the settings of the controller's pod that keep it from allocating addresses."""
     if controller.is_paused:
         yield catalogue.NEEDS_ALLOCATOR.problem()
-    yield from _of_either(controller)
+    yield from _missing_token(controller)
 
 
 def image_mismatches(program: Component, manifest: Release) -> Iterator[Problem]:
-    """Flags, ports and permissions differ between minor versions. A vendor's own do not say."""
+    """Yield a problem if the image and the manifest are of different minor versions.
+
+    Flags, ports and RBAC differ between minor versions. A vendor's tag that is not v0.x is skipped.
+    """
     minors = {release.version[:2] for release in (program.release, manifest)}
     if len(minors) > 1 and all(minor[:1] == (0,) for minor in minors):
         yield catalogue.NEEDS_OWN_IMAGE.problem(
@@ -44,7 +47,8 @@ def image_mismatches(program: Component, manifest: Release) -> Iterator[Problem]
         )
 
 
-def _of_either(program: Component) -> Iterator[Problem]:
+def _missing_token(program: Component) -> Iterator[Problem]:
+    """Yield a problem if the pod has no ServiceAccount token."""
     mounts = (
         mount["mountPath"].rstrip("/") for mount in program.container.get("volumeMounts") or []
     )
@@ -53,7 +57,7 @@ def _of_either(program: Component) -> Iterator[Problem]:
 
 
 def _has_net_raw(speaker: Component) -> bool:
-    """Runtimes grant it unless it is dropped, and only root can use it."""
+    """Return whether the speaker has NET_RAW: granted unless dropped, and usable only by root."""
     context = {
         **(speaker.pod.get("securityContext") or {}),
         **(speaker.container.get("securityContext") or {}),

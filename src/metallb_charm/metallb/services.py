@@ -32,8 +32,8 @@ SERVICE_FIELDS = {
     },
     "status": {"loadBalancer": {"ingress": [{"ip": Any}]}},
 }
-# A tenant's Service may hold 1.5 MB of these. Ports only explain why an address is not shared, and
-# a part of a selector finds every pod that the whole would.
+# Limits on what is kept, since a tenant's Service may hold 1.5 MB. Ports only explain why an
+# address is not shared, and a part of a selector finds every pod that the whole would.
 _MOST_PORTS, _MOST_SELECTOR_KEYS, _LONGEST_NAME = 1000, 32, 253
 
 
@@ -59,7 +59,7 @@ class Service(Struct, frozen=True, gc=False):
     addresses: tuple[Address, ...]
     is_local: bool  # externalTrafficPolicy
     load_balancer_class: str
-    families: tuple[int, ...]  # that it cannot do without
+    families: tuple[int, ...]  # the IP families that it must get an address of
     prefers_both_families: bool
     request: AddressRequest
     request_by_old_prefix: AddressRequest
@@ -67,44 +67,48 @@ class Service(Struct, frozen=True, gc=False):
     local_pods: Mapping[str, str] | None = None  # with the Local policy, its selector
     cluster_families: tuple[int, ...] = (4,)
     allows_sharing: bool = False  # it has `allow-shared-ip` under either prefix, even an empty one
-    blocking_finalizer: str = ""  # that keeps it, although it has been deleted
+    blocking_finalizer: str = ""  # the first finalizer, if the Service is being deleted
 
     @classmethod
     def from_object(cls, obj: Obj) -> "Service":
         """Reduce a Service object, as the newest release reads it."""
-        metadata, given = obj["metadata"], spec(obj)
-        held = dig(obj, "status", "loadBalancer", "ingress") or ()
-        families = tuple([6 if name == "IPv6" else 4 for name in given.get("ipFamilies", ["IPv4"])])
-        policy, is_local = (
-            given.get("ipFamilyPolicy"),
-            given.get("externalTrafficPolicy") == "Local",
+        metadata, service_spec = obj["metadata"], spec(obj)
+        ingress = dig(obj, "status", "loadBalancer", "ingress") or ()
+        families = tuple(
+            [6 if name == "IPv6" else 4 for name in service_spec.get("ipFamilies", ["IPv4"])]
         )
-        selector = given.get("selector") if is_local else None
-        ports = (given.get("ports") or ())[:_MOST_PORTS]
-        notes, single = metadata.get("annotations") or {}, given.get("loadBalancerIP", "")
+        policy = service_spec.get("ipFamilyPolicy")
+        is_local = service_spec.get("externalTrafficPolicy") == "Local"
+        selector = service_spec.get("selector") if is_local else None
+        ports = (service_spec.get("ports") or ())[:_MOST_PORTS]
+        annotations = metadata.get("annotations") or {}
+        load_balancer_ip = service_spec.get("loadBalancerIP", "")
         finalizers = metadata.get("deletionTimestamp") and metadata.get("finalizers")
         return cls(
             namespace=metadata.get("namespace") or "",
             name=metadata["name"],
             labels=metadata.get("labels") or {},
-            addresses=tuple(filter(None, [maybe_address(entry.get("ip", "")) for entry in held])),
+            addresses=tuple(
+                filter(None, [maybe_address(entry.get("ip", "")) for entry in ingress])
+            ),
             is_local=is_local,
-            load_balancer_class=given.get("loadBalancerClass", ""),
+            load_balancer_class=service_spec.get("loadBalancerClass", ""),
             families=families if policy == "RequireDualStack" else families[:1],
             prefers_both_families=policy == "PreferDualStack",
-            request=_request(notes, single, _NEW_PREFIX),
-            request_by_old_prefix=_request(notes, single, _OLD_PREFIX),
+            request=_request(annotations, load_balancer_ip, _NEW_PREFIX),
+            request_by_old_prefix=_request(annotations, load_balancer_ip, _OLD_PREFIX),
             ports=tuple([intern(f"{p.get('protocol', 'TCP')}/{p['port']}") for p in ports]),
             local_pods=dict(islice(selector.items(), _MOST_SELECTOR_KEYS)) if selector else None,
             cluster_families=families,
             blocking_finalizer=finalizers[0] if finalizers else "",
-            allows_sharing=not _SHARING_KEYS.isdisjoint(notes),
+            allows_sharing=not _SHARING_KEYS.isdisjoint(annotations),
         )
 
     def as_read_by(self, release: Release) -> "Service":
-        """Return it as a release reads it. Older ones do not see `metallb.io/` annotations.
+        """Return the Service as a release reads it.
 
-        They also need a pool with every family that it has a cluster IP of.
+        Releases before v0.14.9 ignore `metallb.io/` annotations, and need a pool with every IP
+        family that the Service has a cluster IP of.
         """
         if release.is_from(releases.READS_NEW_ANNOTATIONS):
             return self
@@ -138,6 +142,7 @@ def by_address(services: Iterable[Service]) -> dict[Address, list[Service]]:
 
 
 def have_one_sharing_key(holders: Iterable[Service]) -> bool:
+    """Return whether all the Services have the same non-empty `allow-shared-ip` key."""
     keys = {holder.request.sharing_key for holder in holders}
     return len(keys) == 1 and "" not in keys
 
@@ -161,7 +166,7 @@ def _request(entries: Mapping[str, str], single: str, prefix: str) -> AddressReq
 
 
 def _abridged(text: str) -> str:
-    """Return a name as it is, and for a longer text one that equals only the same text's."""
+    """Return the text, or if it is too long for a name, its start and a hash of the whole."""
     if len(text) <= _LONGEST_NAME:
         return text
     return text[:_LONGEST_NAME] + hashlib.sha256(text.encode()).hexdigest()

@@ -1,4 +1,4 @@
-"""The one certificate that all pods serve metrics with. It signs itself, so there is no CA key."""
+"""The TLS certificate that all pods serve metrics with. It is self-signed, so no CA key exists."""
 
 import base64
 import hashlib
@@ -17,25 +17,25 @@ _BACKDATED = timedelta(days=1)  # the clock of the scraper, or of the next leade
 
 
 def secret(namespace: str, live: Obj, now: datetime) -> Obj:
-    """Return the Secret: the live content, or new if that is missing, edited or out of date."""
-    data, notes = live.get("data") or {}, annotations(live)
-    renew_after = notes.get(RENEW_AFTER, "")
-    is_intact = notes.get(CHECKSUM) == _checksum(data, renew_after)
+    """Return the TLS Secret, with a new certificate if the live one is missing, edited or due."""
+    data, live_annotations = live.get("data") or {}, annotations(live)
+    renew_after = live_annotations.get(RENEW_AFTER, "")
+    is_intact = live_annotations.get(CHECKSUM) == _checksum(data, renew_after)
     # A later date was set by a clock that ran ahead, and its certificate is not valid yet.
     latest = _renew_after(now + _BACKDATED)
     if not is_intact or not now.date().isoformat() <= renew_after <= latest:
         certificate, key = _issue(now)
-        # The one before stays trusted, since pods take a while to notice the new one.
+        # The previous certificate stays trusted, since pods take a while to load the new one.
         trusted = certificate + (base64.b64decode(data["tls.crt"]) if is_intact else b"")
         files = {"tls.crt": certificate, "tls.key": key, "ca.crt": trusted}
         data = {name: base64.b64encode(content).decode() for name, content in files.items()}
         renew_after = _renew_after(now)
-    made = header(SECRET, NAME, namespace)
-    made["metadata"]["annotations"] = {
+    obj = header(SECRET, NAME, namespace)
+    obj["metadata"]["annotations"] = {
         RENEW_AFTER: renew_after,
         CHECKSUM: _checksum(data, renew_after),
     }
-    return {**made, "type": "kubernetes.io/tls", "data": data}
+    return {**obj, "type": "kubernetes.io/tls", "data": data}
 
 
 def _renew_after(issued: datetime) -> str:
@@ -43,13 +43,13 @@ def _renew_after(issued: datetime) -> str:
 
 
 def _checksum(data: Obj, renew_after: str) -> str:
-    """Return a hash that shows an edit, so that no hook has to parse the certificate."""
+    """Return a hash that reveals edits to the Secret, so that no hook parses the certificate."""
     return hashlib.sha256(json.dumps([data, renew_after], sort_keys=True).encode()).hexdigest()
 
 
 def _issue(now: datetime) -> tuple[bytes, bytes]:
-    """Return a certificate and its key, as PEM."""
-    # Here, because almost no hook needs them.
+    """Return a new self-signed certificate and its private key, as PEM."""
+    # Imported late, because almost no hook issues a certificate.
     from cryptography import x509
     from cryptography.hazmat.primitives import hashes, serialization
     from cryptography.hazmat.primitives.asymmetric import ec
@@ -69,7 +69,7 @@ def _issue(now: datetime) -> tuple[bytes, bytes]:
         .not_valid_after(now + LIFETIME)
         .add_extension(x509.SubjectAlternativeName([x509.DNSName(SERVER_NAME)]), critical=False)
         .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
-        # OpenSSL tells two trusted certificates of one name apart by these.
+        # OpenSSL tells two trusted certificates of one name apart by their key identifiers.
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(public), critical=False)
         .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(public), critical=False)
         .sign(key, hashes.SHA256())

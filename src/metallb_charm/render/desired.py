@@ -1,4 +1,4 @@
-"""Config to objects, through ops.manifest. No cluster is involved."""
+"""`render`: builds the manifest and MetalLB's custom resources from a Config."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,17 +22,17 @@ from .scraping import Scraping
 
 
 class Surroundings(NamedTuple):
-    """What some options need to know of the cluster. Without one, the usual is assumed."""
+    """Facts about the cluster that some options need. The defaults serve offline rendering."""
 
-    hostnames: Mapping[str, str] = {}  # the label of each node in `maintenance-nodes`
+    hostnames: Mapping[str, str] = {}  # the hostname label of each node in `maintenance-nodes`
     api_ports: Sequence[int] = USUAL_API_PORTS
-    rejoining: Sequence[str] = ()  # nodes that have left that list, and must not announce yet
-    former_hostnames: Collection[str] = ()  # the labels of listed nodes that have been deleted
+    rejoining: Sequence[str] = ()  # nodes back from maintenance that must not announce yet
+    former_hostnames: Collection[str] = ()  # of deleted nodes in `maintenance-nodes`
 
 
 @dataclass(frozen=True)
 class Desired:
-    """Everything that the config asks for."""
+    """Every object that the config asks for."""
 
     config: Config
     owner: Owner
@@ -40,7 +40,7 @@ class Desired:
     network: Sequence[Obj]  # MetalLB's resources, after the Secrets that its peers need
     layers: Mapping[tuple[str, str], Sequence[Layer]]  # by each workload's kind and name
     patched: frozenset[Key] = frozenset()  # what `manifest-patches` changed or deleted
-    rejoining: Sequence[str] = ()  # nodes that stay out of the advertisements, although unlisted
+    rejoining: Sequence[str] = ()  # nodes back from maintenance that must not announce yet
 
     @property
     def objects(self) -> list[Obj]:
@@ -48,12 +48,12 @@ class Desired:
 
     @property
     def speaker(self) -> Obj:
-        """MetalLB's DaemonSet."""
+        """The speaker's DaemonSet."""
         return components.find(self.manifest, SPEAKER).obj
 
     @property
     def controller(self) -> Obj:
-        """MetalLB's Deployment."""
+        """The controller's Deployment."""
         return components.find(self.manifest, CONTROLLER).obj
 
     @property
@@ -64,6 +64,7 @@ class Desired:
         )
 
     def layers_of(self, workload: Obj) -> Sequence[Layer]:
+        """Return a workload's placement layers: the manifest's, the constraints', the options'."""
         return self.layers[workload["kind"], name(workload)]
 
     def option_layers(self, workload: Obj) -> list[Layer]:
@@ -107,7 +108,7 @@ def render(
     around = surroundings or Surroundings()
     inputs = patches.Inputs(config, written_for, layers, scraping, _pod_selectors(source))
     objects, patched = patches.apply(source, inputs)
-    if config.network_policies:  # afterwards, since they open the ports of the patched pods
+    if config.network_policies:  # rendered last, since they open the patched pods' ports
         policies = network_policies.additions(objects, around.api_ports)
         policies, patched_policies = patches.apply(policies, inputs)
         objects, patched = objects + policies, patched | patched_policies
@@ -160,6 +161,7 @@ def _network_parts(desired: Desired, obj: Obj) -> limits.Parts:
 
 
 def _check_juju_label(config: Config, owner: Owner) -> None:
+    """Refuse a pod label that would make Juju mistake MetalLB's pods for the charm's units."""
     for layer in (*config.layers[SPEAKER], *config.layers[CONTROLLER]):
         is_unit = layer.values.get("labels", {}).get("app.kubernetes.io/name") == owner.application
         if is_unit and config.namespace == owner.model:

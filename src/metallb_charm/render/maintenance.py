@@ -1,4 +1,4 @@
-"""`maintenance-nodes`: advertisements that leave those nodes out. No pod has to restart for it."""
+"""`maintenance-nodes`: excludes nodes from every advertisement, which restarts no pod."""
 
 from collections.abc import Collection, Iterable, Mapping
 
@@ -12,7 +12,10 @@ _ELSEWHERE = HOSTNAME, "NotIn"
 
 
 def without_hosts(resource: Obj, hostnames: Collection[str]) -> Obj:
-    """Narrow each of an advertisement's selectors, since they are alternatives."""
+    """Return the resource with these hostnames excluded, if it is an advertisement.
+
+    Every entry of `nodeSelectors` gets the NotIn expression, since the entries are ORed.
+    """
     if not hostnames or not filter_kinds([resource], *ADVERTISEMENTS):
         return resource
     elsewhere = {"key": HOSTNAME, "operator": "NotIn", "values": sorted(hostnames)}
@@ -25,7 +28,7 @@ def without_hosts(resource: Obj, hostnames: Collection[str]) -> Obj:
 
 def withdrawn_hosts(network: Iterable[Obj]) -> set[str]:
     """Return the hostnames that `without_hosts` has taken out of every advertisement."""
-    found = [
+    per_selector = [
         {*last.get("values", ())}
         if (last.get("key"), last.get("operator")) == _ELSEWHERE
         else set()
@@ -33,13 +36,13 @@ def withdrawn_hosts(network: Iterable[Obj]) -> set[str]:
         for selector in spec(obj).get("nodeSelectors") or [{}]
         for last in (selector.get("matchExpressions") or [{}])[-1:]
     ]
-    return set.intersection(*found) if found else set()
+    return set.intersection(*per_selector) if per_selector else set()
 
 
 def hostnames(nodes: Iterable[str], known: Mapping[str, str]) -> set[str]:
-    """A node that is gone will most likely return with its name as its label."""
-    found = {known.get(node) or node for node in nodes}
-    return {hostname for hostname in found if len(hostname) <= LONGEST_LABEL}
+    """Return each node's hostname label. For an unknown node, assume that it equals the name."""
+    labels = {known.get(node) or node for node in nodes}
+    return {hostname for hostname in labels if len(hostname) <= LONGEST_LABEL}
 
 
 def selecting(network: Iterable[Obj], node_labels: Mapping[str, str]) -> list[Obj]:

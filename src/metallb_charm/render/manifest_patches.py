@@ -30,7 +30,7 @@ class Document(NamedTuple):
     body: Obj
 
     def is_for(self, obj: Obj) -> bool:
-        """Return whether it names this object. A cluster-wide one is in every namespace."""
+        """Return whether the patch targets the object. Cluster-scoped ones match any namespace."""
         identity = key(obj)
         return (
             identity._replace(namespace=identity.namespace or self.target.namespace) == self.target
@@ -38,7 +38,7 @@ class Document(NamedTuple):
 
 
 def read(documents: Sequence[Any], namespace: str) -> list[Document]:
-    """Return each patch with its target. One without a namespace means MetalLB's."""
+    """Return each patch with its target. The target's namespace defaults to MetalLB's."""
     patches = []
     for number, body in enumerate(documents, 1):
         if dig(body, "op") and dig(body, "path"):
@@ -61,7 +61,7 @@ def read(documents: Sequence[Any], namespace: str) -> list[Document]:
 
 
 def apply(obj: Obj, documents: Sequence[Document]) -> Obj | None:
-    """Return the object after these patches of it, in their order. None if one deletes it."""
+    """Return the object with its patches applied in order, or None if a patch deletes it."""
     try:
         patched: Obj | None = obj
         for document in documents:
@@ -101,7 +101,7 @@ def check_targets(config: Config, objects: Sequence[Key]) -> None:
 
 
 def harmless_values(config: Config) -> set[str]:
-    """Return the values of variables, arguments and annotations, that no patch brought."""
+    """Return the env, argument and annotation values that are safe to show: none from a patch."""
     bundled = bundle.objects(config.release, bundle.backends(config.release)[-1])
     from_options = [dict(layer.values) for layers in config.layers.values() for layer in layers]
     workloads = [workload.obj for workload in components.among(bundled)]
@@ -109,18 +109,22 @@ def harmless_values(config: Config) -> set[str]:
 
 
 def _title(target: Key) -> str:
+    """Return the target's kind and name for a message, shortened and redacted."""
     return cut(redact.up_to_secret(str(target)), 80)
 
 
 def _typed(body: Obj, obj: Obj) -> Obj:
-    """Return the patch with typed values, and the object's identity for `replace` to keep."""
+    """Return the patch with values typed by the schema. Refuse fields that cannot be patched.
+
+    The object's apiVersion and namespace are filled in, so that `$patch: replace` keeps them.
+    """
     if body.get("apiVersion", obj["apiVersion"]) != obj["apiVersion"]:
         raise Invalid(f"apiVersion must be {obj['apiVersion']}")
     patch = schema.conform_patch(body, obj["apiVersion"], obj["kind"])
     for field, value in patch["metadata"].items():
         if field not in _METADATA and not is_null(value):
             raise Invalid(f"metadata.{cut(field, 40)} cannot be patched", "remove it")
-    # The server stores neither as it is given, so each hook would see a difference.
+    # The API server stores neither status nor stringData as given, so every hook would see drift.
     if patch.get("status"):
         raise Invalid("status cannot be patched", "remove it")
     if patch.get("stringData"):
@@ -134,6 +138,7 @@ def _typed(body: Obj, obj: Obj) -> Obj:
 
 
 def _check_deletion(obj: Obj) -> None:
+    """Refuse to delete the speaker, the controller, the IPAddressPool CRD or the Namespace."""
     is_pool_crd = obj["kind"] == CRD.name and key(obj).name == POOL_CRD
     is_program = any(workload.role for workload in components.among([obj]))
     if is_program or is_pool_crd or obj["kind"] == NAMESPACE.name:
@@ -141,6 +146,7 @@ def _check_deletion(obj: Obj) -> None:
 
 
 def _check_change(before: Obj, after: Obj) -> None:
+    """Refuse a patch that changes the object's identity or bookkeeping, or makes it invalid."""
     for path in (("metadata", "name"), ("metadata", "namespace"), ("spec", "selector")):
         if dig(after, *path) != dig(before, *path):
             raise Invalid(f"{'.'.join(path)} cannot change", "take that out of the patch")
@@ -156,12 +162,16 @@ def _check_change(before: Obj, after: Obj) -> None:
 
 
 def _check_workload(before: Component, after: Component) -> None:
+    """Refuse a patched workload that lacks an image or selector label, or changes its role.
+
+    The controller must also keep exactly one replica.
+    """
     for container in after.containers:
         if not container.get("image"):
-            known = suggestion(
+            hint = suggestion(
                 container["name"], [original["name"] for original in before.containers]
             )
-            raise Invalid(f"container {quote(container['name'])} has no image", known)
+            raise Invalid(f"container {quote(container['name'])} has no image", hint)
     if after.role != before.role:
         change = f"no longer be the {before.role}" if before.role else f"be a second {after.role}"
         raise Invalid(f"it would {change}", "keep its container and METALLB_ variables")
@@ -173,7 +183,7 @@ def _check_workload(before: Component, after: Component) -> None:
 
 
 def _check_as_options(before: Component, after: Component) -> None:
-    """Check a changed affinity or resources as their options are, since the charm reads both."""
+    """Validate patched affinity and resources with the options' parsers: the charm reads both."""
     if after.pod.get("affinity") != before.pod.get("affinity"):
         pod_fields.affinity(json.dumps(after.pod.get("affinity")))
     unchanged = [container.get("resources") for container in before.containers]

@@ -1,4 +1,4 @@
-"""What every installation gains, so that any Prometheus can scrape it. No pod changes."""
+"""The metrics Services and RBAC that let any Prometheus scrape MetalLB. No pod is changed."""
 
 from collections.abc import Sequence
 
@@ -17,7 +17,7 @@ def service_name(role: str) -> str:
 
 
 def additions(manifest: Sequence[Obj], namespace: str) -> list[Obj]:
-    """Return the metrics Services and their binding, less any whose name the manifest has."""
+    """Return the metrics Services and ClusterRoleBinding, except those already in the manifest."""
     serving = [workload for workload in components.among(manifest) if endpoints(workload)]
     wanted = [
         _service(workload, workload.namespace or namespace)
@@ -42,7 +42,7 @@ def additions(manifest: Sequence[Obj], namespace: str) -> list[Obj]:
 
 
 def binding(title: str, role: str, accounts: Sequence[tuple[str, str]]) -> Obj:
-    """Return a ClusterRoleBinding, for accounts given by name and namespace."""
+    """Return a ClusterRoleBinding for ServiceAccounts, each given as (name, namespace)."""
     return {
         **header(CLUSTER_ROLE_BINDING, title),
         "roleRef": {
@@ -58,6 +58,7 @@ def binding(title: str, role: str, accounts: Sequence[tuple[str, str]]) -> Obj:
 
 
 def _service(workload: Component, namespace: str) -> Obj:
+    """Return a workload's metrics Service, which is headless except for the controller's."""
     role = workload.role or FRR_K8S
     service = header(SERVICE, service_name(role), namespace)
     service["metadata"]["labels"] = {SERVICE_LABEL: role}

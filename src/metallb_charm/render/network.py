@@ -53,7 +53,7 @@ _METADATA = record(
 
 def resources(config: Config, manifest: Sequence[Obj], pool_name: str) -> list[Obj]:
     """Return the `iprange` pool and its advertisement, and each document of `network-config`."""
-    objects = _layer2(config, pool_name)
+    objects = _iprange_resources(config, pool_name)
     seen: dict[Key, str] = {key(obj): "iprange" for obj in objects}
     for number, document in enumerate(config.network_documents, 1):
         place = f"document {number}"
@@ -72,7 +72,7 @@ def resources(config: Config, manifest: Sequence[Obj], pool_name: str) -> list[O
 
 
 def password_secrets(network: Sequence[Obj], passwords: Mapping[str, str]) -> list[Obj]:
-    """Return a Secret for each key of the Juju secret that a peer names."""
+    """Return a basic-auth Secret for each key of the Juju secret that a BGPPeer refers to."""
     named = {secret_name(peer): key(peer).namespace for peer in filter_kinds(network, PEER)}
     secrets = []
     for name, namespace in named.items():
@@ -90,7 +90,8 @@ def password_in(secret: Obj) -> str:
     return base64.b64decode(dig(secret, "data", "password") or "").decode(errors="replace")
 
 
-def _layer2(config: Config, name: str) -> list[Obj]:
+def _iprange_resources(config: Config, name: str) -> list[Obj]:
+    """Return the IPAddressPool and L2Advertisement for `iprange`, if that option is set."""
     if not config.iprange:
         return []
     pool = {"addresses": [address_range.text for address_range in config.iprange]}
@@ -106,13 +107,16 @@ def _layer2(config: Config, name: str) -> list[Obj]:
 
 
 def _resource(document: Any, namespace: str, manifest: Sequence[Obj]) -> Obj:
+    """Return one document of `network-config` as a resource, validated against its CRD."""
     kind = _kind(document)
     schema = _schema(kind, document.get("apiVersion"), manifest)
-    of_spec = dig(schema, "properties", "spec") or record()
-    needed = ["metadata", *(["spec"] if kind in (POOL, PEER) else [])]
-    whole = record(apiVersion=TEXT, kind=TEXT, metadata=_METADATA, spec=of_spec, required=needed)
-    _check_fields_of_later_releases(kind, document.get("spec"), of_spec)
-    typed = conform(_as_written(document), whole)
+    spec_schema = dig(schema, "properties", "spec") or record()
+    required = ["metadata", *(["spec"] if kind in (POOL, PEER) else [])]
+    document_schema = record(
+        apiVersion=TEXT, kind=TEXT, metadata=_METADATA, spec=spec_schema, required=required
+    )
+    _check_fields_of_later_releases(kind, document.get("spec"), spec_schema)
+    typed = conform(_without_server_fields(document), document_schema)
     if (written := typed["metadata"].get("namespace") or namespace) != namespace:
         fix = f"remove that line, or set namespace={cut(up_to_secret(written), 63)}"
         raise Invalid(f"metadata.namespace is {quote(written)}, not MetalLB's", fix)
@@ -132,6 +136,7 @@ def _resource(document: Any, namespace: str, manifest: Sequence[Obj]) -> Obj:
 
 
 def _kind(document: Any) -> Kind:
+    """Return the document's Kind, or raise Invalid with what the document seems to be instead."""
     # The old ConfigMap, its contents, or the Helm value that held them.
     is_config_map = dig(document, "kind") == "ConfigMap" and dig(document, "data", "config")
     if is_config_map or dig(document, "address-pools") or dig(document, "configInline"):
@@ -148,8 +153,8 @@ def _kind(document: Any) -> Kind:
         raise Invalid("kind must be MetalLB's", suggestion(document["kind"], _KINDS)) from None
 
 
-def _as_written(document: Obj) -> Obj:
-    """Take out what an export from the cluster adds."""
+def _without_server_fields(document: Obj) -> Obj:
+    """Return the document without the status and metadata that `kubectl get` adds."""
     written = {field: value for field, value in document.items() if field != "status"}
     if isinstance(metadata := document.get("metadata"), dict):
         written["metadata"] = {k: v for k, v in metadata.items() if k not in _SET_BY_THE_SERVER}
@@ -157,6 +162,7 @@ def _as_written(document: Obj) -> Obj:
 
 
 def _schema(kind: Kind, api_version: object, manifest: Sequence[Obj]) -> Any:
+    """Return the OpenAPI schema of a kind and version, from the manifest's CRD."""
     group = kind.api_version.partition("/")[0]
     crds = [
         crd for crd in filter_kinds(manifest, CRD) if dig(crd, "spec", "names", "kind") == kind.name
@@ -172,9 +178,9 @@ def _schema(kind: Kind, api_version: object, manifest: Sequence[Obj]) -> Any:
 
 
 def _check_fields_of_later_releases(kind: Kind, spec: Any, schema: Obj) -> None:
-    """Refuse a field that is no typo, although the manifest's CRD lacks it."""
-    given = spec if isinstance(spec, dict) else {}
-    for field in (field for field in given if field not in schema.get("properties", ())):
+    """Refuse a spec field that only a later release's CRD has, and name that release."""
+    fields = spec if isinstance(spec, dict) else {}
+    for field in (field for field in fields if field not in schema.get("properties", ())):
         if (kind, field) == (BGP_ADVERTISEMENT, "asPathPrepend"):
             fix = "give the official manifest of v0.16.2 or later as manifest-override"
             raise Invalid(f"spec.{field} is in no bundled CRD", fix)
@@ -186,7 +192,7 @@ def _check_fields_of_later_releases(kind: Kind, spec: Any, schema: Obj) -> None:
 
 
 def _check_selectors(spec: Obj, path: tuple[str | int, ...]) -> None:
-    """Check operators and labels, since the CRDs take any and MetalLB does not."""
+    """Validate and normalise label selectors in place: the CRDs accept more than MetalLB does."""
     for field, value in spec.items():
         if field in _SELECTOR_LISTS:
             spec[field] = conform(value, list_of(pod_fields.LABEL_SELECTOR), (*path, field))

@@ -9,7 +9,10 @@ from ..metallb.components import CONTROLLER, WEBHOOK_PORT, Component
 
 
 def additions(manifest: Sequence[Obj], api_ports: Collection[int]) -> list[Obj]:
-    """Policies do not apply to pods on the host's network, such as the speakers."""
+    """Return a NetworkPolicy for each bundled workload, except those with hostNetwork.
+
+    Policies do not apply to pods on the host's network, such as the speakers.
+    """
     return [
         _policy(workload, api_ports)
         for workload in components.among(manifest)
@@ -18,7 +21,10 @@ def additions(manifest: Sequence[Obj], api_ports: Collection[int]) -> list[Obj]:
 
 
 def _policy(workload: Component, api_ports: Collection[int]) -> Obj:
-    """By port alone: no selector finds the API server, and Prometheus may be anywhere."""
+    """Return a NetworkPolicy that allows ingress to the pod's ports, and egress to the API.
+
+    Rules match by port alone: no selector finds the API server, and Prometheus may be anywhere.
+    """
     served = {(port.get("protocol", "TCP"), port["containerPort"]) for port in workload.ports}
     served |= {("TCP", WEBHOOK_PORT)} if workload.role == CONTROLLER else set()
 
@@ -26,11 +32,11 @@ def _policy(workload: Component, api_ports: Collection[int]) -> Obj:
         listed = [{"protocol": protocol, "port": port} for protocol, port in sorted(ports)]
         return [{"ports": listed}] if listed else []  # a rule without ports allows all
 
-    given = {
+    spec = {
         "podSelector": {"matchLabels": workload.pod_labels},
         "policyTypes": ["Ingress", "Egress"],
         "ingress": rules(served),
         "egress": rules([("TCP", port) for port in api_ports]),
     }
     name = f"metallb-charm-{workload.name}"
-    return {**header(NETWORK_POLICY, name, workload.namespace), "spec": given}
+    return {**header(NETWORK_POLICY, name, workload.namespace), "spec": spec}

@@ -1,4 +1,12 @@
-"""One ops.manifest Patch for each concern. Users' text enters the objects here, as data."""
+"""The ops.manifest Patches that turn MetalLB's manifest into what the config asks for.
+
+Start with `NodeSelectorAndTolerations`, which puts the node selector and tolerations on MetalLB's
+pods. `IN_ORDER` lists every Patch. Users' text enters the objects here as data, never through a
+template.
+
+Nothing is applied here: change/wanted.py makes a Plan from the rendered objects, change/stages.py
+orders the writes, and change/execute.py sends them.
+"""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -35,7 +43,7 @@ class Inputs:
     written_for: str  # the namespace that the manifest was written for
     layers: Mapping[tuple[str, str], Sequence[Layer]]  # by each workload's kind and name
     scraping: Scraping
-    pod_selectors: Sequence[Mapping[str, str]]  # of every workload
+    pod_selectors: Sequence[Mapping[str, str]]  # one for each workload
 
 
 class Source(Addition):
@@ -51,7 +59,7 @@ class Source(Addition):
 
 
 class ObjectPatch(Patch):
-    """A change to any object."""
+    """Base class of the Patches. ops.manifest calls each Patch with every object."""
 
     def __init__(self, manifests: Manifests, inputs: Inputs) -> None:
         super().__init__(manifests)
@@ -60,7 +68,7 @@ class ObjectPatch(Patch):
 
 
 class WorkloadPatch(ObjectPatch):
-    """A change to every DaemonSet and Deployment."""
+    """Base class of the Patches that edit only DaemonSets and Deployments."""
 
     def __call__(self, obj: Obj) -> None:
         if filter_kinds([obj], DEPLOYMENT, DAEMON_SET):
@@ -76,7 +84,7 @@ class WorkloadPatch(ObjectPatch):
 
 
 class Relocate(ObjectPatch):
-    """Moves the manifest to the configured namespace, wherever it names its own."""
+    """Replaces the manifest's own namespace with the configured one, wherever it appears."""
 
     def __call__(self, obj: Obj) -> None:
         kind = KNOWN_KINDS.get((obj["apiVersion"], obj["kind"]))
@@ -87,14 +95,15 @@ class Relocate(ObjectPatch):
         elif kind:
             obj["metadata"].pop("namespace", None)
         if self.inputs.written_for != self.config.namespace:
-            obj.update(self._moved(dict(obj), ""))
+            obj.update(self._with_new_namespace(dict(obj), ""))
 
-    def _moved(self, value: Any, field: str) -> Any:
+    def _with_new_namespace(self, value: Any, field: str) -> Any:
+        """Return a copy with the namespace replaced in fields, Service DNS names and flags."""
         old, new = self.inputs.written_for, self.config.namespace
         if isinstance(value, dict):
-            return {key: self._moved(item, key) for key, item in value.items()}
+            return {key: self._with_new_namespace(item, key) for key, item in value.items()}
         if isinstance(value, list):
-            return [self._moved(item, field) for item in value]
+            return [self._with_new_namespace(item, field) for item in value]
         if value == old and field in ("namespace", "matchNames", "value"):
             return new
         if isinstance(value, str):
@@ -104,7 +113,7 @@ class Relocate(ObjectPatch):
 
 
 class Tidy(ObjectPatch):
-    """Gives an official manifest the corrections that let a server-side apply take it."""
+    """Corrects what would break a server-side apply of an official manifest, mostly in CRDs."""
 
     def __call__(self, obj: Obj) -> None:
         obj.pop("status", None)
@@ -120,15 +129,17 @@ class Tidy(ObjectPatch):
 
 
 class ServiceSelector(ObjectPatch):
-    """Gives a Service its workload's whole selector.
+    """Extends a Service's selector to the full pod selector of its workload.
 
-    The webhook's has only `component: controller`, which another chart's pods may have too.
+    The webhook Service selects only `component: controller`, which may match another chart's pods.
     """
 
     def __call__(self, obj: Obj) -> None:
         selector = dig(obj, "spec", "selector") if obj["kind"] == SERVICE.name else None
-        known = self.inputs.pod_selectors if selector else ()
-        matching = [labels for labels in known if labels.items() >= (selector or {}).items()]
+        pod_selectors = self.inputs.pod_selectors if selector else ()
+        matching = [
+            labels for labels in pod_selectors if labels.items() >= (selector or {}).items()
+        ]
         if len(matching) == 1:
             obj["spec"]["selector"] = dict(matching[0])
 
@@ -136,7 +147,8 @@ class ServiceSelector(ObjectPatch):
 class NodeSelectorAndTolerations(WorkloadPatch):
     """Injects the options `node-selector` and `tolerations` into MetalLB's pods.
 
-    Each has a `speaker-` and a `controller-` form too. All add to what the manifest has.
+    Each option also has a `speaker-` and a `controller-` variant. The values from the manifest, the
+    Juju constraints and each option are one layer each, and the layers are merged: none overrides.
     """
 
     def patch(self, workload: Component) -> None:
@@ -158,26 +170,27 @@ class OtherPodFields(WorkloadPatch):
 
 
 class Images(WorkloadPatch):
-    """`image-registry` and `image-pull-secrets`."""
+    """Applies `image-registry` to every image, and adds `image-pull-secrets` to the pods."""
 
     def patch(self, workload: Component) -> None:
         for container in workload.containers:
             if self.config.registry and container.get("image"):
-                container["image"] = f"{self.config.registry}/{_without_host(container['image'])}"
+                repository = _without_registry(container["image"])
+                container["image"] = f"{self.config.registry}/{repository}"
         secrets = [secret.get("name") for secret in workload.pod.pop("imagePullSecrets", [])]
         secrets += self.config.pull_secrets
         if secrets:
             workload.pod["imagePullSecrets"] = [{"name": name} for name in dict.fromkeys(secrets)]
 
 
-def _without_host(image: str) -> str:
+def _without_registry(image: str) -> str:
     first, slash, rest = image.partition("/")
     is_host = "." in first or ":" in first or first == "localhost"
     return rest if slash and is_host else image
 
 
 class Flags(WorkloadPatch):
-    """`log-level`, `load-balancer-class` and `ignore-exclude-lb`."""
+    """Sets container flags from `log-level`, `load-balancer-class` and `ignore-exclude-lb`."""
 
     def patch(self, workload: Component) -> None:
         if placement.is_bundled_frr_k8s(workload, self.config):
@@ -196,27 +209,30 @@ class Flags(WorkloadPatch):
 
 
 def _set_frr_k8s_log_level(workload: Component, level: str) -> None:
-    """Change the flag in each container that has it. The daemon passes the level on to FRR."""
+    """Set `--log-level` in each container that has the flag. FRR-K8s passes it on to FRR."""
     for container in workload.containers:
         if "log-level" in flags.read(container):
             flags.put(container, "log-level", level)
 
 
 class Rollout(WorkloadPatch):
-    """One controller, replaced in a way that cannot deadlock."""
+    """Keeps the controller at one replica, and stops a Deployment's rollout from deadlocking.
+
+    If the old pod could keep its successor from being scheduled, the old pod is deleted first.
+    """
 
     def patch(self, workload: Component) -> None:
         if workload.is_daemon_set:
             return
         if workload.container:
-            workload.obj["spec"]["replicas"] = 1  # two would hand out the same address
+            workload.obj["spec"]["replicas"] = 1  # two controllers would assign an address twice
         # Otherwise the default is better: the old pod serves until the new one is ready.
         if scheduling.can_block_successor(workload):
             workload.obj["spec"].setdefault("strategy", NO_SURGE)
 
 
 class ManifestPatches(ObjectPatch):
-    """`manifest-patches`. A Patch cannot drop an object, so it notes those that are deleted."""
+    """Applies `manifest-patches`. A Patch cannot drop an object, so deletions are only recorded."""
 
     def __init__(self, manifests: Manifests, inputs: Inputs) -> None:
         super().__init__(manifests, inputs)
@@ -237,7 +253,7 @@ class ManifestPatches(ObjectPatch):
 
 
 class MetricsMount(WorkloadPatch):
-    """Gives the charm's certificate to each HTTPS metrics endpoint that names none of its own."""
+    """Mounts the charm's certificate for each HTTPS metrics endpoint that has no certificate."""
 
     def patch(self, workload: Component) -> None:
         if not self.inputs.scraping.needs_certificate:
@@ -271,7 +287,7 @@ IN_ORDER = (
 
 
 class MetalLBManifests(Manifests):
-    """Renders only. The library's client, apply and delete are never used."""
+    """Runs the Patches. Only for rendering: ops.manifest's client, apply and delete are unused."""
 
     def __init__(self, objects: Sequence[Obj], inputs: Inputs) -> None:
         patches = [patch(self, inputs) for patch in IN_ORDER]

@@ -1,4 +1,8 @@
-"""Puts the sum of a workload's layers into its pods. Layers add; none overrides."""
+"""Helpers for the Patches that place pods.
+
+A layer is the set of pod fields from one source: the manifest, the Juju constraints or an option. A
+workload's layers are merged, and none overrides another.
+"""
 
 import copy
 import json
@@ -21,11 +25,12 @@ _FOR_FRR_K8S = ("nodeSelector", "tolerations", "priorityClassName")
 
 
 def layers_of(workload: Component, config: Config, inherited: Sequence[Layer]) -> Sequence[Layer]:
-    """Return the workload's own layer, and then those of the constraints and the options."""
+    """Return the workload's layers: the manifest's first, then the constraints' and options'."""
     role = workload.placed_as
-    own = _own_layer(workload, on_control_plane=config.speaker_on_control_plane or role != SPEAKER)
+    on_control_plane = config.speaker_on_control_plane or role != SPEAKER
+    own = _manifest_layer(workload, on_control_plane=on_control_plane)
     asked = [*inherited, *config.layers[role]]
-    return (own, *(_for_frr_k8s(asked) if is_bundled_frr_k8s(workload, config) else asked))
+    return (own, *(_frr_k8s_layers(asked) if is_bundled_frr_k8s(workload, config) else asked))
 
 
 def is_bundled_frr_k8s(workload: Component, config: Config) -> bool:
@@ -43,7 +48,7 @@ def put(holder: Obj, field: str, value: object) -> None:
 
 def default_to_own_pods(workload: Component) -> None:
     """Make each pod affinity term and spread constraint without a selector match these pods."""
-    # The immutable selector, because labels that come and go would hide old pods.
+    # Use the workload's immutable selector: other labels can change, and then miss the old pods.
     for rule in _rules_about_pods(workload.pod):
         rule.setdefault("labelSelector", workload.obj["spec"]["selector"])
 
@@ -78,7 +83,8 @@ def rules(layer: Layer) -> Iterator[str]:
         yield f"priority class {priority_class}"
 
 
-def _own_layer(workload: Component, *, on_control_plane: bool) -> Layer:
+def _manifest_layer(workload: Component, *, on_control_plane: bool) -> Layer:
+    """Return the manifest's own pod fields, with or without the control-plane tolerations."""
     values = {field.name: holder_of(workload, field).get(field.name) for field in FIELDS}
     if not on_control_plane:
         tolerations = values["tolerations"] or []
@@ -86,11 +92,12 @@ def _own_layer(workload: Component, *, on_control_plane: bool) -> Layer:
     return Layer(MANIFEST, {name: value for name, value in values.items() if value})
 
 
-def _for_frr_k8s(layers: Sequence[Layer]) -> list[Layer]:
-    """Return the part of MetalLB's layers that takes FRR-K8s to the same nodes, and keeps it there.
+def _frr_k8s_layers(layers: Sequence[Layer]) -> list[Layer]:
+    """Return the layers cut down to the fields that keep FRR-K8s on the same nodes as MetalLB.
 
-    A rule that parts the speakers would keep FRR from its speaker, and so would a label that such
-    a rule selects. The priority counts, since a speaker whose FRR is evicted sends no route.
+    Pod anti-affinity, spread and labels are dropped: a rule that separates speakers would also
+    separate FRR from its speaker. The priority stays: a speaker whose FRR is evicted sends no
+    route.
     """
     followed = []
     for layer in layers:
@@ -102,13 +109,14 @@ def _for_frr_k8s(layers: Sequence[Layer]) -> list[Layer]:
 
 
 def holder_of(workload: Component, field: PodField[Any]) -> Obj:
-    """Return the map that holds the field."""
+    """Return the map that holds the field: the pod's metadata, its spec or MetalLB's container."""
     if field.place == "metadata":
         return dig(workload.template, "metadata") or {}
     return workload.container if field.place == "container" else workload.pod
 
 
 def _rules_about_pods(pod: Obj) -> Iterator[Obj]:
+    """Yield the pod's topology spread constraints and its pod affinity and anti-affinity terms."""
     yield from pod.get("topologySpreadConstraints", [])
     for kind, rule in APPENDED_RULES:
         if kind != "nodeAffinity":
@@ -131,7 +139,7 @@ def check_some_node_could_match(all_layers: Sequence[Layer]) -> None:
 
 
 def _contradiction(layers: Sequence[Layer]) -> list[selectors.Requirement]:
-    """Return tests that no node can pass together. Empty if some choice of terms can be met."""
+    """Return node requirements that no node can meet together, or [] if a node could match."""
     fixed = [test for layer in layers for test in selectors.equalities(layer.node_selector)]
     if tests := selectors.contradiction(fixed):
         return tests

@@ -17,7 +17,7 @@ CERTIFICATE_FOLDER = "/etc/metallb-metrics"
 
 @dataclass(frozen=True)
 class Scraping:
-    """What rendering has to know of the relation, and of what an earlier one left."""
+    """The state of the Prometheus relation, and of the certificate from an earlier relation."""
 
     is_related: bool = False
     is_mounted: bool = False  # whether live pods mount the certificate
@@ -25,11 +25,11 @@ class Scraping:
 
     @property
     def needs_certificate(self) -> bool:
-        """Whether pods mount it. It outlasts the relation, since its removal would restart them."""
+        """Whether pods mount the certificate. It outlasts the relation, to avoid a restart."""
         return self.is_related or self.is_mounted
 
     def additions(self, manifest: Sequence[Obj], namespace: str) -> list[Obj]:
-        """Return the scraper's account and the certificate's Secret, where they are needed."""
+        """Return the scraper's ServiceAccount and RBAC and the TLS Secret, where needed."""
         served = (
             endpoint for workload in components.among(manifest) for endpoint in endpoints(workload)
         )
@@ -40,9 +40,9 @@ class Scraping:
 
 
 def state(owned: Iterable[Obj], *, is_related: bool | None) -> Scraping:
-    """Read the state from the application's live objects.
+    """Return the scraping state that the application's live objects show.
 
-    If `is_related` is None, it is true where the scraper's ServiceAccount is among them.
+    If `is_related` is None, the relation is taken to exist if the scraper's ServiceAccount does.
     """
     objects = list(owned)
     if is_related is None:
@@ -60,9 +60,10 @@ def state(owned: Iterable[Obj], *, is_related: bool | None) -> Scraping:
 
 
 def _scraper(namespace: str) -> list[Obj]:
+    """Return the ServiceAccount, ClusterRole, binding and token Secret for reading /metrics."""
     role = header(CLUSTER_ROLE, SCRAPER)
     role["rules"] = [{"nonResourceURLs": ["/metrics"], "verbs": ["get"]}]
-    # Kubernetes fills it in. Such a token does not lapse if hooks stop, and dies with its Secret.
+    # Kubernetes fills in the token. It never expires, even if hooks stop, and dies with its Secret.
     token = header(SECRET, SCRAPER, namespace)
     token["type"] = "kubernetes.io/service-account-token"
     token["metadata"]["annotations"] = {"kubernetes.io/service-account.name": SCRAPER}

@@ -1,4 +1,4 @@
-"""`list-addresses`: who has which address, what is free, and how to keep it that way."""
+"""`list-addresses`: which Service has which address, what is free, and how to pin addresses."""
 
 import calendar
 import csv
@@ -56,7 +56,7 @@ class _Address(Struct):
 
 
 def report(diagnosis: Diagnosis, most: int) -> Report:
-    """List the pools, and the addresses in their order."""
+    """Return a table of each pool's usage, and a table of the used addresses in numeric order."""
     pools = diagnosis.evidence.pools
     holders = _holders(diagnosis)
     taken: dict[tuple[str, int], set[Address]] = defaultdict(set)
@@ -74,7 +74,7 @@ def report(diagnosis: Diagnosis, most: int) -> Report:
         table(
             ("POOL", "FAMILY", "SIZE", "USED", "FREE", "NEXT FREE", "FOR"),
             [
-                (p.name, p.family, p.size, p.used, p.free, " ".join(p.next_free), _for(p))
+                (p.name, p.family, p.size, p.used, p.free, " ".join(p.next_free), _intended_for(p))
                 for p in usage
             ],
             most,
@@ -82,7 +82,12 @@ def report(diagnosis: Diagnosis, most: int) -> Report:
         table(
             ("ADDRESS", "POOL", "SERVICES", "ANNOUNCING"),
             [
-                (r.address, r.pool, some(r.services, 5), _nodes(r.announcing, r.announcing_count))
+                (
+                    r.address,
+                    r.pool,
+                    some(r.services, 5),
+                    _nodes_cell(r.announcing, r.announcing_count),
+                )
                 for r in rows
             ],
             most,
@@ -97,18 +102,18 @@ def as_csv(data: Obj) -> str:
     writer = csv.writer(output, lineterminator="\n")
     writer.writerow(["address", "pool", "namespace", "service", "announcing"])
     for row in data["addresses"]:
-        nodes = _nodes(row["announcing"], row["announcing_count"]).replace(",", "")
+        nodes = _nodes_cell(row["announcing"], row["announcing_count"]).replace(",", "")
         for service in row["services"]:
             cells = (row["pool"], *service.split("/"), nodes)
-            writer.writerow([row["address"], *map(_as_text, cells)])
+            writer.writerow([row["address"], *map(_spreadsheet_safe, cells)])
     return output.getvalue().rstrip("\n")
 
 
 def pins(diagnosis: Diagnosis) -> Report:
-    """Return the part of each Service that asks for the addresses which it has."""
+    """Return a patch for each Service that pins its current addresses by annotation."""
     evidence = diagnosis.evidence
     annotation = services.addresses_annotation(evidence.program.release)
-    found = [
+    patches = [
         with_metadata(
             header(SERVICE, service.name, service.namespace),
             "annotations",
@@ -118,24 +123,28 @@ def pins(diagnosis: Diagnosis) -> Report:
         # MetalLB gives no address at all to one that has the annotation and `loadBalancerIP`.
         if evidence.pools.serving(service) and not service.request.is_by_field
     ]
-    text = _HOW_TO_PIN + as_yaml(found)
-    return Report(text.rstrip(), {"apiVersion": "v1", "kind": "List", "items": found})
+    text = _HOW_TO_PIN + as_yaml(patches)
+    return Report(text.rstrip(), {"apiVersion": "v1", "kind": "List", "items": patches})
 
 
 def _holders(diagnosis: Diagnosis) -> dict[Address, set[str]]:
-    """A pool's address is not free either where MetalLB does not know that it is used."""
-    evidence, found = diagnosis.evidence, defaultdict(set)
-    ours = set(map(str, evidence.services))
+    """Return the Services that use each address.
+
+    A pool's address counts even if MetalLB does not know of the use: another class, or externalIPs.
+    """
+    evidence, holders = diagnosis.evidence, defaultdict(set)
+    served = set(map(str, evidence.services))
     for service in evidence.snapshot.services:
         for address in service.addresses:
-            if str(service) in ours or evidence.pools.holding(address):
-                found[address].add(str(service))
+            if str(service) in served or evidence.pools.holding(address):
+                holders[address].add(str(service))
     for holder, address in environment.taken_as_external(evidence.snapshot, evidence.pools):
-        found[address].add(holder)
-    return found
+        holders[address].add(holder)
+    return holders
 
 
 def _rows(diagnosis: Diagnosis, holders: dict[Address, set[str]]) -> Iterator[_Address]:
+    """Yield a row for each address, with its Services and the nodes that announce it."""
     announcing = {str(finding.service): finding.announcing for finding in diagnosis.findings}
     shown: dict[frozenset[str], list[str]] = {}  # thousands of addresses share one set of nodes
     for address in sorted(holders, key=lambda address: (address.version, address)):
@@ -150,25 +159,31 @@ def _rows(diagnosis: Diagnosis, holders: dict[Address, set[str]]) -> Iterator[_A
 
 
 def _usage(pool: Pool, family: int, taken: Collection[Address]) -> _Pool:
-    """A range is walked only as far as the first free addresses, since it may be a /64."""
-    of_number = IPv4Address if family == 4 else IPv6Address
+    """Return a pool's usage for one IP family. Ranges are walked lazily: one may be a /64."""
+    to_address = IPv4Address if family == 4 else IPv6Address
     spans = (span for span in pool.ranges if span.version == family)
-    every = (of_number(number) for span in spans for number in range(span.first, span.last + 1))
-    free = (str(address) for address in every if address not in taken and not pool.avoids(address))
+    addresses = (
+        to_address(number) for span in spans for number in range(span.first, span.last + 1)
+    )
+    free = (
+        str(address) for address in addresses if address not in taken and not pool.avoids(address)
+    )
     size, next_free = pool.size(family), list(islice(free, _NEXT_FREE))
     counts = (size, len(taken), size - len(taken))
     whom = reserved_for([pool])
     return _Pool(pool.name, f"IPv{family}", *counts, next_free, whom, pool.is_automatic)
 
 
-def _for(pool: _Pool) -> str:
+def _intended_for(pool: _Pool) -> str:
+    """Return the FOR column: which Services can get an address from the pool."""
     asking = "" if pool.auto_assign else "Services that ask for it"
     return "; ".join(filter(None, [pool.reserved_for, asking])) or "any Service"
 
 
-def _nodes(names: Sequence[str], total: int | None) -> str:
+def _nodes_cell(names: Sequence[str], total: int | None) -> str:
     return "?" if total is None else few(names, total)
 
 
-def _as_text(cell: str) -> str:
+def _spreadsheet_safe(cell: str) -> str:
+    """Prefix an apostrophe if a spreadsheet would read the cell as a formula, number or date."""
     return f"'{cell}" if _NOT_TAKEN_FOR_TEXT.fullmatch(cell) else cell

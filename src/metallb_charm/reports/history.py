@@ -1,4 +1,4 @@
-"""`history`: what each accepted config changed, and one of them as a file. No secret is shown."""
+"""`history`: what each accepted config changed, and how to restore one. No secret is shown."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -32,16 +32,16 @@ class _Row(Struct):
 
 
 class Restored(NamedTuple):
-    """An earlier config, in two forms."""
+    """An earlier config, as a config file and as a shell script."""
 
     file: str  # for `juju deploy --config`, or Juju 3's `juju config --file`
-    script: str  # that sets the options which differ now, on Juju 3 and 4
+    script: str  # sets the options that differ from the current ones, on Juju 3 and 4
     may_be_shown: bool
-    omissions: list[str]  # what neither form sets, in sentences
+    omissions: list[str]  # what neither the file nor the script sets, in sentences
 
 
 def report(entries: Sequence[Entry]) -> Report:
-    """List them, newest first. The oldest is compared with the defaults."""
+    """List the accepted configs, newest first. The oldest is compared with the defaults."""
     defaults = {option: str(value) for option, value in bundle.defaults().items()}
     rows: list[_Row] = []
     before = Entry(0, "", defaults, entries[0].constraints if entries else {})
@@ -62,7 +62,7 @@ def report(entries: Sequence[Entry]) -> Report:
 def restored(
     entries: Sequence[Entry], number: int, application: str, current: Mapping[str, object]
 ) -> Restored:
-    """Return an entry's options. A large or secret one is left out if it has that value now."""
+    """Return config `number` for restoring. Unchanged file or secret options are left out."""
     entry = next((entry for entry in entries if entry.number == number), None)
     if not entry:
         numbers = [entry.number for entry in entries]
@@ -120,9 +120,9 @@ def _may_hold_a_secret(option: str, text: str) -> bool:
 
 
 def _parsed(option: str, text: str) -> Any:
-    """Return the value as it stands in the cluster, where `preview` judges it."""
+    """Return an option's value as the cluster stores it, so that redaction matches `preview`."""
     if option == _NETWORK:
-        return list(_documents(text).values())
+        return list(_documents_by_title(text).values())
     try:
         return "" if option == _PASSWORDS else pod_fields_of(option, text) or text  # only a URI
     except ConfigError:  # an earlier charm may have accepted it
@@ -130,19 +130,23 @@ def _parsed(option: str, text: str) -> Any:
 
 
 def _changes(old: Entry, new: Entry) -> Iterator[str]:
+    """Yield a line for each difference between two accepted configs."""
     # Only an entry that was forced says which nodes were in maintenance.
     for option in sorted({*old.options, *new.options} - (set() if new.forced else {MAINTENANCE})):
         before, after = old.options.get(option, ""), new.options.get(option, "")
         if before != after and option in FILES:
-            found = list(_of_documents(option, _documents(before), _documents(after)))
-            yield from (f"{option}: {line}" for line in found or ["written differently"])
+            lines = list(
+                _document_changes(option, _documents_by_title(before), _documents_by_title(after))
+            )
+            yield from (f"{option}: {line}" for line in lines or ["written differently"])
         elif before != after:
-            yield f"{option}: {_from_to(_shown(option, before), _shown(option, after))}"
+            yield f"{option}: {_from_to(_redacted(option, before), _redacted(option, after))}"
     if old.constraints != new.constraints:
         yield "constraints: changed"
 
 
-def _of_documents(option: str, old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[str]:
+def _document_changes(option: str, old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[str]:
+    """Yield a line per added, removed or changed document; per spec field for network-config."""
     for title in {**old, **new}:
         before, after = old.get(title), new.get(title)
         if before == after:
@@ -150,36 +154,37 @@ def _of_documents(option: str, old: Mapping[str, Any], new: Mapping[str, Any]) -
         if not (before and after):
             yield f"{'+' if after else '-'} {title}"
             continue
-        specs = [_spec(found[0]) for found in (before, after)]
+        specs = [_spec(versions[0]) for versions in (before, after)]
         fields = [f for f in {**specs[0], **specs[1]} if specs[0].get(f) != specs[1].get(f)]
         if option != _NETWORK or not fields:
             yield f"~ {title}"
         for field in fields if option == _NETWORK else ():
-            values = (masked(given.get(field), ("spec", field)) for given in specs)
+            values = (masked(spec.get(field), ("spec", field)) for spec in specs)
             texts = ("" if value is None else documents.as_text(value) for value in values)
             yield f"~ {title} spec.{field}: {_from_to(*texts)}"
 
 
 def _spec(document: Any) -> Obj:
-    given = dig(document, "spec")
-    return given if isinstance(given, dict) else {}  # `null` is text here
+    spec = dig(document, "spec")
+    return spec if isinstance(spec, dict) else {}  # `null` is text here
 
 
-def _documents(text: str) -> dict[str, list[Any]]:
-    """Return them by kind and name. Several patches may have one target."""
-    found: dict[str, list[Any]] = {}
+def _documents_by_title(text: str) -> dict[str, list[Any]]:
+    """Return an option's YAML documents by kind and name. Patches may share a target."""
+    by_title: dict[str, list[Any]] = {}
     try:
         for document in documents.flatten(documents.load_all(documents.clean(text))):
             target = dig(document, "target") or document
             named = dig(target, "metadata", "name") or dig(target, "name") or ""
             title = cut(up_to_secret(f"{dig(target, 'kind') or 'document'} {named}"), 100)
-            found.setdefault(title, []).append(document)
+            by_title.setdefault(title, []).append(document)
     except Invalid:  # an earlier charm may have accepted it
         return {"text": [{"password": text}]}
-    return found
+    return by_title
 
 
-def _shown(option: str, text: str) -> str:
+def _redacted(option: str, text: str) -> str:
+    """Return an option's text with any secret hidden."""
     if not _may_hold_a_secret(option, text):
         return text
     value = _parsed(option, text)

@@ -21,19 +21,19 @@ class Concern(Enum):
     """What a report has found, for the command's exit code."""
 
     FAILURE = auto()  # a refusal, a hold, an outage or a Service that needs attention
-    WARNING = auto()  # that the change brings
+    WARNING = auto()  # a warning that the change introduces
     DIFFERENCE = auto()  # an object would be written or deleted
 
 
 class Report(NamedTuple):
-    """One answer in both forms."""
+    """The result of an action or command, as text for people and as data for JSON."""
 
     text: str
     data: Obj
     concerns: frozenset[Concern] = frozenset()
 
     def as_results(self) -> dict[str, str]:
-        """Return it as an action's results, with long lists cut until they fit."""
+        """Return the report as a Juju action's results, with long lists cut until they fit."""
         text = printable(_without_middle(self.text, RESULT_BYTES // 2))
         most = 8192
         while True:
@@ -46,12 +46,12 @@ class Report(NamedTuple):
 
 
 def as_data(value: object) -> Any:
-    """Return a value as JSON has it. A Struct's field names are released."""
+    """Return a value as JSON types. A Struct's field names are part of the public interface."""
     return msgspec.to_builtins(value)
 
 
 def counted(**lists: Sequence[object]) -> Obj:
-    """Return these lists as JSON has them, each with its length, since it may be cut."""
+    """Return each list as JSON types, with a `NAME_count` field, since lists may be truncated."""
     return {**as_data(lists), **{f"{name}_count": len(items) for name, items in lists.items()}}
 
 
@@ -79,7 +79,7 @@ def first(lines: Sequence[str], most: int, indent: str = "") -> list[str]:
 
 
 def _without_middle(text: str, most_bytes: int) -> str:
-    """A report's verdict stands at its start or at its end."""
+    """Shorten text by cutting out the middle, since a report's verdict is at its start or end."""
     raw, gap = text.encode(), b"\n...\n"
     if len(raw) <= most_bytes:
         return text
@@ -88,6 +88,7 @@ def _without_middle(text: str, most_bytes: int) -> str:
 
 
 def _shortened(value: Any, most: int, field: str = "") -> Any:
+    """Return a copy with long strings cut, and at most `most` items per list or `excluded` map."""
     if isinstance(value, list):
         return [_shortened(item, most) for item in value[:most]]
     if isinstance(value, dict):

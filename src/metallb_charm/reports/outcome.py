@@ -8,7 +8,7 @@ from .status import Status
 
 
 def report(status: Status, overridden: Sequence[Problem], *, is_applied: bool) -> Report:
-    """Return the status, and every hold that the action went past."""
+    """Return the status, and every hold that the action overrode."""
     lines = [f"{status.level}: {status.message}"]
     lines += (f"Overrode {hold.code}: {hold.account}" for hold in overridden)
     holds = [

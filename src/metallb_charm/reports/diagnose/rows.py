@@ -1,4 +1,4 @@
-"""What `diagnose` is asked, and what it answers. The fields are those of its JSON."""
+"""The parameters and result types of `diagnose`. The result's fields are those of its JSON."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from ..layout import as_data, counted
 
 
 class Scope(NamedTuple):
-    """What to show. One Service is shown in full, and the other names each narrow the lists."""
+    """What to show: `service` in full, or the lists filtered by namespace, pool and node."""
 
     service: str = ""
     namespace: str = ""
@@ -20,7 +20,10 @@ class Scope(NamedTuple):
 
 
 class ServiceRow(Struct):
-    """A Service, with the first few of its nodes unless it was named."""
+    """One Service. `announcers` may announce it, and `announcing` are the nodes seen to do so.
+
+    Both lists are cut to a few nodes, unless the Service was asked for by name.
+    """
 
     name: str
     addresses: list[str]
@@ -31,11 +34,11 @@ class ServiceRow(Struct):
     announcing_count: int | None  # None where that is unknown
     cause: str
     problem: str
-    reported: str  # by the controller
+    reported: str  # the controller's event about a failed allocation
 
 
 class Details(Struct):
-    """What is added for a Service that was named."""
+    """The extra fields of a Service that was asked for by name."""
 
     policy: str
     load_balancer_class: str = field(name="class")
@@ -61,7 +64,7 @@ class Change(Struct):
 
 
 class Fault(Struct):
-    """A problem of the installation, as against one Service's."""
+    """A problem of the installation, not of one Service."""
 
     cause: str
     problem: str
@@ -97,14 +100,14 @@ class PodRow(Struct):
 
 
 class SilentNode(Struct):
-    """A node that announces nothing by someone's choice."""
+    """A node that is excluded from announcing, by a label or by `maintenance-nodes`."""
 
     name: str
     reason: str
 
 
 class Rule(Struct):
-    """A rule of placement, and the layer that it comes from."""
+    """A scheduling rule of a workload, and its source: the manifest, constraints or an option."""
 
     workload: str
     source: str
@@ -112,7 +115,7 @@ class Rule(Struct):
 
 
 class Overview(Struct):
-    """The whole answer."""
+    """The complete result of `diagnose`."""
 
     services: list[ServiceRow]
     faults: list[Fault]

@@ -1,4 +1,4 @@
-"""Looking at everything that runs, for the rows of the report."""
+"""Collects the rows of the `diagnose` report from a Diagnosis and further reads of the cluster."""
 
 import heapq
 from collections.abc import Callable, Iterator, Sequence
@@ -41,7 +41,7 @@ _NODES_SHOWN = 5
 
 
 class Survey:
-    """The rows of the report. With the name of a Service, that one is shown in full."""
+    """Builds the Overview for one Scope. Checks that RBAC forbids are added to `unknown`."""
 
     def __init__(
         self,
@@ -55,19 +55,23 @@ class Survey:
         self._installation, self._snapshot = diagnosis.installation, diagnosis.installation.snapshot
         self._try_webhook, self._unknown = try_webhook, unknown
         self._scope, self._in_maintenance = scope, in_maintenance
-        findings = [self._finding_of(scope.service)] if scope.service else self._in_scope()
+        findings = (
+            [self._named_finding(scope.service)] if scope.service else self._findings_in_scope()
+        )
         self._findings = list(map(with_election_checked, findings))
         if findings:
             self._findings = with_annotations_checked(self._snapshot, self._findings)
-        self._elsewhere = environment.pools_elsewhere(self._snapshot, self._installation.namespace)
+        self._pools_elsewhere = environment.pools_elsewhere(
+            self._snapshot, self._installation.namespace
+        )
 
     def overview(self, rules: list[Rule], refused: str, change: Change | None) -> Overview:
-        # These first, since a read that is forbidden adds to what is unknown.
-        services, found = self._services(), dict.fromkeys(self._faults())
+        # Read Services and faults first, since a forbidden read appends to `_unknown`.
+        services, faults = self._services(), dict.fromkeys(self._faults())
         return Overview(
             services=services,
-            faults=[Fault(fault.code, str(fault)) for fault in found if not fault.is_temporary],
-            temporary=[str(problem) for problem in found if problem.is_temporary],
+            faults=[Fault(fault.code, str(fault)) for fault in faults if not fault.is_temporary],
+            temporary=[str(problem) for problem in faults if problem.is_temporary],
             sessions=self._sessions,
             pools=self._pools(),
             pods=self._pods(),
@@ -82,7 +86,8 @@ class Survey:
             details=self._details(self._findings[0]) if self._scope.service else None,
         )
 
-    def _in_scope(self) -> list[Finding]:
+    def _findings_in_scope(self) -> list[Finding]:
+        """Return the findings that pass the filters. Refuse an unknown namespace, pool or node."""
         _, namespace, pool, node, _ = self._scope
         for title, wanted, known in (
             ("namespace", namespace, self._snapshot.namespaces),
@@ -108,19 +113,19 @@ class Survey:
         reasons |= dict.fromkeys(self._in_maintenance, "maintenance-nodes")
         return [SilentNode(n, reasons[n]) for n in sorted(reasons) if self._scope.node in ("", n)]
 
-    def _finding_of(self, wanted: str) -> Finding:
-        """Find it by `namespace/name`, or by a name that only one Service has."""
-        everyone = self._snapshot.services
-        found = [service for service in everyone if wanted in (str(service), service.name)]
-        if len(found) > 1:
-            fix = f"use {some(list(map(str, found)))}"
+    def _named_finding(self, wanted: str) -> Finding:
+        """Return the finding for a Service given as `namespace/name`, or by a unique name."""
+        services = self._snapshot.services
+        matches = [service for service in services if wanted in (str(service), service.name)]
+        if len(matches) > 1:
+            fix = f"use {some(list(map(str, matches)))}"
             raise Blocked(f"service: several are called {wanted}", fix)
-        if not found:
-            hint = suggestion(wanted, map(str, everyone)) if everyone else "the cluster has none"
+        if not matches:
+            hint = suggestion(wanted, map(str, services)) if services else "the cluster has none"
             raise Blocked(f"service: no LoadBalancer Service is called {quote(wanted)}", hint)
-        ours = (f for f in self._diagnosis.findings if str(f.service) == str(found[0]))
+        findings = (f for f in self._diagnosis.findings if str(f.service) == str(matches[0]))
         served = self._evidence.program.served_class
-        return next(ours, Finding(found[0], other_class(found[0], served)))
+        return next(findings, Finding(matches[0], other_class(matches[0], served)))
 
     def _services(self) -> list[ServiceRow]:
         events: dict[str, str] = {}
@@ -153,12 +158,13 @@ class Survey:
         return rows
 
     def _explained(self, finding: Finding, reported: str) -> Problem | None:
-        """Return its problem, with what only a look at the whole cluster can add."""
+        """Return a Service's problem, refined by events and by pools in other namespaces."""
         problem, asked = finding.problem, finding.service.request.pool
         if problem and problem.entry is catalogue.NOT_ALLOCATED:
             return problem.entry.problem(detail=reported or "no event says why, and events expire")
         if problem and problem.entry in (catalogue.POOL_UNKNOWN, catalogue.NO_POOLS):
-            return self._elsewhere.get(asked or next(iter(self._elsewhere), ""), problem)
+            pool = asked or next(iter(self._pools_elsewhere), "")
+            return self._pools_elsewhere.get(pool, problem)
         return problem
 
     def _details(self, finding: Finding) -> Details:
@@ -177,6 +183,7 @@ class Survey:
         )
 
     def _faults(self) -> Iterator[Problem]:
+        """Yield every problem of the installation, including those that should pass unaided."""
         diagnosis, live, snapshot = self._diagnosis, self._installation, self._snapshot
         yield from filter(None, [self._evidence.rejection])
         yield from diagnosis.before_speakers or diagnosis.speaker_problems_except(
@@ -197,13 +204,13 @@ class Survey:
                 yield environment.webhook_problem(snapshot, failure, live.controller)
         yield from environment.external_ips(snapshot, self._evidence.pools)
         yield from diagnosis.lint_problems()
-        yield from self._elsewhere.values()
+        yield from self._pools_elsewhere.values()
         if self._scope.service and (state := self._findings[0].state):
             yield from filter(None, [on_other_networks(state)])
 
     @cached_property
     def _sessions(self) -> list[Session]:
-        """Every session that should be up or is reported, those that are down first."""
+        """Every BGP session that should be up or is reported, with the down sessions first."""
         rows = {
             (node, name(peer)): Session(node, name(peer))
             for peer in filter_kinds(self._installation.network, PEER)
@@ -227,8 +234,9 @@ class Survey:
     def _pods(self) -> list[PodRow]:
         rows = []
         for workload in self._installation.workloads:
-            found = self._snapshot.stream(POD, workload.namespace, workload.pod_query)
-            for pod in (pod for pod in map(Workload, found) if self._scope.node in ("", pod.node)):
+            objects = self._snapshot.stream(POD, workload.namespace, workload.pod_query)
+            in_scope = (pod for pod in map(Workload, objects) if self._scope.node in ("", pod.node))
+            for pod in in_scope:
                 phase = dig(pod.obj, "status", "phase")
                 rows.append(PodRow(pod.name, workload.name, pod.node, phase, pod.is_ready))
         return sorted(rows, key=lambda row: row.ready)
@@ -253,6 +261,7 @@ class Survey:
 
 @contextmanager
 def if_allowed(unknown: list[str], what: str) -> Iterator[None]:
+    """Catch Forbidden, and record in `unknown` that `what` could not be checked."""
     try:
         yield
     except Forbidden:

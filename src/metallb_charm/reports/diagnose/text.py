@@ -34,7 +34,7 @@ def _summary(overview: Overview, scope: Scope) -> str:
 
 
 def _tables(overview: Overview, scope: Scope) -> list[str]:
-    """One without a row is "". A filter is the way to more Services than fit on a screen."""
+    """Return the tables, with "" for an empty one. A filter raises the limit on Service rows."""
     most = _FILTERED_ROWS if scope.namespace or scope.pool or scope.node else 10
     services = list(map(_cells, overview.services))
     sessions = [(s.node, s.peer, s.state, s.cause) for s in overview.sessions]
@@ -69,6 +69,7 @@ def _state(pod: PodRow) -> str:
 
 
 def _in_full(service: dict[str, object]) -> str:
+    """Return one Service's fields, one on each line."""
     shown = {title: value for title, value in service.items() if not title.endswith("_count")}
     if service["announcing_count"] is None:
         shown["announcing"] = "unknown"

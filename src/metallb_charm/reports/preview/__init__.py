@@ -40,7 +40,7 @@ def report(
     *,
     is_complete: bool = True,
 ) -> Report:
-    """Describe the plan. `is_complete` is false where it may not have seen every resource."""
+    """Describe what the plan would do. `is_complete` is false if unseen resources may exist."""
     if without_nodes:
         known = {node.name for node in order.plan.snapshot.nodes}
         for name in without_nodes:
@@ -54,12 +54,17 @@ def report(
 def refusal(error: ConfigError) -> Report:
     """Return the answer for config that cannot be rendered at all."""
     return Report(
-        f"Refused: {error}", _data(_NOWHERE, _NOWHERE, [catalogue.problem_from_obstacle(error)])
+        f"Refused: {error}",
+        _placement_data(_NOWHERE, _NOWHERE, [catalogue.problem_from_obstacle(error)]),
     )
 
 
 class _Preview:
-    """Placement and announcers leave out the nodes that are `gone`. Writes and holds do not."""
+    """Everything that `preview` predicts, as text and as data.
+
+    `gone` are the nodes of `without-nodes`. Placement and announcers are predicted without those
+    nodes; writes and holds are not.
+    """
 
     def __init__(
         self, order: Order, holds: Sequence[Problem], gone: frozenset[str], *, is_complete: bool
@@ -71,13 +76,13 @@ class _Preview:
         self.edits = changes.object_changes(plan)
         self.stages = [] if self.is_refused else order.stages
 
-        now = {pod.node for pod in plan.speakers.started_pods}
+        speaker_nodes = {pod.node for pod in plan.speakers.started_pods}
         self.placed = order.move.nodes.placed - gone
         self.needs_overlap = not self.is_refused and order.move.needs_overlap
         self.moves = {
-            "lose": sorted(now - self.placed),
-            "gain": sorted(self.placed - now),
-            "keep": sorted(now & self.placed),
+            "lose": sorted(speaker_nodes - self.placed),
+            "gain": sorted(self.placed - speaker_nodes),
+            "keep": sorted(speaker_nodes & self.placed),
         }
         self.speaker = self._prediction(plan.speaker)
         self.controller = self._prediction(plan.controller)
@@ -93,23 +98,23 @@ class _Preview:
         self.standing_warnings: list[Problem] = []
         if not self.is_refused:
             held = {hold.code for hold in holds}
-            found = warnings.in_cluster(plan, self.placed, held, is_complete=is_complete)
+            config_warnings = warnings.in_cluster(plan, self.placed, held, is_complete=is_complete)
             standing = cache(partial(warnings.standing_warnings, plan))
-            for warning in found:
+            for warning in config_warnings:
                 is_standing = warning in standing()
                 (self.standing_warnings if is_standing else self.new_warnings).append(warning)
 
     @property
     def concerns(self) -> frozenset[Concern]:
-        found = {
+        causes_by_concern = {
             Concern.FAILURE: self.holds,
             Concern.WARNING: self.new_warnings,
             Concern.DIFFERENCE: [*self.writes, *self.deleted],
         }
-        return frozenset(concern for concern, causes in found.items() if causes)
+        return frozenset(concern for concern, causes in causes_by_concern.items() if causes)
 
     def data(self) -> Obj:
-        data = _data(self.speaker, self.controller, self.holds)
+        data = _placement_data(self.speaker, self.controller, self.holds)
         data["speaker"] |= counted(**self.moves)
         data["release"] = dict(zip(("from", "to"), rollout.releases(self.plan), strict=True))
         return data | counted(
@@ -127,12 +132,12 @@ class _Preview:
         )
 
     def text(self, rows: int) -> str:
-        """Lead with the verdict and what could hurt. The longest part comes last."""
+        """Return the report: the verdict and risks first, the long list of field changes last."""
         edits = first(changes.lines(self.edits), rows * _FIELD_LINES_PER_ROW, "  ")
         parts = [
             list(self._verdict(rows)),
             list(self._summary(rows)),
-            [table(_HEADER, list(self._rows()), rows)],
+            [table(_HEADER, list(self._node_rows()), rows)],
             [self.forecast.text(rows)] if self.forecast and self.announcers else [],
             ["Changes:", *edits] if edits else [],
         ]
@@ -155,7 +160,7 @@ class _Preview:
         old, new = rollout.releases(self.plan)
         yield f"MetalLB: {old} -> {new}" if old not in ("", new) else f"MetalLB: {new}"
         if self.gone:
-            yield f"Without {some(self.gone, 5)}: {self._without()}"
+            yield f"Without {some(self.gone, 5)}: {self._controller_outlook()}"
         moves = self.moves
         yield "Speakers: " + ", ".join(f"{len(moves[m])} {m}" for m in ("gain", "keep", "lose"))
         if moves["lose"] and moves["keep"] + moves["gain"] and not self.is_refused:
@@ -177,17 +182,20 @@ class _Preview:
         yield f"Not predicted: {NOT_PREDICTED}{unknown}"
 
     def _prediction(self, workload: Workload) -> Prediction:
-        found = self.plan.prediction(workload)
-        left = tuple(node for node in found.eligible if node.name not in self.gone)
-        return Prediction(left, {**found.excluded, **dict.fromkeys(self.gone, "is gone")})
+        """Return the nodes where a workload's pods could run, excluding the `gone` nodes."""
+        prediction = self.plan.prediction(workload)
+        remaining = tuple(node for node in prediction.eligible if node.name not in self.gone)
+        return Prediction(remaining, {**prediction.excluded, **dict.fromkeys(self.gone, "is gone")})
 
-    def _without(self) -> str:
+    def _controller_outlook(self) -> str:
+        """Say whether the controller would have to leave a `gone` node, and where it could run."""
         pods = self.plan.snapshot.pods(self.plan.namespace)
         moves = any(pod.role == CONTROLLER and pod.node in self.gone for pod in pods)
         places = some(self.controller.names) or "no node"
         return f"the controller {'would have to move, and ' if moves else ''}could run on {places}"
 
     def _resets(self) -> str:
+        """Say which Services' connections and which BGP sessions the change would reset."""
         services = {row.name for row in self.announcers if row.resets_connections}
         peers = network.reset_peers(self.plan) if self.plan.changes_network else {}
         parts = [f"connections to {some(services, 5)}"] if services else []
@@ -200,6 +208,7 @@ class _Preview:
         return [f"{gone} (and make it again)" if gone in wanted else str(gone) for gone in deleted]
 
     def _warnings_about_change(self, order: Order) -> Iterator[Problem]:
+        """Yield the warnings about the transition itself, as opposed to the new config."""
         plan, gone = self.plan, some(self.gone)
         if self.silent:
             entry = catalogue.GOES_SILENT_WITHOUT if gone else catalogue.GOES_SILENT
@@ -215,29 +224,30 @@ class _Preview:
             yield from losses.warnings(plan)
             yield from risks.warnings(order)
 
-    def _rows(self) -> Iterator[list[str]]:
-        """Yield one for each node, those that change first."""
+    def _node_rows(self) -> Iterator[list[str]]:
+        """Yield a table row for each node, starting with the nodes that lose or gain a speaker."""
         excluded = self.speaker.excluded
         verdicts = {node: verdict for verdict, nodes in self.moves.items() for node in nodes}
         verdicts |= {node: "out" for node in sorted(excluded) if node not in verdicts}
         for node, verdict in verdicts.items():
-            why, other = excluded.get(node, ""), self.controller.excluded.get(node, "")
-            if other not in ("", why):
-                why = f"{why}; controller: {other}".removeprefix("; ")
-            yield [node, verdict, "out" if other else "eligible", why]
+            why, controller_why = excluded.get(node, ""), self.controller.excluded.get(node, "")
+            if controller_why not in ("", why):
+                why = f"{why}; controller: {controller_why}".removeprefix("; ")
+            yield [node, verdict, "out" if controller_why else "eligible", why]
 
 
-def _data(speaker: Prediction, controller: Prediction, holds: Sequence[Problem]) -> Obj:
+def _placement_data(speaker: Prediction, controller: Prediction, holds: Sequence[Problem]) -> Obj:
+    """Return the JSON fields that every preview has, even one of refused config."""
     return {
-        "speaker": _nodes(speaker),
-        "controller": _nodes(controller),
+        "speaker": _prediction_data(speaker),
+        "controller": _prediction_data(controller),
         "blocked": str(holds[0]) if holds else "",
         "holds": as_data([_Hold(str(h), h.can_force, h.code, h.option) for h in holds]),
         "not_predicted": NOT_PREDICTED,
     }
 
 
-def _nodes(prediction: Prediction) -> Obj:
+def _prediction_data(prediction: Prediction) -> Obj:
     return {
         "count": len(prediction.eligible),
         "nodes": sorted(prediction.names),

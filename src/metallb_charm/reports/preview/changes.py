@@ -26,7 +26,7 @@ from ...words import count, cut, some
 _SIGNS = {"create": "+", "change": "~", "delete": "-"}
 _VALUE_LENGTH = 200
 _NAMES_SHOWN = 8
-# A first install would print thousands of lines of these. `render` shows them.
+# Kinds listed without their fields: a first install would print thousands of lines.
 _NAMED_ONLY = {kind.name for kind in (*MANIFEST_KINDS, POD)}
 _PROSE = ("description", "deprecationWarning", "message")
 _UNORDERED = ("required", "webhooks")
@@ -56,45 +56,47 @@ class ObjectChange(Struct):
 
 
 def object_changes(plan: Plan) -> list[ObjectChange]:
-    """Return one for each object. MetalLB's own resources come first."""
-    found, harmless = [], harmless_values(plan.desired.config)
+    """Return a change for each affected object, with MetalLB's custom resources first."""
+    changes, harmless = [], harmless_values(plan.desired.config)
     workloads_first = sorted(plan.changed, key=lambda obj: not workloads.among([obj]))
     for obj in (*plan.changed_network, *workloads_first):
         if plan.live(obj):
-            found.append(ObjectChange("change", str(key(obj)), _edits(plan, obj, harmless)))
+            changes.append(ObjectChange("change", str(key(obj)), _edits(plan, obj, harmless)))
         else:
-            found.append(ObjectChange("create", str(key(obj)), _whole(obj, {}, spec(obj))))
+            changes.append(ObjectChange("create", str(key(obj)), _spec_edits(obj, {}, spec(obj))))
     for obj in plan.obsolete:
-        found.append(ObjectChange("delete", str(key(obj)), _whole(obj, spec(obj), {})))
-    return found
+        changes.append(ObjectChange("delete", str(key(obj)), _spec_edits(obj, spec(obj), {})))
+    return changes
 
 
 def lines(changes: Sequence[ObjectChange]) -> list[str]:
-    """Return the same for people. Objects of one kind with no field to show share a line."""
-    found, grouped = [], defaultdict(list)
+    """Return the changes as text. Objects of one kind with no field to show share a line."""
+    output, grouped = [], defaultdict(list)
     for change in changes:
         if change.fields:
-            found.append(f"{_SIGNS[change.action]} {change.object}")
-            found += (f"    {_line(change.action, edit)}" for edit in change.fields)
+            output.append(f"{_SIGNS[change.action]} {change.object}")
+            output += (f"    {_line(change.action, edit)}" for edit in change.fields)
         else:
             kind, _, name = change.object.partition(" ")
             grouped[change.action, kind].append(name)
     for (action, kind), names in grouped.items():
         note = ": only labels and marks of ownership" if action == "change" else ""
-        found.append(f"{_SIGNS[action]} {kind} {some(names, _NAMES_SHOWN)}{note}")
-    return found
+        output.append(f"{_SIGNS[action]} {kind} {some(names, _NAMES_SHOWN)}{note}")
+    return output
 
 
-def _whole(obj: Obj, old: Obj, new: Obj) -> list[Edit]:
+def _spec_edits(obj: Obj, old: Obj, new: Obj) -> list[Edit]:
+    """Return an Edit per spec field of a created or deleted object, except for manifest kinds."""
     if obj["kind"] in _NAMED_ONLY:
         return []
     return [
-        _edit(obj, Change(("spec", name), old.get(name), new.get(name), is_owned=True))
+        _redacted_edit(obj, Change(("spec", name), old.get(name), new.get(name), is_owned=True))
         for name in {**old, **new}
     ]
 
 
 def _edits(plan: Plan, obj: Obj, harmless: Collection[str]) -> list[Edit | Summary]:
+    """Return an object's effective field changes, with CRD schemas and RBAC rules summarised."""
     changes = [change for change in plan.field_changes(obj) if not _is_bookkeeping(change.path)]
     changes = [change for change in changes if not _has_no_effect(obj, change)]
     is_crd = obj["kind"] == CRD.name
@@ -102,14 +104,18 @@ def _edits(plan: Plan, obj: Obj, harmless: Collection[str]) -> list[Edit | Summa
     in_rules = [change for change in changes if change.path[0] == "rules"]
     summarised = set(map(id, (*in_schema, *in_rules)))
     return [
-        *(_edit(obj, change, harmless) for change in changes if id(change) not in summarised),
-        *([Summary("spec.versions", _of_schema(in_schema))] if in_schema else []),
-        *([Summary("rules", _of_rules(plan.live(obj), obj))] if in_rules else []),
+        *(
+            _redacted_edit(obj, change, harmless)
+            for change in changes
+            if id(change) not in summarised
+        ),
+        *([Summary("spec.versions", _schema_summary(in_schema))] if in_schema else []),
+        *([Summary("rules", _rbac_summary(plan.live(obj), obj))] if in_rules else []),
     ]
 
 
 def _has_no_effect(obj: Obj, change: Change) -> bool:
-    """Return whether it is a default, a schema's prose, or the same written differently."""
+    """Return whether a change only touches a default, a CRD's description or formatting."""
     (*_, parent, field), old, new = ("", *change.path), change.old, change.new
     if obj["kind"] == CRD.name and field in _PROSE and parent != "properties":
         return True
@@ -124,11 +130,11 @@ def _has_no_effect(obj: Obj, change: Change) -> bool:
 
 
 def _is_bookkeeping(path: fields.Path) -> bool:
-    is_mark = path[:2] in (("metadata", "labels"), ("metadata", "annotations"))
-    return is_mark and ownership.is_bookkeeping(path[-1])
+    is_label_or_annotation = path[:2] in (("metadata", "labels"), ("metadata", "annotations"))
+    return is_label_or_annotation and ownership.is_bookkeeping(path[-1])
 
 
-def _edit(obj: Obj, change: Change, harmless: Collection[str] = ()) -> Edit:
+def _redacted_edit(obj: Obj, change: Change, harmless: Collection[str] = ()) -> Edit:
     def shown(value: Any) -> Any:
         if obj["kind"] == SECRET.name and change.path[0] in ("data", "stringData"):
             return value and HIDDEN
@@ -137,8 +143,8 @@ def _edit(obj: Obj, change: Change, harmless: Collection[str] = ()) -> Edit:
     return Edit(change.field, shown(change.old), shown(change.new))
 
 
-def _of_schema(changes: Sequence[Change]) -> str:
-    """Return the versions and the fields of `spec` that come and go: what a user would notice."""
+def _schema_summary(changes: Sequence[Change]) -> str:
+    """Summarise a CRD's changes as the API versions and `spec` fields that it gains and loses."""
     gained, lost = set(), set()
     for change in changes:
         path, name = change.path, ""
@@ -154,7 +160,8 @@ def _of_schema(changes: Sequence[Change]) -> str:
     return "; ".join([*_gains_and_losses(gained, lost), f"{count(len(changes), 'change')} in all"])
 
 
-def _of_rules(live: Obj, wanted: Obj) -> str:
+def _rbac_summary(live: Obj, wanted: Obj) -> str:
+    """Summarise the permissions that a Role or ClusterRole gains and loses."""
     old, new = _permissions(live), _permissions(wanted)
     parts = _gains_and_losses(_by_target(new - old), _by_target(old - new))
     return "; ".join(parts) or "the same permissions, written differently"
@@ -167,21 +174,22 @@ def _gains_and_losses(gained: set[str], lost: set[str]) -> Iterator[str]:
 
 
 def _permissions(role: Obj) -> set[tuple[str, str, str]]:
-    """Return each API group, what in it, and a verb."""
-    found: set[tuple[str, str, str]] = set()
+    """Return a role's permissions as (API group, resource or URL, verb)."""
+    permissions: set[tuple[str, str, str]] = set()
     for rule in role.get("rules") or []:
         targets = rule.get("resources") or rule.get("nonResourceURLs") or []
         if names := rule.get("resourceNames"):
             targets = [f"{target}/{name}" for target, name in product(targets, names)]
-        found.update(product(rule.get("apiGroups") or [""], targets, rule.get("verbs") or []))
-    return found
+        permissions.update(product(rule.get("apiGroups") or [""], targets, rule.get("verbs") or []))
+    return permissions
 
 
 def _by_target(permissions: set[tuple[str, str, str]]) -> set[str]:
+    """Group permissions by resource, such as "pods (get list)"."""
     verbs = defaultdict(set)
     for _, target, verb in permissions:
         verbs[target].add(verb)
-    return {f"{target} ({' '.join(sorted(its))})" for target, its in verbs.items()}
+    return {f"{target} ({' '.join(sorted(allowed))})" for target, allowed in verbs.items()}
 
 
 def _line(action: str, edit: Edit | Summary) -> str:
@@ -194,10 +202,11 @@ def _line(action: str, edit: Edit | Summary) -> str:
 
 
 def _difference(old: Any, new: Any) -> str:
+    """Return "old -> new", or for long lists and multi-line text what is lost and gained."""
     if isinstance(old, str) and isinstance(new, str):
         if "\n" in old.strip() + new.strip():
             old, new = old.splitlines(), new.splitlines()
-        elif (same := _common_start(old, new)) > _VALUE_LENGTH // 2:
+        elif (same := _common_prefix_length(old, new)) > _VALUE_LENGTH // 2:
             # The difference must not be in the part that is cut off.
             old, new = (f"...{text[same - 20 :]}" for text in (old, new))
     if isinstance(old, list) and isinstance(new, list) and len(_text(old) + _text(new)) > 80:
@@ -208,9 +217,9 @@ def _difference(old: Any, new: Any) -> str:
     return f"{_text(old)} -> {_text(new)}"
 
 
-def _common_start(one: str, other: str) -> int:
-    differing = (n for n, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
-    return next(differing, min(len(one), len(other)))
+def _common_prefix_length(old: str, new: str) -> int:
+    differing = (n for n, (a, b) in enumerate(zip(old, new, strict=False)) if a != b)
+    return next(differing, min(len(old), len(new)))
 
 
 def _text(value: Any) -> str:

@@ -44,7 +44,7 @@ class Restart(Struct):
 
 
 class Confirmed(Struct):
-    """What no guard can predict, and the charm looks at once the change is made."""
+    """A risk that no guard can predict, and that the charm checks after making the change."""
 
     what: str
     services: list[str]
@@ -53,6 +53,7 @@ class Confirmed(Struct):
 
 
 def confirmations(order: Order) -> list[Confirmed]:
+    """Return what the charm would check after the change, and whether it could roll back."""
     if not (trial := order.record.trial if order.record else None):
         return []
     old, new = releases(order.plan)
@@ -71,45 +72,45 @@ def steps(stages: Sequence[Stage]) -> list[Step]:
     ]
 
 
-def written(plan: Plan, found: Sequence[Stage]) -> list[Key]:
-    """Return the objects that would be written and stay, the config's own first.
+def written(plan: Plan, stages: Sequence[Stage]) -> list[Key]:
+    """Return the keys of the objects that would be written and kept, the config's own first.
 
-    That a new config is recorded goes without saying, and a new spelling alone is no change.
+    Writes that only record a new config are left out, so that a respelled option is no change.
     """
     live = plan.installation
     is_new_config = not plan.is_in_force and (live.record(plan.desired.owner) or not live.speaker)
     writes = [
         write
-        for stage in found
+        for stage in stages
         if not (is_new_config and stage.purpose is Purpose.RECORD_CONFIG)
         for write in stage.writes
     ]
-    if live.record(plan.desired.owner):  # so it only follows the course of a change
+    if live.record(plan.desired.owner):  # an existing record is rewritten only to track progress
         writes = [write for write in writes if key(write.obj).name != RECORD_SECRET]
     writes += ties.cut(live.objects[ours] for ours in sorted(live.ours))
-    last = {key(write.obj): write.verb for write in writes if write.obj["kind"] != POD.name}
-    others = (target for target, verb in last.items() if verb in ("apply", "patch"))
-    return list(dict.fromkeys([*map(key, (*plan.changed, *plan.changed_network)), *others]))
+    last_verbs = {key(write.obj): write.verb for write in writes if write.obj["kind"] != POD.name}
+    other_writes = (target for target, verb in last_verbs.items() if verb in ("apply", "patch"))
+    return list(dict.fromkeys([*map(key, (*plan.changed, *plan.changed_network)), *other_writes]))
 
 
-def deletions(plan: Plan, found: Sequence[Stage]) -> list[Obj]:
+def deletions(plan: Plan, stages: Sequence[Stage]) -> list[Obj]:
     """Return the objects that exist now and would be deleted, even if they are then made again."""
-    writes = (write for stage in found for write in stage.writes)
+    writes = (write for stage in stages for write in stage.writes)
     removed = [write.obj for write in writes if write.verb in ("delete", "orphan")]
     existing = [obj if obj["kind"] == POD.name else plan.live(obj) for obj in removed]
     return list({key(obj): obj for obj in (*plan.obsolete, *filter(None, existing))}.values())
 
 
 def releases(plan: Plan) -> tuple[str, str]:
-    """Return the oldest that runs, or "" if none does, and the one that is wanted."""
+    """Return the oldest running MetalLB release ("" if none runs), and the wanted release."""
     running = [plan.running_controller, plan.running_speaker, *plan.speakers.started_pods]
-    found = [program.release for program in running if program and program.release.tag]
-    oldest = min(found, key=lambda release: release.version, default="")
+    running_releases = [program.release for program in running if program and program.release.tag]
+    oldest = min(running_releases, key=lambda release: release.version, default="")
     return str(oldest), str(plan.controller.release)
 
 
 def restarts(order: Order, deleted: Sequence[Obj]) -> list[Restart]:
-    """Return the pods that would be replaced. A speaker whose node loses it only stops."""
+    """Return the pods that would be replaced, without the speakers that would only stop."""
     plan = order.plan
     doomed = set(map(key, filter_kinds(deleted, POD)))
     pods = [
@@ -117,20 +118,22 @@ def restarts(order: Order, deleted: Sequence[Obj]) -> list[Restart]:
         for pod in plan.snapshot.pods(plan.namespace)
         if dig(pod.obj, "status", "phase") in ("Pending", "Running") and not is_terminating(pod.obj)
     ]
-    found: list[Restart] = []
+    replacements: list[Restart] = []
     for workload in components.among(plan.manifest):
         own = list(filter(workload.is_workload_of, pods))
         if workload.is_daemon_set:
             replaced = {key(pod.obj) for pod in order.move.restarted(workload.obj)} | doomed
             own = [pod for pod in own if key(pod.obj) in replaced]
-        elif not (workload.role and order.pauses_controller) and _runs_on(plan, workload, own):
+        elif not (workload.role and order.pauses_controller) and _keeps_its_pods(
+            plan, workload, own
+        ):
             own = []
-        found += (Restart(workload.name, pod.name, pod.node) for pod in own)
-    return sorted(found, key=lambda restart: (restart.workload, restart.node))
+        replacements += (Restart(workload.name, pod.name, pod.node) for pod in own)
+    return sorted(replacements, key=lambda restart: (restart.workload, restart.node))
 
 
-def _runs_on(plan: Plan, deployment: Workload, pods: Sequence[Workload]) -> bool:
-    """Return whether one of its pods has the wanted template: it may, when a change is undone."""
+def _keeps_its_pods(plan: Plan, deployment: Workload, pods: Sequence[Workload]) -> bool:
+    """Return whether a Deployment's template stays, or a pod already has it, as in a rollback."""
     if not plan.restarts(deployment):
         return True
     history = plan.snapshot.listed(REPLICA_SET, plan.namespace, labels=deployment.pod_query)
@@ -141,10 +144,10 @@ def _runs_on(plan: Plan, deployment: Workload, pods: Sequence[Workload]) -> bool
     return plain_template(wanted) in map(plain_template, unhashed)
 
 
-def restart_text(found: Sequence[Restart]) -> str:
+def restart_text(replacements: Sequence[Restart]) -> str:
     """Return, for example, "1 controller pod (work-1), 2 speaker pods (edge-1, edge-2)"."""
     nodes = defaultdict(list)
-    for restart in found:
+    for restart in replacements:
         nodes[restart.workload].append(restart.node or "no node")
     parts = [f"{count(len(on), f'{name} pod')} ({some(on, 5)})" for name, on in nodes.items()]
     return ", ".join(parts) or "no pod"

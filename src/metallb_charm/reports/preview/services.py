@@ -28,6 +28,7 @@ class Nodes(Struct):
     bgp_count: int
 
     def has_winner_of(self, other: "Nodes") -> bool:
+        """Return whether both have the same known winner of the layer 2 election."""
         return bool(self.layer2) and self.layer2 == other.layer2
 
     def __str__(self) -> str:
@@ -51,7 +52,7 @@ class Row(Struct):
 
 
 class Forecast:
-    """Who announces each address now, and who would once the nodes in `gone` are."""
+    """Who announces each address now, and who would after the change without the `gone` nodes."""
 
     def __init__(self, move: Move, gone: Collection[str]) -> None:
         plan = move.plan
@@ -66,27 +67,34 @@ class Forecast:
         self._before = move.announcing.reach(
             plan.network_now, move.nodes.started - failing, old=has_speakers
         )
-        # A new template may mend them, but a drain cannot count on that.
+        # A new pod template may fix the failing speakers, but a drain cannot count on that.
         absent = failing.union(gone) if gone or not move.restarts else frozenset()
         self._after = move.announcing.reach(plan.network_after, move.nodes.target - absent)
         self._starting = risks.restarting_nodes(move) | (move.nodes.target - move.nodes.started)
         self._resets_sessions = bool(network.reset_peers(plan))
-        self._is_disturbed = cache(self._disturbs)
+        self._is_disturbed = cache(self._resets_connections)
         self._hashes_left = MOST_HASHES
-        self._first = cache(lambda nodes: heapq.nsmallest(_ROUTERS_SHOWN, nodes))
+        self._first_nodes = cache(lambda nodes: heapq.nsmallest(_ROUTERS_SHOWN, nodes))
 
     @cached_property
     def rows(self) -> list[Row]:
-        """Those that fall silent or move come first."""
-        found = [
-            (service, address, self._now(service, address), self._later(service, address))
+        """A row for each address, starting with the addresses that go unannounced or move."""
+        cases = [
+            (
+                service,
+                address,
+                self._announcers_now(service, address),
+                self._announcers_after(service, address),
+            )
             for service in self._services
             for address in service.addresses
         ]
-        found.sort(key=lambda case: (bool(case[3]), not case[2]))  # for the elections' budget
+        cases.sort(
+            key=lambda case: (bool(case[3]), not case[2])
+        )  # spend MOST_HASHES on these first
         rows = []
-        for service, address, now, later in found:
-            nodes = self._described(service, now), self._described(service, later)
+        for service, address, now, later in cases:
+            nodes = self._as_nodes(service, now), self._as_nodes(service, later)
             cause = later.cause.code if later.cause else ""
             is_lost = bool(now and not later)
             is_reelected = now.favourites != later.favourites
@@ -99,29 +107,30 @@ class Forecast:
 
     def text(self, most: int) -> str:
         cells = [
-            (row.name, row.address, str(row.now) or "nobody", self._then(row))
+            (row.name, row.address, str(row.now) or "nobody", self._after_cell(row))
             for row in self.rows[:most]
         ]
         header = ("SERVICE", "ADDRESS", "ANNOUNCED NOW BY", "THEN BY")
         return table(header, [*cells, *[()] * len(self.rows[most:])], most)
 
-    def _disturbs(self, now: Announcers, later: Announcers) -> bool:
-        """Only the node that a connection began on has its conntrack entry.
+    def _resets_connections(self, now: Announcers, later: Announcers) -> bool:
+        """Return whether traffic may shift between nodes, even with the same layer 2 winner.
 
-        A speaker that starts takes every address that it may, until it has joined the election. A
-        router shares out all connections anew whenever a route comes or goes.
+        That resets connections, since only the original node has their conntrack entries. A
+        starting speaker claims every address that it may until it joins memberlist, and a router
+        rehashes its ECMP paths whenever a route comes or goes.
         """
         candidates, senders = now.layer2 | later.layer2, now.bgp | later.bgp
         is_taken = len(candidates) > 1 and not candidates.isdisjoint(self._starting)
         is_withdrawn = self._resets_sessions or not senders.isdisjoint(self._starting)
         return is_taken or (len(senders) > 1 and (now.bgp != later.bgp or is_withdrawn))
 
-    def _now(self, service: Service, address: Address) -> Announcers:
+    def _announcers_now(self, service: Service, address: Address) -> Announcers:
         if str(service) not in self._addressed:
             return Announcers()
         return self._before.announcers(service, address, self._endpoints[str(service)])
 
-    def _later(self, service: Service, address: Address) -> Announcers:
+    def _announcers_after(self, service: Service, address: Address) -> Announcers:
         if str(service) not in self._served:
             return Announcers(cause=catalogue.OTHER_CLASS)
         if not self._after.pools.serving(service):
@@ -131,19 +140,22 @@ class Forecast:
         is_for_pods = later.cause is catalogue.NO_ENDPOINTS and hosts
         return Announcers(cause=catalogue.PODS_LOST) if is_for_pods else later
 
-    def _then(self, row: Row) -> str:
+    def _after_cell(self, row: Row) -> str:
+        """Return the THEN BY column: the future announcers, or why there would be none."""
         if str(row.after):
             return f"{row.after} (connections reset)" if row.resets_connections else str(row.after)
         service = self._served.get(row.name) or self._addressed[row.name]
         address = next(a for a in service.addresses if str(a) == row.address)
         why = other_class(service, self._class)
         if row.name in self._served:
-            why = self._after.explain(self._later(service, address), service, address)
+            why = self._after.explain(self._announcers_after(service, address), service, address)
         return f"nobody: {why.fault}"
 
-    def _described(self, service: Service, found: Announcers) -> Nodes:
-        """Hold elections until the budget is spent, and from then on only count the candidates."""
-        self._hashes_left -= len(found.layer2)
-        is_affordable = self._hashes_left >= 0 or len(found.layer2) == 1
-        elected = found.elected(service) if is_affordable else ""
-        return Nodes(elected, len(found.layer2), self._first(found.bgp), len(found.bgp))
+    def _as_nodes(self, service: Service, announcers: Announcers) -> Nodes:
+        """Return announcers for display. After MOST_HASHES, layer 2 candidates are only counted."""
+        self._hashes_left -= len(announcers.layer2)
+        is_affordable = self._hashes_left >= 0 or len(announcers.layer2) == 1
+        elected = announcers.elected(service) if is_affordable else ""
+        return Nodes(
+            elected, len(announcers.layer2), self._first_nodes(announcers.bgp), len(announcers.bgp)
+        )

@@ -19,22 +19,24 @@ _FLAGS = {
 
 
 def options(desired: Desired) -> Iterator[Problem]:
+    """Yield a warning for each option whose effect on a workload a patch cancels."""
     patched = [
         w for w in components.among(desired.manifest) if w.role and key(w.obj) in desired.patched
     ]
     if not patched:
         return
-    plain = render(replace(desired.config, patches=(), network_documents=()), desired.owner)
+    unpatched = render(replace(desired.config, patches=(), network_documents=()), desired.owner)
     for after in patched:
-        before = components.find(plain.manifest, after.role)
-        for option in dict.fromkeys(_undone(desired, before, after)):
+        before = components.find(unpatched.manifest, after.role)
+        for option in dict.fromkeys(_cancelled_options(desired, before, after)):
             yield catalogue.OPTION_UNDONE.problem(after.role, option=option)
 
 
-def _undone(desired: Desired, before: Component, after: Component) -> Iterator[str]:
+def _cancelled_options(desired: Desired, before: Component, after: Component) -> Iterator[str]:
+    """Yield the options that take effect in the unpatched workload but not in the patched one."""
     for layer in desired.option_layers(after.obj):
         asked = placement.as_template(layer)
-        if _has(before.template, asked) and not _has(after.template, asked):
+        if _contains(before.template, asked) and not _contains(after.template, asked):
             yield layer.source
     for option, flag in _FLAGS.items():
         is_asked_for = before.flag(flag) not in (None, "info")
@@ -43,13 +45,16 @@ def _undone(desired: Desired, before: Component, after: Component) -> Iterator[s
     config = desired.config
     if config.registry and not after.container["image"].startswith(f"{config.registry}/"):
         yield "image-registry"
-    if not _has(after.pod.get("imagePullSecrets", []), [{"name": n} for n in config.pull_secrets]):
+    if not _contains(
+        after.pod.get("imagePullSecrets", []), [{"name": n} for n in config.pull_secrets]
+    ):
         yield "image-pull-secrets"
 
 
-def _has(whole: Any, part: Any) -> bool:
+def _contains(whole: Any, part: Any) -> bool:
+    """Return whether every field and list item of `part` is in `whole`, at any depth."""
     if isinstance(part, dict):
-        return all(_has((whole or {}).get(field), value) for field, value in part.items())
+        return all(_contains((whole or {}).get(field), value) for field, value in part.items())
     if isinstance(part, list):
-        return all(any(_has(item, wanted) for item in whole or []) for wanted in part)
+        return all(any(_contains(item, wanted) for item in whole or []) for wanted in part)
     return bool(whole == part)

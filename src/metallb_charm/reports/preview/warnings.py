@@ -22,7 +22,7 @@ _COMES_AND_GOES = "node.kubernetes.io/"  # the taints of a node's conditions
 
 
 def offline(desired: Desired, *, is_complete: bool) -> Iterator[Problem]:
-    """Yield those that need no cluster. `is_complete` says that no other resources exist."""
+    """Yield the warnings that need no cluster. `is_complete` means no other resources exist."""
     if is_complete:
         resources = filter_kinds(desired.network, *NETWORK_KINDS)
         yield from lint.network_problems(resources, Component(desired.speaker))
@@ -38,11 +38,11 @@ def offline(desired: Desired, *, is_complete: bool) -> Iterator[Problem]:
 def in_cluster(
     plan: Plan, with_speaker: Collection[str], held: Collection[str], *, is_complete: bool
 ) -> Iterator[Problem]:
-    """Yield all of them. `held` has the codes of the holds, which need not be said twice."""
+    """Yield every warning about the config, except lint whose code is in `held` as a hold."""
     network, nodes = plan.network_after, plan.snapshot.nodes
-    found = list(lint.network_problems(network, plan.speaker)) if is_complete else []
-    found += lint.node_problems(network, plan.speaker, nodes, with_speaker)
-    yield from (warning for warning in found if warning.code not in held)
+    lint_problems = list(lint.network_problems(network, plan.speaker)) if is_complete else []
+    lint_problems += lint.node_problems(network, plan.speaker, nodes, with_speaker)
+    yield from (warning for warning in lint_problems if warning.code not in held)
     yield from offline(plan.desired, is_complete=False)
     if is_complete and not filter_kinds(network, POOL):
         yield catalogue.NO_POOLS.problem()
@@ -55,7 +55,7 @@ def in_cluster(
 
 
 def standing_warnings(plan: Plan) -> set[Problem]:
-    """Return the warnings that the config in force has too, and so the change does not bring."""
+    """Return the warnings that the accepted config already has, and that are therefore not new."""
     if not (accepted := plan.desired if plan.is_in_force else plan.accepted()):
         return set()
     # A password that has changed in the Juju secret is part of the change.
@@ -74,15 +74,16 @@ def emptied_network_warnings(plan: Plan) -> Iterator[Problem]:
 
 
 def _evictions(plan: Plan) -> Iterator[Problem]:
-    """Yield the workloads with a timed toleration of a lasting taint."""
+    """Warn of workloads that tolerate a permanent taint only for `tolerationSeconds`."""
     for workload in (plan.speaker, plan.controller):
         if names := scheduling.nodes_that_evict(workload, plan.prediction(workload).eligible):
             yield catalogue.EVICTIONS.problem(*set(names), workload=workload.role)
 
 
 def _buggy_addresses(desired: Desired) -> Iterator[Problem]:
+    """Warn of pools that can hand out IPv4 addresses ending in .0 or .255."""
     for pool in pools.among(desired.network):
-        found = [
+        buggy = [
             str(IPv4Address(number))
             for span in pool.ranges
             if span.version == 4
@@ -90,10 +91,10 @@ def _buggy_addresses(desired: Desired) -> Iterator[Problem]:
             for number in (span.first + -span.first % 256, span.first | 255)
             if number <= span.last and not pool.avoids(IPv4Address(number))
         ]
-        if found:
+        if buggy:
             is_iprange = desired.option_behind(pool.obj) == "iprange"
             fix = "give iprange as first-last without them" if is_iprange else "set avoidBuggyIPs"
-            yield catalogue.BUGGY_ADDRESSES.problem(*found, pool=pool.name, fix=fix)
+            yield catalogue.BUGGY_ADDRESSES.problem(*buggy, pool=pool.name, fix=fix)
 
 
 def _empty_passwords(desired: Desired) -> Iterator[Problem]:
@@ -106,6 +107,7 @@ def _empty_passwords(desired: Desired) -> Iterator[Problem]:
 
 
 def _unknown_namespaces(plan: Plan) -> Iterator[Problem]:
+    """Warn of pools that are reserved for a namespace that does not exist."""
     for pool in pools.among(plan.desired.network):
         for wanted in pool.reservation.get("namespaces") or ():
             if (known := plan.snapshot.namespaces()) and wanted not in known:
@@ -115,6 +117,7 @@ def _unknown_namespaces(plan: Plan) -> Iterator[Problem]:
 
 
 def _idle_tolerations(plan: Plan) -> Iterator[Problem]:
+    """Warn of tolerations in the options that match no node's taint, which suggests a typo."""
     taints = {t for node in plan.snapshot.nodes for t in node.taints if not t.is_temporary}
     layers = {
         layer.source: layer.values.get("tolerations") or []
