@@ -25,15 +25,15 @@ from ..words import some
 from . import Diagnosis, bgp
 from .services import Finding, ServiceState
 
-_LOGS = STATUS_LOGS._replace(pods=10)  # of elected speakers; reports stand in for the rest
+_LOGS = STATUS_LOGS._replace(pods=10)  # elected speakers' logs; reports cover the other nodes
 _UNTIL_REPROCESSED = timedelta(seconds=4)  # from a write, until a speaker's log shows it
-_UNTIL_HANDED_OVER = timedelta(seconds=10)  # speakers miss one that was killed after 5 s
-_OF_CONTAINERS = {
+_UNTIL_HANDED_OVER = timedelta(seconds=10)  # memberlist notices a killed speaker after 5 s
+_CONTAINER_FAULTS = {
     *(catalogue.CRASH_LOOP, catalogue.OUT_OF_MEMORY, catalogue.PORT_TAKEN),
     *(catalogue.IMAGE_PULL, catalogue.CANNOT_START),
 }
-_OF_PODS = {*_OF_CONTAINERS, catalogue.NOT_READY, catalogue.UNSCHEDULABLE}
-_OF_RULES = {
+_POD_FAULTS = {*_CONTAINER_FAULTS, catalogue.NOT_READY, catalogue.UNSCHEDULABLE}
+_NO_ANNOUNCER_FAULTS = {
     *(catalogue.NO_ADVERTISEMENT, catalogue.NO_NODE_SELECTED, catalogue.NO_SPEAKER),
     *(catalogue.NODES_EXCLUDED, catalogue.NO_PEER, catalogue.NO_PEER_OF_FAMILY),
     *(catalogue.NO_LOCAL_ENDPOINT, catalogue.INTERFACE_EXCLUDED, catalogue.SHARING_SELECTED),
@@ -41,22 +41,23 @@ _OF_RULES = {
 
 
 class Loss(NamedTuple):
-    """Services that the change has silenced, with the first one's cause."""
+    """The Services that a change has silenced, with the cause for the first of them."""
 
     services: frozenset[str]
     cause: Problem
-    is_by_password: bool  # so no earlier config would bring any of them back
+    is_by_password: bool  # a new BGP password alone did it, so going back a config would not help
 
     def as_problem(self) -> Problem:
         return catalogue.SILENCED_BY_CHANGE.problem(*self.services, **self.words)
 
     @property
     def words(self) -> dict[str, Any]:
+        """The parameters that describe this loss in a catalogue entry's text."""
         return {"victims": some(self.services, 1), "cause": self.cause.fault, "fix": self.cause.fix}
 
 
 class _Check(NamedTuple):
-    """One risk of one Service. The problem is temporary while the evidence may yet come."""
+    """One Service's problem under one risk. It is temporary while evidence may still come."""
 
     service: str
     risk: Risk
@@ -64,7 +65,7 @@ class _Check(NamedTuple):
 
 
 class Confirmation:
-    """Judges the given risks of a trial, at one look."""
+    """Judges from one Snapshot whether an unconfirmed change (a trial) has silenced Services."""
 
     def __init__(self, trial: Trial, installation: Installation, risks: Collection[Risk]) -> None:
         self._at_risk = {
@@ -74,35 +75,42 @@ class Confirmation:
         self._diagnosis = Diagnosis(self._live)
         self._evidence = self._diagnosis.evidence
         self._peers = {name(peer): peer for peer in filter_kinds(self._live.network, PEER)}
-        self._routes: dict[tuple[object, ...], Problem | None] = {}
+        self._bgp_problems: dict[tuple[object, ...], Problem | None] = {}
         self._session = cache(self._read_session)
 
     @cached_property
     def loss(self) -> Loss | None:
+        """The Services that the change has provably silenced, or None.
+
+        Losses to the config take precedence over losses to a password, since they can be undone.
+        """
         lost = [check for check in self._checks if _is_failure(check.problem)]
-        of_config = [check for check in lost if check.risk is not Risk.PASSWORD]
-        if not (lost := of_config or lost):
+        lost_to_config = [check for check in lost if check.risk is not Risk.PASSWORD]
+        if not (lost := lost_to_config or lost):
             return None
-        return Loss(frozenset(c.service for c in lost), lost[0].problem, not of_config)
+        return Loss(frozenset(c.service for c in lost), lost[0].problem, not lost_to_config)
 
     @property
     def awaited(self) -> Problem | None:
-        """The evidence that may yet come."""
+        """A temporary problem that says which evidence is still to come, or None."""
         return _first_awaited([check.problem for check in self._checks])
 
     @property
     def unconfirmed(self) -> Problem | None:
-        """What the guards could not predict, and MetalLB does not tell."""
-        found = [check for check in self._checks if check.problem.entry is catalogue.UNCONFIRMED]
-        services = tuple(sorted({c.service for c in found if c.problem == found[0].problem}))
-        return replace(found[0].problem, subjects=services) if found else None
+        """The first thing that MetalLB's reports cannot confirm, with its Services; or None."""
+        checks = [c for c in self._checks if c.problem.entry is catalogue.UNCONFIRMED]
+        services = tuple(sorted({c.service for c in checks if c.problem == checks[0].problem}))
+        return replace(checks[0].problem, subjects=services) if checks else None
 
     @cached_property
     def _checks(self) -> list[_Check]:
-        is_any = any(self._at_risk.values())
-        return [c for found in self._diagnosis.in_use for c in self._check(found)] if is_any else []
+        """The checks that did not pass, over all Services in use."""
+        if not any(self._at_risk.values()):
+            return []
+        return [c for finding in self._diagnosis.in_use for c in self._check_service(finding)]
 
-    def _check(self, finding: Finding) -> Iterator[_Check]:
+    def _check_service(self, finding: Finding) -> Iterator[_Check]:
+        """Yield a _Check for each address and risk of one Service that has a problem."""
         service, pools = finding.service, self._evidence.pools
         for address in service.addresses:
             pair = (str(service), str(address))
@@ -115,98 +123,126 @@ class Confirmation:
     def _judge(
         self, risk: Risk, finding: Finding, state: ServiceState, address: Address
     ) -> Problem | None:
+        """Return the problem that one risk explains for one address of a Service, or None.
+
+        A change of nodes is blamed only if MetalLB's rules leave the address with no announcer.
+        """
         if risk is Risk.PODS:
-            return self._of_speakers(finding, state)
+            return self._pods_problem(finding, state)
         announcers = self._evidence.reach.announcers(state.service, address, state.hosts)
         if risk is Risk.NODES:
-            is_by_rules = finding.problem and finding.problem.entry in _OF_RULES
+            is_by_rules = finding.problem and finding.problem.entry in _NO_ANNOUNCER_FAULTS
             return finding.problem if is_by_rules and not announcers else None
         if risk is Risk.LAYER2:
-            return self._on_layer2(state, address) if announcers.layer2 else None
-        return self._on_bgp(state, announcers.bgp, address.version)
+            return self._layer2_problem(state, address) if announcers.layer2 else None
+        return self._bgp_problem(state, announcers.bgp, address.version)
 
     # The speakers' pods
 
-    def _of_speakers(self, finding: Finding, state: ServiceState) -> Problem | None:
+    def _pods_problem(self, finding: Finding, state: ServiceState) -> Problem | None:
+        """Return the Service's problem if replacing the speaker or FRR pods explains it, or None.
+
+        It does if the speakers reject their configuration or lack a requirement, or if no node can
+        announce and a pod created by the change is failing. A pod that is still starting gives a
+        temporary problem.
+        """
         evidence = self._evidence
         if finding.is_silent and finding.problem in (evidence.rejection, *evidence.unmet_needs):
             return finding.problem
-        if not evidence.troubles:
-            is_of_frr = _has_cause(finding, _OF_CONTAINERS)
-            is_explained = is_of_frr and self._has_new_unready_pod(state.best.bgp)
+        if not evidence.troubles:  # every speaker is ready, so a failing container is FRR-K8s's
+            is_frr_failing = _is_silenced_by(finding, _CONTAINER_FAULTS)
+            is_explained = is_frr_failing and self._has_new_unready_pod(state.best.bgp)
             return finding.problem if is_explained else None
-        able = evidence.reach_if_well.announcers(state.service, state.address, state.hosts)
-        nodes = able.layer2 | able.bgp
+        candidates = evidence.reach_if_well.announcers(state.service, state.address, state.hosts)
+        nodes = candidates.layer2 | candidates.bgp
         troubles = [problem for node, problem in evidence.troubles.items() if node in nodes]
-        if len(troubles) < len(nodes):
+        if len(troubles) < len(nodes):  # some candidate node has a healthy speaker
             return None
-        if starting := next((p for p in troubles if p.is_temporary and p.entry in _OF_PODS), None):
+        starting = next((p for p in troubles if p.is_temporary and p.entry in _POD_FAULTS), None)
+        if starting:
             return starting
-        is_explained = _has_cause(finding, _OF_PODS) and self._has_new_unready_pod(nodes)
+        is_explained = _is_silenced_by(finding, _POD_FAULTS) and self._has_new_unready_pod(nodes)
         return finding.problem if is_explained else None
 
     def _has_new_unready_pod(self, nodes: NodeNames) -> bool:
-        return not self._with_new_unready_pod.isdisjoint(nodes)
+        return not self._nodes_with_new_unready_pod.isdisjoint(nodes)
 
     @cached_property
-    def _with_new_unready_pod(self) -> set[str]:
-        """A pod that is older than the record is none of the change's doing."""
+    def _nodes_with_new_unready_pod(self) -> set[str]:
+        """The nodes with an unready pod that the change created: one no older than the record."""
         pods = self._live.snapshot.pods(self._live.namespace)
         return {node_of(p) for p in pods if not p.is_ready and created(p.obj) >= self._recorded_at}
 
     @cached_property
     def _recorded_at(self) -> str:
+        """When the record Secret was last written, which happens before the change's own writes."""
         record = self._live.object(SECRET, RECORD_SECRET)
         return last_edit(filter(None, [record]), "data")
 
     # Layer 2
 
-    def _on_layer2(self, state: ServiceState, address: Address) -> Problem | None:
-        """By the elected speaker's log, since a report may be from before the change."""
+    def _layer2_problem(self, state: ServiceState, address: Address) -> Problem | None:
+        """Return why an address is not confirmed on layer 2 after the change, or None.
+
+        The elected speaker's log since the last L2Advertisement edit decides, because a
+        ServiceL2Status may predate the change. Without such a log line, the result is a temporary
+        problem for some seconds. Then it is a failure if no node answers, or "unconfirmed" if named
+        interfaces are in doubt.
+        """
         evidence, logs = self._evidence, self._live.speakers.logs
         advertised_at = evidence.last_advertised
         log = logs.log_for(evidence.elected_if_cheap(state.service))
         missing = evidence.missing_interfaces.get(str(state.service))
-        complaints = (each.missing.get(str(address)) for each in logs.read.values())
-        if missing and any(found and found.time >= advertised_at for found in complaints):
+        complaints = (node_log.missing.get(str(address)) for node_log in logs.read.values())
+        if missing and any(logged and logged.time >= advertised_at for logged in complaints):
             return missing
         if log and log.announced.get(str(address), "") >= advertised_at:
             return None
         layer2 = filter_kinds(state.advertisements, L2_ADVERTISEMENT)
         names_interfaces = all(spec(obj).get("interfaces") for obj in layer2)
-        is_denied = state.answering == frozenset()
-        would_tell = log and (log.has_reprocessed or names_interfaces)
-        if would_tell and self._quiet < (_UNTIL_HANDED_OVER if is_denied else _UNTIL_REPROCESSED):
+        nobody_answers = state.answering == frozenset()
+        log_would_tell = log and (log.has_reprocessed or names_interfaces)
+        patience = _UNTIL_HANDED_OVER if nobody_answers else _UNTIL_REPROCESSED
+        if log_would_tell and self._since_last_write < patience:
             return catalogue.AWAITING.problem(what="the speakers to answer on layer 2").for_now()
-        if is_denied:
+        if nobody_answers:
             return catalogue.NOT_ANNOUNCED.problem(address=address)
         if names_interfaces and (missing or not state.answering):
             return catalogue.UNCONFIRMED.problem(what="the interfaces")
         return None
 
     @cached_property
-    def _quiet(self) -> timedelta:
-        """The time since the last write that speakers act on. A deletion has only the record's."""
+    def _since_last_write(self) -> timedelta:
+        """The time since the last edit of the network resources, speaker DaemonSet or record.
+
+        The record stands in for deletions, which leave no timestamp.
+        """
         written = [*self._live.network, *filter(None, [self._live.speaker.obj])]
         return age(max(last_edit(written), self._recorded_at))
 
     # BGP
 
-    def _on_bgp(self, state: ServiceState, senders: NodeNames, family: int) -> Problem | None:
+    def _bgp_problem(self, state: ServiceState, senders: NodeNames, family: int) -> Problem | None:
+        """Return why no BGP session from `senders` is seen to carry a Service's route, or None."""
         identity = (senders, family, *map(id, state.advertisements))
-        if identity not in self._routes:
-            found = self._evidence.reach.sessions_for(state.advertisements, family)
-            sessions = {peer: nodes & senders for peer, nodes in found.items() if nodes & senders}
-            self._routes[identity] = self._of_sessions(sessions) if sessions else None
-        return self._routes[identity]
+        if identity not in self._bgp_problems:
+            by_peer = self._evidence.reach.sessions_for(state.advertisements, family)
+            sessions = {peer: nodes & senders for peer, nodes in by_peer.items() if nodes & senders}
+            self._bgp_problems[identity] = self._sessions_problem(sessions) if sessions else None
+        return self._bgp_problems[identity]
 
-    def _of_sessions(self, sessions: Mapping[str, NodeNames]) -> Problem | None:
-        """One session that is up confirms the route. It takes every peer's failure to deny it."""
-        most = max(STATUS_LOGS.pods, DIAGNOSE_LOGS.pods // len(sessions))
+    def _sessions_problem(self, sessions: Mapping[str, NodeNames]) -> Problem | None:
+        """Return None if any of these sessions (nodes by peer) is up, or else a problem.
+
+        A few nodes are sampled for each peer. The problem is a failure only if every sampled
+        session is down. It is temporary while one is connecting, and "unconfirmed" if one is
+        unknown.
+        """
+        nodes_per_peer = max(STATUS_LOGS.pods, DIAGNOSE_LOGS.pods // len(sessions))
         examined = (
             self._session(node, peer)
             for peer, nodes in sessions.items()
-            for node in self._live.speakers.logs.spread(nodes)[: min(len(nodes), most)]
+            for node in self._live.speakers.logs.spread(nodes)[: min(len(nodes), nodes_per_peer)]
         )
         problems, unknown = [], 0
         for session in examined:
@@ -223,6 +259,7 @@ class Confirmation:
         return catalogue.UNCONFIRMED.problem(what=f"the session with BGP peer {some(sessions, 1)}")
 
     def _read_session(self, node: str, peer_name: str) -> bgp.Session | None:
+        """Return a node's session with a peer, from its log or from FRR-K8s, or None if unknown."""
         live, peer = self._live, self._peers[peer_name]
         if not (pod := live.speakers.logs.pods.get(node)):
             return None
@@ -231,7 +268,8 @@ class Confirmation:
         return self._evidence.frr_sessions.session(peer, live.snapshot.nodes_by_name[node])
 
 
-def _has_cause(finding: Finding, entries: Collection[Entry]) -> bool:
+def _is_silenced_by(finding: Finding, entries: Collection[Entry]) -> bool:
+    """Return whether a Service is silent because of one of these catalogue entries."""
     return bool(finding.is_silent and finding.problem and finding.problem.entry in entries)
 
 
@@ -240,7 +278,11 @@ def _is_failure(problem: Problem) -> bool:
 
 
 def _first_awaited(problems: Sequence[Problem]) -> Problem | None:
-    """The questions for FRR-K8s come first, and all together."""
+    """Return the temporary problem to wait for first, or None.
+
+    Nodes whose FRR-K8s has yet to be asked for its sessions come first, merged into one problem so
+    that all are asked together.
+    """
     if unasked := {n for p in problems if p.entry is catalogue.FRR_UNASKED for n in p.subjects}:
         return catalogue.FRR_UNASKED.problem(*unasked).for_now()
     return next((problem for problem in problems if problem.is_temporary), None)

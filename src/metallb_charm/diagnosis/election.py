@@ -18,10 +18,15 @@ _BETWEEN_JOINS = timedelta(seconds=75)  # a speaker tries each minute, for up to
 
 
 def split(speakers: Speakers) -> Problem | None:
-    """Return the split, if there is one. Its subjects are the nodes on the smaller side."""
+    """Return the problem of a memberlist that has split in two, or None.
+
+    Up to two speakers' logs say which ready speakers they miss. The problem's subjects are the
+    nodes on the smaller side.
+    """
     views = filter(None, (_absent_from(log, speakers) for log in speakers.witnesses))
     absent = min(views, key=len, default=[])
-    # A node that has just failed is absent too, before Kubernetes knows. It serves no log.
+    # A node that has just failed is absent too, while Kubernetes still shows it as Ready. That is
+    # not a split, and shows in that its log cannot be read.
     if not any(map(speakers.log_of, absent[:2])):
         return None
     nodes = frozenset(pod.node for pod in absent)
@@ -30,37 +35,45 @@ def split(speakers: Speakers) -> Problem | None:
 
 
 def outsiders(speakers: Speakers, nodes: Iterable[str]) -> set[str]:
-    """Return the nodes among these whose speaker has yet to join the other speakers."""
-    wanted, found = set(nodes), set()
-    others = [pod for pod in _ready_pods(speakers) if pod.node not in wanted]
-    other_log = speakers.log_of(others[0]) if others else None
+    """Return which of these nodes have a speaker that has not joined the others' memberlist.
+
+    A speaker is outside if it is not ready, or if it or a ready speaker on another node logs the
+    other as absent. With no ready speaker elsewhere, there is nothing to join.
+    """
+    wanted, outside = set(nodes), set()
+    other_pods = [pod for pod in _ready_pods(speakers) if pod.node not in wanted]
+    other_log = speakers.log_of(other_pods[0]) if other_pods else None
     absent = {pod.node for pod in _absent_from(other_log, speakers)}
-    for pod in (pod for pod in speakers.lasting_pods if others and pod.node in wanted):
+    for pod in (pod for pod in speakers.lasting_pods if other_pods and pod.node in wanted):
         is_out = pod.node not in speakers.ready or pod.node in absent
-        if is_out or others[0] in _absent_from(speakers.log_of(pod), speakers):
-            found.add(pod.node)
-    return found
+        if is_out or other_pods[0] in _absent_from(speakers.log_of(pod), speakers):
+            outside.add(pod.node)
+    return outside
 
 
 def _absent_from(log: Log | None, speakers: Speakers) -> list[Component]:
-    """Return the ready speakers that are not in the election of the speaker with this log."""
+    """Return the ready speaker pods that, by this log, are not in its speaker's memberlist.
+
+    A pod is absent if it has left, or if joining it failed recently and after it became ready.
+    """
     if not log:
         return []
-    left = {address for address, is_member in log.members.items() if not is_member}
+    departed = {address for address, is_member in log.members.items() if not is_member}
     unreached = {
         address: time
         for address, time in log.failed_joins.items()
         if address not in log.members and age(time) < _BETWEEN_JOINS
     }
-    # First by the nodes, since a log remembers speakers that are long gone, and pods cost more.
-    suspects = left | unreached.keys()
+    # A log also names speakers that are long gone. Rule those out by the nodes' addresses first,
+    # which avoids listing the pods.
+    suspects = departed | unreached.keys()
     if not suspects or all(suspects.isdisjoint(map(str, n.addresses)) for n in speakers.serving):
         return []
 
     def is_absent(pod: Component) -> bool:
         address = dig(pod.obj, "status", "podIP")
         ready_since = condition(pod.obj, "Ready").get("lastTransitionTime", "")
-        return address in left or unreached.get(address, "") > ready_since
+        return address in departed or unreached.get(address, "") > ready_since
 
     return list(filter(is_absent, _ready_pods(speakers)))
 

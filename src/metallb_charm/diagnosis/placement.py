@@ -1,4 +1,4 @@
-"""Why no node is eligible for a workload, told by the mistake that comes nearest to one."""
+"""Why no node is eligible for a workload, with the likeliest mistake in a taint or a label."""
 
 from collections.abc import Sequence
 from difflib import SequenceMatcher
@@ -12,8 +12,8 @@ from ..kube.workloads import Workload
 from ..problems import Entry, Problem
 from ..render import Desired
 
-Miss = tuple[Entry, dict[str, str]]  # with the names that its fix needs
-_ALIKE = 0.7  # egde and edge are, and two letters of the alphabet are not
+Miss = tuple[Entry, dict[str, str]]  # a catalogue entry, and the parameters of its text
+_MIN_LIKENESS = 0.7  # "egde" and "edge" reach this similarity; "a" and "b" do not
 
 
 def why_nowhere(desired: Desired, workload: Workload, nodes: Sequence[Node]) -> Problem:
@@ -32,17 +32,20 @@ def why_nowhere(desired: Desired, workload: Workload, nodes: Sequence[Node]) -> 
 def _missed_taint(
     workload: Workload, layers: Sequence[Layer], nodes: Sequence[Node]
 ) -> Miss | None:
-    """Return the taint that alone keeps a node out, and the toleration that was meant for it."""
+    """Return the cause if a taint is all that keeps the workload off some node, or else None.
+
+    A toleration with the taint's key, or an unused one with a similar key, is reported as a typo.
+    """
     if not (taints := scheduling.blocking_taints(workload, nodes)):
         return None
     for layer in layers:
         for toleration in layer.values.get("tolerations") or []:
-            wanted = toleration.get("key") or ""
+            tolerated_key = toleration.get("key") or ""
             is_used = any(t.is_tolerated_by(toleration) for node in nodes for t in node.taints)
             for taint in (taint for taint in taints if not taint.is_temporary):
-                # Keys with one long prefix would all look alike.
-                is_near = _is_alike(wanted.rpartition("/")[2], taint.key.rpartition("/")[2])
-                if wanted == taint.key or (is_near and not is_used):
+                # Compare without the prefix, or all keys under one long prefix would look alike.
+                is_near = _is_alike(tolerated_key.rpartition("/")[2], taint.key.rpartition("/")[2])
+                if tolerated_key == taint.key or (is_near and not is_used):
                     return catalogue.NO_NODE_TAINT_TYPO, {
                         "source": layer.source,
                         "taint": str(taint),
@@ -53,7 +56,7 @@ def _missed_taint(
 
 
 def _missed_label(layers: Sequence[Layer], nodes: Sequence[Node]) -> Miss | None:
-    """Return a label that no node has, and the nearest that one does."""
+    """Return the first nodeSelector label that no node has, with any similar label; or None."""
     present = {pair for node in nodes for pair in node.labels.items()}
     for layer in layers if nodes else ():
         for label, value in sorted(layer.node_selector.items() - present):
@@ -71,7 +74,7 @@ def _missed_label(layers: Sequence[Layer], nodes: Sequence[Node]) -> Miss | None
 
 
 def _is_alike(one: str, other: str) -> bool:
-    return _likeness(one, other) >= _ALIKE
+    return _likeness(one, other) >= _MIN_LIKENESS
 
 
 def _likeness(one: str, other: str) -> float:

@@ -15,7 +15,11 @@ _SHOWN_FOR = timedelta(hours=1)  # as long as Kubernetes keeps the controller's 
 
 
 def warning(evidence: Evidence) -> Problem | None:
-    """Return the warning, until an hour has passed or the operator has changed the config."""
+    """Return a warning if a pool in use was recreated and its Services may have lost addresses.
+
+    The signs are a pool newer than the accepted config, with either a recreated CRD or a
+    `ClearAssignment` event. The warning ends after an hour, or when the config changes.
+    """
     live, snapshot = evidence.installation, evidence.snapshot
     holders = evidence.allocation.holders
     recent = {
@@ -39,9 +43,10 @@ def warning(evidence: Evidence) -> Problem | None:
 
 
 def warning_of_repair(before: Evidence) -> Problem | None:
-    """Return the same warning, from the state before a repair of the cluster's only pools.
+    """Return the warning that addresses may change, when the charm restores the only pools.
 
-    With no pool left, the controller clears every address and records no event.
+    It goes by the state `before` the repair, because with no pool left the controller clears every
+    address and records no event.
     """
     deleted = before.deleted_pools.named
     is_any_pending = deleted and not all(service.addresses for service in before.services)

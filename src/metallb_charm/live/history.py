@@ -1,4 +1,7 @@
-"""The last configs that were accepted, kept in one Secret. Nothing is ever planned from it."""
+"""The last ten accepted configs, kept in one Secret for the operator to consult.
+
+No change is ever planned from the history: `record` has the config that is in force.
+"""
 
 import base64
 import hashlib
@@ -18,7 +21,7 @@ FORMAT = "3"
 MAINTENANCE = "maintenance-nodes"
 MOST_ENTRIES = 10
 MOST_BYTES = 900 * 1024  # a Secret holds 1 MiB, and one config compresses to half of that at most
-_WINDOW = 2**23  # wide enough that an entry costs only what sets it apart from the one before
+_DICTIONARY_BYTES = 2**23  # large enough for LZMA to compress an entry against the one before
 
 
 class Entry(msgspec.Struct, frozen=True):
@@ -28,13 +31,13 @@ class Entry(msgspec.Struct, frozen=True):
     time: str
     options: dict[str, str]
     constraints: Obj = {}
-    forced: dict[str, list[str]] = {}  # the code of each hold that was overridden, and for whom
+    forced: dict[str, list[str]] = {}  # by the code of each forced hold, its subjects
     undoes: str = ""  # why the charm went back to this config, if it did
 
 
 def read(secret: Obj, owner: Owner) -> list[Entry]:
-    """Return the application's entries, oldest first. A damaged Secret has none."""
-    import lzma  # here, because no idle hook needs it
+    """Return the application's entries, oldest first, or [] if the Secret is damaged or foreign."""
+    import lzma  # imported late, because an idle hook does not need it
 
     if labels(secret).get(ownership.HISTORY) != FORMAT or ownership.owner_of(secret) != owner:
         return []
@@ -46,7 +49,11 @@ def read(secret: Obj, owner: Owner) -> list[Entry]:
 
 
 def with_record(entries: Sequence[Entry], record: Record, time: str) -> list[Entry]:
-    """Add its config unless that is the newest already, and in any case its consent."""
+    """Return the entries with the record's config appended, unless it is already the newest.
+
+    Either way, the holds that the record overrides are added to the newest entry. An entry that
+    only changes `maintenance-nodes` is dropped, unless it was forced or undoes a change.
+    """
     if not entries or mark(entries[-1]) != mark(record):
         number = entries[-1].number + 1 if entries else 1
         undoes = record.undone.as_hold().fault if record.undone else ""
@@ -57,49 +64,56 @@ def with_record(entries: Sequence[Entry], record: Record, time: str) -> list[Ent
         forced[code] = sorted({*forced.get(code, ()), *record.subjects.get(code, ())})
         del forced[code][MOST_NAMED:]
     entries = [*earlier, structs.replace(newest, forced=forced)]
-    # A node's reboot is no change of config, and must not push one out.
+    # A round of node reboots must not push real changes of config out of the history.
     return entries[:1] + [
         entry
         for before, entry in pairwise(entries)
-        if entry.forced or entry.undoes or _lasting_mark(entry) != _lasting_mark(before)
+        if entry.forced
+        or entry.undoes
+        or _mark_without_maintenance(entry) != _mark_without_maintenance(before)
     ]
 
 
 def mark(config: Entry | Record) -> str:
-    """Return what tells one config from another, so that a hook need not unpack the entries."""
+    """Return a hash of a config's options and constraints, by which configs are compared."""
     encoded = msgspec.json.encode([config.options, config.constraints], order="deterministic")
     return hashlib.sha256(encoded).hexdigest()[:32]
 
 
 def as_secret(entries: Sequence[Entry], namespace: str) -> Obj:
-    """Return the Secret with as many of the newest as fit."""
+    """Return the history Secret, with as many of the newest entries as fit."""
     kept = entries[-MOST_ENTRIES:]
-    while len(packed := _packed(kept)) > MOST_BYTES and kept[1:]:
+    while len(packed := _compress(kept)) > MOST_BYTES and kept[1:]:
         kept = kept[1:]
     secret = header(SECRET, ownership.HISTORY_SECRET, namespace)
-    # The mark is no annotation, since a password could be guessed from it.
+    # `newest` lets a hook compare configs without decompressing the entries. It is not an
+    # annotation, because a password in the config could be guessed from the hash.
     data = {"history": base64.b64encode(packed).decode(), "newest": _encoded_mark(kept[-1])}
     return {**with_metadata(secret, "labels", {ownership.HISTORY: FORMAT}), "data": data}
 
 
 def ends_with(secret: Obj, record: Record, owner: Owner) -> bool:
-    """Return whether the Secret has all that this record would add."""
+    """Return whether the history Secret is up to date, without decompressing its entries.
+
+    False for any record that overrides holds, since the entries may not list those holds yet.
+    """
     is_newest = dig(secret, "data", "newest") == _encoded_mark(record)
     return is_newest and ownership.owner_of(secret) == owner and not record.consent
 
 
-def _lasting_mark(config: Entry | Record) -> str:
-    """Return the mark of the config without `maintenance-nodes`."""
+def _mark_without_maintenance(config: Entry | Record) -> str:
+    """Return the hash of a config, ignoring its `maintenance-nodes` option."""
     options = {name: text for name, text in config.options.items() if name != MAINTENANCE}
     return mark(structs.replace(config, options=options))
 
 
 def _encoded_mark(config: Entry | Record) -> str:
-    return base64.b64encode(_lasting_mark(config).encode()).decode()
+    """Return the value of the Secret's `newest` key for a config."""
+    return base64.b64encode(_mark_without_maintenance(config).encode()).decode()
 
 
-def _packed(entries: Sequence[Entry]) -> bytes:
+def _compress(entries: Sequence[Entry]) -> bytes:
     import lzma
 
-    filters = [{"id": lzma.FILTER_LZMA2, "preset": 1, "dict_size": _WINDOW}]
+    filters = [{"id": lzma.FILTER_LZMA2, "preset": 1, "dict_size": _DICTIONARY_BYTES}]
     return lzma.compress(msgspec.json.encode(entries, order="deterministic"), filters=filters)

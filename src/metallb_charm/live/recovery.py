@@ -1,4 +1,8 @@
-"""The cluster as it will be once all is well again, by which a change is judged too."""
+"""The cluster as it will be once every node and pod has recovered.
+
+A change is judged against this state too. Otherwise a harmful change could pass during a reboot,
+because the Service that it harms is already down.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -15,7 +19,7 @@ from .speakers import Speakers
 
 
 class Recovered(Snapshot):
-    """The same look, with every node up and every pod ready."""
+    """A view of a Snapshot with every node up and every pod ready. It shares the cached lists."""
 
     def __init__(self, now: Snapshot) -> None:
         super().__init__(now._cluster)
@@ -30,38 +34,43 @@ class Recovered(Snapshot):
         return self._now.services
 
     def endpoints(self, services: Collection[Service]) -> dict[str, set[str]]:
-        """Return where each Service's pods are, or may come to be, ready or not."""
-        # Pending pods first: one that starts meanwhile then shows among the endpoints.
-        coming = self._pending_hosts(services)
+        """Return, by Service, the nodes where its pods run or may start, whether ready or not."""
+        # Read pending pods first, so that a pod that starts between the two reads is not missed.
+        pending = self._pending_hosts(services)
         return {
-            service: (found.lasting_nodes | coming[service]) or found.all_nodes
-            for service, found in self.backends(services).items()
+            service: (backends.lasting_nodes | pending[service]) or backends.all_nodes
+            for service, backends in self.backends(services).items()
         }
 
     def _pending_hosts(self, services: Collection[Service]) -> dict[str, set[str]]:
-        """Return where each Local Service's pending pods may run. They are no endpoints yet."""
+        """Return, by Service with `externalTrafficPolicy: Local`, where its pending pods may run.
+
+        Pending pods may not be in an EndpointSlice yet, so they are matched by the selector.
+        """
         local = defaultdict(list)
         for service in (service for service in services if service.local_pods):
             local[service.namespace].append(service)
         hosts: dict[str, set[str]] = defaultdict(set)
         eligible: dict[int, NodeNames] = {}  # by a hash of the spec, which replicas share
         for pod in self.pods_anywhere("status.phase=Pending") if local else ():
-            own = labels(pod.obj).items()
-            selecting = [s for s in local[pod.namespace] if (s.local_pods or {}).items() <= own]
+            pod_labels = labels(pod.obj).items()
+            selecting = [
+                s for s in local[pod.namespace] if (s.local_pods or {}).items() <= pod_labels
+            ]
             if not selecting or is_terminating(pod.obj):
                 continue
-            if (spec := hash(msgspec.json.encode(pod.pod))) not in eligible:
+            if (spec_hash := hash(msgspec.json.encode(pod.pod))) not in eligible:
                 node = scheduling.node_of(pod)
-                eligible[spec] = (
+                eligible[spec_hash] = (
                     frozenset([node]) if node else scheduling.predict(pod, self.nodes).names
                 )
             for service in selecting:
-                hosts[str(service)] |= eligible[spec]
+                hosts[str(service)] |= eligible[spec_hash]
         return hosts
 
 
 class RecoveredSpeakers(Speakers):
-    """The speakers of that cluster: one runs on each eligible node, and FRR has its routes."""
+    """The speakers after recovery: one runs on each eligible node, and FRR has sent its routes."""
 
     @cached_property
     def routing(self) -> NodeNames:

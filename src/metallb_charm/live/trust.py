@@ -24,7 +24,7 @@ from ..metallb.kinds import PEER_CRD
 from ..ownership import APPLICATION, Owner
 from .snapshot import Snapshot
 
-# All that it takes to tell MetalLB's workloads from a tenant's.
+# The only fields needed to tell MetalLB's workloads from a tenant's.
 _CONTAINER = dict.fromkeys(("image", "command", "args", "env", "volumeMounts"), Any)
 _POD = {"containers": [_CONTAINER], "volumes": Any, "serviceAccountName": Any}
 _WORKLOADS = pages.only({"metadata": pages.IDENTITY, "spec": {"template": {"spec": _POD}}})
@@ -41,9 +41,10 @@ def own_namespace(snapshot: Snapshot, owner: Owner) -> str:
 
 
 def own_or_labelled_namespaces(snapshot: Snapshot, owner: Owner) -> list[str]:
-    """Return the application's namespace or, early in an install and late in a removal, guesses.
+    """Return the application's namespace or, failing that, every Namespace with its labels.
 
-    Some tenants may label their own namespace, so nothing in a guess may be obeyed.
+    The fallback serves early in an install and late in a removal, when no cluster-scoped object
+    names the namespace. Tenants may label their own Namespace, so never obey what is found there.
     """
     if namespace := own_namespace(snapshot, owner):
         return [namespace]
@@ -53,7 +54,11 @@ def own_or_labelled_namespaces(snapshot: Snapshot, owner: Owner) -> list[str]:
 
 
 def metallb_workloads(snapshot: Snapshot, *namespaces: str) -> list[Obj]:
-    """Return every speaker and controller, but no look-alike outside these namespaces."""
+    """Return every speaker and controller workload in the cluster, but no tenant's look-alike.
+
+    A workload is trusted if it is in one of `namespaces`, in the namespace of the BGPPeer CRD's
+    conversion webhook, or has cluster-wide access to Services.
+    """
 
     def is_trusted(workload: Component) -> bool:
         return (
@@ -62,22 +67,22 @@ def metallb_workloads(snapshot: Snapshot, *namespaces: str) -> list[Obj]:
             or _may_watch_services(snapshot, workload)
         )
 
-    found = (
+    workloads = (
         snapshot.get(kind, workload.name, workload.namespace)
         for kind in (DEPLOYMENT, DAEMON_SET)
         for workload in map(Component, snapshot.stream(kind, "", decode=_WORKLOADS))
         if workload.role and is_trusted(workload)
     )
-    return list(filter(None, found))
+    return list(filter(None, workloads))
 
 
 def juju_binding(snapshot: Snapshot, owner: Owner) -> Obj | None:
-    """Return the binding that Juju keeps for as long as the application exists."""
+    """Return the ClusterRoleBinding that Juju keeps for as long as the application exists."""
     return snapshot.get(CLUSTER_ROLE_BINDING, f"{owner.model}-{owner.application}")
 
 
 def named_by(obj: Obj) -> list[str]:
-    """Return the namespace of each account that an object binds, and each Service that it calls."""
+    """Return the namespaces of a binding's subjects, or of the Services that webhooks call."""
     webhooks = [*(obj.get("webhooks") or []), dig(obj, "spec", "conversion", "webhook")]
     services = (dig(webhook, "clientConfig", "service") for webhook in webhooks)
     named = (dig(target, "namespace") for target in (*services, *(obj.get("subjects") or [])))
@@ -85,7 +90,10 @@ def named_by(obj: Obj) -> list[str]:
 
 
 def _may_watch_services(snapshot: Snapshot, workload: Component) -> bool:
-    """Return whether its account has the cluster-wide right that no MetalLB can do without."""
+    """Return whether a workload's ServiceAccount has cluster-wide access to Services.
+
+    Every real MetalLB needs that access, and a tenant cannot grant it.
+    """
     account = (workload.namespace, workload.pod.get("serviceAccountName") or "default")
     roles = (
         snapshot.get(CLUSTER_ROLE, binding["roleRef"]["name"])
