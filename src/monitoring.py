@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 METRICS, DASHBOARD = "metrics-endpoint", "grafana-dashboard"
 RULES_FILE = Path(__file__).with_name("prometheus_alert_rules") / "metallb.yaml"
 DASHBOARD_FILE = Path(__file__).with_name("grafana_dashboards") / "metallb.json"
-# Where a consumer says what it could not use.
+# Where a consumer reports data that it rejects: the endpoint, the key, and what was rejected.
 _COMPLAINTS = (
     (METRICS, "scrape_job_errors", "scrape jobs"),
     (METRICS, "errors", "alert rules"),
@@ -49,29 +49,30 @@ class Monitoring:
 
     @property
     def is_scraped(self) -> bool:
-        return bool(self._relations(METRICS))
+        return bool(self._active_relations(METRICS))
 
     def publish(self, access: Access | None) -> None:
-        """Bring the data up to date. Without word from the cluster, the jobs stay as they are."""
+        """Update the relation data. With no `access` from the cluster, the scrape jobs are kept."""
         if self.is_scraped:
             # Always the first unit's name, so that a change of leader rewrites nothing.
             unit = f"{self._model.app.name}/0"
             metadata = {**self._topology, "unit": unit, "charm_name": self._charm_name}
-            values: Obj = {"scrape_metadata": metadata, "alert_rules": self._rules()}
+            values: Obj = {"scrape_metadata": metadata, "alert_rules": self._alert_rules()}
             self._write(METRICS, values | ({"scrape_jobs": scrape_jobs(access)} if access else {}))
-        if self._relations(DASHBOARD):
+        if self._active_relations(DASHBOARD):
             self._write(DASHBOARD, {"dashboards": self._dashboards()})
 
     def with_warning(self, status: Status, access: Access | None) -> Status:
-        """Add what is wrong with monitoring, after whatever is wrong with MetalLB."""
+        """Return the status with monitoring's first problem added, after MetalLB's own problems."""
         problem = next(self._problems(access), None)
         return status.with_warning(problem) if problem else status
 
     def _problems(self, access: Access | None) -> Iterator[Problem]:
+        """Yield the data that consumers reject, then certificate and token problems of scraping."""
         # A consumer's own words are left out, as they may quote the token.
         for endpoint, key, subject in _COMPLAINTS:
-            for relation in self._relations(endpoint):
-                if relation.app and dig(_event(relation.data[relation.app]), key):
+            for relation in self._active_relations(endpoint):
+                if relation.app and dig(_consumer_event(relation.data[relation.app]), key):
                     # Juju 4 shows what the named unit's side wrote, and Juju 3 what it was sent.
                     is_own_side = self._model.juju_version.major >= 4
                     unit = f"{relation.app.name}/0" if is_own_side else self._model.unit.name
@@ -85,19 +86,20 @@ class Monitoring:
         if any(target.is_secure for target in access.targets) and not access.token:
             yield catalogue.NO_TOKEN.problem()
 
-    def _relations(self, endpoint: str) -> list[ops.Relation]:
+    def _active_relations(self, endpoint: str) -> list[ops.Relation]:
         return [relation for relation in self._model.relations[endpoint] if relation.active]
 
     def _write(self, endpoint: str, values: Mapping[str, object]) -> None:
+        """Write the values, as JSON, to the application databag of each relation of an endpoint."""
         texts = {key: json.dumps(value, sort_keys=True) for key, value in values.items()}
-        for relation in self._relations(endpoint):
+        for relation in self._active_relations(endpoint):
             try:
                 relation.data[self._model.app].update(texts)  # ops sends only what differs
             except ops.ModelError as error:  # the relation or the leadership went during the hook
                 logger.warning("Relation %s:%s is not up to date: %r", endpoint, relation.id, error)
 
-    def _rules(self) -> Obj:
-        """With these labels, the consumer narrows each rule to this application's series."""
+    def _alert_rules(self) -> Obj:
+        """Return the alert rules, with the labels that narrow them to this application's series."""
         labels = {f"juju_{key}": value for key, value in self._topology.items()}
         labels["juju_charm"] = self._charm_name
         prefix = f"{self._model.name}_{self._model.uuid[:8]}_{self._model.app.name}"
@@ -109,6 +111,7 @@ class Monitoring:
         return dict(rules)
 
     def _dashboards(self) -> Obj:
+        """Return the dashboard, compressed and encoded as Grafana's charm expects."""
         dashboard = json.loads(DASHBOARD_FILE.read_bytes())
         del dashboard["templating"]  # stand-ins for the variables that Grafana's charm adds
         # The default preset would take 100 MB of memory.
@@ -123,7 +126,7 @@ class Monitoring:
 
 
 def scrape_jobs(access: Access) -> list[Obj]:
-    """Return one job for each scheme. Both are in use only during an upgrade."""
+    """Return one scrape job for HTTP and one for HTTPS targets. Only an upgrade has both."""
     jobs = []
     if plain := [target for target in access.targets if not target.is_secure]:
         jobs.append(_job("http", plain))
@@ -137,6 +140,7 @@ def scrape_jobs(access: Access) -> list[Obj]:
 
 
 def _job(scheme: str, targets: Sequence[Target]) -> Obj:
+    """Return a Prometheus scrape job with one static config for each target."""
     groups = []
     for target in targets:
         # The consumer gives all targets one `instance`, so only these labels keep them apart.
@@ -147,7 +151,8 @@ def _job(scheme: str, targets: Sequence[Target]) -> Obj:
     return {"job_name": scheme, "scheme": scheme, "static_configs": groups}
 
 
-def _event(databag: Mapping[str, str]) -> object:
+def _consumer_event(databag: Mapping[str, str]) -> object:
+    """Return the JSON under the databag's `event` key, where a consumer reports its errors."""
     try:
         return json.loads(databag.get("event", "{}"))
     except ValueError:

@@ -1,6 +1,6 @@
-"""Wakes the charm between Juju's hooks, with one detached loop that calls `juju-exec`.
+"""Wakes the charm between Juju's hooks, with one detached shell loop that calls `juju-exec`.
 
-It only saves time. Where it cannot run, update-status does the same work later.
+The timer only saves time. Where it cannot run, update-status does the same work later.
 """
 
 import fcntl
@@ -17,10 +17,12 @@ logger = logging.getLogger(__name__)
 
 FILE = ".timer"  # the loop's process id and its reason. The loop holds a lock on it while it lives.
 
-# A loop, since Juju never repeats a command that failed. It sleeps before each call, since Juju
-# runs queued commands ahead of hooks. A queued command outlives its loop, and so asks whether that
-# is still the timer. Juju gives it no time limit, and `juju-exec` itself can hang in a refresh.
-# With --foreground, `timeout` stays in the loop's process group, which `cancel` ends.
+# The arguments are the unit's name and the three fields of a Pace.
+# - It loops, since Juju never repeats a command that failed.
+# - It sleeps before each call, since Juju runs queued commands ahead of hooks.
+# - A queued command can outlive its loop, so it first checks that FILE still names that loop.
+# - Both timeouts are needed: Juju sets no limit on a command, and `juju-exec` can hang in a
+#   refresh. With --foreground, `timeout` stays in the loop's process group, which `cancel` kills.
 _LOOP = f"""
 wake="JUJU_DISPATCH_PATH=hooks/update-status timeout 300 ./dispatch"
 pause=$2 wakes=0
@@ -34,7 +36,7 @@ done
 
 
 class Pace(NamedTuple):
-    """The pauses between wakes, in seconds. They stay as the first for a while, and then grow."""
+    """The seconds between wakes: `first` for `steady_wakes` wakes, then growing up to `longest`."""
 
     first: int
     steady_wakes: int
@@ -42,7 +44,7 @@ class Pace(NamedTuple):
 
 
 class Timer:
-    """Runs update-status again and again."""
+    """Dispatches update-status repeatedly, until it is cancelled."""
 
     def __init__(self, unit: str, charm_dir: Path) -> None:
         self._unit = unit
@@ -50,11 +52,11 @@ class Timer:
 
     @property
     def is_set(self) -> bool:
-        return self._running() is not None
+        return self._running_loop() is not None
 
     def set(self, reason: str, pace: Pace) -> None:
-        """Start the loop. One that runs for the same reason stays, and goes on backing off."""
-        running = self._running()
+        """Start the loop, unless one runs for the same reason: that one goes on backing off."""
+        running = self._running_loop()
         if running and running[1] == reason:
             return
         self.cancel()
@@ -69,14 +71,15 @@ class Timer:
             )
 
     def cancel(self) -> None:
-        """End the loop. A command that it has called runs on, and may be this very hook."""
+        """Kill the loop. A command that the loop has started runs on, and may be this very hook."""
         with suppress(OSError):
-            if running := self._running():
+            if running := self._running_loop():
                 os.killpg(running[0], signal.SIGKILL)
         with suppress(OSError):
             self._path.unlink()
 
     def _start(self, reason: str, pace: Pace) -> None:
+        """Start the loop in its own session. The loop inherits the lock on FILE."""
         with self._path.open("x", encoding="utf-8") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             loop = subprocess.Popen(  # noqa: S603 - no user's text is in it
@@ -93,8 +96,8 @@ class Timer:
             )
             file.write(f"{loop.pid} {reason}")
 
-    def _running(self) -> tuple[int, str] | None:
-        """Return the loop's id and reason. Without the lock, that id may be another process's."""
+    def _running_loop(self) -> tuple[int, str] | None:
+        """Return the loop's process id and reason, or None if no live loop holds FILE's lock."""
         with suppress(OSError, ValueError), self._path.open(encoding="utf-8") as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)

@@ -40,7 +40,7 @@ class _Pass(NamedTuple):
 
 
 def ignore_stage(_: str) -> None:
-    """Leave the status as it is, as while it has to tell of newer config that is held."""
+    """Do nothing: the OnStage for stages that must not show in the status, as under a hold."""
 
 
 def converge(hook: Hook, plan: Plan, wanted: Wanted, on_stage: OnStage = ignore_stage) -> Attempt:
@@ -77,18 +77,21 @@ def _run_pass(hook: Hook, current: _Pass, on_stage: OnStage) -> _Pass | Attempt:
         hook.overridden = overridden
     if holds and wanted.is_accepted and wanted.request.is_scraped:
         # The hold may be on the restart that a first metrics relation needs. Repairs need none.
-        unrelated = replace(wanted, request=replace(wanted.request, is_scraped=None))
-        return _Pass(unrelated, unrelated.plan(plan.snapshot, hook.written))
+        same_metrics = replace(wanted, request=replace(wanted.request, is_scraped=None))
+        return _Pass(same_metrics, same_metrics.plan(plan.snapshot, hook.written))
 
     outcome = execute.run(hook, order.plan, _allowed_stages(order, holds, wanted), on_stage)
     consented = _with_recorded_consent(wanted, order.plan)
-    if outcome.is_plan_stale:  # a verdict is only as fresh as its reads
+    if outcome.is_plan_stale:  # the cluster may have changed since the guards read it
         return _Pass(consented, consented.plan(plan.snapshot.again(), hook.written))
     return _with_repairs(hook, Attempt(order.plan, holds, outcome), consented)
 
 
 def _with_recorded_consent(wanted: Wanted, plan: Plan) -> Wanted:
-    """Narrow `force` to the holds that the first pass found, so that a later victim holds again."""
+    """Return `wanted` with `force` limited to the holds whose override the plan has recorded.
+
+    A Service that only a later pass finds at risk then holds the change again.
+    """
     if wanted.overrides and plan.record:
         return replace(wanted, overrides=plan.record.overrides)
     return wanted

@@ -1,9 +1,10 @@
-"""Whether a live object is what the charm asked for, judged without asking the server.
+"""Whether a live object is what the charm asked for, judged without asking the API server.
 
-Three things can differ. The digest shows that the charm wants something else. `managedFields`
-shows that someone added a field, which an apply alone would leave in place. And a field that
-differs, and is no longer ours, was edited or removed. One that differs and is still ours was
-rewritten by admission during our own apply, and would be again.
+Three things can differ. The digest annotation, a hash of the object as last applied, shows that the
+charm wants something else. `managedFields` shows that someone added a field, which an apply alone
+would leave in place. And a field that differs and has another manager was edited or removed. A
+field that differs and is still ours was mutated by admission during our own apply, and would be
+again, so that is not drift.
 """
 
 import hashlib
@@ -25,17 +26,17 @@ _LEFT_TO_OTHERS = ("f:caBundle", "f:namespaceSelector")
 
 
 def stamped(obj: Obj, owner: Owner) -> Obj:
-    """Return the object as it is applied: with its owner's labels and its digest."""
+    """Return the object as applied: with owner labels, digest and, on a workload, release."""
     obj = with_metadata(obj, "labels", owner.labels)
-    notes = {DIGEST: hashlib.sha256(json.dumps(obj, sort_keys=True).encode()).hexdigest()[:32]}
+    added = {DIGEST: hashlib.sha256(json.dumps(obj, sort_keys=True).encode()).hexdigest()[:32]}
     for component in components.among([obj]):
         if component.role and component.release.tag:
-            notes[ownership.RELEASE] = component.release.tag
-    return with_metadata(obj, "annotations", notes)
+            added[ownership.RELEASE] = component.release.tag
+    return with_metadata(obj, "annotations", added)
 
 
 def is_current(wanted: Obj, live: Obj) -> bool:
-    """Return whether applying the stamped object would change nothing that matters."""
+    """Return whether the live object needs no write. `wanted` must come from `stamped`."""
     return (
         _has_digest_of(wanted, live)
         and ownership.is_written_by_charm(live)
@@ -45,25 +46,30 @@ def is_current(wanted: Obj, live: Obj) -> bool:
 
 
 def changes(wanted: Obj, live: Obj) -> list[Change]:
-    """Return the fields that claiming the live object and applying the stamped one would change."""
-    ours, taken, _ = _owners(wanted, live)
-    found = fields.changes(live, wanted, fields.union(ours, taken) or None)
+    """Return the fields of `live` that the `claim` patch and an apply of `wanted` would change.
+
+    Mutations that admission webhooks made during the charm's own apply are left out.
+    """
+    ours, taken, _ = _field_ownership(wanted, live)
+    differences = fields.changes(live, wanted, fields.union(ours, taken) or None)
     is_as_applied = _has_digest_of(wanted, live) and not taken
-    return [change for change in found if not (is_as_applied and change.is_owned)]
+    return [change for change in differences if not (is_as_applied and change.is_owned)]
 
 
 def claim(wanted: Obj, live: Obj) -> Obj | None:
-    """Return the merge patch that lets the next apply make this object equal to a fresh one.
+    """Return the merge patch after which an apply makes `live` equal to a newly created object.
 
-    It hands us the fields that others set, so that the apply drops them, and removes earlier
-    installers' marks. None if there is no need.
+    The patch moves other managers' fields to the charm's `managedFields` entry, so that the apply
+    drops them, and removes earlier installers' labels and annotations. None if no patch is needed.
     """
-    ours, taken, entries = _owners(wanted, live)
+    ours, taken, entries = _field_ownership(wanted, live)
     stale_labels = _stale_labels(wanted, live)
-    stale = [name for name in installer_marks.STALE_ANNOTATIONS if name not in annotations(wanted)]
-    # Once an object is ours, such annotations are no more drift than any other extra one.
+    stale_annotations = [
+        name for name in installer_marks.STALE_ANNOTATIONS if name not in annotations(wanted)
+    ]
+    # Stale annotations alone call for a patch only before the charm's first apply.
     is_new = not ours and live["kind"] != NAMESPACE.name
-    if not (taken or stale_labels or (is_new and annotations(live).keys() & stale)):
+    if not (taken or stale_labels or (is_new and annotations(live).keys() & stale_annotations)):
         return None
     if taken or ours:
         entry = {"manager": FIELD_MANAGER, "operation": "Apply", "fieldsType": "FieldsV1"}
@@ -76,7 +82,7 @@ def claim(wanted: Obj, live: Obj) -> Obj | None:
             "managedFields": entries,
             "labels": {**dict.fromkeys(stale_labels), **own_labels},
             # Without its digest the object stays out of date, should the apply never follow.
-            "annotations": dict.fromkeys([DIGEST, *stale]),
+            "annotations": dict.fromkeys([DIGEST, *stale_annotations]),
         }
     }
 
@@ -85,26 +91,31 @@ def _has_digest_of(wanted: Obj, live: Obj) -> bool:
     return annotations(live).get(DIGEST) == annotations(wanted)[DIGEST]
 
 
-def _owners(wanted: Obj, live: Obj) -> tuple[Fields, Fields, list[Obj]]:
-    """Return the fields that we applied, those to take from others, and the other entries."""
+def _field_ownership(wanted: Obj, live: Obj) -> tuple[Fields, Fields, list[Obj]]:
+    """Split the live object's `managedFields` into three parts.
+
+    Return the fields that the charm applied, the fields to take from other managers, and the
+    entries that those managers keep.
+    """
     ours: Fields = {}
     taken: Fields = {}
-    left = []
+    other_entries = []
     for entry in fields.entries(live):
         owned = entry.get("fieldsV1") or {}
         if (entry.get("manager"), entry.get("operation")) == (FIELD_MANAGER, "Apply"):
             ours = owned
         elif entry.get("subresource"):
-            left.append(entry)
+            other_entries.append(entry)
         else:  # our own patches too, which an apply alone would not undo
-            foreign, rest = _split(owned, wanted)
+            foreign, rest = _split_fields(owned, wanted)
             taken = fields.union(taken, foreign)
             if rest:
-                left.append({**entry, "fieldsV1": rest})
-    return ours, taken, left
+                other_entries.append({**entry, "fieldsV1": rest})
+    return ours, taken, other_entries
 
 
 def _stale_labels(wanted: Obj, live: Obj) -> list[str]:
+    """Return the live object's unwanted labels from the old charm, Juju, Helm or a GitOps tool."""
     stale = (
         list(installer_marks.OLD_CHARM_LABELS)
         if installer_marks.old_charm_application(live)
@@ -113,9 +124,8 @@ def _stale_labels(wanted: Obj, live: Obj) -> list[str]:
     # On a namespace, these labels are a Juju model's own, or those of whoever made it.
     if live["kind"] != NAMESPACE.name:
         manager = labels(live).get(installer_marks.MANAGED_BY)
-        if installer_marks.JUJU_CREATED_BY in labels(
-            live
-        ):  # Juju's webhook labels cluster-wide objects
+        # Juju's webhook labels cluster-wide objects.
+        if installer_marks.JUJU_CREATED_BY in labels(live):
             stale += installer_marks.JUJU_LABELS
             stale += [installer_marks.MANAGED_BY] if manager == "juju" else []
         if not ownership.is_written_by_charm(live):
@@ -125,26 +135,29 @@ def _stale_labels(wanted: Obj, live: Obj) -> list[str]:
     return [name for name in stale if name in labels(live) and name not in labels(wanted)]
 
 
-def _split(owned: Fields, wanted: Obj, path: tuple[str, ...] = ()) -> tuple[Fields, Fields]:
-    """Part another manager's fields into those that are the charm's business, and the rest."""
-    foreign: Fields = {}
-    rest: Fields = {}
-    for step, below in owned.items():
-        here = (*path, step)
-        # A section that the charm leaves empty, such as a Secret's data, is not its business.
-        is_ours = bool(path) or step[2:] in _sections(wanted)
-        if not is_ours or here == _TEMPLATE_METADATA or step in _LEFT_TO_OTHERS:
-            rest[step] = below
-        elif not below:
-            foreign[step] = below
+def _split_fields(owned: Fields, wanted: Obj, path: tuple[str, ...] = ()) -> tuple[Fields, Fields]:
+    """Split another manager's FieldsV1 tree into the fields to take and the fields to leave."""
+    taken: Fields = {}
+    kept: Fields = {}
+    for step, children in owned.items():
+        field_path = (*path, step)
+        # A section that the charm leaves empty, such as a Secret's data, is left to others.
+        is_managed_section = bool(path) or step[2:] in _managed_sections(wanted)
+        if not is_managed_section or field_path == _TEMPLATE_METADATA or step in _LEFT_TO_OTHERS:
+            kept[step] = children
+        elif not children:
+            taken[step] = children
         else:
-            for part, inner in zip((foreign, rest), _split(below, wanted, here), strict=True):
+            for part, inner in zip(
+                (taken, kept), _split_fields(children, wanted, field_path), strict=True
+            ):
                 if inner:
                     part[step] = inner
-    return foreign, rest
+    return taken, kept
 
 
-def _sections(wanted: Obj) -> set[str]:
-    return (set(wanted) - {"metadata"}) | (
-        {"spec"} if filter_kinds([wanted], *NETWORK_KINDS) else set()
-    )
+def _managed_sections(wanted: Obj) -> set[str]:
+    """Return the top-level fields, such as `spec`, whose whole content the charm manages."""
+    sections = set(wanted) - {"metadata"}
+    # A MetalLB resource that is wanted without a spec must have an empty one.
+    return sections | {"spec"} if filter_kinds([wanted], *NETWORK_KINDS) else sections

@@ -1,4 +1,4 @@
-"""Runs stages. It decides nothing about order, and says how far it came."""
+"""Makes the stages' writes and polls their waits, within the time that one hook may take."""
 
 import logging
 import math
@@ -32,22 +32,22 @@ from .steps import Purpose, Stage, Until, Wait, Write
 
 logger = logging.getLogger(__name__)
 
-# A hook keeps actions and other config waiting. With the status's own pauses, these make 20 s.
-ROLLOUT_SECONDS = 12  # how long one that has changed a workload waits for pods, in all
-WAIT_SECONDS = 14  # the same, with the short waits below
+# Juju runs one hook or action at a time. With the status's pauses, a hook waits at most 20 s.
+ROLLOUT_SECONDS = 12  # how long a hook that has changed a workload waits for pods, in all
+WAIT_SECONDS = 14  # the limit on a hook's waits together, the short ones below included
 CONTINUED_SECONDS = 6  # how long a later hook of the same change waits for pods
 BRIEF_SECONDS = 3  # for a webhook to answer, or the speakers to catch up, in any hook
-QUIET_SECONDS = 5
+QUIET_SECONDS = 5  # without activity, for Until.QUIET
 RELABEL_SECONDS = 15  # thousands of pods are relabelled over several hooks
 STALL_SECONDS = 30  # between two writes, after which another unit may have led
-REMOVAL_SECONDS = 90  # of patience with the API server, since no hook follows
+REMOVAL_SECONDS = 90  # how long the remove hook retries, since no hook follows it
 _CLAIM_ATTEMPTS = 5
 _WRITE_RETRIES = 3
 _POLL_SECONDS = 0.2  # between two reads of a workload
 
 
 class Outcome(NamedTuple):
-    """What was done, what is pending, and why."""
+    """The result of running stages: what was written, which stages are pending, and why."""
 
     installation: Installation  # as the writes left it
     written: Sequence[Obj] = ()  # in this hook
@@ -62,33 +62,36 @@ class Outcome(NamedTuple):
 
     @property
     def is_stuck(self) -> bool:
-        """Whether the pending stages wait for more than a pod that is on its way."""
+        """Whether a failure stops the pending stages, rather than pods that are starting."""
         return bool(self.obstacle and not self.obstacle.is_temporary)
 
 
 @dataclass
 class Hook:
-    """What the runs of one hook share, above all their patience."""
+    """The state that all calls of `run` share during one Juju hook, chiefly the time to wait."""
 
     cluster: Cluster
     is_leader: Callable[[], bool] = lambda: True
-    record: str | None = None  # as this hook first saw it, or last wrote it
+    record: str | None = None  # the record Secret's text, as this hook first read or last wrote it
     written: list[Obj] = field(default_factory=list)
-    overridden: list[Problem] = field(default_factory=list)  # the holds that it went past
-    unconfirmed: Problem | None = None  # of a trial that ended without evidence
+    overridden: list[Problem] = field(default_factory=list)  # the holds that were overridden
+    unconfirmed: Problem | None = None  # the warning, if the change could not be confirmed
     seconds_waited: float = 0
     failed_writes: int = 0
-    seconds_for_pods: float = 0  # none until a workload has changed
+    seconds_for_pods: float = 0  # the time allowed for pods: none until a workload has changed
     last_activity: float = field(default_factory=lambda: time.monotonic())
 
 
 def run(
     hook: Hook, plan: Plan, stages: Sequence[Stage], on_stage: Callable[[str], None]
 ) -> Outcome:
-    """Go up to the end of the first wait. `on_stage` hears of each stage that has work to do."""
+    """Run stages in order, until one meets an obstacle or a wait has made the plan stale.
+
+    `on_stage` is called with the name of each stage that writes or waits.
+    """
     executor = _Executor(hook, plan, on_stage)
     # A plan without stages may be held for naming the wrong namespace, which has no record.
-    if hook.record is None and ((stored := _own_record(plan.secret(RECORD_SECRET))) or stages):
+    if hook.record is None and ((stored := _record_text(plan.secret(RECORD_SECRET))) or stages):
         hook.record = stored
     for index, stage in enumerate(stages):
         if obstacle := executor.run(stage):
@@ -99,7 +102,7 @@ def run(
 
 
 def perform(cluster: Cluster, writes: Iterable[Write]) -> None:
-    """Make writes that belong to no plan, each as it comes."""
+    """Send the writes as they are, with no guard, digest or retry. Raises at the first failure."""
     for verb, obj, change in writes:
         if verb == "apply":
             cluster.apply(obj)
@@ -113,7 +116,7 @@ def perform(cluster: Cluster, writes: Iterable[Write]) -> None:
 
 
 def attempt(cluster: Cluster, writes: Iterable[Write]) -> list[Obstacle]:
-    """Make each write that can be made now, and return why the others could not."""
+    """Try each write, and return the refusals and webhook failures. Missing objects are skipped."""
     failures: list[Obstacle] = []
     skipped: set[str] = set()  # kinds whose webhook is down, since each call may take ten seconds
     for write in (write for write in writes if write.obj["kind"] not in skipped):
@@ -130,9 +133,10 @@ def attempt(cluster: Cluster, writes: Iterable[Write]) -> list[Obstacle]:
 
 
 def insist(cluster: Cluster, owner: Owner, writes: Callable[[Snapshot], Iterable[Write]]) -> None:
-    """Make the writes of a last hook, past the application's own webhooks if those are down.
+    """Make the remove hook's writes, retrying for REMOVAL_SECONDS since no later hook can.
 
-    Raises the first failure, once all else is done.
+    While one of the application's own webhooks is down, the charm's objects are exempted from it.
+    `writes` is called with a new Snapshot for each try. Raises the last try's first failure.
     """
     deadline = time.monotonic() + REMOVAL_SECONDS
 
@@ -143,25 +147,32 @@ def insist(cluster: Cluster, owner: Owner, writes: Callable[[Snapshot], Iterable
     while True:
         try:
             failures = attempt(cluster, writes(Snapshot(cluster)))
-            is_over = time.monotonic() > deadline
-            down = [] if is_over else [f for f in failures if isinstance(f, WebhookDown)]
-            set_exemption(is_exempt=any(is_own_webhook(failure.webhook) for failure in down))
+            is_out_of_time = time.monotonic() > deadline
+            webhook_failures = (
+                [] if is_out_of_time else [f for f in failures if isinstance(f, WebhookDown)]
+            )
+            set_exemption(
+                is_exempt=any(is_own_webhook(failure.webhook) for failure in webhook_failures)
+            )
         except Waiting:
             if time.monotonic() > deadline:
                 raise
         else:
-            if not down:
+            if not webhook_failures:
                 break
         time.sleep(2)
     if failures:
         raise failures[0]
 
 
-def _own_record(secret: Obj) -> str:
+def _record_text(secret: Obj) -> str:
+    """Return the encoded record in a Secret, or "" if the Secret lacks the charm's owner labels."""
     return record.text_of(secret) if owner_of(secret) else ""
 
 
 class _Executor:
+    """Runs the stages of one plan, and keeps its copy of the live objects up to date."""
+
     def __init__(self, hook: Hook, plan: Plan, on_stage: Callable[[str], None]) -> None:
         self.is_plan_stale = False
         self._live: dict[Key, Obj] = dict(plan.installation.objects)
@@ -170,16 +181,21 @@ class _Executor:
         self._last_write = math.inf
 
     def look(self) -> Installation:
-        """Return the cluster now. Unless this hook has written or waited, the plan's look holds."""
+        """Return the Installation, with a new Snapshot if the hook wrote, waited or stalled."""
         seen = self._plan.installation
         is_outdated = self._hook.written or self._hook.seconds_waited or self.is_plan_stale
         return replace(seen, objects=self._live).again() if is_outdated else seen
 
     def run(self, stage: Stage) -> Problem | None:
-        # All or none, since a later write may undo an earlier one of the same object.
+        """Dry-run a stage's MetalLB resources, make its writes, and poll its waits.
+
+        Return the obstacle that stops the stage. None means that the stage is done, unless
+        `is_plan_stale` is set: then the caller has to plan again.
+        """
+        # Skip all writes or none, since a later write may undo an earlier one of the same object.
         writes = () if all(map(self._is_done, stage.writes)) else stage.writes
         try:
-            # Again, as the webhook that is up by now may be new, or may have been down before.
+            # Dry-run again: since the verdict, the webhook may have been replaced or have come up.
             rehearsed = [*writes, *stage.rehearses]
             self._retry(partial(rehearse.network, self._cluster, self._plan, rehearsed))
             if self.is_plan_stale:
@@ -189,20 +205,25 @@ class _Executor:
             if (unfinished := self._write_all(writes)) or self.is_plan_stale:
                 return unfinished
         except WebhookDown as failure:
-            return None if stage.is_optional else self._why_down(failure)
+            return None if stage.is_optional else self._explain_webhook_failure(failure)
         except ConfigError:
             if not stage.is_optional:
                 raise
-        # What a stage waits for may have come at once, but the plan has not seen it.
+        # Even if the waits are over at once, the plan was made before the state that they await.
         self.is_plan_stale |= bool(writes and stage.waits)
         obstacle = next(filter(None, (self._await(stage, wait) for wait in stage.waits)), None)
         return None if stage.is_optional else obstacle
 
     def _is_done(self, write: Write) -> bool:
+        """Return whether the write is an apply that would change nothing."""
         live = self._live.get(key(write.obj), {})
         return write.verb == "apply" and drift.is_current(self._plan.stamped(write.obj), live)
 
     def _write_all(self, writes: Sequence[Write]) -> Problem | None:
+        """Make the writes in order. Return the progress if relabelling runs out of time.
+
+        Stops early, with `is_plan_stale` set, if a write has to be retried or the hook has stalled.
+        """
         deadline = time.monotonic() + RELABEL_SECONDS - self._hook.seconds_waited
         for done, write in enumerate(writes):
             if write.verb == "relabel" and time.monotonic() > deadline:
@@ -216,9 +237,13 @@ class _Executor:
         return None
 
     def _try_to_write(self, write: Write) -> bool:
-        """A write that fails for now is not repeated, since its verdict grows old meanwhile."""
+        """Make one write. Return False, after a 1 s pause, if a webhook or an object is not there.
+
+        The write is not repeated here, since the guards have to judge the cluster again after the
+        pause. Raises once the hook has used up its retries or its time.
+        """
         hook = self._hook
-        if write.verb != "relabel":  # of which there are thousands, and none does harm
+        if write.verb != "relabel":  # there may be thousands of relabels, and each is harmless
             self._check_in_charge()
         try:
             self._write(write)
@@ -230,38 +255,46 @@ class _Executor:
                 time.sleep(1)
             return False
         if key(write.obj) == Key(SECRET.name, self._plan.namespace, RECORD_SECRET):
-            hook.record = _own_record(self._live[key(write.obj)])
+            hook.record = _record_text(self._live[key(write.obj)])
         return True
 
     def _check_in_charge(self) -> None:
-        """A hook may stall at any point, and resume when another leader has done other work."""
+        """Raise Waiting if the unit has lost leadership, or another hook has written the record.
+
+        A hook may stall at any point, and resume after another leader has done other work.
+        """
         stored = self._cluster.get(SECRET, RECORD_SECRET, self._plan.namespace) or {}
-        if _own_record(stored) != self._hook.record or not self._hook.is_leader():
+        if _record_text(stored) != self._hook.record or not self._hook.is_leader():
             raise Waiting("the leader or its record changed during this hook", "the next goes on")
 
-    def _why_down(self, failure: WebhookDown) -> Problem:
-        """The trouble of the workload that serves a webhook explains it best."""
+    def _explain_webhook_failure(self, failure: WebhookDown) -> Problem:
+        """Return why a webhook is down, preferring a fault of the Deployment that serves it."""
         snapshot = self.look().snapshot
-        cleaners = [
+        frr_servers = [
             w for w in components.among(self._plan.manifest) if w.bundled_name == FRR_CLEANER
         ]
-        wanted = cleaners[0] if cleaners and "frr" in failure.webhook else self._plan.controller
-        server = Workload(self._refresh(wanted.obj))
+        wanted_server = (
+            frr_servers[0] if frr_servers and "frr" in failure.webhook else self._plan.controller
+        )
+        server = Workload(self._refresh(wanted_server.obj))
         if (trouble := pods.workload_problem(snapshot, server)) and not trouble.is_temporary:
             return trouble
         problem = environment.webhook_problem(snapshot, failure, server)
         is_unserved = is_own_webhook(failure.webhook) and not (server and server.counts.available)
         if problem.entry is catalogue.WEBHOOK_UNREACHABLE and is_unserved:
-            return catalogue.WEBHOOK_NOT_SERVED.problem(server=wanted.name, webhook=failure.webhook)
+            return catalogue.WEBHOOK_NOT_SERVED.problem(
+                server=wanted_server.name, webhook=failure.webhook
+            )
         return problem
 
     def _write(self, write: Write) -> None:
+        """Send one write. A refusal is raised with sensitive values removed from its message."""
         live = self._live.get(key(write.obj), write.obj)
         try:
             if write.verb == "apply":
                 self._apply(self._plan.stamped(write.obj))
             elif write.verb == "patch":
-                self._note(self._cluster.patch(live, write.change or {}))
+                self._remember(self._cluster.patch(live, write.change or {}))
             elif write.verb == "relabel":
                 perform(self._cluster, [write._replace(obj=live)])
             elif "uid" in live["metadata"]:
@@ -270,15 +303,16 @@ class _Executor:
             raise rehearse.refusal_of(self._plan, write.obj, refusal) from None
 
     def _delete(self, write: Write) -> None:
+        """Delete or orphan an object. A CRD with someone else's resources is only disowned."""
         is_crd, snapshot = write.obj["kind"] == CRD.name, self._plan.snapshot
-        perform(
-            self._cluster, removal.crd_removal_writes(snapshot, write.obj) if is_crd else [write]
-        )
+        writes = removal.crd_removal_writes(snapshot, write.obj) if is_crd else [write]
+        perform(self._cluster, writes)
         self._live.pop(key(write.obj), None)
         if components.among([write.obj]):
             self._hook.seconds_for_pods = ROLLOUT_SECONDS
 
     def _apply(self, wanted: Obj) -> None:
+        """Server-side apply a stamped object, after claiming the fields that others have set."""
         live = self._live.get(key(wanted), {})
         if drift.is_current(wanted, live):
             return
@@ -291,19 +325,22 @@ class _Executor:
             except Conflict:
                 live = self._cluster.refresh(wanted) or {}
         written = self._cluster.apply(wanted)
-        self._note(written)
+        self._remember(written)
         if any(not workload.is_observed for workload in workloads.among([written])):
             self._hook.seconds_for_pods = ROLLOUT_SECONDS
 
-    def _note(self, written: Obj) -> None:
-        self._live[key(written)] = written
+    def _remember(self, live: Obj) -> None:
+        self._live[key(live)] = live
 
-    def _retry(self, attempt: Callable[[], None]) -> None:
-        """A ready controller's webhook may not answer yet, and a new CRD may not be served yet."""
+    def _retry(self, request: Callable[[], None]) -> None:
+        """Call `request` until it stops raising WebhookDown or Missing, or the time is up.
+
+        A ready controller's webhook may not answer yet, and a new CRD may not be served yet.
+        """
         deadline = max(self._deadline_for_pods, self._deadline_after(BRIEF_SECONDS))
         while True:
             try:
-                return attempt()
+                return request()
             except (WebhookDown, Missing):
                 if time.monotonic() >= deadline:
                     raise
@@ -311,41 +348,63 @@ class _Executor:
                     time.sleep(0.3)
 
     def _refresh(self, obj: Obj) -> Obj:
+        """Read an object again and return it, or an empty map if it is gone."""
         live = self._cluster.refresh(obj) or {}
         if key(obj) in self._live and live:
-            self._note(live)
+            self._remember(live)
         return live
 
     def _await(self, stage: Stage, wait: Wait) -> Problem | None:
+        """Wait for one condition. Return None once it is met, or else the last obstacle."""
         if wait.until is Until.QUIET:
             return self._await_quiet(stage, wait)
-        if wait.until is Until.CONFIRMED and self._hook.written:
+        if wait.until is Until.CONFIRMED:
+            return self._await_confirmation(stage, wait)
+        *_, last_obstacle = self._poll(stage, wait, reports_may_lag=wait.until is Until.CONTENT)
+        return last_obstacle
+
+    def _await_confirmation(self, stage: Stage, wait: Wait) -> Problem | None:
+        """Wait until the Services at risk are seen to be announced, or return why they are not.
+
+        If MetalLB can give no evidence, the wait ends too, with a warning in `Hook.unconfirmed`.
+        """
+        if self._hook.written:
             self._hook.seconds_for_pods = ROLLOUT_SECONDS
-        # What speakers report of a write lags it, so for a moment their complaint is no failure.
         has_just_written = self._last_write < math.inf
-        lags = wait.until is Until.CONTENT or (wait.until is Until.CONFIRMED and has_just_written)
-        patience = self._deadline_after(BRIEF_SECONDS if lags else 0)
-        deadline, pause = max(patience, self._deadline_for_pods), 0.05
+        for obstacle in self._poll(stage, wait, reports_may_lag=has_just_written):
+            if not obstacle or obstacle.entry is catalogue.UNCONFIRMED:
+                self._hook.unconfirmed = obstacle
+                return None
+            if obstacle.entry is catalogue.FRR_UNASKED:  # have FRR-K8s report its BGP sessions
+                attempt(self._cluster, frr.questions(obstacle.subjects))
+        return obstacle
+
+    def _poll(self, stage: Stage, wait: Wait, *, reports_may_lag: bool) -> Iterator[Problem | None]:
+        """Yield the wait's obstacle after each read, until that is None or the time is up.
+
+        A temporary obstacle gets the hook's time for pods. A failure ends the polling at once, or
+        after BRIEF_SECONDS if the speakers' reports may still describe the state before a write.
+        """
+        failure_deadline = self._deadline_after(BRIEF_SECONDS if reports_may_lag else 0)
+        progress_deadline, pause = max(failure_deadline, self._deadline_for_pods), 0.05
         live = self._live.get(key(wait.workload)) or self._refresh(wait.workload)
         obstacle = waiting.obstacle(self.look(), wait, Workload(live))
-        while obstacle and obstacle.entry is not catalogue.UNCONFIRMED:
-            if obstacle.entry is catalogue.FRR_UNASKED:
-                attempt(self._cluster, frr.questions(obstacle.subjects))
-            left = (deadline if obstacle.is_temporary else patience) - time.monotonic()
-            if left <= 0:
-                return obstacle
-            if self._hook.written:  # or else the status of the hook before says more
+        while obstacle:
+            yield obstacle
+            deadline = progress_deadline if obstacle.is_temporary else failure_deadline
+            if (seconds_left := deadline - time.monotonic()) <= 0:
+                return
+            if self._hook.written:  # otherwise the previous hook's status is more informative
                 self._on_stage(stage.name)
             with self._waiting():
-                live, pause = self._await_change(wait, live, min(pause, left)), min(pause * 1.5, 1)
+                live = self._await_change(wait, live, min(pause, seconds_left))
+                pause = min(pause * 1.5, 1)
                 obstacle = waiting.obstacle(self.look(), wait, Workload(live))
             self._hook.last_activity = time.monotonic()
-        if wait.until is Until.CONFIRMED:
-            self._hook.unconfirmed = obstacle
-        return None
+        yield None
 
     def _await_change(self, wait: Wait, seen: Obj, seconds: float) -> Obj:
-        """Return the workload once it differs, or after `seconds`. Its pods cost more to read."""
+        """Return the workload once it differs, or after `seconds`. Its pods cost more to poll."""
         polls = math.ceil(seconds / _POLL_SECONDS)
         for _ in range(polls):
             time.sleep(seconds / polls)
@@ -354,25 +413,32 @@ class _Executor:
         return seen
 
     def _await_quiet(self, stage: Stage, wait: Wait) -> Problem | None:
-        """The next hook cannot know how long it has been quiet, so it starts the count anew."""
-        left = self._hook.last_activity + QUIET_SECONDS - time.monotonic()
-        if left > WAIT_SECONDS - self._hook.seconds_waited:
+        """Sleep until QUIET_SECONDS after the hook's last activity, or return SETTLING.
+
+        SETTLING means that this hook has too little time left. The next hook starts the count
+        again.
+        """
+        seconds_left = self._hook.last_activity + QUIET_SECONDS - time.monotonic()
+        if seconds_left > WAIT_SECONDS - self._hook.seconds_waited:
             return catalogue.SETTLING.problem(key(wait.workload)).for_now()
-        if left > 0:
+        if seconds_left > 0:
             self._on_stage(stage.name)
             with self._waiting():
-                time.sleep(left)
+                time.sleep(seconds_left)
         return None
 
     @property
     def _deadline_for_pods(self) -> float:
+        """The monotonic time at which the hook's allowance for waiting on pods runs out."""
         return time.monotonic() + max(0, self._hook.seconds_for_pods - self._hook.seconds_waited)
 
     def _deadline_after(self, seconds: float) -> float:
+        """Return the monotonic time in `seconds`, or sooner if the hook's WAIT_SECONDS run out."""
         return time.monotonic() + min(seconds, WAIT_SECONDS - self._hook.seconds_waited)
 
     @contextmanager
     def _waiting(self) -> Iterator[None]:
+        """Count the block's duration as waiting time, and mark the plan as stale."""
         start, self.is_plan_stale = time.monotonic(), True
         yield
         self._hook.seconds_waited += time.monotonic() - start

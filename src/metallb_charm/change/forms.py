@@ -1,4 +1,4 @@
-"""The temporary forms that objects take while a change is under way."""
+"""Temporary variants of workloads and roles, which stages apply while a change is under way."""
 
 import copy
 from collections.abc import Collection
@@ -15,13 +15,20 @@ _ALL = "100%"
 
 
 def with_earlier_rules(role: Obj, live: Obj) -> Obj:
-    """An old pod that restarts still needs the permissions of its own release."""
+    """Return the Role or ClusterRole with the live one's rules added.
+
+    An old pod that restarts during the rollout still needs the permissions of its own release.
+    """
     earlier = [rule for rule in live.get("rules") or [] if rule not in role["rules"]]
     return {**role, "rules": [*role["rules"], *earlier]}
 
 
 def able_to_replace(deployment: Workload, live: Workload) -> Obj:
-    """An old pod's anti-affinity repels the new pod even after the rule is removed."""
+    """Return the Deployment, with a no-surge strategy if its old pod could block the new one.
+
+    An old pod's anti-affinity repels the new pod even after the rule is removed from the template,
+    so the old pod has to stop first. The strategy stays until that rollout has settled.
+    """
     is_midway = spec(live.obj).get("strategy") == NO_SURGE and not live.is_settled
     if is_midway or scheduling.can_block_successor(live):
         return {**deployment.obj, "spec": {"strategy": NO_SURGE, **spec(deployment.obj)}}
@@ -29,71 +36,79 @@ def able_to_replace(deployment: Workload, live: Workload) -> Obj:
 
 
 def paused(controller: Obj) -> Obj:
-    """Return a controller that serves the webhook, and neither gives nor takes an address."""
-    form = Component(copy.deepcopy(controller))
-    flags.put(form.container, "webhook-mode", "onlywebhook")
-    return form.obj
+    """Return the controller Deployment in webhook-only mode: it assigns and revokes no address."""
+    variant = Component(copy.deepcopy(controller))
+    flags.put(variant.container, "webhook-mode", "onlywebhook")
+    return variant.obj
 
 
 def on_nodes(daemon_set: Obj, nodes: Collection[str], live: Obj, *, replace: bool) -> Obj:
-    """Return a DaemonSet for exactly these nodes. Without `replace`, running pods stay."""
-    form = Workload(copy.deepcopy(daemon_set))
-    form.pod.pop("nodeSelector", None)
+    """Return the DaemonSet pinned to `nodes` by name, with the live DaemonSet's tolerations added.
+
+    Without `replace`, the updateStrategy is OnDelete, so that running pods are not restarted.
+    """
+    variant = Workload(copy.deepcopy(daemon_set))
+    variant.pod.pop("nodeSelector", None)
     by_name = [{"key": "metadata.name", "operator": "In", "values": [n]} for n in sorted(nodes)]
-    _require(form, [{"matchFields": [test]} for test in by_name])
-    own = form.pod.get("tolerations", [])
-    # Without their time limits, which the old pods have themselves and the new ones must not.
-    lasting = map(_without_time_limit, Workload(live).pod.get("tolerations", []))
-    earlier = [old for old in lasting if old not in map(_without_time_limit, own)]
-    form.pod["tolerations"] = [*own, *earlier]
-    return form.obj if replace else on_delete(form.obj)
+    _set_required_node_affinity(variant, [{"matchFields": [term]} for term in by_name])
+    wanted_tolerations = variant.pod.get("tolerations", [])
+    # Drop tolerationSeconds: the old pods carry their own, and the new ones must not be evicted.
+    live_tolerations = map(_without_time_limit, Workload(live).pod.get("tolerations", []))
+    carried_over = [
+        old for old in live_tolerations if old not in map(_without_time_limit, wanted_tolerations)
+    ]
+    variant.pod["tolerations"] = [*wanted_tolerations, *carried_over]
+    return variant.obj if replace else on_delete(variant.obj)
 
 
 def on_delete(daemon_set: Obj) -> Obj:
-    """Return a DaemonSet that starts and stops pods as its nodes change, and replaces none."""
+    """Return the DaemonSet with updateStrategy OnDelete: pods start and stop, but none restarts."""
     return {**daemon_set, "spec": {**spec(daemon_set), "updateStrategy": {"type": "OnDelete"}}}
 
 
 def all_at_once(daemon_set: Obj) -> Obj:
-    """Return a DaemonSet that replaces every old pod together."""
+    """Return the DaemonSet with `maxUnavailable: 100%`, so that all old pods restart together."""
     strategy = {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": _ALL}}
     return {**daemon_set, "spec": {**spec(daemon_set), "updateStrategy": strategy}}
 
 
 def paced(daemon_set: Obj, seconds: int) -> Obj:
-    """Return a DaemonSet that waits so long after each new pod is ready."""
+    """Return the DaemonSet with `minReadySeconds` set to `seconds`, unless it has its own value."""
     return {**daemon_set, "spec": {"minReadySeconds": seconds, **spec(daemon_set)}}
 
 
 def off_nodes(daemon_set: Obj, nodes: Collection[str]) -> Obj:
-    """Return a DaemonSet that is kept away from these nodes."""
-    form = Workload(copy.deepcopy(daemon_set))
-    tests = [{"key": "metadata.name", "operator": "NotIn", "values": [n]} for n in sorted(nodes)]
-    terms = scheduling.node_terms(form.pod.get("affinity", {})) or [{}]
-    _require(
-        form, [{**term, "matchFields": [*term.get("matchFields", []), *tests]} for term in terms]
+    """Return the DaemonSet with `nodes` excluded from every term of its required node affinity."""
+    variant = Workload(copy.deepcopy(daemon_set))
+    exclusions = [
+        {"key": "metadata.name", "operator": "NotIn", "values": [n]} for n in sorted(nodes)
+    ]
+    terms = scheduling.node_terms(variant.pod.get("affinity", {})) or [{}]
+    _set_required_node_affinity(
+        variant,
+        [{**term, "matchFields": [*term.get("matchFields", []), *exclusions]} for term in terms],
     )
-    return form.obj
+    return variant.obj
 
 
 def is_pinned(daemon_set: Workload) -> bool:
-    """Return whether it has the form that `on_nodes` gives."""
+    """Return whether the DaemonSet selects nodes by name alone, as after `on_nodes`."""
     terms = scheduling.node_terms(daemon_set.pod.get("affinity") or {})
     is_by_name = all(term.keys() == {"matchFields"} for term in terms)
     return bool(terms) and is_by_name and not daemon_set.pod.get("nodeSelector")
 
 
 def is_temporary(live: Workload, wanted: Workload) -> bool:
-    """Return whether a DaemonSet is pinned, replaces no pod, or replaces all at once, for now."""
-    pace = dig(live.obj, "spec", "updateStrategy", "rollingUpdate", "maxUnavailable")
+    """Return whether the live DaemonSet is an `on_delete`, `all_at_once` or `on_nodes` variant."""
+    max_unavailable = dig(live.obj, "spec", "updateStrategy", "rollingUpdate", "maxUnavailable")
     is_held_back = wanted.replaces_pods and not live.replaces_pods
-    return is_held_back or pace == _ALL or (is_pinned(live) and not is_pinned(wanted))
+    return is_held_back or max_unavailable == _ALL or (is_pinned(live) and not is_pinned(wanted))
 
 
 def _without_time_limit(toleration: Obj) -> Obj:
     return {field: value for field, value in toleration.items() if field != "tolerationSeconds"}
 
 
-def _require(form: Workload, terms: list[Obj]) -> None:
-    node_affinity = form.pod.setdefault("affinity", {}).setdefault("nodeAffinity", {})
+def _set_required_node_affinity(workload: Workload, terms: list[Obj]) -> None:
+    node_affinity = workload.pod.setdefault("affinity", {}).setdefault("nodeAffinity", {})
     node_affinity[REQUIRED] = {"nodeSelectorTerms": terms}

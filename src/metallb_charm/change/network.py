@@ -1,4 +1,7 @@
-"""The order of the writes to MetalLB's configuration: widen first, narrow last."""
+"""Orders the writes to MetalLB's resources: add announcements first, and remove them last.
+
+"Network" in this package means those resources: pools, peers, advertisements and the like.
+"""
 
 import hashlib
 import json
@@ -28,49 +31,60 @@ from ..problems import Problem
 from .plan import Plan
 from .steps import Verb, Write
 
+# The spec fields that decide which addresses are announced, from which nodes and to whom.
 _POOL_CHOICE = ("ipAddressPools", "ipAddressPoolSelectors")
 _REACH = (*_POOL_CHOICE, "nodeSelectors", "serviceSelectors", "peers")
 _PEER_REACH = ("nodeSelectors", "sourceAddress", "peerAddress", "dualStackAddressFamily")
 
+# The fields of a BGPPeer that can be edited without resetting its sessions.
 _WITHOUT_RESET = {("spec", "nodeSelectors"), ("spec", "bfdProfile")}
 
 
 def writes(plan: Plan) -> list[Write]:
-    """Return every write to MetalLB's resources."""
+    """Return every write to MetalLB's resources, ordered so that each step is a valid config.
+
+    In general, new peers and advertisements come first, then pools, then edits of advertisements,
+    and deletions last.
+    """
     if not plan.changes_network:
         return []
-    # A BGPAdvertisement has to fit the pools at every point, so some are written out of turn.
-    postponed = _unfit(plan, plan.changed_network, plan.network_now)
+    # A BGPAdvertisement that is invalid with the old pools is written after the pools.
+    postponed = _unfit_advertisements(plan, plan.changed_network, plan.network_now)
     new = [obj for obj in _except(plan.changed_network, postponed) if not plan.live(obj)]
     edited = _except(plan.changed_network, [*new, *postponed])
-    copies = _copies(plan, edited)
-    # What MetalLB will not have beside its successor goes first. The guards judge the gap.
+    copies = _temporary_copies(plan, edited)
+    # A resource that MetalLB rejects beside its successor is deleted first. Guards judge the gap.
     clashing = {COMMUNITY.name} | _clashing_kinds(plan, [*new, *copies])
     copies = [obj for obj in copies if obj["kind"] not in clashing]
     obsolete = _except(plan.obsolete, copies)
-    early = [obj for obj in obsolete if obj["kind"] in clashing]
-    late = [obj for obj in obsolete if obj["kind"] not in clashing]
-    replaced = [*filter(None, map(plan.live, [*edited, *postponed])), *late]
-    outgrown = _unfit(plan, replaced, plan.network_after)
-    in_turn = _except(edited, outgrown)
-    known = {kind.name for kind in (SECRET, *NETWORK_KINDS)}
+    deleted_first = [obj for obj in obsolete if obj["kind"] in clashing]
+    deleted_last = [obj for obj in obsolete if obj["kind"] not in clashing]
+    replaced = [*filter(None, map(plan.live, [*edited, *postponed])), *deleted_last]
+    # A live BGPAdvertisement that is invalid with the new pools is edited or deleted before them.
+    unfit_for_new_pools = _unfit_advertisements(plan, replaced, plan.network_after)
+    edited_after_pools = _except(edited, unfit_for_new_pools)
+    known_kinds = {kind.name for kind in (SECRET, *NETWORK_KINDS)}
     return [
-        *_writing("apply", plan.changed_network, BFD_PROFILE),
-        *_writing("delete", early, COMMUNITY, PEER, BGP_ADVERTISEMENT),
-        *_writing("delete", _in_the_way(plan), PEER),
-        *_writing("apply", new, COMMUNITY, PEER),
-        *_writing("apply", edited, COMMUNITY),
+        *_writes_by_kind("apply", plan.changed_network, BFD_PROFILE),
+        *_writes_by_kind("delete", deleted_first, COMMUNITY, PEER, BGP_ADVERTISEMENT),
+        *_writes_by_kind("delete", _clashing_live_peers(plan), PEER),
+        *_writes_by_kind("apply", new, COMMUNITY, PEER),
+        *_writes_by_kind("apply", edited, COMMUNITY),
         # An advertisement may name a pool that is yet to come.
-        *_writing("apply", [*new, *filter(plan.differs, copies)], *ADVERTISEMENTS),
-        *_writing("apply", edited, PEER),
-        *_writing("apply", _except(edited, in_turn), BGP_ADVERTISEMENT),
-        *_writing("delete", _except(outgrown, edited), BGP_ADVERTISEMENT),
+        *_writes_by_kind("apply", [*new, *filter(plan.differs, copies)], *ADVERTISEMENTS),
+        *_writes_by_kind("apply", edited, PEER),
+        *_writes_by_kind("apply", _except(edited, edited_after_pools), BGP_ADVERTISEMENT),
+        *_writes_by_kind("delete", _except(unfit_for_new_pools, edited), BGP_ADVERTISEMENT),
         *pool_writes(plan.changed_network, filter_kinds(obsolete, POOL), plan.network_now),
-        *_writing("apply", postponed, BGP_ADVERTISEMENT),
-        *_writing("apply", in_turn, *ADVERTISEMENTS),
-        *(Write("apply", obj) for obj in plan.changed_network if obj["kind"] not in known),
-        *_writing(
-            "delete", [*copies, *_except(late, outgrown)], *ADVERTISEMENTS, PEER, BFD_PROFILE
+        *_writes_by_kind("apply", postponed, BGP_ADVERTISEMENT),
+        *_writes_by_kind("apply", edited_after_pools, *ADVERTISEMENTS),
+        *(Write("apply", obj) for obj in plan.changed_network if obj["kind"] not in known_kinds),
+        *_writes_by_kind(
+            "delete",
+            [*copies, *_except(deleted_last, unfit_for_new_pools)],
+            *ADVERTISEMENTS,
+            PEER,
+            BFD_PROFILE,
         ),
     ]
 
@@ -78,32 +92,36 @@ def writes(plan: Plan) -> list[Write]:
 def pool_writes(
     changed: Sequence[Obj], obsolete: Sequence[Obj], live: Sequence[Obj]
 ) -> list[Write]:
-    """Order the writes so that no two pools ever overlap. The final ones must not."""
+    """Return the writes of IPAddressPools, ordered so that no two pools ever overlap.
+
+    An old pool that overlaps the next one to be written is first narrowed, or deleted if it is
+    obsolete or nothing of it remains. The wanted pools must not overlap each other.
+    """
     before, wanted = Pools(live), Pools(changed)
     in_the_way = {
         pool.name: {old.name for span in pool.ranges for old in before.overlapping(span)}
         - {pool.name}
         for pool in wanted
     }
-    try:  # a pool that makes room by itself goes first
+    try:  # a pool whose own edit frees a range goes before the pool that takes the range
         order = [n for n in TopologicalSorter(in_the_way).static_order() if n in wanted.named]
     except CycleError:
         order = list(wanted.named)
     unwritten = dict(before.named)
     leaving = {name(obj): obj for obj in obsolete}
-    found = []
+    ordered = []
     for pool in (wanted.named[pool_name] for pool_name in order):
-        for other in sorted(unwritten.keys() & in_the_way[pool.name]):
-            old = unwritten.pop(other)
-            rest = [] if leaving.pop(other, None) else _without(old, pool)
-            if rest:
-                unwritten[other] = _narrowed(old, rest)
-                found.append(Write("apply", unwritten[other].obj))
+        for old_name in sorted(unwritten.keys() & in_the_way[pool.name]):
+            old = unwritten.pop(old_name)
+            remaining_ranges = [] if leaving.pop(old_name, None) else _ranges_outside(old, pool)
+            if remaining_ranges:
+                unwritten[old_name] = _narrowed(old, remaining_ranges)
+                ordered.append(Write("apply", unwritten[old_name].obj))
             else:
-                found.append(Write("delete", old.obj))
+                ordered.append(Write("delete", old.obj))
         unwritten.pop(pool.name, None)
-        found.append(Write("apply", pool.obj))
-    return found + [Write("delete", obj) for obj in leaving.values()]
+        ordered.append(Write("apply", pool.obj))
+    return ordered + [Write("delete", obj) for obj in leaving.values()]
 
 
 def displaced(services: Iterable[Service], before: Pools, after: Pools) -> Iterator[Service]:
@@ -120,7 +138,7 @@ def alters_reach(obj: Obj, live: Obj) -> bool:
 
 
 def copy_of(advertisement: Obj) -> Obj:
-    """Return the same advertisement under a temporary name."""
+    """Return a copy of the advertisement under the temporary name `<name>-next-<hash of spec>`."""
     digest = hashlib.sha256(json.dumps(spec(advertisement), sort_keys=True).encode()).hexdigest()
     temporary = f"{name(advertisement)[:230].rstrip('.-')}-next-{digest[:8]}"
     return {
@@ -129,8 +147,12 @@ def copy_of(advertisement: Obj) -> Obj:
     }
 
 
-def _copies(plan: Plan, edited: Sequence[Obj]) -> list[Obj]:
-    """One edit is atomic, but two leave a gap between them. A copy of the new form covers it."""
+def _temporary_copies(plan: Plan, edited: Sequence[Obj]) -> list[Obj]:
+    """Return temporary copies of the wanted advertisements whose edit could leave a gap.
+
+    One edit is atomic, but between two, as when advertisements trade pools, an address may have no
+    advertisement. The copies are applied before the edits and deleted after them.
+    """
     moving = [
         o for o in filter_kinds(edited, PEER, *ADVERTISEMENTS) if alters_reach(o, plan.live(o))
     ]
@@ -143,22 +165,31 @@ def _copies(plan: Plan, edited: Sequence[Obj]) -> list[Obj]:
 
 
 def _clashing_kinds(plan: Plan, added: Sequence[Obj]) -> set[str]:
-    """Return the kinds whose old and new resources are each valid, but not together."""
+    """Return the kinds, of BGPPeer and BGPAdvertisement, whose old and new resources clash.
+
+    They clash if MetalLB's validation finds a fault in both together that neither has alone.
+    """
     added = [obj for obj in filter_kinds(added, PEER, BGP_ADVERTISEMENT) if not plan.live(obj)]
     if not added or not plan.network_now:
         return set()
-    others = [obj for obj in plan.network_after if not filter_kinds([obj], PEER, BGP_ADVERTISEMENT)]
+    other_kinds = [
+        obj for obj in plan.network_after if not filter_kinds([obj], PEER, BGP_ADVERTISEMENT)
+    ]
 
     def faults(resources: Sequence[Obj]) -> dict[Problem, Obj]:
-        return Network([*others, *resources], plan.speaker, nodes=plan.node_labels).rejected()
+        return Network([*other_kinds, *resources], plan.speaker, nodes=plan.node_labels).rejected()
 
     old = filter_kinds(plan.network_now, PEER, BGP_ADVERTISEMENT)
-    apart = faults(old) | faults(added)
-    return {obj["kind"] for problem, obj in faults([*old, *added]).items() if problem not in apart}
+    faults_apart = faults(old) | faults(added)
+    return {
+        obj["kind"]
+        for problem, obj in faults([*old, *added]).items()
+        if problem not in faults_apart
+    }
 
 
-def _in_the_way(plan: Plan) -> list[Obj]:
-    """Return the edited peers whose old form FRR will not have beside another's new one."""
+def _clashing_live_peers(plan: Plan) -> list[Obj]:
+    """Return the live BGPPeers, due to be edited, that FRR rejects beside another wanted peer."""
     wanted, by_target = filter_kinds(plan.changed_network, PEER), defaultdict(list)
     for peer in wanted if plan.speaker.has_frr else ():
         by_target[target_of(peer)].append(peer)
@@ -173,51 +204,62 @@ def _in_the_way(plan: Plan) -> list[Obj]:
     ]
 
 
-def _unfit(plan: Plan, objects: Sequence[Obj], network: Sequence[Obj]) -> list[Obj]:
-    """Return the BGPAdvertisements that MetalLB would reject beside a network's pools."""
+def _unfit_advertisements(plan: Plan, objects: Sequence[Obj], network: Sequence[Obj]) -> list[Obj]:
+    """Return the BGPAdvertisements in `objects` that MetalLB rejects beside `network`'s pools.
+
+    An advertisement must fit its pools in aggregation length and, without FRR, in IP family.
+    """
     advertisements = filter_kinds(objects, BGP_ADVERTISEMENT)
     if not advertisements or not filter_kinds([*plan.changed_network, *plan.obsolete], POOL):
         return []
     # FRR comes before the configuration that needs it, and goes after.
     speaker = plan.running_speaker if plan.running_speaker.has_frr else plan.speaker
-    rest = [*advertisements, *filter_kinds(plan.network_after, PEER, BFD_PROFILE)]
+    non_pools = [*advertisements, *filter_kinds(plan.network_after, PEER, BFD_PROFILE)]
 
     def faults(pools: Sequence[Obj]) -> dict[Problem, Obj]:
-        return Network([*pools, *rest], speaker, nodes=plan.node_labels).rejected()
+        return Network([*pools, *non_pools], speaker, nodes=plan.node_labels).rejected()
 
-    anyway, found = faults([]), faults(filter_kinds(network, POOL))
-    unfit = {key(obj) for problem, obj in found.items() if problem not in anyway}
+    without_pools, with_pools = faults([]), faults(filter_kinds(network, POOL))
+    unfit = {key(obj) for problem, obj in with_pools.items() if problem not in without_pools}
     return [obj for obj in advertisements if key(obj) in unfit]
 
 
 def _differs_in(fields: Sequence[str], obj: Obj, live: Obj) -> bool:
+    """Return whether any of these spec fields differs. An empty field equals an absent one."""
     return any((spec(obj).get(f) or None) != (spec(live).get(f) or None) for f in fields)
 
 
-def _except(objects: Sequence[Obj], others: Sequence[Obj]) -> list[Obj]:
-    left_out = set(map(key, others))
+def _except(objects: Sequence[Obj], excluded: Sequence[Obj]) -> list[Obj]:
+    """Return `objects` without those that have the kind, namespace and name of an excluded one."""
+    left_out = set(map(key, excluded))
     return [obj for obj in objects if key(obj) not in left_out]
 
 
-def _writing(verb: Verb, objects: Sequence[Obj], *kinds: Kind) -> list[Write]:
+def _writes_by_kind(verb: Verb, objects: Sequence[Obj], *kinds: Kind) -> list[Write]:
+    """Return a Write for each object of these kinds, in the order of `kinds`."""
     return [Write(verb, obj) for kind in kinds for obj in filter_kinds(objects, kind)]
 
 
 def _narrowed(pool: Pool, ranges: Sequence[Range]) -> Pool:
+    """Return the pool with `ranges` as its addresses, and its other settings and labels kept."""
     obj = header(POOL, pool.name, key(pool.obj).namespace)
     narrow = {**spec(pool.obj), "addresses": [span.text for span in ranges]}
     return Pool.from_object({**with_metadata(obj, "labels", labels(pool.obj)), "spec": narrow})
 
 
-def _without(pool: Pool, other: Pool) -> list[Range]:
-    rest = list(pool.ranges)
+def _ranges_outside(pool: Pool, other: Pool) -> list[Range]:
+    """Return the parts of `pool`'s address ranges that `other` does not cover."""
+    remaining = list(pool.ranges)
     for taken in other.ranges:
-        rest = [piece for span in rest for piece in span.without(taken)]
-    return rest
+        remaining = [piece for span in remaining for piece in span.without(taken)]
+    return remaining
 
 
 def reset_peers(plan: Plan) -> dict[str, set[str]]:
-    """Return the peers whose sessions end, for a moment or for good, with the edited fields."""
+    """Map each BGPPeer whose sessions the change resets to the spec fields that cause the reset.
+
+    A deleted peer maps to no fields. A change of its password Secret counts as `password`.
+    """
     rotated = set(map(name, filter_kinds(plan.changed_network, SECRET)))
     reset: dict[str, set[str]] = {name(peer): set() for peer in filter_kinds(plan.obsolete, PEER)}
     for peer in filter(plan.live, filter_kinds(plan.desired.network, PEER)):

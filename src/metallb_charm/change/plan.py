@@ -1,4 +1,4 @@
-"""What is wanted, beside what is there. `stages` turns the difference into an order of writes."""
+"""The wanted objects beside the live ones. `stages` turns their differences into writes."""
 
 import json
 from collections.abc import Callable, Iterable, Mapping
@@ -39,19 +39,23 @@ from . import drift
 
 @dataclass(frozen=True)
 class Plan:
-    """Wanted objects here are not stamped yet. Nodes, Services and pods are read on first use."""
+    """One rendered config, compared with one Snapshot of the cluster.
+
+    Wanted objects lack their owner labels and digest until `stamped` adds them. Nodes, Services and
+    pods are read on first use.
+    """
 
     desired: Desired
     installation: Installation
     record: Record | None = None  # None where nothing is to be recorded
-    written: frozenset[Key] = frozenset()  # by this hook, before it looked again
-    accepted: Callable[[], Desired | None] = lambda: None  # the config in force, if it is another
+    written: frozenset[Key] = frozenset()  # what this hook wrote before this plan was made
+    accepted: Callable[[], Desired | None] = lambda: None  # the accepted config, if not this one
     _predictions: dict[Key, scheduling.Prediction] = field(default_factory=dict, init=False)
 
-    # One object against its live self
+    # One wanted object, compared with the live one
 
     def live(self, obj: Obj) -> Obj:
-        """Return what the cluster has in this object's place, or an empty map."""
+        """Return the live object of the same kind, namespace and name, or an empty map."""
         return self.installation.objects.get(key(obj), {})
 
     def node_labels(self) -> dict[str, Mapping[str, str]]:
@@ -62,7 +66,7 @@ class Plan:
         return self.installation.object(SECRET, name)
 
     def stamped(self, obj: Obj) -> Obj:
-        """Return the object as it is sent."""
+        """Return the object as it is applied: with the owner's labels and the digest annotation."""
         return drift.stamped(obj, self.desired.owner)
 
     def differs(self, obj: Obj) -> bool:
@@ -70,14 +74,14 @@ class Plan:
         return not drift.is_current(self.stamped(obj), self.live(obj))
 
     def field_changes(self, obj: Obj) -> list[Change]:
-        """Return what writing it would change in the live object."""
+        """Return the fields of the live object that writing `obj` would change."""
         return drift.changes(self.stamped(obj), self.live(obj))
 
     def restarts(self, workload: Workload) -> bool:
-        """Return whether writing a workload starts pods: it is new, or its template changes.
+        """Return whether writing a workload starts pods: it is new, or its pod template changes.
 
-        The guards judge only a workload that does, so only the API server may say that a write
-        leaves the template as it is.
+        The guards judge only workloads that start pods. So where the charm's own comparison finds
+        the template unchanged, a dry run on the API server has to agree.
         """
         if not self.differs(workload.obj):
             return False
@@ -87,11 +91,14 @@ class Plan:
             stored = Workload(self.snapshot.as_applied(self.stamped(workload.obj)))
         except (Refused, WebhookDown, Missing):
             return True
-        is_answer = "uid" in stored.obj["metadata"]  # a token that only reads gets none
+        is_answer = "uid" in stored.obj["metadata"]  # a read-only token gets no dry run
         return is_answer and stored.template != Workload(self.live(workload.obj)).template
 
     def is_updated(self, workload: Obj) -> bool:
-        """Return whether every pod of the live workload has its present template."""
+        """Return whether every pod of the live workload has the live pod template.
+
+        Pods on nodes that are off for maintenance do not count.
+        """
         live = self.installation.without_absent_nodes(Workload(self.live(workload)))
         return live.is_updated and not self.installation.outdated_misscheduled_pods(live)
 
@@ -103,22 +110,22 @@ class Plan:
 
     @cached_property
     def manifest(self) -> list[Obj]:
-        """The manifest, fitted to this cluster."""
+        """The wanted manifest in creation order, adapted to the live Namespace and anchor CRD."""
         anchor_first = sorted(self.desired.manifest, key=lambda obj: key(obj) != ANCHOR)
-        return in_creation_order(map(self._fitted, anchor_first))
+        return in_creation_order(map(self._fitted_to_cluster, anchor_first))
 
     @cached_property
     def speaker(self) -> Component:
-        """The speaker that is wanted."""
+        """The wanted speaker DaemonSet."""
         return Component(self.desired.speaker)
 
     @cached_property
     def controller(self) -> Component:
-        """The controller that is wanted."""
+        """The wanted controller Deployment."""
         return Component(self.desired.controller)
 
     def prediction(self, workload: Workload) -> scheduling.Prediction:
-        """Return where a wanted workload can run."""
+        """Return the nodes on which a wanted workload can be scheduled. Cached by workload name."""
         if key(workload.obj) not in self._predictions:
             self._predictions[key(workload.obj)] = scheduling.predict(workload, self.snapshot.nodes)
         return self._predictions[key(workload.obj)]
@@ -130,7 +137,7 @@ class Plan:
 
     @property
     def patching_options(self) -> str:
-        """The options that can set any field."""
+        """The names of the options that can set any manifest field, as text for a message."""
         return f"{'manifest-override and ' if self.desired.config.override else ''}manifest-patches"
 
     def options_behind(self, obj: Obj) -> list[str]:
@@ -138,9 +145,9 @@ class Plan:
         desired = self.desired
         if key(obj) in map(key, desired.network):
             return [desired.option_behind(obj)]
-        found = ["manifest-override"] if desired.config.override else []
-        found += [layer.source for layer in desired.option_layers(obj)]
-        return [*found, "manifest-patches"] if key(obj) in desired.patched else found
+        options = ["manifest-override"] if desired.config.override else []
+        options += [layer.source for layer in desired.option_layers(obj)]
+        return [*options, "manifest-patches"] if key(obj) in desired.patched else options
 
     # What is there
 
@@ -155,28 +162,28 @@ class Plan:
 
     @property
     def running_speaker(self) -> Component:
-        """The live DaemonSet, ours or the one before it, or ABSENT."""
+        """The live speaker DaemonSet, under our name or another installer's, or ABSENT."""
         return self.installation.speaker
 
     @property
     def running_controller(self) -> Component:
-        """The live Deployment, ours or the one before it, or ABSENT."""
+        """The live controller Deployment, under our name or another installer's, or ABSENT."""
         return self.installation.controller
 
     @cached_property
     def last_controller(self) -> Component:
-        """The live Deployment or, if someone has deleted it, the accepted config's, or ABSENT."""
+        """The live controller or, if someone has deleted it, the accepted config's, or ABSENT."""
         accepted = None if self.running_controller else self.accepted()
         return Component(accepted.controller) if accepted else self.running_controller
 
     @property
     def network_now(self) -> list[Obj]:
-        """MetalLB's configuration as it is."""
+        """MetalLB's live resources (pools, peers, advertisements and so on), whoever made them."""
         return self.installation.network
 
     @cached_property
     def predecessors(self) -> list[Component]:
-        """A speaker or controller that runs in our namespace under another name."""
+        """The live speakers and controllers in our namespace that have unwanted names."""
         wanted = (key(self.speaker.obj), key(self.controller.obj))
         return [w for w in self.installation.workloads if w.role and key(w.obj) not in wanted]
 
@@ -206,12 +213,15 @@ class Plan:
     @cached_property
     def addressed(self) -> list[Service]:
         """The Services that have an address from the MetalLB that runs, or is about to."""
-        found = self.snapshot.services_of(self.last_controller or self.controller)
-        return [service for service in found if service.addresses]
+        services = self.snapshot.services_of(self.last_controller or self.controller)
+        return [service for service in services if service.addresses]
 
     @cached_property
     def recovered(self) -> "Plan":
-        """The same change, from where the cluster will be once all is well again."""
+        """The same change, planned as if every node and pod had recovered.
+
+        Guards judge this too, so that a held change cannot slip through while a node reboots.
+        """
         return replace(self, installation=self.installation.recovered(self.accepted()))
 
     # The difference
@@ -223,29 +233,37 @@ class Plan:
 
     @cached_property
     def changed_network(self) -> list[Obj]:
-        """The same for MetalLB's resources and the Secrets that they name."""
+        """MetalLB's resources, and the Secrets that they name, that have to be written."""
         return list(filter(self.differs, self.desired.network))
 
     @cached_property
     def obsolete(self) -> list[Obj]:
-        """Our live objects that are no longer wanted, in the order to delete them."""
+        """Our live objects that the config does not want, in the order to delete them.
+
+        The Namespace and the Secrets with the record, history and memberlist key are never
+        obsolete.
+        """
         kept = set(map(key, self.desired.objects))
-        stored = [ownership.RECORD_SECRET, ownership.HISTORY_SECRET, ownership.KEY_COPY_SECRET]
-        stored.append(self.speaker.key_secret)
-        kept |= {Key(SECRET.name, self.namespace, secret) for secret in stored}
-        found = [self.installation.objects[k] for k in sorted(self.installation.ours - kept)]
-        spared = self._spared(filter_kinds(found, *NETWORK_KINDS))
+        state_secrets = [
+            ownership.RECORD_SECRET,
+            ownership.HISTORY_SECRET,
+            ownership.KEY_COPY_SECRET,
+        ]
+        state_secrets.append(self.speaker.key_secret)
+        kept |= {Key(SECRET.name, self.namespace, secret) for secret in state_secrets}
+        unwanted = [self.installation.objects[k] for k in sorted(self.installation.ours - kept)]
+        spared = self._kept_from_removed_application(filter_kinds(unwanted, *NETWORK_KINDS))
         return [
             obj
-            for obj in reversed(in_creation_order(found))
+            for obj in reversed(in_creation_order(unwanted))
             if obj["kind"] != NAMESPACE.name and key(obj) not in spared
         ]
 
     @cached_property
     def dropped(self) -> list[Obj]:
-        """The obsolete objects, and those that would be had nobody deleted them.
+        """The obsolete objects, plus the accepted config's unwanted objects that are missing.
 
-        Guards judge these, since the accepted config restores them while this one is held.
+        Guards judge the missing ones too, since they are restored while this config is held.
         """
         accepted, wanted = self.accepted(), set(map(key, self.desired.objects))
         unwanted = (obj for obj in accepted.objects if key(obj) not in wanted) if accepted else ()
@@ -253,7 +271,7 @@ class Plan:
 
     @cached_property
     def network_after(self) -> list[Obj]:
-        """MetalLB's configuration as it will be: ours, then what others made."""
+        """MetalLB's resources once the change is done: ours, then those that others made."""
         ours = filter_kinds(self.desired.network, *NETWORK_KINDS)
         replaced = set(map(key, (*ours, *self.obsolete)))
         return [*ours, *(obj for obj in self.network_now if key(obj) not in replaced)]
@@ -265,7 +283,11 @@ class Plan:
 
     @property
     def webhook_stays(self) -> bool:
-        """Whether the webhook that is there now, up or down, is the one to judge our resources."""
+        """Whether the live webhook, up or down, is the one that will validate our resources.
+
+        That holds if the controller is rolled out, and nothing in the manifest but DaemonSets
+        changes.
+        """
         rest = [obj for obj in self.changed if not Workload(obj).is_daemon_set]
         return not rest and bool(self.running_controller) and self.running_controller.is_updated
 
@@ -278,52 +300,60 @@ class Plan:
         )
 
     def with_settings(self, network: Iterable[Obj], *, live: bool) -> list[Obj]:
-        """Return a configuration with the ConfigMaps of the running or the wanted speakers."""
+        """Return `network` plus the speakers' ConfigMaps: the live ones, or else the wanted."""
         source = self.installation.objects.values() if live else self.manifest
         return [*network, *filter_kinds(source, CONFIG_MAP)]
 
     def anchor(self, *more: Obj) -> Obj:
-        """Return the CRD that records where else our objects lie, with the places of these too."""
+        """Return the IPAddressPool CRD, annotated with any unusual kinds and namespaces in use.
+
+        The annotation covers the wanted objects and `more`, and tells later hooks what else to
+        list.
+        """
         (crd,) = (obj for obj in self.desired.manifest if key(obj) == ANCHOR)
         places = extra_places([*self.desired.objects, *more], self.namespace)
         record = {ownership.EXTRA_KINDS: json.dumps(sorted(places))}
         return with_metadata(crd, "annotations", record) if places else crd
 
-    def _spared(self, unwanted: list[Obj]) -> set[Key]:
-        """Return those of a removed application's resources that stay, as someone else's.
+    def _kept_from_removed_application(self, unwanted: list[Obj]) -> set[Key]:
+        """Return the keys of the resources in `unwanted` that are inherited and must not be pruned.
 
-        These are the pools in use that none of ours replaces, and whatever may announce them.
+        A removed application's pool stays if a Service has an address from it and no wanted pool
+        overlaps it. So do that application's resources that name such a pool, or name no pool.
         """
         owner = self.desired.owner
-        left = [obj for obj in unwanted if ownership.owner_of(obj) not in (None, owner)]
-        if not left:
+        inherited = [obj for obj in unwanted if ownership.owner_of(obj) not in (None, owner)]
+        if not inherited:
             return set()
-        ours, theirs = Pools(self.desired.network), Pools(left)
-        kept = {p.name for p in theirs if not any(map(ours.overlapping, p.ranges))}
-        if ownership.owner_of(self.running_speaker.obj) != owner:  # later hooks need not look again
-            held = (theirs.holding(address) for s in self.addressed for address in s.addresses)
-            kept &= {pool.name for pool in held if pool}
+        ours, theirs = Pools(self.desired.network), Pools(inherited)
+        kept_pools = {p.name for p in theirs if not any(map(ours.overlapping, p.ranges))}
+        # Services are read only during the takeover. Later hooks keep what that has kept.
+        if ownership.owner_of(self.running_speaker.obj) != owner:
+            holding_pools = (
+                theirs.holding(address) for s in self.addressed for address in s.addresses
+            )
+            kept_pools &= {pool.name for pool in holding_pools if pool}
 
         def stays(obj: Obj) -> bool:
             named = [name(obj)] if pools.among([obj]) else spec(obj).get("ipAddressPools")
-            return bool(kept.intersection(named) if named else kept)
+            return bool(kept_pools.intersection(named) if named else kept_pools)
 
-        return {key(obj) for obj in left if stays(obj)}
+        return {key(obj) for obj in inherited if stays(obj)}
 
-    def _fitted(self, obj: Obj) -> Obj:
+    def _fitted_to_cluster(self, obj: Obj) -> Obj:
+        """Return a manifest object as it is wanted here. Only the Namespace and the anchor vary."""
         if obj["kind"] == NAMESPACE.name and self._is_borrowed(self.live(obj)):
-            return self._borrowed(obj)
+            return self._as_borrowed(obj)
         return self.anchor() if key(obj) == ANCHOR else obj
 
     def _is_borrowed(self, namespace: Obj) -> bool:
-        is_a_charms = ownership.owner_of(namespace) or installer_marks.old_charm_application(
-            namespace
-        )
-        return bool(namespace) and (ownership.BORROWED in annotations(namespace) or not is_a_charms)
+        """Return whether the live Namespace was made by someone other than a MetalLB charm."""
+        maker = ownership.owner_of(namespace) or installer_marks.old_charm_application(namespace)
+        return bool(namespace) and (ownership.BORROWED in annotations(namespace) or not maker)
 
-    def _borrowed(self, namespace: Obj) -> Obj:
-        """Add to a namespace that was there before, but overrule none of its labels."""
-        theirs = labels(self.live(namespace))
-        free = {k: v for k, v in labels(namespace).items() if theirs.get(k, v) == v}
-        metadata = {"name": key(namespace).name, "labels": free}
+    def _as_borrowed(self, namespace: Obj) -> Obj:
+        """Return the wanted Namespace, annotated as borrowed, without conflicting labels."""
+        live_labels = labels(self.live(namespace))
+        compatible = {k: v for k, v in labels(namespace).items() if live_labels.get(k, v) == v}
+        metadata = {"name": key(namespace).name, "labels": compatible}
         return {**namespace, "metadata": {**metadata, "annotations": {ownership.BORROWED: "true"}}}

@@ -28,19 +28,29 @@ _BY_METALLB = re.compile(r'webhook "[a-z0-9]+validationwebhook\.metallb\.io"')
 
 
 def holds(cluster: Cluster, order: Order) -> list[Problem]:
-    """Raise for the first write that would not go through, or return the pods that would not."""
-    _writes(cluster, order.plan, [write for write in order.writes if write.verb != "relabel"])
-    admissions = (_admission(cluster, order.plan, workload) for workload in _starting(order))
-    found = [hold for admission in admissions for hold in pods.holds(order, admission)]
-    return [*found, *_keeping(cluster, order)]
+    """Dry-run an order's writes and new pods, and return the holds about pods.
+
+    Raises ConfigError or Refused for the first write that would be refused.
+    """
+    _dry_run_writes(
+        cluster, order.plan, [write for write in order.writes if write.verb != "relabel"]
+    )
+    admissions = (
+        _dry_run_pod(cluster, order.plan, workload) for workload in _starting_workloads(order)
+    )
+    pod_holds = [hold for admission in admissions for hold in pods.holds(order, admission)]
+    return [*pod_holds, *_relabel_holds(cluster, order)]
 
 
 def webhook(cluster: Cluster, namespace: str) -> WebhookDown | None:
-    """Return why MetalLB's webhook cannot be called. Raises Forbidden for a reader's token."""
-    trial = {**header(POOL, "dry-run", namespace), "spec": {"addresses": ["240.0.0.1/32"]}}
+    """Dry-run a pool, and return the failure if MetalLB's webhook cannot be called.
+
+    Raises Forbidden for a read-only token.
+    """
+    probe = {**header(POOL, "dry-run", namespace), "spec": {"addresses": ["240.0.0.1/32"]}}
     try:
         with suppress(Refused, Missing):  # a refusal is an answer too
-            cluster.apply(trial, dry_run=True)
+            cluster.apply(probe, dry_run=True)
     except WebhookDown as failure:
         return failure
     return None
@@ -49,61 +59,75 @@ def webhook(cluster: Cluster, namespace: str) -> WebhookDown | None:
 def network(
     cluster: Cluster, plan: Plan, writes: Sequence[Write], *, policies_only: bool = False
 ) -> None:
-    """Rehearse MetalLB's resources, so that no pool is deleted for a successor that is denied."""
-    deleted = {write.obj["kind"] for write in writes if write.verb == "delete"}
-    written = {write.obj["kind"] for write in writes}
+    """Dry-run the applies of MetalLB's resources, and raise for a refusal that would stand.
+
+    This keeps a pool from being deleted for a successor that is then denied. A refusal is ignored
+    if earlier `writes` remove its cause or, with `policies_only`, unless an admission policy gave
+    it.
+    """
+    deleted_kinds = {write.obj["kind"] for write in writes if write.verb == "delete"}
+    written_kinds = {write.obj["kind"] for write in writes}
     for obj in filter_kinds((w.obj for w in writes if w.verb == "apply"), *_WEBHOOKS_KINDS):
         try:
             cluster.apply(plan.stamped(obj), dry_run=True)
         except Refused as refusal:
             by_policy = isinstance(refusal, Denied) and not _BY_METALLB.search(str(refusal))
-            will_pass = policies_only or _will_pass(obj["kind"], str(refusal), written, deleted)
+            will_pass = policies_only or _will_pass(
+                obj["kind"], str(refusal), written_kinds, deleted_kinds
+            )
             if by_policy or not will_pass:
                 raise refusal_of(plan, obj, refusal) from None
 
 
 def refusal_of(plan: Plan, obj: Obj, refusal: Refused) -> ConfigError | Refused:
-    """Return a refusal that is safe to show, and for MetalLB's resources names their option."""
-    reason = _reason(plan, obj, refusal)
+    """Return the refusal without sensitive values. For a MetalLB resource, it names the option."""
+    reason = _redacted_reason(plan, obj, refusal)
     if filter_kinds([obj], *_WEBHOOKS_KINDS):
         return ConfigError(plan.desired.option_behind(obj), reason)
     return type(refusal)(reason)
 
 
-def _reason(plan: Plan, obj: Obj, refusal: Refused) -> str:
-    """Return its words, without the values that they may quote from the old or the new object."""
+def _redacted_reason(plan: Plan, obj: Obj, refusal: Refused) -> str:
+    """Return a refusal's message, without the values it may quote from the live or new object."""
     harmless = harmless_values(plan.desired.config)
     return without_values(str(refusal), [obj, plan.live(obj)], harmless)
 
 
-def _writes(cluster: Cluster, plan: Plan, writes: Sequence[Write]) -> None:
-    old = plan.running_controller
-    # Another controller, or other CRDs, may take what the present ones would not.
-    will_judge = old.has_frr >= plan.controller.has_frr and not filter_kinds(plan.changed, CRD)
+def _dry_run_writes(cluster: Cluster, plan: Plan, writes: Sequence[Write]) -> None:
+    """Dry-run each write, and raise for the first refusal. MetalLB's resources come last."""
+    running = plan.running_controller
+    # A controller that gains FRR, or new CRDs, may accept resources that the live ones refuse.
+    is_webhook_final = running.has_frr >= plan.controller.has_frr and not filter_kinds(
+        plan.changed, CRD
+    )
     for write in writes:
         # A missing kind comes with this change, which may also bring the controller back.
         with suppress(Missing, WebhookDown):
             if write.verb != "apply":
-                _of_live_object(cluster, plan, write)
+                _dry_run_patch_or_delete(cluster, plan, write)
             elif not filter_kinds([write.obj], *_WEBHOOKS_KINDS):
-                _of_object(cluster, plan, write.obj)
+                _dry_run_apply(cluster, plan, write.obj)
     with suppress(Missing, WebhookDown):
-        network(cluster, plan, writes, policies_only=not will_judge)
+        network(cluster, plan, writes, policies_only=not is_webhook_final)
 
 
-def _will_pass(kind: str, reason: str, written: set[str], deleted: set[str]) -> bool:
-    """The webhook compares with what is live. Return whether earlier writes clear that."""
+def _will_pass(kind: str, reason: str, written_kinds: set[str], deleted_kinds: set[str]) -> bool:
+    """Return whether the change's earlier writes remove the cause of a refusal by MetalLB.
+
+    The webhook compares a dry run with the live resources, which the change may edit or delete.
+    """
     if kind == POOL.name:
         return "overlaps" in reason
     is_about_pools = re.search("aggregation length|ipv6 CIDR", reason)
     if kind == BGP_ADVERTISEMENT.name and is_about_pools:
-        return POOL.name in written
+        return POOL.name in written_kinds
     clash = "already exists|different from|duplicate definition of community|local preference"
-    return kind in deleted and bool(re.search(clash, reason))
+    return kind in deleted_kinds and bool(re.search(clash, reason))
 
 
-def _of_live_object(cluster: Cluster, plan: Plan, write: Write) -> None:
-    if "uid" not in write.obj["metadata"]:  # an earlier write of this change makes it
+def _dry_run_patch_or_delete(cluster: Cluster, plan: Plan, write: Write) -> None:
+    """Dry-run a patch or a deletion of a live object, and raise if it is refused."""
+    if "uid" not in write.obj["metadata"]:  # not live: an earlier write of this change creates it
         return
     try:
         if write.verb == "patch":
@@ -111,15 +135,19 @@ def _of_live_object(cluster: Cluster, plan: Plan, write: Write) -> None:
         else:
             cluster.delete(write.obj, dry_run=True)
     except Refused as refusal:
-        # MetalLB keeps a BFDProfile only until its peers let go of it.
+        # MetalLB refuses to delete a BFDProfile in use, but its peers will be edited by then.
         if write.verb == "patch" or not _BY_METALLB.search(str(refusal)):
             raise refusal_of(plan, write.obj, refusal) from None
 
 
-def _of_object(cluster: Cluster, plan: Plan, obj: Obj) -> None:
+def _dry_run_apply(cluster: Cluster, plan: Plan, obj: Obj) -> None:
+    """Dry-run an apply, and raise Refused with the options to check if it is refused.
+
+    While MetalLB's namespace does not exist, the object is tried in `default` instead.
+    """
     wanted, live = plan.stamped(obj), plan.live(obj)
     metadata = dict(wanted["metadata"])
-    # Others' fields will be gone by then. Only under another name is it judged without them.
+    # The real write drops other managers' fields. A dry run omits them only under a new name.
     has_foreign_fields = bool(live and drift.claim(wanted, live))
     lacks_namespace = key(obj).namespace == plan.namespace and not plan.has_namespace
     if lacks_namespace:
@@ -133,14 +161,14 @@ def _of_object(cluster: Cluster, plan: Plan, obj: Obj) -> None:
             if lacks_namespace:  # the policies of `default` say nothing about ours
                 return
         elif has_foreign_fields and not workloads.among([obj]):
-            return
+            return  # the invalid field may be one that the real write drops
         options = " and ".join(plan.options_behind(obj)) or "that policy"
-        reason = _reason(plan, obj, refusal).replace("-dry-run", "")
+        reason = _redacted_reason(plan, obj, refusal).replace("-dry-run", "")
         raise Refused(reason, f"check {options}") from None
 
 
-def _keeping(cluster: Cluster, order: Order) -> Iterator[Problem]:
-    """A policy may forbid editing a pod. One pod of each stage stands for the thousands."""
+def _relabel_holds(cluster: Cluster, order: Order) -> Iterator[Problem]:
+    """Yield a hold if a policy forbids relabelling pods. Only each stage's first pod is tried."""
     for write in (stage.writes[0] for stage in order.stages if stage.writes):
         if (write.verb, write.obj["kind"]) != ("relabel", POD.name):
             continue
@@ -148,32 +176,40 @@ def _keeping(cluster: Cluster, order: Order) -> Iterator[Problem]:
             with suppress(Missing, WebhookDown):
                 cluster.patch(write.obj, write.change or {}, dry_run=True)
         except Refused as refusal:
-            reason = _reason(order.plan, write.obj, refusal).rpartition("was refused: ")[2]
+            reason = _redacted_reason(order.plan, write.obj, refusal).rpartition("was refused: ")[2]
             yield catalogue.RELABEL_REFUSED.problem(reason=reason)
             return
 
 
-def _starting(order: Order) -> Iterator[Workload]:
-    """Yield the workloads whose pods are started anew, the speakers first."""
+def _starting_workloads(order: Order) -> Iterator[Workload]:
+    """Yield the workloads that start new pods: the speakers first, and the image fetcher last."""
     plan = order.plan
-    if plan.has_namespace:  # or else it has no limits yet, and no pod to lose
+    if plan.has_namespace:  # a new namespace has no quota or policy yet, and no pod to lose
         yield from filter(plan.restarts, reversed(workloads.among(plan.changed)))
         if order.fetcher and plan.differs(order.fetcher):
             yield Workload(order.fetcher)
 
 
-def _admission(cluster: Cluster, plan: Plan, workload: Workload) -> Admission:
-    # What the change itself brings is not there yet.
-    pod, coming = dict(workload.pod), {key(obj).name for obj in plan.changed if not plan.live(obj)}
+def _dry_run_pod(cluster: Cluster, plan: Plan, workload: Workload) -> Admission:
+    """Dry-run one Pod of a workload, and return its spec as admitted, or why it is refused.
+
+    A workload can be accepted while its pods are refused, by a quota or by Pod Security. A refusal
+    that will pass by itself does not count.
+    """
+    # Leave out references to objects that this change has yet to create.
+    pod, not_created = (
+        dict(workload.pod),
+        {key(obj).name for obj in plan.changed if not plan.live(obj)},
+    )
     for field in ("serviceAccountName", "priorityClassName", "runtimeClassName"):
-        if pod.get(field) in coming:
+        if pod.get(field) in not_created:
             del pod[field]
-    trial = header(POD, f"{workload.name}-dry-run", workload.namespace)
-    trial["metadata"] = {**workload.template.get("metadata", {}), **trial["metadata"]}
+    probe = header(POD, f"{workload.name}-dry-run", workload.namespace)
+    probe["metadata"] = {**workload.template.get("metadata", {}), **probe["metadata"]}
     try:
-        return Admission(workload, cluster.apply({**trial, "spec": pod}, dry_run=True)["spec"])
+        return Admission(workload, cluster.apply({**probe, "spec": pod}, dry_run=True)["spec"])
     except Refused as refusal:
-        reason = _reason(plan, workload.obj, refusal).rpartition("is forbidden: ")[2]
+        reason = _redacted_reason(plan, workload.obj, refusal).rpartition("is forbidden: ")[2]
         is_temporary = awaits_account(reason) or "status unknown for quota" in reason
         return Admission(workload, pod, "" if is_temporary else reason)
     except (Missing, WebhookDown):  # its namespace is yet to come, or the webhook may be back

@@ -1,6 +1,6 @@
-"""Deleting what the charm made, and nothing that holds someone else's work.
+"""Uninstalling: deletes what the charm made, but no CRD or Namespace with others' objects in it.
 
-The writes are yielded one by one, since what may go next depends on what is left by then.
+The writes are yielded one by one, since what may be deleted next depends on what is left by then.
 """
 
 import logging
@@ -51,36 +51,48 @@ _WITH_DEPENDENTS = ("Deployment", "ReplicaSet", "DaemonSet", "Pod", "Service")
 
 
 def uninstall_writes(snapshot: Snapshot, owner: Owner) -> Iterator[Write]:
-    """Yield the writes that remove it. Safe to repeat, and to run on several units at once."""
+    """Yield the writes that uninstall MetalLB. Safe to repeat, and to run on several units at once.
+
+    While Services have addresses, this may be only a scale to zero. The objects then get Juju's
+    ClusterRoleBinding as their owner, and go when it does. Raises Blocked if there is no binding.
+    """
     owned = installation.owned(snapshot, owner)
     namespaces = trust.own_or_labelled_namespaces(snapshot, owner)
-    orphans = [obj for namespace in namespaces for obj in _orphans(snapshot, namespace, owned)]
+    orphans = [
+        obj for namespace in namespaces for obj in _orphaned_pods(snapshot, namespace, owned)
+    ]
     if not _is_serving(snapshot, components.among([*owned, *orphans]), namespaces):
-        yield from _everything(snapshot, [*owned, *orphans], namespaces)
+        yield from _delete_everything(snapshot, [*owned, *orphans], namespaces)
     elif binding := trust.juju_binding(snapshot, owner):
-        # By the time that the binding goes, these may hold an address or someone's resources.
-        kept = filter_kinds(owned, CRD, NAMESPACE, POOL)
-        yield from ties.tie([obj for obj in (*owned, *orphans) if obj not in kept], binding)
+        # These get no owner: when the binding goes, they may hold an address or others' resources.
+        never_tied = filter_kinds(owned, CRD, NAMESPACE, POOL)
+        yield from ties.tie([obj for obj in (*owned, *orphans) if obj not in never_tied], binding)
         logger.warning("Services have addresses, so MetalLB runs until the application is removed")
     else:
         raise Blocked("Services have addresses, and this may be only a scale to zero")
 
 
 def untying_writes(snapshot: Snapshot, owner: Owner) -> list[Write]:
-    """Return the writes that undo a scale to zero, after which a removal would collect MetalLB."""
+    """Return the patches that remove the owner references which a scale to zero has added."""
     namespace = trust.own_namespace(snapshot, owner) or "default"
     return ties.cut_with_pods(snapshot, installation.owned(snapshot, owner), namespace)
 
 
 def token_revocation_writes(owned: Iterable[Obj]) -> list[Write]:
-    """Return the writes that revoke its token. A later Secret alone would hold the same one."""
+    """Return the deletions of the metrics scraper's ServiceAccount and token Secret.
+
+    If only the Secret were deleted, a later Secret would hold the same token.
+    """
     return deleting(
         obj for obj in filter_kinds(owned, SERVICE_ACCOUNT, SECRET) if name(obj) == SCRAPER
     )
 
 
 def dead_webhook_deletions(plan: Plan) -> list[Write]:
-    """Return the deletions without which a BFDProfile would keep a dying namespace for ever."""
+    """Return the deletions of our webhook configurations, if MetalLB's namespace is terminating.
+
+    With its server gone, the webhook would block a BFDProfile's deletion, and so the namespace's.
+    """
     if not filter_kinds(plan.terminating, NAMESPACE):
         return []
     ours = filter(
@@ -90,15 +102,15 @@ def dead_webhook_deletions(plan: Plan) -> list[Write]:
 
 
 def crd_removal_writes(snapshot: Snapshot, crd: Obj) -> list[Write]:
-    """Return the write that prunes a CRD, or gives it up if it holds someone's resources."""
+    """Return the write that deletes a CRD, or disowns it if it has someone else's resources."""
     if not any(installation.authored_resources(snapshot, crd)):
         return deleting([crd])
     logger.warning("Keeping %s: it holds someone else's resources", key(crd))
-    return [_giving_up(crd)]
+    return [_disowning_patch(crd)]
 
 
-def _orphans(snapshot: Snapshot, namespace: str, owned: Sequence[Obj]) -> list[Obj]:
-    """Return the pods that an unfinished adoption has detached, or is about to have."""
+def _orphaned_pods(snapshot: Snapshot, namespace: str, owned: Sequence[Obj]) -> list[Obj]:
+    """Return MetalLB's DaemonSet pods that an unfinished adoption has orphaned, or is orphaning."""
     detaching = {
         obj["metadata"]["uid"] for obj in filter_kinds(owned, DAEMON_SET) if is_terminating(obj)
     }
@@ -115,7 +127,8 @@ def _is_serving(
 ) -> bool:
     """Return whether MetalLB runs, and a Service has an address from it.
 
-    The pool may be missing, as in a swap, while the speakers go on announcing the address.
+    The address's pool may be missing, as in a pool swap, while the speakers go on announcing it. So
+    a paused controller counts too, and so does an address that the controller wrote.
     """
     if not workloads:
         return False
@@ -131,13 +144,17 @@ def _is_serving(
 
 
 def _pools_in_use(snapshot: Snapshot, pools: Pools) -> list[Obj]:
-    held = (address for service in snapshot.again().services for address in service.addresses)
-    return list({pool.name: pool.obj for pool in filter(None, map(pools.holding, held))}.values())
+    """Return the pools from which a Service has an address, by a fresh read of the Services."""
+    addresses = (address for service in snapshot.again().services for address in service.addresses)
+    return list(
+        {pool.name: pool.obj for pool in filter(None, map(pools.holding, addresses))}.values()
+    )
 
 
-def _everything(
+def _delete_everything(
     snapshot: Snapshot, owned: Sequence[Obj], namespaces: Sequence[str]
 ) -> Iterator[Write]:
+    """Yield the deletions of the owned objects, except pools, CRDs and Namespaces still in use."""
     # Webhooks go first: with the controller gone, they would refuse to let a BFDProfile go.
     # The controller goes before the pools, so that it takes no address from a Service.
     first = [*filter_kinds(owned, WEBHOOKS), *filter_kinds(owned, DEPLOYMENT, DAEMON_SET, POD)]
@@ -154,57 +171,70 @@ def _everything(
             yield Write("delete", crd)
     for namespace in filter_kinds(last, NAMESPACE):
         if not in_use and not is_terminating(namespace) and name(namespace) in namespaces:
-            yield from _of_namespace(snapshot, namespace, set(map(key, owned)))
+            yield from _delete_or_disown_namespace(snapshot, namespace, set(map(key, owned)))
 
 
-def _of_namespace(snapshot: Snapshot, namespace: Obj, ours: Collection[Key]) -> Iterator[Write]:
+def _delete_or_disown_namespace(
+    snapshot: Snapshot, namespace: Obj, ours: Collection[Key]
+) -> Iterator[Write]:
+    """Yield a Namespace's deletion, or disown it if it is borrowed or has others' objects."""
     is_borrowed = ownership.BORROWED in annotations(namespace)
-    if not is_borrowed and not _may_hold_more(snapshot, namespace, ours):
+    if not is_borrowed and not _may_have_foreign_objects(snapshot, namespace, ours):
         yield Write("delete", namespace)
         return
     logger.warning("Keeping %s: it is or holds someone else's", key(namespace))
-    # This drops the Pod Security labels that only we had set, too.
+    # An empty apply drops every field that only the charm set, such as the Pod Security labels.
     yield Write("apply", header(NAMESPACE, name(namespace)))
-    left = snapshot.current(namespace)
-    if ownership.owner_of(left) or ownership.SERIAL in annotations(left):
-        yield _giving_up(namespace)
+    live = snapshot.current(namespace)
+    if ownership.owner_of(live) or ownership.SERIAL in annotations(live):
+        yield _disowning_patch(namespace)
 
 
-def _giving_up(obj: Obj) -> Write:
-    marks = [ownership.DIGEST, ownership.BORROWED, ownership.EXTRA_KINDS, ownership.SERIAL]
-    owner = [ownership.APPLICATION, ownership.MODEL]
-    change = {"labels": dict.fromkeys(owner), "annotations": dict.fromkeys(marks)}
+def _disowning_patch(obj: Obj) -> Write:
+    """Return the patch that removes the charm's owner labels and annotations from an object."""
+    annotation_keys = [
+        ownership.DIGEST,
+        ownership.BORROWED,
+        ownership.EXTRA_KINDS,
+        ownership.SERIAL,
+    ]
+    label_keys = [ownership.APPLICATION, ownership.MODEL]
+    change = {"labels": dict.fromkeys(label_keys), "annotations": dict.fromkeys(annotation_keys)}
     return Write("patch", obj, {"metadata": change})
 
 
-def _may_hold_more(snapshot: Snapshot, namespace: Obj, ours: Collection[Key]) -> bool:
+def _may_have_foreign_objects(snapshot: Snapshot, namespace: Obj, ours: Collection[Key]) -> bool:
+    """Return whether a Namespace has someone else's objects, or fails twice to be fully listed."""
     with suppress(Waiting):
-        return any(_strangers_in(snapshot, name(namespace), ours))
+        return any(_foreign_objects_in(snapshot, name(namespace), ours))
     snapshot.current(namespace)  # raises if the fault is the whole API server's
     try:
-        return any(_strangers_in(snapshot, name(namespace), ours))
+        return any(_foreign_objects_in(snapshot, name(namespace), ours))
     except Waiting as obstacle:  # such as one APIService that is down
         logger.warning("Cannot see all that %s holds: %s", key(namespace), obstacle)
         return True
 
 
-def _is_metallbs(api_version: str) -> bool:
-    """Discovery lists the kinds of the CRDs that were just deleted for a moment longer."""
+def _is_metallb_group(api_version: str) -> bool:
+    """Return whether an apiVersion is in one of MetalLB's API groups.
+
+    Listing such a kind may fail: API discovery still names it just after its CRD is deleted.
+    """
     return api_version.partition("/")[0].endswith("metallb.io")
 
 
-def _strangers_in(snapshot: Snapshot, namespace: str, ours: Collection[Key]) -> Iterator[Obj]:
+def _foreign_objects_in(snapshot: Snapshot, namespace: str, ours: Collection[Key]) -> Iterator[Obj]:
     """Yield the objects that someone else would lose with this namespace."""
-    for kind in snapshot.namespaced_kinds(may_vanish=_is_metallbs):
+    for kind in snapshot.namespaced_kinds(may_vanish=_is_metallb_group):
         if kind.name == "Event":
             continue
-        listed = kind._replace(may_lack_crd=_is_metallbs(kind.api_version))
+        listed = kind._replace(may_lack_crd=_is_metallb_group(kind.api_version))
         for obj in snapshot.stream(listed, namespace):
             # A dependent is not counted, because its parent is.
             is_dependent = any(owner["kind"] in _WITH_DEPENDENTS for owner in owner_references(obj))
             # Endpoints have no parent on record, but they copy their Service's labels.
             is_dependent |= kind.name == "Endpoints" and bool(ownership.owner_of(obj))
-            # One of ours that is still there was protected by a policy.
+            # An object of ours that is not terminating was protected by a policy, and so counts.
             is_ours = key(obj) in ours and is_terminating(obj)
             is_ours |= ownership.is_made_by_metallb(obj)
             if not (is_ours or is_dependent or (kind.name, name(obj)) in _IN_EVERY_NAMESPACE):

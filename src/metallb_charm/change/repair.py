@@ -1,6 +1,7 @@
-"""What is restored while the accepted config is held or stuck, since it depends on neither.
+"""Restores deleted or edited objects while the accepted config's own change is held or stuck.
 
-Each part is planned as a change of its own, with all else left as it runs, and judged as one.
+Each repair is planned as a change of its own, with all else left as it runs, and the guards judge
+that change.
 """
 
 from collections.abc import Callable, Iterator
@@ -27,7 +28,7 @@ Part = Callable[[Plan], list[Write]]
 
 @dataclass(frozen=True)
 class _RepairPlan(Plan):
-    """A plan that writes or deletes only the objects in `scope`, and takes all others as right."""
+    """A plan that writes or deletes only the objects in `scope`, and takes the rest as current."""
 
     scope: frozenset[Key] = frozenset()
 
@@ -43,51 +44,63 @@ class _RepairPlan(Plan):
 
 
 def is_needed(plan: Plan) -> bool:
+    """Return whether an object is lost, a Secret needs a write, or the controller is paused."""
     wanted = (*plan.changed, *plan.changed_network)
     is_any_lost = any(_is_lost(plan, obj) or obj["kind"] == SECRET.name for obj in wanted)
     return is_any_lost or plan.running_controller.is_paused or bool(memberlist.writes(plan))
 
 
 def parts(is_safe: IsSafe, *, is_under_way: bool) -> Iterator[Part]:
-    """Yield them in order. A change that `is_under_way` is overtaken only to end a silence."""
-    yield _plain_objects
+    """Yield the repairs in order, each a function from a fresh Plan to its writes.
+
+    `is_safe` runs the guards on a plan. While a change `is_under_way`, the workloads are left to
+    it, and MetalLB's resources are repaired only to get a silent Service announced.
+    """
+    yield _repair_plain_objects
     yield from (
-        partial(_network, kind, is_safe, is_under_way=is_under_way) for kind in NETWORK_KINDS
+        partial(_repair_network, kind, is_safe, is_under_way=is_under_way) for kind in NETWORK_KINDS
     )
     if not is_under_way:
-        yield partial(_controller, is_safe)
-        yield partial(_speaker, is_safe)
+        yield partial(_repair_controller, is_safe)
+        yield partial(_repair_speaker, is_safe)
 
 
 def _is_lost(plan: Plan, obj: Obj) -> bool:
-    """Return whether it is missing, or was written in this form and has been edited since."""
+    """Return whether a wanted object is missing, or was applied as wanted and edited since."""
     digest = annotations(plan.stamped(obj))[DIGEST]
     live = plan.live(obj)
     return plan.differs(obj) and (not live or annotations(live).get(DIGEST) == digest)
 
 
-def _plain_objects(plan: Plan) -> list[Write]:
-    """Roles, passwords, the speakers' key and the like, which restart nothing."""
+def _repair_plain_objects(plan: Plan) -> list[Write]:
+    """Return the writes that restart no pod: lost roles and the like, passwords, memberlist key."""
     if not guards.is_ours_to_change(plan):
         return []
     lost = [obj for obj in plan.changed if _is_lost(plan, obj) and not workloads.among([obj])]
     lost = [obj for obj in lost if obj["kind"] != CRD.name or not pruning.hold_on(plan, obj)]
-    of_key = [] if memberlist.stale_pods(plan) else memberlist.writes(plan)
-    return [*applying([*lost, *filter_kinds(plan.changed_network, SECRET)]), *of_key]
+    key_writes = [] if memberlist.stale_pods(plan) else memberlist.writes(plan)
+    return [*applying([*lost, *filter_kinds(plan.changed_network, SECRET)]), *key_writes]
 
 
-def _network(kind: Kind, is_safe: IsSafe, plan: Plan, *, is_under_way: bool) -> list[Write]:
+def _repair_network(kind: Kind, is_safe: IsSafe, plan: Plan, *, is_under_way: bool) -> list[Write]:
+    """Return the writes that restore the lost MetalLB resources of one kind, if that is safe.
+
+    For pools, this also finishes a pool swap that stopped halfway. Nothing is written if the
+    speakers would have to be replaced first, or the controller paused.
+    """
     lost = [obj for obj in filter_kinds(plan.changed_network, kind) if _is_lost(plan, obj)]
     ends_swap = kind is POOL and _is_between_pools(plan)
     if ends_swap:
         lost = filter_kinds([*plan.changed_network, *plan.obsolete], POOL)
-    elif kind is POOL:  # one that overlaps another is waiting for a swap
+    elif kind is POOL:  # a pool that overlaps a live one has to wait for the pool swap
         keys = set(map(key, lost))
-        others = Pools(obj for obj in plan.network_now if key(obj) not in keys)
-        lost = [pool.obj for pool in Pools(lost) if not any(map(others.overlapping, pool.ranges))]
+        other_pools = Pools(obj for obj in plan.network_now if key(obj) not in keys)
+        lost = [
+            pool.obj for pool in Pools(lost) if not any(map(other_pools.overlapping, pool.ranges))
+        ]
     if not lost or plan.predecessors or not plan.running_speaker:
         return []
-    order = Order(_only(plan, lost))
+    order = Order(_plan_limited_to(plan, lost))
     if order.move.goes_first or (order.pauses_controller and not ends_swap):
         return []
     if is_under_way and not _ends_a_silence(order):
@@ -96,6 +109,7 @@ def _network(kind: Kind, is_safe: IsSafe, plan: Plan, *, is_under_way: bool) -> 
 
 
 def _is_between_pools(plan: Plan) -> bool:
+    """Return whether a pool swap stopped halfway: the controller paused, an address in no pool."""
     controller = plan.running_controller
     if not (controller.is_paused and controller.is_settled):
         return False
@@ -103,6 +117,7 @@ def _is_between_pools(plan: Plan) -> bool:
 
 
 def _ends_a_silence(order: Order) -> bool:
+    """Return whether the order gives an announcer to a Service's address that has none."""
     move, services = order.move, order.plan.addressed
     if not (services and move.is_relevant):
         return False
@@ -114,28 +129,32 @@ def _ends_a_silence(order: Order) -> bool:
     )
 
 
-def _controller(is_safe: IsSafe, plan: Plan) -> list[Write]:
-    """The guards keep it paused for as long as an address is in no pool."""
+def _repair_controller(is_safe: IsSafe, plan: Plan) -> list[Write]:
+    """Return the apply that restores a lost controller, or resumes a paused one, if that is safe.
+
+    The guards keep the controller paused for as long as an address is in no pool.
+    """
     wanted, running = plan.controller, plan.running_controller
     is_due = _is_lost(plan, wanted.obj) or (running.is_paused and not wanted.is_paused)
-    if not is_due or plan.predecessors or not is_safe(_only(plan, [wanted.obj])):
+    if not is_due or plan.predecessors or not is_safe(_plan_limited_to(plan, [wanted.obj])):
         return []
     return applying([forms.able_to_replace(wanted, running) if running else wanted.obj])
 
 
-def _speaker(is_safe: IsSafe, plan: Plan) -> list[Write]:
+def _repair_speaker(is_safe: IsSafe, plan: Plan) -> list[Write]:
+    """Return the apply that restores a lost speaker DaemonSet, if that one write is safe."""
     wanted = plan.speaker.obj
     if not _is_lost(plan, wanted) or plan.predecessors:
         return []
-    order = Order(_only(plan, [wanted]))
-    # Pods without their DaemonSet are an adoption's, and a move takes more than one write.
-    is_delicate = not plan.live(wanted) and plan.speakers.lasting_pods
-    if is_delicate or order.move.needs_overlap or order.move.nodes.disputed or order.fetcher:
+    order = Order(_plan_limited_to(plan, [wanted]))
+    # Pods without a DaemonSet mean an unfinished adoption. That, like a move, takes several stages.
+    has_orphans = not plan.live(wanted) and plan.speakers.lasting_pods
+    if has_orphans or order.move.needs_overlap or order.move.nodes.disputed or order.fetcher:
         return []
     return applying([wanted]) if is_safe(order.plan) else []
 
 
-def _only(plan: Plan, changing: list[Obj]) -> Plan:
+def _plan_limited_to(plan: Plan, changing: list[Obj]) -> Plan:
     """Return the plan to write or delete these objects, and no others."""
     keys = frozenset(map(key, changing))
 

@@ -1,4 +1,4 @@
-"""What no order of writes can prevent, or the charm cannot know. `preview` warns of each."""
+"""Interruptions that no order of writes can prevent or predict. `preview` warns of each."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -14,12 +14,17 @@ from .speakers import keeping
 from .speakers.move import Move
 from .stages import Order
 
-# A router takes any value of these, within its limits.
+# BGPPeer fields that need no matching setting on the router.
 _NEGOTIATED = {"holdTime", "keepaliveTime", "connectTime", "enableGracefulRestart"}
 _MOST_AT_ONCE = 250  # pods, that Kubernetes replaces in one pass over a DaemonSet
 
 
 def warnings(order: Order) -> Iterator[Problem]:
+    """Yield a warning for each interruption that the change may cause, although it is not held.
+
+    The causes are a split memberlist election, the restart of an only announcer, a pool swap, BGP
+    session resets, a removed password, and interfaces that a node may lack.
+    """
     plan, move = order.plan, order.move
     is_replacing = move.is_relevant and move.restarts
     if is_replacing and move.nodes.splits_election:
@@ -31,7 +36,7 @@ def warnings(order: Order) -> Iterator[Problem]:
             yield catalogue.ALL_RESTART.problem(**releases)
         if not move.is_all_at_once or len(move.nodes.placed) > _MOST_AT_ONCE:
             yield catalogue.OLD_AND_NEW_SPEAKERS.problem(**releases)
-    yield from () if move.is_all_at_once else _lone_speakers(move)
+    yield from () if move.is_all_at_once else _lone_announcer_warnings(move)
     if order.pauses_controller:
         yield catalogue.POOL_SWAP.problem()
     if plan.changes_network and plan.running_speaker:
@@ -41,34 +46,34 @@ def warnings(order: Order) -> Iterator[Problem]:
         yield from _unseen_interfaces(order)
 
 
-def _lone_speakers(move: Move) -> Iterator[Problem]:
+def _lone_announcer_warnings(move: Move) -> Iterator[Problem]:
+    """Yield warnings if the only speaker restarts, or the only one that announces some Service."""
     plan, overdue = move.plan, move.nodes.overdue
     restarting = restarting_nodes(move)
-    alone: set[str] = set()
-    seconds = 2 + move.backend.seconds_to_route * (
-        move.backend.is_slow_to_route or move.restarts_frr_k8s
-    )
+    interrupted: set[str] = set()
+    seconds_to_route = move.backend.seconds_to_route
+    loses_routes = move.backend.is_slow_to_route or move.restarts_frr_k8s
+    seconds = 2 + (seconds_to_route if loses_routes else 0)
     if len(move.nodes.target) == 1 and move.nodes.target <= restarting:
         if move.nodes.target <= move.nodes.occupied or move.needs_overlap:
             yield catalogue.LONE_SPEAKER.problem(*move.nodes.target, seconds=seconds)
         overdue -= move.nodes.target
     elif restarting:
-        # Speakers that go first restart under the old configuration, those on disputed nodes last.
+        # Speakers that are replaced before MetalLB's resources restart under the old resources.
         objects = plan.network_now if move.goes_first else plan.network_after
         # FRR's daemons restart ahead of the speakers, before any new node serves.
         is_early = move.daemon_sets[1:] and not move.needs_overlap
         for nodes in {move.nodes.target, move.nodes.staying if is_early else move.nodes.target}:
-            alone |= move.announcing.announced_only_by(
-                restarting, move.announcing.reach(objects, nodes - move.nodes.disputed or nodes)
-            )
+            # Disputed nodes get their speakers back last, so they cannot stand in for the rest.
+            reach = move.announcing.reach(objects, nodes - move.nodes.disputed or nodes)
+            interrupted |= move.announcing.announced_only_by(restarting, reach)
     # An earlier rollout waits for no stage, so it may meet either configuration.
     if overdue and plan.running_speaker.replaces_pods:
         for objects in (plan.network_now, plan.network_after):
-            alone |= move.announcing.announced_only_by(
-                overdue, move.announcing.reach(objects, move.nodes.kept, old=True)
-            )
-    if alone:
-        yield catalogue.LONE_ANNOUNCER.problem(*alone, seconds=seconds)
+            reach = move.announcing.reach(objects, move.nodes.kept, old=True)
+            interrupted |= move.announcing.announced_only_by(overdue, reach)
+    if interrupted:
+        yield catalogue.LONE_ANNOUNCER.problem(*interrupted, seconds=seconds)
 
 
 def restarting_nodes(move: Move) -> frozenset[str]:
@@ -82,38 +87,46 @@ def restarting_nodes(move: Move) -> frozenset[str]:
 
 
 def _session_resets(plan: Plan) -> Iterator[Problem]:
+    """Yield warnings of BGP sessions that reset, apart for edits that the router has to match."""
     reset = network.reset_peers(plan)
     changed = {peer: fields - _NEGOTIATED for peer, fields in reset.items() if fields - _NEGOTIATED}
     if changed:
         yield catalogue.SESSION_CHANGED.problem(
             *changed, fields=some(set().union(*changed.values()))
         )
-    if others := reset.keys() - changed.keys():
-        yield catalogue.SESSION_RESET.problem(*others)
+    if only_reset := reset.keys() - changed.keys():
+        yield catalogue.SESSION_RESET.problem(*only_reset)
 
 
 def _removed_passwords(plan: Plan) -> Iterator[Problem]:
+    """Yield a warning that names the BGPPeers which lose their password."""
+
     def has_password(peer: Obj) -> bool:
         return bool(spec(peer).get("password") or secret_name(peer))
 
     peers = filter_kinds(plan.changed_network, PEER)
-    if bare := [name(p) for p in peers if has_password(plan.live(p)) and not has_password(p)]:
-        yield catalogue.PASSWORD_REMOVED.problem(*bare)
+    if unprotected := [
+        name(p) for p in peers if has_password(plan.live(p)) and not has_password(p)
+    ]:
+        yield catalogue.PASSWORD_REMOVED.problem(*unprotected)
 
 
 def _unseen_interfaces(order: Order) -> Iterator[Problem]:
-    """Kubernetes does not know a node's interfaces, and a speaker reports a lack only later."""
+    """Yield a warning for each L2Advertisement whose `interfaces` are untried on some nodes.
+
+    Kubernetes does not know a node's interfaces, and a speaker reports a missing one only later.
+    """
     plan, move = order.plan, order.move
-    naming = [
+    with_interfaces = [
         a for a in filter_kinds(plan.network_after, L2_ADVERTISEMENT) if spec(a).get("interfaces")
     ]
-    if not naming:
+    if not with_interfaces:
         return
-    for advertisement in naming:
+    for advertisement in with_interfaces:
         interfaces, live = spec(advertisement)["interfaces"], plan.live(advertisement)
-        tried = spec(live).get("interfaces")
+        live_interfaces = spec(live).get("interfaces")
         nodes = move.announcing.after.nodes_for(advertisement)
-        if tried and set(tried) <= set(interfaces):
+        if live_interfaces and set(live_interfaces) <= set(interfaces):
             nodes -= move.announcing.before.nodes_for(live)
         if nodes:
             yield catalogue.UNSEEN_INTERFACE.problem(

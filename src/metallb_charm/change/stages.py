@@ -1,9 +1,9 @@
-"""The order of the writes, as a value.
+"""Turns a Plan into stages: groups of writes, each followed by what to wait for.
 
-docs/contributing/order-of-writes.md says why each prefix is safe.
+docs/contributing/order-of-writes.md says why it is safe to stop after any write.
 
-Nothing remembers how far a change has come. From any state that a prefix leaves, the same rules
-give the stages that remain.
+Nothing remembers how far a change has come. From any state that an interrupted change leaves, the
+same rules give the stages that remain.
 """
 
 from dataclasses import dataclass
@@ -38,13 +38,13 @@ class Order:
 
     @cached_property
     def stages(self) -> list[Stage]:
-        """Everything that is left to do. Empty when the cluster is as the config says."""
+        """The stages that are left to run, in order. Empty when the cluster matches the config."""
         plan, move = self.plan, self.move
         configure = [self._pause_controller(), self._configure(), self._resume_controller()]
         replace = [rollout.listen(move), *rollout.replace(move)]
-        every = [
+        all_stages = [
             takeover.cut_ties(plan),
-            self._record(),
+            self._record_config(),
             self._prepare(),
             Stage("keeping the speakers' key", memberlist.writes(plan)),
             Stage("configuring MetalLB", self._early_network),
@@ -61,11 +61,15 @@ class Order:
             frr.hand_over_the_rest(move),
             *self._finish(),
         ]
-        return [stage for stage in every if stage.writes or stage.waits or stage.rehearses]
+        return [stage for stage in all_stages if stage.writes or stage.waits or stage.rehearses]
 
     @property
     def last_pods(self) -> Stage:
-        """For a later hook of a change, which cannot tell what workloads the earlier ones wrote."""
+        """An optional stage that waits for every workload to be ready, unless speakers are failing.
+
+        It is for a later hook of a change, which cannot tell what workloads the earlier hooks
+        wrote.
+        """
         speakers = self.plan.speakers
         is_hopeless = not speakers.are_all_well and (speakers.failing or speakers.down)
         waits = [] if is_hopeless else [Wait(Until.READY, obj) for obj in self._workloads]
@@ -77,12 +81,12 @@ class Order:
 
     @cached_property
     def move(self) -> Move:
-        """What happens to the speakers."""
+        """How the speakers get from the running pods to the wanted ones."""
         return Move(self.plan)
 
     @cached_property
     def record(self) -> Record | None:
-        """The record as it stands during the change."""
+        """The record to store during the change, with the Services at risk as its trial."""
         return self.plan.record and self.plan.record.with_trial(trial_for(self.move))
 
     @cached_property
@@ -97,7 +101,10 @@ class Order:
 
     @cached_property
     def pauses_controller(self) -> bool:
-        """Whether the controller is kept from seeing Services whose addresses are between pools."""
+        """Whether the controller runs in webhook-only mode while the pools are written.
+
+        A controller that saw an address in no pool would take it from its Service.
+        """
         if not self._writes_pools_through_webhook:
             return False
         return self._starts_paused or any(network.displaced(self.plan.addressed, *self._pools))
@@ -109,15 +116,21 @@ class Order:
 
     # The stages that are not the speakers', in their order
 
-    def _record(self) -> Stage:
+    def _record_config(self) -> Stage:
+        """Return the stage that stores the config as accepted, so that a later hook can finish it.
+
+        It also writes the Namespace and the history, and labels the objects that are taken over.
+        """
         plan = self.plan
         secrets = [self.record.as_secret(plan.namespace)] if self.record else []
-        first = [*filter_kinds(plan.changed, NAMESPACE), *filter(plan.differs, secrets)]
-        if first and plan.live(first[0]):  # consent is kept from the very first write
-            first.sort(key=lambda obj: obj["kind"] == NAMESPACE.name)
+        first_objects = [*filter_kinds(plan.changed, NAMESPACE), *filter(plan.differs, secrets)]
+        if first_objects and plan.live(
+            first_objects[0]
+        ):  # record first, unless its Namespace is still to be made
+            first_objects.sort(key=lambda obj: obj["kind"] == NAMESPACE.name)
         # New config does not replace the accepted one while the webhook cannot judge it.
-        rehearses = self.network if first and self.network and plan.webhook_stays else []
-        writes = [*applying(first), *self._count_record(), *self._add_to_history()]
+        rehearses = self.network if first_objects and self.network and plan.webhook_stays else []
+        writes = [*applying(first_objects), *self._annotate_serial(), *self._add_to_history()]
         return Stage(
             "recording the config",
             [*writes, *takeover.claims(plan)],
@@ -126,7 +139,10 @@ class Order:
         )
 
     def _add_to_history(self) -> list[Write]:
-        """With the config that is being replaced, which an earlier charm did not add."""
+        """Return the write that appends this config to the history Secret, unless it is the last.
+
+        The config being replaced is added first, in case an earlier charm revision did not add it.
+        """
         plan, owner = self.plan, self.plan.desired.owner
         live = plan.secret(ownership.HISTORY_SECRET)
         if not plan.record or history.ends_with(live, plan.record, owner):
@@ -138,8 +154,11 @@ class Order:
         secret = history.as_secret(history.with_record(entries, plan.record, now()), plan.namespace)
         return applying(filter(plan.differs, [secret]))
 
-    def _count_record(self) -> list[Write]:
-        """Outside the record, so that one from an older backup is known for what it is."""
+    def _annotate_serial(self) -> list[Write]:
+        """Return the patch that puts the record's serial number on the Namespace, if it is newer.
+
+        A record that is restored from an older backup then has a lower serial, and is ignored.
+        """
         plan = self.plan
         (namespace,) = filter_kinds(plan.manifest, NAMESPACE)
         if not plan.record or plan.record.serial <= latest_serial(plan.live(namespace)):
@@ -148,33 +167,44 @@ class Order:
         return [Write("patch", plan.live(namespace) or namespace, change)]
 
     def _prepare(self) -> Stage:
-        """Everything that is no workload and harms no running pod."""
+        """Return the stage that applies what harms no running pod, such as CRDs and RBAC."""
         plan = self.plan
-        elsewhere = [*filter_kinds(plan.manifest, NAMESPACE, WEBHOOKS), *self._workloads]
-        wanted = [self._interim(obj) for obj in plan.changed if obj not in elsewhere]
+        in_other_stages = [*filter_kinds(plan.manifest, NAMESPACE, WEBHOOKS), *self._workloads]
+        wanted = [self._interim(obj) for obj in plan.changed if obj not in in_other_stages]
         wanted += filter_kinds(plan.changed_network, SECRET)  # passwords need no webhook
         return Stage("preparing", applying(filter(plan.differs, wanted)))
 
     def _start_controller_and_fetch(self) -> list[Stage]:
-        """A kubelet pulls one image at a time, so the one that later stages wait for goes first."""
+        """Return the stages that start the controller and have the nodes pull new speaker images.
+
+        A kubelet pulls one image at a time, so the controller goes first if later stages wait for
+        it. Otherwise the pulls begin first, and are awaited after the controller's writes.
+        """
         controller, fetch = self._start_controller(), fetching.stage(self.move, self.fetcher)
         if controller.waits or not controller.writes:
             return [controller, fetch]
         return [fetch._replace(waits=()), controller, fetch._replace(writes=())]
 
     def _start_controller(self) -> Stage:
-        """With the other Deployments, and the DaemonSets that have no running pod to lose."""
+        """Return the stage that applies Deployments, webhooks, and DaemonSets with no pod to lose.
+
+        It waits for the controller only if MetalLB's resources or the BGP backend change
+        afterwards.
+        """
         plan, controller = self.plan, self.plan.controller.obj
         wanted = [self._interim(obj) for obj in self._workloads if obj not in self.move.daemon_sets]
         if self._starts_paused:
             wanted = [forms.paused(obj) if key(obj) == key(controller) else obj for obj in wanted]
         writes = applying([*filter(plan.differs, wanted), *filter_kinds(plan.changed, WEBHOOKS)])
-        is_needed = self._late_network or self.move.backend.switches_backend
-        waits = [Wait(Until.READY, controller)] if is_needed else []
+        must_be_ready = self._late_network or self.move.backend.switches_backend
+        waits = [Wait(Until.READY, controller)] if must_be_ready else []
         return Stage("starting the controller", writes, waits)
 
     def _pause_controller(self) -> Stage:
-        """As late as can be, since no new Service gets an address meanwhile."""
+        """Return the stage that rolls the controller to webhook-only mode for a pool swap, if any.
+
+        It comes as late as possible, since no new Service gets an address meanwhile.
+        """
         if not self.pauses_controller:
             return Stage("")
         paused = forms.paused(self._interim(self.plan.controller.obj))
@@ -184,6 +214,7 @@ class Order:
         return Stage("pausing the controller", writes, waits, purpose=Purpose.PAUSE_CONTROLLER)
 
     def _configure(self) -> Stage:
+        """Return the stage that writes MetalLB's resources once the controller's webhook serves."""
         writes = [
             Write("apply", frr.in_a_hurry(write.obj))
             if write.verb == "apply" and key(write.obj) in self._hurried_peers
@@ -193,11 +224,16 @@ class Order:
         return Stage("configuring MetalLB", writes)
 
     def _resume_controller(self) -> Stage:
+        """Return the stage that takes the controller out of webhook-only mode after a pool swap."""
         wanted = [self._interim(self.plan.controller.obj)] if self.pauses_controller else []
         return Stage("resuming the controller", applying(wanted))
 
     def _finish(self) -> list[Stage]:
-        """Once no old pod is left, what was kept for them can go."""
+        """Return the last stages: wait for the rollouts, clean up, and confirm the change.
+
+        Once no old pod is left, obsolete objects are deleted, and interim variants such as widened
+        roles are replaced by the wanted objects.
+        """
         plan = self.plan
         gone_already = {key(workload.obj) for workload in plan.predecessors}
         leaving = [*frr.left_behind(self.move), *plan.obsolete]
@@ -218,12 +254,12 @@ class Order:
         ]
         starting = [obj for obj in self._workloads if obj in rolling or key(obj) in plan.written]
         updated = [Wait(Until.UPDATED, obj) for obj in rolling]
-        daemon_sets = [wait for wait in updated if Workload(wait.workload).is_daemon_set]
+        daemon_set_waits = [wait for wait in updated if Workload(wait.workload).is_daemon_set]
         return [
-            Stage("rolling out", waits=daemon_sets),
-            # Before the rest, since a new controller may be waiting for the fetcher's room.
+            Stage("rolling out", waits=daemon_set_waits),
+            # The image fetcher goes first: a new controller may be waiting for its room on a node.
             Stage("cleaning up", deleting(filter(None, [fetcher]))),
-            Stage("rolling out", waits=[wait for wait in updated if wait not in daemon_sets]),
+            Stage("rolling out", waits=[wait for wait in updated if wait not in daemon_set_waits]),
             Stage("cleaning up", writes),
             *self._confirm(),
             # Only for the status: the hook that changed a workload may as well see it come up.
@@ -235,7 +271,10 @@ class Order:
         ]
 
     def _confirm(self) -> list[Stage]:
-        """The trial and the consent end together, once the Services are seen to be announced."""
+        """Return the stages that wait for the Services at risk to be announced, and end the change.
+
+        The second stage clears the record's trial and overrides, and restores peers' `connectTime`.
+        """
         plan, record = self.plan, self.record
         if not record or record.finished() == record:
             return []
@@ -244,10 +283,11 @@ class Order:
         stage = Stage("confirming the change", purpose=Purpose.CONFIRM_CHANGE)
         return [stage._replace(waits=waits), stage._replace(writes=applying(finished))]
 
-    # What they are made of
+    # The decisions and objects behind those stages
 
     @cached_property
     def _hurried_peers(self) -> dict[Key, Obj]:
+        """The BGPPeers that get a short `connectTime` until the change is confirmed, by key."""
         peers = frr.hurried_peers(self.move, self.record.trial if self.record else None)
         return {key(peer): peer for peer in peers}
 
@@ -257,12 +297,13 @@ class Order:
 
     @cached_property
     def _pools(self) -> tuple[Pools, Pools]:
-        """As they are, and as they will be."""
+        """The pools before and after the change."""
         plan, namespaces = self.plan, self.plan.snapshot.namespaces
         return Pools(plan.network_now, namespaces), Pools(plan.network_after, namespaces)
 
     @property
     def _has_no_webhook(self) -> bool:
+        """Whether neither a webhook configuration nor a controller exists, as before an install."""
         webhooks = filter_kinds(self.plan.installation.objects.values(), WEBHOOKS)
         return not webhooks and not self.plan.running_controller
 
@@ -272,7 +313,11 @@ class Order:
 
     @cached_property
     def _starts_paused(self) -> bool:
-        """Whether a controller must start to serve the webhook, while pools in use are missing."""
+        """Whether a new controller pod must start in webhook-only mode.
+
+        Its webhook is needed to write the pools, but an address in use is, or is about to be, in no
+        pool.
+        """
         plan = self.plan
         if not (self._writes_pools_through_webhook and plan.restarts(plan.controller)):
             return False
@@ -283,7 +328,7 @@ class Order:
 
     @cached_property
     def _early_network(self) -> list[Write]:
-        """The writes that do not wait for the wanted controller."""
+        """The writes to MetalLB's resources that are made before the wanted controller starts."""
         old, move = self.plan.running_controller, self.move
         if self._has_no_webhook:
             # Pools need not wait for an image, and the controller must not start without the
@@ -297,11 +342,16 @@ class Order:
 
     @cached_property
     def _late_network(self) -> list[Write]:
+        """The writes to MetalLB's resources that go through the wanted controller's webhook."""
         early = {key(write.obj) for write in self._early_network}
         return [write for write in self.network if key(write.obj) not in early]
 
     def _interim(self, obj: Obj) -> Obj:
-        """Return the form that an object takes while old pods or obsolete objects remain."""
+        """Return the variant of a wanted object to apply while old pods or obsolete objects remain.
+
+        The anchor CRD still lists the obsolete objects' kinds, a role keeps its old rules, and a
+        Deployment may stop its old pod first. Any other object is returned as it is.
+        """
         plan, live = self.plan, self.plan.live(obj)
         if key(obj) == ANCHOR:
             return plan.anchor(*plan.obsolete)

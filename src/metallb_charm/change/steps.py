@@ -1,4 +1,4 @@
-"""The values that an order of writes is made of."""
+"""Write, Wait and Stage: the values that describe a change before anything is written."""
 
 from collections.abc import Iterable, Sequence
 from enum import Enum, auto
@@ -11,10 +11,11 @@ Verb = Literal["apply", "patch", "relabel", "delete", "orphan"]
 
 
 class Write(NamedTuple):
-    """One change to one object.
+    """One request that changes one object.
 
-    `relabel` patches one of many objects, unless it is gone.
-    `orphan` deletes a workload, and not its pods.
+    `apply` is a server-side apply, and `patch` a merge patch. `relabel` is a merge patch of one
+    among many objects, skipped if the object is gone. `orphan` deletes a workload, but not its
+    pods.
     """
 
     verb: Verb
@@ -42,13 +43,13 @@ class Until(Enum):
 
 
 class Wait(NamedTuple):
-    """A condition on one workload."""
+    """A condition on one workload, which must be met before the next stage begins."""
 
     until: Until
     workload: Obj
     nodes: frozenset[str] = frozenset()  # for SERVING and FETCHED
     seconds: int = 0  # for SERVING, how long each pod must have been ready
-    record: Record | None = None  # for CONFIRMED, with its trial
+    record: Record | None = None  # for CONFIRMED: the record whose trial is to be confirmed
 
     def __str__(self) -> str:
         return f"{key(self.workload)} {self.until.value}"
@@ -60,17 +61,17 @@ class Purpose(Enum):
     RECORD_CONFIG = auto()
     PAUSE_CONTROLLER = auto()
     CONFIRM_CHANGE = auto()
-    WATCH_PODS_START = auto()  # the last stage, which holds nothing up
+    WATCH_PODS_START = auto()  # the last stage, which only keeps the status current
 
 
 class Stage(NamedTuple):
-    """Writes, in order, and then what must hold before the next stage begins."""
+    """One step of a change: writes, in order, and then the waits that end the step."""
 
     name: str  # as the status shows it
     writes: Sequence[Write] = ()
     waits: Sequence[Wait] = ()
     rehearses: Sequence[Write] = ()  # later writes that MetalLB's webhook must accept beforehand
-    is_optional: bool = False  # so the next begins even if a write fails, or a wait runs out
+    is_optional: bool = False  # the next stage begins even if a write fails or a wait times out
     purpose: Purpose | None = None
 
 

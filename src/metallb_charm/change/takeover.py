@@ -17,37 +17,44 @@ from .steps import Stage, Until, Wait, Write, deleting
 
 
 def cut_ties(plan: Plan) -> Stage:
-    """Another application's binding may be deleted at any moment, and take MetalLB along."""
+    """Return the stage that removes owner references to another application's ClusterRoleBinding.
+
+    Juju may delete that binding at any moment, and the garbage collector would then delete MetalLB.
+    """
     live, owner = plan.installation, plan.desired.owner
     taken = (obj for k in sorted(live.ours) if not owner.owns(obj := live.objects[k]))
-    # MetalLB's resources last, since they need the webhook. The status tells of a tie that is left.
+    # MetalLB's resources last, since they need the webhook. The status reports any that stay owned.
     writes = ties.cut_with_pods(plan.snapshot, in_creation_order(taken), plan.namespace)
     return Stage("taking over from a removed application", writes, is_optional=True)
 
 
 def claims(plan: Plan) -> list[Write]:
-    """Make Helm forget its release, and label what is to go, so that a later hook finds it."""
+    """Return the patches that hide a release from Helm, and label obsolete objects as ours.
+
+    By those labels, a later hook still finds the objects to delete.
+    """
     owner = plan.desired.owner
-    forgotten = {"metadata": {"labels": {"owner": FIELD_MANAGER}}}
-    unmarked = [
+    hide_from_helm = {"metadata": {"labels": {"owner": FIELD_MANAGER}}}
+    unlabelled = [
         obj
         for obj in plan.obsolete
         if ownership.owner_of(obj) != owner or not ownership.is_written_by_charm(obj)
     ]
     # The workloads last, and MetalLB's own after FRR-K8s's: the rest is found through them.
-    unmarked.sort(key=lambda obj: [bool(workload.role) for workload in components.among([obj])])
+    unlabelled.sort(key=lambda obj: [bool(workload.role) for workload in components.among([obj])])
     return [
-        *(Write("patch", record, forgotten) for record in plan.installation.helm_records),
-        *(Write("patch", obj, {"metadata": {"labels": owner.labels}}) for obj in unmarked),
+        *(Write("patch", record, hide_from_helm) for record in plan.installation.helm_records),
+        *(Write("patch", obj, {"metadata": {"labels": owner.labels}}) for obj in unlabelled),
     ]
 
 
 def stop_controller(plan: Plan) -> Stage:
-    """Two controllers would hand out the same address, so the old one goes before ours comes.
+    """Return the stage that deletes Deployments with other names, and waits for their pods to go.
 
-    So does FRR-K8s's Deployment, whose successor needs its port on the host.
+    Two controllers would hand out the same address, so the old one stops before ours starts.
+    FRR-K8s's Deployment has to stop too, since its successor needs its port on the host.
     """
-    old = [workload.obj for workload in _replaced(plan) if not workload.is_daemon_set]
+    old = [workload.obj for workload in _replaced_workloads(plan) if not workload.is_daemon_set]
     waits = [Wait(Until.PODS_GONE, obj) for obj in old]
     if not plan.running_controller:  # a killed hook may have deleted it just now
         pods = plan.snapshot.pods(plan.namespace)
@@ -55,16 +62,18 @@ def stop_controller(plan: Plan) -> Stage:
     if waits:  # its process outlives its pod by a moment
         waits.append(Wait(Until.QUIET, plan.controller.obj))
     # A webhook under another name would not get our controller's CA, and refuse every write.
-    strays = [obj for obj in plan.obsolete if installers.is_metallbs_webhook(obj, plan.namespace)]
-    return Stage("stopping the old controller", deleting([*old, *strays]), waits)
+    old_webhooks = [
+        obj for obj in plan.obsolete if installers.is_metallbs_webhook(obj, plan.namespace)
+    ]
+    return Stage("stopping the old controller", deleting([*old, *old_webhooks]), waits)
 
 
 def release_speakers(plan: Plan) -> Stage:
-    """Leave the old speakers running without their DaemonSet, for ours to adopt and replace.
+    """Return the stage that deletes DaemonSets with other names, and leaves their pods running.
 
-    FRR-K8s's daemons take the same way.
+    Our speaker and FRR-K8s DaemonSets then adopt those pods, and replace them one at a time.
     """
-    old = [workload.obj for workload in _replaced(plan) if workload.is_daemon_set]
+    old = [workload.obj for workload in _replaced_workloads(plan) if workload.is_daemon_set]
     return Stage(
         "detaching the old speakers",
         [Write("orphan", obj) for obj in old],
@@ -73,39 +82,40 @@ def release_speakers(plan: Plan) -> Stage:
 
 
 def relabel_speakers(plan: Plan) -> Stage:
-    """Give them our selector's labels, by which our speakers also find their peers."""
-    replaced = {workload.bundled_name for workload in _replaced(plan)}
+    """Return the stage that labels orphaned pods for our DaemonSets and memberlist to select."""
+    replaced = {workload.bundled_name for workload in _replaced_workloads(plan)}
     writes: list[Write] = []
     for ours in components.among(filter_kinds(plan.manifest, DAEMON_SET)):
         if ours.bundled_name in replaced or (ours.bundled_name and not plan.live(ours.obj)):
-            writes += _handing_over(plan, ours)
+            writes += _handover_writes(plan, ours)
     return Stage("adopting the old speakers", writes)
 
 
-def _replaced(plan: Plan) -> list[Component]:
+def _replaced_workloads(plan: Plan) -> list[Component]:
     """Return the live workloads that one of ours replaces under another name."""
     ours = {workload.bundled_name for workload in components.among(plan.manifest)} - {""}
     leaving = components.among(obj for obj in plan.obsolete if key(obj).namespace == plan.namespace)
     return [workload for workload in leaving if workload.bundled_name in ours]
 
 
-def _handing_over(plan: Plan, ours: Component) -> Iterator[Write]:
-    old = {workload.obj["metadata"]["uid"] for workload in _replaced(plan)}
+def _handover_writes(plan: Plan, daemon_set: Component) -> Iterator[Write]:
+    """Yield deletions of a predecessor's ControllerRevisions, and relabellings of its pods."""
+    replaced_uids = {workload.obj["metadata"]["uid"] for workload in _replaced_workloads(plan)}
 
     def is_left_behind(obj: Obj) -> bool:
         parents = {parent["uid"] for parent in owner_references(obj)}
-        return parents <= old and not is_terminating(obj)
+        return parents <= replaced_uids and not is_terminating(obj)
 
-    # Ours would take a pod with a generation for an updated one, and never replace it.
-    change = {"metadata": {"labels": {**ours.pod_labels, POD_GENERATION: None}}}
+    # Our DaemonSet could take a pod with a generation label for updated, and never replace it.
+    change = {"metadata": {"labels": {**daemon_set.pod_labels, POD_GENERATION: None}}}
     pods = [
         pod.obj
         for pod in plan.snapshot.pods(plan.namespace)
-        if pod.bundled_name == ours.bundled_name and is_left_behind(pod.obj)
-        if POD_GENERATION in labels(pod.obj) or not ours.selects(pod)
+        if pod.bundled_name == daemon_set.bundled_name and is_left_behind(pod.obj)
+        if POD_GENERATION in labels(pod.obj) or not daemon_set.selects(pod)
     ]
     for revision in plan.snapshot.listed(CONTROLLER_REVISION, plan.namespace) if pods else ():
         history = Component({"kind": DAEMON_SET.name, **(revision.get("data") or {})})
-        if history.bundled_name == ours.bundled_name and is_left_behind(revision):
-            yield Write("delete", revision)  # nothing else would
+        if history.bundled_name == daemon_set.bundled_name and is_left_behind(revision):
+            yield Write("delete", revision)  # with no owner, it is never garbage-collected
     yield from (Write("patch", pod, change) for pod in pods)

@@ -1,4 +1,8 @@
-"""What a change puts at risk. The record keeps that until the change is confirmed."""
+"""Works out a change's trial: the announced Services that the change could silence, and how.
+
+The record keeps the trial, with the last confirmed config to roll back to, until those Services are
+seen to be announced again.
+"""
 
 import hashlib
 from collections import defaultdict
@@ -26,10 +30,13 @@ from .speakers.move import Move
 
 
 def trial_for(move: Move) -> Trial | None:
-    """Return the trial that the record has to hold. It takes in one that is still open."""
+    """Return the Trial to record for this change, or None if no Service is at risk.
+
+    An earlier trial that is still open is merged in. Services that `force` covered are left out.
+    """
     plan = move.plan
     stored = plan.installation.record(plan.desired.owner)
-    if not (stored and plan.record):  # so there is nothing to go back to
+    if not (stored and plan.record):  # there is no earlier config to roll back to
         return None
     earlier = stored.trial or Trial({}, Previous(stored.options, stored.constraints))
     at_risk = defaultdict(set, {risk: set(pairs) for risk, pairs in earlier.at_risk.items()})
@@ -37,23 +44,26 @@ def trial_for(move: Move) -> Trial | None:
         for risk, service, address in _Exposure(move).risks():
             at_risk[risk].add((str(service), str(address)))
     forced = plan.record.forced_among(list(map(str, plan.addressed))) if at_risk else set()
-    left = {
+    still_at_risk = {
         risk: unforced
         for risk, pairs in at_risk.items()
         if (unforced := frozenset(pair for pair in pairs if pair[0] not in forced))
     }
-    return Trial(left, earlier.previous) if left else None
+    return Trial(still_at_risk, earlier.previous) if still_at_risk else None
 
 
 def mark(plan: Plan) -> str:
-    """Return what tells this config from another. A corrected password makes it another."""
+    """Return a hash of the config and its BGP passwords, to recognise a config that was undone.
+
+    A corrected password changes the hash, so that the config is tried again.
+    """
     passwords = [secret["data"] for secret in filter_kinds(plan.desired.network, SECRET)]
     config = history.mark(plan.record) if plan.record else ""
     return hashlib.sha256(msgspec.json.encode([config, passwords])).hexdigest()[:32]
 
 
 def _rotates_password(plan: Plan) -> bool:
-    """Return False where a Secret is only restored, after someone's edit or deletion."""
+    """Return whether a password Secret gets new content, rather than being created or restored."""
     return any(
         annotations(plan.live(secret)).get(DIGEST)
         not in (None, annotations(plan.stamped(secret))[DIGEST])
@@ -68,27 +78,30 @@ class _Exposure:
         self._move, self._plan = move, move.plan
         self._diagnosis = Diagnosis(replace(move.plan.installation, log_budget=STATUS_LOGS))
         self._restarts = move.starts_speakers or move.restarts_frr_k8s
-        # Thousands of Services share a few sets, of thousands of nodes each.
+        # Cached, since thousands of Services share a few node sets, of thousands of nodes each.
         self._differ = cache(lambda one, other: one != other)
         self._senders: dict[tuple[int, ...], tuple[NodeNames, NodeNames]] = {}
 
     def risks(self) -> Iterator[tuple[Risk, Service, Address]]:
-        """A Service that is silent already has nothing to lose."""
+        """Yield each risk to each address in use. An address that is not announced has none."""
         for state in filter(None, (finding.state for finding in self._diagnosis.in_use)):
             for address in state.service.addresses:
                 yield from ((r, state.service, address) for r in self._risks_of(state, address))
 
     def _risks_of(self, state: ServiceState, address: Address) -> Iterator[Risk]:
-        service, reach, is_new_config = (
-            state.service,
-            self._move.announcing.after,
-            not self._plan.is_in_force,
-        )
+        """Yield the ways in which the change could silence one address of a Service.
+
+        SESSIONS or PASSWORD: no BGP session that carries its route survives. NODES: its announcers
+        change. PODS: speakers or FRR restart. LAYER2: anything behind its ARP or NDP replies
+        changes.
+        """
+        service, reach = state.service, self._move.announcing.after
+        is_new_config = not self._plan.is_in_force
         now = state.evidence.reach.announcers(service, address, state.hosts)
         later, pool = reach.announcers(service, address, state.hosts), reach.pools.holding(address)
-        wanted = reach.advertisements(service, pool) if pool else []
+        advertisements = reach.advertisements(service, pool) if pool else []
         if now.bgp and later.bgp and not state.has_no_route:
-            working, surviving = self._senders_of(state, wanted, address.version)
+            working, surviving = self._bgp_senders(state, advertisements, address.version)
             if surviving.isdisjoint(now.bgp) and not working.isdisjoint(now.bgp):
                 yield Risk.SESSIONS if is_new_config else Risk.PASSWORD
         if not (is_new_config and now):
@@ -97,21 +110,25 @@ class _Exposure:
             yield Risk.NODES
         if self._restarts:
             yield Risk.PODS
-        is_readvertised = _layer2_specs(state.advertisements) != _layer2_specs(wanted)
+        is_readvertised = _layer2_specs(state.advertisements) != _layer2_specs(advertisements)
         is_on_layer2 = now.layer2 and later.layer2 and not interface_missing(state)
         if is_on_layer2 and (moves or self._restarts or is_readvertised):
             yield Risk.LAYER2
 
-    def _senders_of(
+    def _bgp_senders(
         self, state: ServiceState, wanted: Sequence[Obj], family: int
     ) -> tuple[NodeNames, NodeNames]:
-        """Return the nodes with a working session for a Service, and with one that stays."""
+        """Return the nodes with a working session for a Service, and those where one survives."""
         identity = (family, *map(id, state.advertisements), 0, *map(id, wanted))
         if identity not in self._senders:
             now = state.evidence.reach.sessions_for(state.advertisements, family)
             later = self._move.announcing.after.sessions_for(wanted, family)
             working = now.keys() - self._down_peers
-            kept = () if self._changes_programs else (working & later.keys()) - self._reset_peers
+            kept = (
+                ()
+                if self._changes_release_or_backend
+                else (working & later.keys()) - self._reset_peers
+            )
             self._senders[identity] = (
                 frozenset().union(*(now[peer] for peer in working)),
                 frozenset().union(*(now[peer] & later[peer] for peer in kept)),
@@ -119,12 +136,13 @@ class _Exposure:
         return self._senders[identity]
 
     @cached_property
-    def _changes_programs(self) -> bool:
+    def _changes_release_or_backend(self) -> bool:
         old, new = self._move.plan.speakers.oldest, self._plan.speaker
         return (old.backend, old.release) != (new.backend, new.release)
 
     @cached_property
     def _down_peers(self) -> set[str]:
+        """The names of the BGPPeers whose known sessions are all down."""
         sessions = self._diagnosis.evidence.sessions
         return {s.peer for s in sessions} - {s.peer for s in sessions if not s.problem}
 
@@ -134,7 +152,7 @@ class _Exposure:
 
 
 def _layer2_specs(advertisements: Sequence[Obj]) -> list[Obj]:
-    """Without their node selectors, of which only the outcome matters."""
+    """Return the L2Advertisements' specs without nodeSelectors: nodes are compared separately."""
     return [
         {**spec(obj), "nodeSelectors": None}
         for obj in filter_kinds(advertisements, L2_ADVERTISEMENT)

@@ -1,4 +1,4 @@
-"""Going back from a change that has silenced a Service."""
+"""Rolling back a change that has silenced a Service: left its address with no announcer."""
 
 from ..diagnosis.confirmation import Confirmation, Loss
 from ..errors import Blocked
@@ -13,7 +13,11 @@ from .wanted import Request, Wanted
 
 
 def loss_so_far(plan: Plan, outcome: Outcome) -> Loss | None:
-    """Return what the change has silenced. Midway, only what no later stage will mend counts."""
+    """Return the Services that the plan's unconfirmed change has silenced, or None.
+
+    Before the confirming stage, only faults that no later stage would fix count: failing pods and,
+    once MetalLB's resources are all written, failing BGP sessions.
+    """
     record = outcome.installation.record(plan.desired.owner)
     if not (record and record.trial and plan.record and record.has_config_of(plan.record)):
         return None
@@ -26,7 +30,10 @@ def loss_so_far(plan: Plan, outcome: Outcome) -> Loss | None:
 
 
 def way_back(plan: Plan, outcome: Outcome, request: Request, loss: Loss) -> Wanted:
-    """Return the last config that was confirmed. Raises Blocked where that is no way back."""
+    """Return the last confirmed config, to roll back to, with a note of the config that failed.
+
+    Raises Blocked if a password caused the loss, or the record had no room for the earlier config.
+    """
     record = outcome.installation.record(request.owner)
     if loss.is_by_password:
         raise Blocked("the charm keeps no earlier password", "correct it in the Juju secret")
@@ -37,6 +44,7 @@ def way_back(plan: Plan, outcome: Outcome, request: Request, loss: Loss) -> Want
 
 
 def _is_network_written(plan: Plan, outcome: Outcome) -> bool:
+    """Return whether no write to MetalLB's resources remains, apart from the confirming stage's."""
     if not outcome.pending:  # as under a hold
         return not plan.changes_network
     later = (stage for stage in outcome.pending if stage.purpose is not Purpose.CONFIRM_CHANGE)

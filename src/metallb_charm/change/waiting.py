@@ -1,4 +1,4 @@
-"""Whether what a stage waits for has come, and if not, why."""
+"""Whether the condition that a stage waits for is met, and if not, why."""
 
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
@@ -19,67 +19,80 @@ from ..problems import Problem
 from .plan import Plan
 from .steps import Stage, Until, Wait
 
-# A container cannot be tried, let alone fail, before its image is there.
+# A container can wait for these reasons only once its image has been pulled.
 _AFTER_THE_PULL = ("CrashLoopBackOff", "RunContainerError", "CreateContainerError")
-_MEMBERLIST_MEMORY = timedelta(seconds=40)  # 30, and then up to one for each speaker
+_MEMBERLIST_MEMORY = timedelta(seconds=40)  # 30 s, plus up to 1 s for each speaker
 
 
 def obstacle(installation: Installation, wait: Wait, live: Workload) -> Problem | None:
-    """Return a failure, or else the progress, or None once the wait is over.
+    """Return a Wait's failure, or else its progress, or None once the wait is over.
 
-    What could not be confirmed ends a wait too. `live` is the wait's workload, as it was just read.
+    `live` is the wait's workload, as just read. A wait for confirmation may also return
+    UNCONFIRMED, a warning that no evidence will come.
     """
     snapshot = installation.snapshot
     if wait.until is Until.GONE:
-        return pods.worst(_still_there(snapshot, live)) if live else None
+        return pods.worst(_deletion_problems(snapshot, live)) if live else None
     if wait.until is Until.PODS_GONE:
-        left = snapshot.pods_of(Workload(wait.workload))
-        return pods.worst(problem for pod in left for problem in _still_there(snapshot, pod))
+        leaving = snapshot.pods_of(Workload(wait.workload))
+        return pods.worst(
+            problem for pod in leaving for problem in _deletion_problems(snapshot, pod)
+        )
     if wait.until is Until.CONTENT:
         return pods.worst(configuration.hidden_faults(installation))
-    if wait.record and wait.record.trial:
-        found = Confirmation(wait.record.trial, installation, tuple(Risk))
-        loss = blamed(wait.record, found.loss)
-        return loss.as_problem() if loss else found.awaited or found.unconfirmed
+    if wait.record and wait.record.trial:  # Until.CONFIRMED
+        confirmation = Confirmation(wait.record.trial, installation, tuple(Risk))
+        loss = blamed(wait.record, confirmation.loss)
+        return loss.as_problem() if loss else confirmation.awaited or confirmation.unconfirmed
     if not live:
         return catalogue.DELETED.problem(key(wait.workload).name).for_now()
     if wait.until in (Until.OBSERVED, Until.FORGOTTEN):
         is_over = live.is_observed if wait.until is Until.OBSERVED else not is_just_edited(live)
         return None if is_over else catalogue.SETTLING.problem(key(live.obj)).for_now()
     if wait.until in (Until.SERVING, Until.FETCHED):
-        return pods.worst(_on_nodes(snapshot, wait, live))
-    return pods.worst(_of_rollout(installation, wait, installation.without_absent_nodes(live)))
+        return pods.worst(_node_problems(snapshot, wait, live))
+    return pods.worst(
+        _rollout_problems(installation, wait, installation.without_absent_nodes(live))
+    )
 
 
 def blamed(record: Record, loss: Loss | None) -> Loss | None:
-    """Return the loss, unless the change is a return to the config that was confirmed."""
+    """Return `loss` if it counts against the change, or else None.
+
+    A return to the last confirmed config is blamed only for a loss that a password caused.
+    """
     previous = record.trial and record.trial.previous
     is_return = previous and record.has_config_of(previous)
     return loss if loss and (loss.is_by_password or not is_return) else None
 
 
 def is_just_edited(live: Workload) -> bool:
+    """Return whether a DaemonSet's last edit is so recent that memberlist recalls old speakers."""
     return bool(live) and age(last_edit([live.obj])) < _MEMBERLIST_MEMORY
 
 
 def remaining(plan: Plan, stages: Sequence[Stage]) -> tuple[Sequence[Stage], Problem | None]:
-    """Return the stages from the first that is not over, and what that one waits for."""
+    """Return the stages from the first unfinished one, and its obstacle if it is only waiting."""
     for index, stage in enumerate(stages):
         if any(write.verb != "apply" or plan.differs(write.obj) for write in stage.writes):
             return stages[index:], None
         for wait in stage.waits:
             live = Workload(plan.live(wait.workload) or plan.snapshot.current(wait.workload))
-            if wait.until is not Until.QUIET and (found := obstacle(plan.installation, wait, live)):
-                return stages[index:], found
+            if wait.until is not Until.QUIET and (
+                problem := obstacle(plan.installation, wait, live)
+            ):
+                return stages[index:], problem
     return [], None
 
 
-def _still_there(snapshot: Snapshot, leaving: Workload) -> Iterator[Problem]:
+def _deletion_problems(snapshot: Snapshot, leaving: Workload) -> Iterator[Problem]:
+    """Yield that an object is not gone yet, and then anything that blocks its termination."""
     yield catalogue.NOT_GONE.problem(key(leaving.obj)).for_now()
     yield from pods.termination_problems(snapshot, leaving)
 
 
-def _of_rollout(installation: Installation, wait: Wait, live: Workload) -> Iterator[Problem]:
+def _rollout_problems(installation: Installation, wait: Wait, live: Workload) -> Iterator[Problem]:
+    """Yield a rollout's progress and then any fault of the workload. Nothing once it is done."""
     if not _is_rolled_out(live, wait.until):
         yield catalogue.PROGRESS.problem(counts=pods.progress(live)).for_now()
     elif live.replaces_pods and (outdated := installation.outdated_misscheduled_pods(live)):
@@ -92,32 +105,40 @@ def _of_rollout(installation: Installation, wait: Wait, live: Workload) -> Itera
 
 
 def _is_rolled_out(live: Workload, until: Until) -> bool:
-    if not live.replaces_pods:  # by a patch of the operator's, who then restarts the pods
+    """Return whether the workload's pods are all updated and, for Until.READY, also available."""
+    if not live.replaces_pods:  # the operator has set OnDelete, and restarts the pods by hand
         return live.is_observed
     return live.is_settled if until is Until.READY else live.is_updated
 
 
-def _on_nodes(snapshot: Snapshot, wait: Wait, live: Workload) -> Iterator[Problem]:
-    found = [pod for pod in snapshot.pods_of(live) if not is_terminating(pod.obj)]
+def _node_problems(snapshot: Snapshot, wait: Wait, live: Workload) -> Iterator[Problem]:
+    """Yield the progress and the pods' faults, until each of the wait's nodes is done.
+
+    For SERVING, a node is done once its pod has been ready for `wait.seconds`. For FETCHED, it is
+    done once its pod has pulled its images, or has no room on the node.
+    """
+    live_pods = [pod for pod in snapshot.pods_of(live) if not is_terminating(pod.obj)]
     if wait.until is Until.FETCHED:
-        # After a change of mind, a pod may still be one that tried the earlier images.
-        found = [pod for pod in found if live.has_current_template(pod)]
+        # If the config changed again, some pods may still be pulling the earlier images.
+        live_pods = [pod for pod in live_pods if live.has_current_template(pod)]
         # A full node is for the guards to judge.
-        done = {node_of(pod) for pod in found if _has_its_images(pod) or lacks_room(pod)}
-        found = [pod for pod in found if not lacks_room(pod)]
+        done = {node_of(pod) for pod in live_pods if _has_its_images(pod) or lacks_room(pod)}
+        live_pods = [pod for pod in live_pods if not lacks_room(pod)]
     else:
-        done = {pod.node for pod in found if pod.is_ready_since(wait.seconds)}
+        done = {pod.node for pod in live_pods if pod.is_ready_since(wait.seconds)}
     if not (missing := wait.nodes - done):
         return
     yield catalogue.NODES_DONE.problem(done=len(wait.nodes & done), total=len(wait.nodes)).for_now()
     name = SPEAKER if wait.until is Until.FETCHED else live.name
-    unready = (pod for pod in found if wait.until is Until.FETCHED or not pod.is_ready)
+    unready = (pod for pod in live_pods if wait.until is Until.FETCHED or not pod.is_ready)
     awaited = (pod for pod in unready if pod.node in missing or not pod.node)
     yield from (pods.pod_problem(snapshot, name, pod) for pod in awaited)
-    yield from pods.refusals(snapshot, live, len(found)) if live.is_observed else ()
+    yield from pods.refusals(snapshot, live, len(live_pods)) if live.is_observed else ()
 
 
 def _has_its_images(pod: Workload) -> bool:
+    """Return whether the kubelet has pulled the image of every container of the pod."""
+
     def was_tried(status: Obj) -> bool:
         waiting = dig(status, "state", "waiting")
         is_past_pull = not waiting or waiting.get("reason") in _AFTER_THE_PULL
