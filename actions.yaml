@@ -1,87 +1,80 @@
 preview:
   description: |
-    Show the plan: each field from and to, the stages in order, the pods that restart, the nodes
-    that gain or lose a speaker, who would announce each Service, warnings, and any guard that
-    would hold the change. Secrets are hidden. Writes nothing.
+    Dry-run the config: show the diff, pod restarts, the nodes that would announce each Service,
+    warnings, and any hold (a safety check that stops the change). Secrets are hidden.
   params:
     config:
       type: string
       default: ""
       description: |
-        Options to try on top of the current ones, as a YAML map or as `option=value` words. Pass
-        `--string-args`, so that Juju leaves it as text:
-        `preview --string-args config='{node-selector: edge=true}'`.
+        Options to try on top of the current config, as a YAML map or `option=value` words. Needs
+        `--string-args`: `preview --string-args config='{node-selector: edge=true}'`.
     without-nodes:
       type: string
       default: ""
       description: |
-        Names of nodes, such as `edge-1,edge-2`. Shows what would happen if they were drained or
-        lost: who announces each Service then, which go silent, and where the controller could run.
+        Simulate draining or losing these nodes: `edge-1,edge-2`.
   additionalProperties: false
 diagnose:
   description: |
-    Show each Service's address and who announces it, or else the cause and the fix. Also BGP
-    sessions, pool usage, the pods, the stage of a change that is under way, and the source of each
-    placement rule. Writes nothing.
+    Show each Service's address and announcing nodes, or the cause and fix of its problem. Also
+    shows BGP sessions, pool usage, pods, rollout progress and placement rules. Read-only.
   params:
     service:
       type: string
       default: ""
       description: |
-        Show this one Service in full. Write it as `namespace/name`.
+        Show one Service in full: `namespace/name`.
     namespace:
       type: string
       default: ""
       description: |
-        List only the Services in this namespace.
+        Only Services in this namespace.
     pool:
       type: string
       default: ""
       description: |
-        List only the Services that have an address from this pool, or ask for one.
+        Only Services that use or request this pool.
     node:
       type: string
       default: ""
       description: |
-        List only the Services that this node announces, or may where that is unknown, and only
-        its pods and BGP sessions.
+        Only this node's pods, BGP sessions, and the Services that it announces or might.
   additionalProperties: false
 reconcile:
   description: |
-    Apply the config now, without waiting for the next update-status, and say whether the change is
-    finished. Run it on the leader.
+    Apply the config now, and report whether the change is finished. Run it on the leader.
   params:
     force:
       type: boolean
       default: false
       description: |
-        Go ahead although a guard holds the change. This can cause an outage, so run `preview`
-        first.
+        Override the safety checks that hold the change. This can cause an outage, so run
+        `preview` first.
   additionalProperties: false
 adopt:
   description: |
-    Take over, in place, a MetalLB or a resource that Helm, kubectl or someone else made. It may
-    delete what it replaces. Every guard against an outage still applies. Run it on the leader,
-    after `preview`.
+    Take over a MetalLB or resource from Helm, kubectl or another installer, in place. Replaced
+    objects may be deleted. Safety checks still apply. Run it on the leader, after `preview`.
   additionalProperties: false
 list-addresses:
   description: |
-    Show each pool's size, use and next free addresses, and each address's Services and announcers.
-    Writes nothing.
+    Show each pool's size, usage and next free addresses, and each address's Services and
+    announcing nodes. Read-only.
   additionalProperties: false
 history:
   description: |
-    List the last ten accepted configs: when, what changed, and what was forced. No password is
-    shown.
+    List the last ten applied configs: when, what changed, and what was forced. Passwords are
+    hidden.
   params:
     restore:
       type: integer
       default: 0
       description: |
-        The number of a config in that list, to get the script that sets it again.
-        Nothing changes until you apply that.
+        Return a script that restores the config with this number. Nothing changes until you run
+        it.
   additionalProperties: false
 list-images:
   description: |
-    List the images that the current config needs, for mirroring.
+    List the current config's images, for mirroring.
   additionalProperties: false

@@ -1,4 +1,4 @@
-"""Write docs/reference.md from config.yaml and actions.yaml, and tables from the catalogue."""
+"""Write docs/reference.md from config.yaml and actions.yaml, and the catalogue's tables."""
 
 import re
 from collections import defaultdict
@@ -12,8 +12,8 @@ from metallb_charm.problems import Entry
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs" / "reference.md"
 _TABLE = re.compile(r"(<!-- from the catalogue: ([a-z-]+) -->\n)(?:\|.*\n)*")
-# Parameters whose own names would read badly as blanks.
-_BLANKS = {
+# The manual's placeholder for each template parameter whose own name would read badly.
+_PLACEHOLDERS = {
     "subjects": "names",
     "most": "limit",
     "speakers": "count",
@@ -31,39 +31,41 @@ _HEAD = """\
 <!-- Written by `./dev tox -e docs` from config.yaml and actions.yaml. Edit those. -->
 # Options and actions
 
-[Spellings](spellings.md) has the forms that values may take, and [Status and
-results](status.md) what the actions return.
+See also [value formats](spellings.md) and [action results](status.md#action-results).
 """
 
 
 def pages() -> dict[Path, str]:
-    """Return each page that is made, in whole or in part, with the text that it should have."""
-    written = {path: path.read_text() for path in sorted(PAGE.parent.glob("*.md"))}
+    """Return the expected text of each page that is wholly or partly generated."""
+    current = {path: path.read_text() for path in sorted(PAGE.parent.glob("*.md"))}
     tables = {
         path: _TABLE.sub(lambda match: match[1] + _table(match[2]), text)
-        for path, text in written.items()
+        for path, text in current.items()
         if _TABLE.search(text)
     }
     return {PAGE: _options_and_actions(), **tables}
 
 
 def _table(topic: str) -> str:
-    alike: dict[tuple[str, str], list[Entry]] = defaultdict(list)
+    """Return a topic's Markdown table. Entries with the same code and fault share a row."""
+    by_message: dict[tuple[str, str], list[Entry]] = defaultdict(list)
     for entry in catalogue.TOPICS[topic]:
-        alike[entry.code, entry.fault].append(entry)
+        by_message[entry.code, entry.fault].append(entry)
     lines = ["| Code | Message | Fix | Note |", "|---|---|---|---|"]
-    for (code, fault), entries in alike.items():
-        fixes = "<br>".join(dict.fromkeys(_with_blanks(entry.fix) for entry in entries))
+    for (code, fault), entries in by_message.items():
+        fixes = "<br>".join(dict.fromkeys(_with_placeholders(entry.fix) for entry in entries))
         notes = " ".join(entry.note for entry in entries if entry.note)
-        lines.append(f"| `{code}` | {_with_blanks(fault)} | {fixes} | {notes} |")
+        lines.append(f"| `{code}` | {_with_placeholders(fault)} | {fixes} | {notes} |")
     return "\n".join(lines) + "\n"
 
 
-def _with_blanks(template: str) -> str:
-    return re.sub(r"\{(\w+)\}", lambda m: _BLANKS.get(m[1], m[1]).upper(), template)
+def _with_placeholders(template: str) -> str:
+    """Replace each `{parameter}` of a message template with a placeholder in capitals."""
+    return re.sub(r"\{(\w+)\}", lambda m: _PLACEHOLDERS.get(m[1], m[1]).upper(), template)
 
 
 def _options_and_actions() -> str:
+    """Return the text of docs/reference.md."""
     options = yaml.safe_load((ROOT / "config.yaml").read_text())["options"]
     lines = [_HEAD, "## Options", "", "| Option | Type | Default | Meaning |", "|---|---|---|---|"]
     lines += [_row(name, option) for name, option in options.items()]
@@ -77,6 +79,7 @@ def _options_and_actions() -> str:
 
 
 def _row(name: str, declared: dict[str, str]) -> str:
+    """Return the table row for a config option or an action parameter."""
     default = str(declared.get("default", "")).lower()
     meaning = " ".join(declared["description"].split())
     return f"| `{name}` | {declared['type']} | {default and f'`{default}`'} | {meaning} |"

@@ -35,7 +35,7 @@ def problem_from_obstacle(obstacle: Obstacle) -> Problem:
 
 _hold = _Topic("holds", can_force=True)
 
-# Where the pods would run
+# Pod placement
 _NO_NODE = "no node can run the {workload}"
 NO_NODE = _hold("no-node", _NO_NODE, "check {options}")
 NO_NODE_TAINT = _hold(
@@ -66,12 +66,12 @@ NONE_SELECTED = _hold(
 REPULSION = _hold(
     "repulsion", "{option}: speakers in {domain} would repel each other and stall updates",
     "choose nodes by a selector",
-    note="By required pod anti-affinity.")
+    note="Caused by required pod anti-affinity.")
 NO_ROOM = _hold(
     "no-room", "{option}: the {resource} request does not fit on {subjects}", "lower it",
-    note="On a node that has a speaker now, or on every node.")
+    note="Held if a current speaker's node, or every node, is too small.")
 
-# Who would announce
+# Services that would lose an announcer, or gain a second
 _SILENCED = "Service {subjects} would lose its last announcer"
 SILENCED = _hold(
     "silenced", _SILENCED, "keep an advertisement and a speaker for it",
@@ -79,7 +79,7 @@ SILENCED = _hold(
 SILENCED_IDLE = _hold(
     "silenced", "Service {subjects} has no announcer now, and would get none when its pods return",
     "{fix}", short_fault="Service {subjects} has no announcer, now or later",
-    note="A Service that is scaled to zero counts too.")
+    note="Includes Services scaled to zero.")
 SILENCED_LOCAL = _hold(
     "silenced", _SILENCED, "its traffic policy is Local, so keep a speaker on its pods' nodes")
 SILENCED_MAINTENANCE = _hold(
@@ -87,13 +87,14 @@ SILENCED_MAINTENANCE = _hold(
 STILL_SELECTED = _hold(
     "still-selected", "{subjects} still selects {node}, which is in maintenance-nodes",
     "move it into network-config",
-    note="Or give it a node selector. Also where the node has no `kubernetes.io/hostname` label.")
+    note="Or give the advertisement `nodeSelectors`. The node needs a `kubernetes.io/hostname` "
+    "label.")
 SILENCED_NO_PEER = _hold("silenced", _SILENCED, "keep a BGP peer of its IP family on its nodes")
 SILENCED_EXCLUDED = _hold("silenced", _SILENCED, "set ignore-exclude-lb=true, or add nodes")
 SILENCED_INTERFACE = _hold("silenced", _SILENCED, "name an interface that MetalLB does not exclude")
 SILENCED_SHARING = _hold(
     "silenced", _SILENCED, "remove its allow-shared-ip, or the L2Advertisement's serviceSelectors",
-    note="From v0.16.2, MetalLB announces no Service that has both.")
+    note="From v0.16.2, `allow-shared-ip` and `serviceSelectors` conflict.")
 SILENCED_UNREADY = _hold("silenced", _SILENCED, "first repair the speaker on {nodes}")
 SILENCED_BY_SPEAKERS = _hold(
     "silenced", _SILENCED + " while the speakers change",
@@ -102,7 +103,7 @@ SILENCED_BRIEFLY = _hold(
     "silenced", _SILENCED + " for a moment", "keep another advertisement or peer for it meanwhile")
 UNDONE = _hold(
     "undone", "undone: {victims} went silent, as {cause}", "fix that",
-    note="The charm [went back](confirming.md) to the config before.")
+    note="The change was [rolled back](confirming.md).")
 SPLIT = _hold(
     "split", "two nodes would answer for Service {subjects}, which share {address}",
     "give them the same nodes")
@@ -111,27 +112,27 @@ SPLIT_BRIEFLY = _hold(
     "first give them one advertisement")
 EMPTY_PASSWORD = _hold(
     "dead-session", "{option}: the empty password {name} would withdraw Service {subjects}",
-    "give it a value", note="Its BGP session would fail.")
+    "give it a value", note="The BGP session would fail.")
 UNLISTED_SOURCE = _hold(
     "dead-session",
     "{option}: sourceAddress {address}, which no node lists, would withdraw Service {subjects}",
     "correct it")
 FRR_CANNOT = _hold(
     "dead-session", "{option}: on {subjects}, {fault}", "{fix}",
-    note="A session that [FRR cannot have](troubleshooting.md#a-bgp-session-is-down).")
+    note="See [`frr-cannot-peer`](troubleshooting.md#a-bgp-session-is-down).")
 NO_SAFE_ORDER = _hold(
     "no-safe-order", "speakers cannot move while old and new ones disagree on {subjects}",
     "change ignore-exclude-lb or the release by itself",
-    note="Only some of them would let that excluded or cordoned node announce.")
+    note="The node is cordoned or has the exclude label.")
 NEW_KEY_AND_MOVE = _hold(
     "no-safe-order", "speakers cannot move while all restart for {release}'s memberlist key",
     "change the release by itself")
 NEW_KEY_AND_FRR = _hold(
     "no-safe-order", "FRR would lose every route while all speakers restart for {release}'s key",
     "change the release and the BGP backend separately",
-    note="If forced, they restart in turn, and two nodes may answer on layer 2 meanwhile.")
+    note="If forced, two nodes may answer ARP during the rolling update.")
 
-# What MetalLB's programs need
+# Pod settings that the speaker and the controller cannot work without
 NEEDS_HOST_NETWORK = _hold(
     "cannot-work", "{option}: speakers without hostNetwork announce nothing", "keep it true")
 NEEDS_OWN_NODE = _hold(
@@ -149,15 +150,15 @@ NEEDS_TOKEN = _hold(
     "cannot-work", "{option}: the {subjects} has no token", "remove automountServiceAccountToken")
 NEEDS_OWN_IMAGE = _hold(
     "cannot-work", "{option}: the {subjects} image is {image}, and the manifest {manifest}",
-    "make them agree", note="Their flags and ports differ. A patch release of the same is fine.")
+    "make them agree", note="Flags and ports differ between minor versions.")
 
-# How the speakers would restart
+# The speakers' rolling update and memberlist
 OTHER_PORT = _hold(
     "split-election", "speakers on memberlist ports {old} and {new} would elect separately",
-    "keep the port in {option}", note="Several nodes would then answer for one layer 2 address.")
+    "keep the port in {option}", note="Several nodes would answer ARP for one address.")
 MEMBERLIST_OFF = _hold(
     "split-election", "{option}: memberlist would be turned off, which layer 2 elections need",
-    "keep it on", note="With BGP alone, nothing about memberlist is held.")
+    "keep it on", note="Allowed with BGP alone.")
 OTHER_LABELS = _hold(
     "split-election",
     "{option}: METALLB_ML_LABELS would not match the speakers, so each would elect itself",
@@ -177,27 +178,27 @@ SURGE = _hold(
 _AT_RESTART = "{fault}, so restarting speakers would {effect} {subjects}"
 RESTART_REJECTED = _hold(
     "config-rejected", _AT_RESTART, "first: {fix}",
-    note="Such as `speakers reject their configuration, so restarting speakers would silence "
-    "Service apps/web`. A change that fixes the fault is not held.")
+    note="Restarted speakers would lose their last valid configuration. A change that fixes it is "
+    "not held.")
 RESTART_WITHOUT_INTERFACE = _hold(
     "interface-missing", _AT_RESTART, "first: {fix}",
-    note="The same, where a node lacks an interface that an L2Advertisement names.")
+    note="A node lacks an L2Advertisement's interface.")
 RESTART_UNCHECKED = _hold(
     "interface-missing", _AT_RESTART, "first: {fix}",
-    note="The same, where only a speaker's log could tell, and cannot be read.")
+    note="Also held if the speaker log that would tell is unreadable.")
 FETCH_REFUSED = _hold(
     "fetch-refused", "the pod that pre-pulls the image would be refused: {reason}", "allow it",
-    note="If forced, each speaker pulls its image as it is replaced.")
+    note="If forced, images are pulled during the rolling update.")
 FETCH_NO_ROOM = _hold(
     "fetch-no-room", "{nodes} is too full to pre-pull the image, so Service {subjects} would be "
     "silent during the pull", "move a pod off that node",
     short_fault="{nodes} is too full to pre-pull the image",
-    note="Only for a Service's last announcer. Any other full node pulls as its speaker restarts.")
+    note="Only for a Service's last announcer. Other full nodes pull at restart.")
 RELABEL_REFUSED = _hold(
     "relabel-refused", "the pods that stay cannot be relabelled: {reason}", "allow it",
-    note="If forced, a change of placement restarts them, one at a time.")
+    note="If forced, the speakers get a rolling update.")
 
-# Which addresses the Services would have
+# Address allocation
 ADDRESS_LOST = _hold(
     "address-lost", "{option}: the change would take the address of Service {subjects}",
     "keep it in a pool")
@@ -208,8 +209,8 @@ REALLOCATED = _hold(
     "addresses-dealt-again",
     "Service {subjects} would take an address in use if the controller restarts",
     "add addresses first, or delete it",
-    note="A controller that starts can allocate another Service's address to a pending Service "
-    "(v0.13), or to a `PreferDualStack` Service that lacks an IP family (v0.14.9 and later).")
+    note="A starting controller can give a used address to a Pending Service (v0.13), or to a "
+    "`PreferDualStack` Service that lacks an IP family (from v0.14.9).")
 ANNOTATIONS_MOVE = _hold(
     "annotations-wake", "{release} would move Service {subjects} to another address",
     "remove the metallb.io/ annotations, which {running} ignores")
@@ -228,28 +229,26 @@ CLASS_CHANGE = _hold(
     "class-change", "{option}: MetalLB would stop serving Service {subjects}", "keep the old class")
 WOULD_COVER_NODE = _hold(
     "covers-node", "{option}: pool {pool} covers the address of node {subjects}",
-    "take it out of the pool", note="Allowed in a cluster of one node.")
+    "take it out of the pool", note="Allowed in single-node clusters.")
 RESERVED_RANGE = _hold(
     "reserved-range", "{option}: pool {pool} overlaps {purpose} {range}", "use the nodes' network",
-    note="The Service range, a pod range or multicast.")
+    note="The Service CIDR, a pod CIDR or multicast.")
 
-# Which MetalLB would run
+# Releases, ownership and prerequisites
 DOWNGRADE = _hold(
     "downgrade", "{option}: {release} is older than the running {running}",
     "use {running} or later",
-    note="If forced, fields that the older release lacks are lost. Undoing an upgrade that has "
-    "not reached every speaker is not held.")
+    note="If forced, newer fields are lost. Reverting an unfinished upgrade is not held.")
 DOWNGRADE_ELSEWHERE = _hold(
     "downgrade", "{option}: {release} is older than the running {running}",
     "set metallb-release={running} image-registry={registry}", short_fault="{running} runs")
 LEGACY_POOL = _hold(
     "legacy-pool", "{option}: {release} would ignore the legacy AddressPool {subjects}",
-    "make it an IPAddressPool", note="From v0.14.2. If forced, it and its CRD stay, unused.")
+    "make it an IPAddressPool", note="From v0.14.2. If forced, the pool and CRD stay, unused.")
 FIELD_PRUNED = _hold(
     "field-pruned", "the charm's CRD would delete {fields} from {subjects}",
     "use manifest-override",
-    note="Kubernetes prunes every field that a CRD lacks. Give an official manifest that has the "
-    "field, set a `metallb-release` that has it, or remove the field.")
+    note="Or set a `metallb-release` that has the field, or remove the field.")
 _ADOPT = "run `juju run {application}/leader adopt --wait=5m`"
 NOT_OWNED = _hold("not-owned", "this application does not own {example}", _ADOPT)
 OWNED_BY_HELM = _hold("not-owned", "MetalLB belongs to the Helm release {release}", _ADOPT)
@@ -265,12 +264,12 @@ NEEDS_FRR = _hold(
     "set bgp-backend=frr-k8s, or delete it")
 NETWORK_POLICY = _hold(
     "network-policy", "NetworkPolicy {subjects} would not admit the new controller",
-    "set network-policies=true", note="Or copy it for `app=metallb,component=controller`.")
+    "set network-policies=true", note="Or copy the policy for `app=metallb,component=controller`.")
 POLICY_NEEDED = _hold(
     "network-policy", "NetworkPolicy {subjects} would cut the controller off",
     "keep network-policies=true, and its ports open")
 _ABSENT = "{option}: {subjects} does not exist", "create it and reconcile, or do not name it"
-NEEDS_VOLUME = _hold("needs", *_ABSENT, note="A Secret or a ConfigMap that a pod mounts.")
+NEEDS_VOLUME = _hold("needs", *_ABSENT, note="A mounted Secret or ConfigMap.")
 NEEDS_DELETED = _hold(
     "needs", "{option}: MetalLB's pods may not start without {subjects}", "keep it")
 
@@ -278,7 +277,7 @@ NEEDS_DELETED = _hold(
 _refusal = _Topic("refusals")
 
 REFUSED = _refusal(
-    "refused", "{fault}", "{fix}", note="The config is wrong, or the dry run of a write fails.")
+    "refused", "{fault}", "{fix}", note="Invalid config, or a failed dry run.")
 MISSPELLED = _refusal("refused", "{fault}", "{fix}", is_guess=True)
 UNKNOWN_NODE = _refusal(
     "refused", "maintenance-nodes: no node is named {subjects}", "{suggestion}", is_guess=True)
@@ -319,11 +318,11 @@ _pending = _Topic("no-address")
 OTHER_CLASS = _pending(
     "other-class", "its class is {theirs}, and MetalLB serves {ours}",
     "match loadBalancerClass and load-balancer-class",
-    note="Having no class differs from having one. A Service's class cannot be edited.")
+    note="An unset class must match too. `loadBalancerClass` is immutable.")
 ADDRESS_MALFORMED = _pending(
     "address-malformed", "no address, loadBalancerIPs is malformed",
     "give one address, or one of each family",
-    note="This is an annotation. Put a comma between IPv4 and IPv6, and give no prefix length.")
+    note="The annotation takes `IPv4,IPv6`, without prefix lengths.")
 ADDRESS_TWICE = _pending(
     "address-twice", "no address, it has both loadBalancerIPs and spec.loadBalancerIP",
     "remove one")
@@ -356,12 +355,11 @@ POOL_FAMILY = _pending(
 POOL_EXHAUSTED = _pending("pool-full", "no address, pool {subjects} is full", "add addresses")
 POOL_FULL = _pending(
     "pool-full", "pool {subjects} is full", "add addresses",
-    note="A warning, before any Service waits. Not for a pool with `autoAssign: false`, or one "
-    "address that is reserved.")
+    note="An early warning. Skipped for `autoAssign: false` and reserved single-address pools.")
 SHARING_KEY = _pending(
     "sharing-key", "no address, {holder} has {address} and no common sharing key",
     "ask for another, or give both one allow-shared-ip",
-    note="Services share an address only if their `allow-shared-ip` annotations are equal.")
+    note="The `allow-shared-ip` annotations must be equal.")
 HOLDER_TERMINATING = _pending(
     "holder-terminating", "no address, {subjects} has {address} and is being deleted",
     "remove its finalizer {finalizer}", note="Unless a controller is about to do so.")
@@ -373,16 +371,16 @@ SHARING_PODS = _pending(
     "give both the Cluster policy, or one selector")
 ANNOTATION_IGNORED = _pending(
     "annotation-ignored", "{release} ignores its metallb.io/ annotations",
-    "write metallb.universe.tf/", note="So it has no address, or not the one that it asks for.")
+    "write metallb.universe.tf/", note="The Service gets no address, or the wrong one.")
 ANNOTATION_UNKNOWN = _pending(
     "annotation-unknown", "MetalLB does not know its annotation {subjects}", "{suggestion}",
-    note="Only `diagnose` looks for this.")
+    note="Only in `diagnose`.")
 CONTROLLER_DOWN = _pending(
     "controller-down", "no address, the controller is down", "check its pod",
-    note="It is missing, not ready, or paused by the charm while pools are swapped.")
+    note="Missing, not ready, or paused for a pool swap.")
 NOT_ALLOCATED = _pending(
     "not-allocated", "no address yet", "read the controller's log",
-    note="By MetalLB's rules it should have one.")
+    note="No allocation rule explains it.")
 
 
 _silent = _Topic("no-announcer")
@@ -390,7 +388,7 @@ _silent = _Topic("no-announcer")
 OTHER_BALANCER = _silent(
     "other-balancer", "another load balancer ({writer}) gave it {address}",
     "turn that off, or separate them by load-balancer-class",
-    note="Such as Cilium, or k3s' ServiceLB, which `k3s server --disable=servicelb` turns off.")
+    note="Such as Cilium, or k3s ServiceLB (`k3s server --disable=servicelb`).")
 OTHER_BALANCER_OF_CLASS = _silent(
     "other-balancer", "another load balancer ({writer}) gave it {address}",
     "turn that off, or keep it from the class {served}")
@@ -398,7 +396,7 @@ NO_POOL = _silent("no-pool", "no pool has {address}", "add it to iprange or netw
 OWN_POOL_DELETED = _silent("no-pool", *_POOL_DELETED)
 NO_ADVERTISEMENT = _silent(
     "no-advertisement", "no advertisement for pool {pool}", "add one to network-config",
-    note="No L2Advertisement or BGPAdvertisement covers the pool, or none selects this Service.")
+    note="No L2Advertisement or BGPAdvertisement selects both the pool and the Service.")
 NO_NODE_SELECTED = _silent(
     "no-node-selected", "no announcer, as no speaker's node is selected for pool {pool}",
     "label one, or correct the advertisement")
@@ -419,7 +417,7 @@ NO_ENDPOINTS = _silent(
 NO_LOCAL_ENDPOINT = _silent(
     "no-local-endpoint", "Local policy without an endpoint on an announcing node",
     "move a pod or a speaker, or use the Cluster policy",
-    note="With `externalTrafficPolicy: Local`, only the nodes of its pods announce it.")
+    note="See the Service's `externalTrafficPolicy`.")
 ENDPOINTS_WITHOUT_NODE = _silent(
     "endpoints-without-node", "Local policy, and its endpoints name no node",
     "give them a nodeName, or use the Cluster policy")
@@ -429,27 +427,27 @@ SHARING_SELECTED = _silent(
 INTERFACE_EXCLUDED = _silent(
     "interface-excluded", "MetalLB excludes interface {subjects}",
     "correct l2-interfaces or the advertisement",
-    note="The list, with `docker*` and `veth*`, is in the ConfigMap `metallb-excludel2`, which "
-    "you can [patch](patches.md).")
+    note="[Patch](patches.md#excluded-interfaces) the ConfigMap `metallb-excludel2`, which lists "
+    "`docker*`, `veth*` and more.")
 INTERFACE_MISSING = _silent(
     "interface-missing", "interface {subjects} is missing on {node}",
     "correct l2-interfaces or the advertisement",
-    note="The speaker keeps its earlier announcements until it restarts, so restarts are held.")
+    note="Earlier announcements last until a restart, so restarts are held.")
 INTERFACE_UNKNOWN = _silent(
     "interface-missing", "no log shows whether {subjects} has the interface",
     "repair `kubectl logs`")
 NO_ARP_RESPONDER = _silent(
     "cannot-work", "the speakers may not open their ARP sockets", "run them as root with NET_RAW",
-    note="The other [`cannot-work`](holds.md) faults show here too, if they were forced.")
+    note="Also any forced [`cannot-work`](holds.md) hold.")
 CONFIG_REJECTED = _silent(
     "config-rejected", "speakers reject their configuration", "fix or delete that resource",
-    note="They keep the last valid one until they restart, so restarts are held.")
+    note="The last valid configuration lasts until a restart, so restarts are held.")
 FRR_REJECTS = _silent(
     "config-rejected", "FRR-K8s rejects its configuration", "fix that peer or FRRConfiguration",
-    note="Likewise.")
+    note="Restarts are held.")
 NOT_ANNOUNCED = _silent(
     "not-announced", "the elected speaker does not announce {address}", "read the speakers' logs",
-    note="By its own log, as when it cannot reach the API server.")
+    note="For example, the speaker cannot reach the API server.")
 
 
 _several = _Topic("two-announcers")
@@ -457,24 +455,24 @@ _several = _Topic("two-announcers")
 SPLIT_ADDRESS = _several(
     "split-address", "two nodes answer for the shared {address}",
     "give its Services the same advertisement and nodes",
-    note="If they are `Local`, they need the same pods too.")
+    note="With `externalTrafficPolicy: Local`, also the same pods.")
 SPLIT_ELECTION = _several(
     "split-election", "two nodes answer, as {subjects} left the speakers' election",
     "open port {port}, or restart its speaker",
-    note="Speakers need that port for TCP and UDP, and the same memberlist key. With `log-level` "
-    "above `info`, this shows up to a minute late, and stays as long.")
+    note="Memberlist needs TCP, UDP and one shared key. With `log-level` above `info`, detection "
+    "lags up to a minute.")
 ADDRESS_CLASH = _several(
     "address-clash", "{subjects} has {address} too", "delete one of the two",
-    note="They have no common `allow-shared-ip`. This is left by two controllers, or a restore.")
+    note="Left by two controllers or a restore, without a common `allow-shared-ip`.")
 EXTERNAL_IP = _several(
     "external-ip", "Service {subjects} has a pool's address in externalIPs", "use loadBalancerIPs",
-    note="MetalLB does not announce it, and may give it to another Service.")
+    note="MetalLB does not announce the address, and may allocate it elsewhere.")
 ELECTION_DIFFERS = _several(
     "election-differs", "{reported} is reported to answer, but the election gives {elected}",
     "read both speakers' logs", note="`preview` shows the election.")
 STRICT_ARP = _several(
     "strict-arp", "kube-proxy uses IPVS without strictARP, so every node answers ARP",
-    "set ipvs.strictARP in its ConfigMap", note="Settings that are passed as flags are not seen.")
+    "set ipvs.strictARP in its ConfigMap", note="kube-proxy's flags are not checked.")
 SELECTOR_UNDONE = _several(
     "selector-undone", "l2-node-selector is widened by L2Advertisement {advertisement}",
     "limit its ipAddressPools",
@@ -488,19 +486,18 @@ BGP_TIMEOUT = _bgp(
     "check its address, the firewall and the password", note="A wrong password looks the same.")
 BGP_UNREACHABLE = _bgp(
     "bgp-unreachable", "BGP peer {peer} is unreachable", "check the router and peerAddress",
-    note="The connection is refused, or there is no route.")
+    note="Connection refused, or no route.")
 BGP_PEER_ASN = _bgp("bgp-peer-asn", "BGP peer {peer} is AS {theirs}, not {ours}", "correct peerASN")
 BGP_REJECTED = _bgp(
     "bgp-rejected", "BGP peer {peer} rejects the session",
     "check myASN, the router's neighbours, and other BGP daemons",
-    note="A router takes one session from each node, and a daemon such as Calico's may have it.")
+    note="Routers accept one session per node, and Calico may have it.")
 BGP_SOURCE_ADDRESS = _bgp(
     "bgp-source-address", "a node lacks the sourceAddress of BGP peer {peer}",
     "remove it, or give the peer nodeSelectors", note="Only one node can have that address.")
 BGP_DOWN = _bgp(
     "bgp-down", "the session with BGP peer {peer} is down", "read the router's log",
-    note="Any other reason, such as another BGP daemon on the node. FRR-K8s gives none, and its "
-    "reports are up to two minutes old.")
+    note="Any other cause, such as another BGP daemon. FRR-K8s reports no reason.")
 FRR_NO_SESSION = _bgp(
     "bgp-down", "FRR has not been told of BGP peer {peer}", "read the speaker's log",
     note="The speaker cannot write its FRRConfiguration, as when FRR-K8s's webhook is down.")
@@ -514,7 +511,7 @@ FRR_HOSTNAME = _bgp(
     "correct it, or use bgp-backend=native")
 BFD_DOWN = _bgp(
     "bfd-down", "BFD with BGP peer {peer} is down", "turn it on at the router",
-    note="Routes get through, but outlive a node that fails by the whole hold time.")
+    note="Routing works, but failover takes the full BGP hold time.")
 
 
 _pods = _Topic("pods")
@@ -523,11 +520,11 @@ WORKLOAD_MISSING = _pods("workload-missing", "the {workload} is gone", "run the 
 NO_SPEAKER = _pods("no-speaker", "no node runs a speaker", "see the preview action")
 ONE_SPEAKER = _pods(
     "one-speaker", "only one node runs a speaker", "select a second, or losing it is an outage",
-    note="A warning, unless the cluster has one node.")
+    note="A warning, except in single-node clusters.")
 NODE_DOWN = _pods("node-down", "node {node} is down", "repair or delete it")
 NODE_GONE = _pods(
     "node-gone", "pod {pod} is left of node {node}, which is gone", "check its finalizers",
-    note="Kubernetes deletes it in about a minute, and it is a fault only after five.")
+    note="A fault only after five minutes; cleanup normally takes one.")
 CRASH_LOOP = _pods(
     "crash-loop", "crash loop of {workload} on {node}", "see `kubectl logs -p {pod}`")
 OUT_OF_MEMORY = _pods(
@@ -535,51 +532,52 @@ OUT_OF_MEMORY = _pods(
 PORT_TAKEN = _pods(
     "port-taken", "port {port} is taken on {node}",
     "stop what holds it, or keep speakers off that node",
-    note="Docker Swarm and other users of memberlist take 7946.")
+    note="Docker Swarm also uses 7946.")
 IMAGE_PULL = _pods(
     "image-pull", "{workload} cannot pull {image}", "check image-registry and its secrets")
 CANNOT_START = _pods(
     "cannot-start", "{workload} cannot start on {node}", "describe its pod",
-    note="With the kubelet's reason, such as a volume or a network that it cannot set up.")
+    note="Such as a failed volume mount or pod sandbox.")
 LABEL_LOST = _pods(
     "label-lost", "{node} lost {label}, so a kubelet restart replaces {pod}",
     "restore it, or delete that pod",
-    note="A speaker that stays through a change of placement keeps its old selector. Only "
-    "`diagnose` looks for this.")
+    note="The pod [kept its old nodeSelector](placement.md#which-speakers-restart). Only in "
+    "`diagnose`.")
 UNSCHEDULABLE = _pods(
     "unschedulable", "{workload} is Pending", "make room",
     note="Lower its requests, or free a node.")
 PODS_REFUSED = _pods(
     "pods-refused", "{workload} pods are refused", "allow them",
-    note="By Pod Security, a quota or another policy in MetalLB's namespace.")
+    note="By Pod Security, a ResourceQuota or an admission policy.")
 NOT_READY = _pods(
     "not-ready", "{workload} is not ready on {node}", "check that node, and the pod's log")
 EVICTED = _pods(
     "evicted", "{workload} is evicted from {node} for {pressure}",
     "set {option}=system-node-critical",
-    note="A kubelet evicts no pod of that priority class. Relieve the node too.")
+    note="That class is never evicted. Relieve the node too.")
 NOT_TERMINATING = _pods(
     "not-terminating", "pod {pod} does not terminate", "repair or delete node {node}",
-    note="Its node does not confirm that it has stopped, which stalls a rollout.")
+    note="A pod stuck in Terminating stalls rollouts.")
 CONTROLLER_REJECTS = _pods(
     "controller-rejects", "the controller rejects its pools", "fix or delete that resource",
-    note="It keeps the last good ones.")
+    note="The last valid pools stay in use.")
 WEBHOOK_UNREACHABLE = _pods(
     "webhook-unreachable", "cannot reach webhook {webhook}",
     "check proxy, firewall and network policy",
-    note="The API server's `NO_PROXY` needs the Service and pod ranges.")
+    note="The API server's `NO_PROXY` needs the Service and pod CIDRs.")
 POLICY_BLOCKS = _pods(
     "network-policy", "NetworkPolicy {subjects} parts the controller from the API server",
     "set network-policies=true")
 STILL_TIED = _pods(
     "still-tied", "{subjects} would be deleted with the application",
     "repair the webhook that guards it",
-    note="A [scale to zero](upgrade-remove.md) gave it an owner that cannot be removed yet.")
+    note="An ownerReference from a [scale to zero](upgrade-remove.md#remove) cannot be removed "
+    "yet.")
 WEBHOOK_NOT_SERVED = _pods(
     "webhook-unreachable", "waiting for the {server}, which serves webhook {webhook}")
 WEBHOOK_LEFTOVER = _pods(
     "webhook-leftover", "leftover ValidatingWebhookConfiguration {configuration}",
-    "delete it, then reconcile", note="An earlier MetalLB left it, and its Service is gone.")
+    "delete it, then reconcile", note="From an earlier MetalLB, whose Service is gone.")
 
 
 _lint = _Topic("lint")
@@ -603,12 +601,12 @@ PEER_SOURCE_ELSEWHERE = _lint(
 LOCAL_ASN_IGNORED = _lint(
     "field-ignored", "{subjects}: FRR-K8s mode ignores spec.localASN",
     "remove it, or set manifest-override=@metallb-frr.yaml",
-    note="That is the official manifest of MetalLB's older FRR mode.")
+    note="The official manifest for the older FRR mode.")
 OTHER_NETWORK = _lint(
     "other-network", "{subjects} can be elected, and has no address in {subnet}",
     "if so, set l2-node-selector",
-    note="A node on another network wins layer 2 elections too, and no client hears it. Only "
-    "`diagnose service=…` looks for this, and it guesses the subnet.")
+    note="Clients cannot hear its ARP replies. Only in `diagnose service=…`, which guesses the "
+    "subnet.")
 COVERS_NODE = _lint(
     "covers-node", "pool {pools} covers the address of node {subjects}",
     "keep Services off the ports that the node uses")
@@ -616,7 +614,7 @@ COVERS_NODE = _lint(
 
 _warning = _Topic("warnings")
 
-# What no order of writes can prevent, or the charm cannot know
+# Interruptions that no order of writes prevents, and risks that the charm cannot check
 OLD_AND_NEW_SPEAKERS = _warning(
     "leaves-v0.13", "speakers of {old} and {new} cannot hear each other, so two nodes may "
     "answer for an address until all are replaced")
@@ -652,7 +650,7 @@ NO_NODE_LEFT = _warning("no-node", "without {gone}, no node could run {workload}
 POOL_LOST = _warning("no-pool", "no pool would let it keep its address")
 PODS_LOST = _warning("pods-lost", "until its pods run on other nodes")
 
-# Config that is unlikely to be meant
+# Config that is valid but probably a mistake
 WOULD_HAVE_ONE_SPEAKER = _warning(
     "one-speaker", "only {subjects} would run a speaker",
     "select a second, or losing it is an outage")
@@ -684,7 +682,7 @@ EVICTIONS = _warning(
 NO_PULL_SECRET = _warning(
     "no-pull-secret", "the pull secret {subjects} does not exist in {namespace}", "create it there")
 
-# An adoption
+# Adoption of another installer's MetalLB
 WOULD_SYNC_BACK = _warning(
     "gitops", "{subjects} would put back what adopt replaces", "stop its syncing first")
 HELM_FORGETS = _warning(
