@@ -15,6 +15,18 @@ from . import charts
 RELEASES = {"format-1": "782500d", "format-2": "2cbfc28", "format-3": "f9dc481"}
 CONSUMERS = "METALLB_COS_CHECKOUTS"  # a folder of the charms that the relations are checked against
 
+# So that a failed assertion in these shared modules shows its values, as one in a test does.
+pytest.register_assert_rewrite(
+    "tests.lab.importing",
+    "tests.unit.adopting",
+    "tests.unit.fuzzing",
+    "tests.unit.importing",
+    "tests.unit.option_texts",
+    "tests.unit.previewing",
+    "tests.unit.statuses",
+    "tests.unit.walk_driver",
+)
+
 
 def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="also run the exhaustive tests")

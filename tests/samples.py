@@ -65,3 +65,16 @@ def override(*extra, tag="v0.16.1", backend=None):
             container["image"] = container["image"].replace("v0.16.1", tag)
             container["env"] += [{"name": "METALLB_BGP_TYPE", "value": backend}] if backend else []
     return {"manifest-override": yaml.safe_dump_all([*objects, *extra])}
+
+
+FRR_CONFIGURATION = """\
+apiVersion: frrk8s.metallb.io/v1beta1
+kind: FRRConfiguration
+metadata: {name: defaults}
+spec:
+  nodeSelector: {matchLabels: {rack: 010}}
+  bgp:
+    routers:
+      - asn: 64512
+        neighbors: [{address: 203.0.113.9, asn: 64513, toReceive: {allowed: {mode: all}}}]
+"""

@@ -27,7 +27,7 @@ from .helpers import (
     uids,
     wait_for_webhook,
 )
-from .test_import import imported
+from .importing import imported
 
 pytestmark = pytest.mark.slow
 

@@ -1,4 +1,4 @@
-from ..unit.test_pasted import FRR_CONFIGURATION
+from ..samples import FRR_CONFIGURATION
 from .helpers import HOME, assert_active, install
 
 

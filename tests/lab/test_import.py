@@ -1,26 +1,12 @@
 """`metallb-charm import` on objects that the real API server has filled in."""
 
-import subprocess
-import sys
-
 import pytest
 import yaml
-
-from lab.hooks import CHECKOUT
 
 from .. import charts
 from ..samples import peer, pod, pool, rendered
 from .helpers import HOME, admit, settled, snapshot
-
-COMMAND = [sys.executable, "-m", "metallb_charm", "import"]
-
-
-def imported(*arguments, text=""):
-    printed = subprocess.check_output(
-        [*COMMAND, *arguments], input=text, text=True, cwd=CHECKOUT / "src"
-    )
-    assert "hunter2" not in printed
-    return yaml.safe_load(printed)["metallb"]
+from .importing import imported
 
 
 def tuned_likeness(folder):

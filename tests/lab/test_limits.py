@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from ..oversize import KIB, OVERSIZE, container_patch, keys, noise, pod_notes
 from ..samples import network, pool, rendered
-from ..unit.test_limits import KIB, OVERSIZE, container_patch, keys, noise, pod_notes
 from .helpers import HOME, assert_active, assert_held, install
 
 pytestmark = pytest.mark.slow

@@ -1,7 +1,7 @@
 import pytest
 
+from ..patch_recipes import CONTROLLER, RECIPES
 from ..samples import pod
-from ..unit.test_manifest_patches import CONTROLLER, RECIPES
 from .helpers import assert_active, assert_held, assert_same, controller, install, speaker
 
 pytestmark = pytest.mark.slow

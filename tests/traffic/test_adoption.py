@@ -12,7 +12,7 @@ from metallb_charm.metallb import components
 
 from .. import charts
 from ..lab.helpers import HOME, RANGE, admit, names
-from ..lab.test_import import imported
+from ..lab.importing import imported
 from ..samples import network, peer, pool, resource
 from .helpers import LIMIT, addresses, assert_unheard, deploy, serve, use_slow_pulls
 

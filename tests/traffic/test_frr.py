@@ -11,7 +11,7 @@ from lab.juju import Application
 
 from .. import charts
 from ..lab.helpers import HOME, RANGE, admit, label, names, thing
-from ..lab.test_import import imported
+from ..lab.importing import imported
 from ..samples import frr_configuration, network, peer, pool, resource
 from .helpers import (
     FRR,

@@ -1,10 +1,15 @@
+import io
+
 import pytest
+import yaml
 from hypothesis import HealthCheck, settings
 
 from lab.memory.cluster import MemoryCluster
+from metallb_charm.cli.main import main
 
 from ..lab.helpers import standard_nodes
 from .deployed import Deployed
+from .importing import PASSWORD
 
 settings.register_profile(
     "seeded",
@@ -35,3 +40,19 @@ def serving(memory, unit):
     """The same, installed, with one Service."""
     memory.add_service("web", "192.0.2.1", on=["work-1"])
     return unit.install()
+
+
+@pytest.fixture
+def command(capsys, monkeypatch, tmp_path):
+    """Run `metallb-charm import` on objects or text. Return the options and standard error."""
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "no-such-kubeconfig"))
+
+    def run(given, *arguments, code=0):
+        text = given if isinstance(given, str) else yaml.safe_dump_all(given)
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
+        assert main(["import", *arguments]) == code
+        printed = capsys.readouterr()
+        assert PASSWORD not in printed.out + printed.err
+        return (yaml.safe_load(printed.out) or {}).get("metallb"), printed.err
+
+    return run

@@ -15,7 +15,7 @@ from ops.hookcmds import Goal, GoalState
 from charm import MetallbCharm
 from lab.hooks import CHECKOUT
 from metallb_charm import bundle
-from metallb_charm.kube.objects import labels
+from metallb_charm.kube.objects import labels, owner_references
 from metallb_charm.metallb.kinds import in_creation_order
 
 from ..lab.helpers import HOME, RANGE, in_home
@@ -202,3 +202,9 @@ def _description():
     return {
         part: bare(yaml.safe_load((CHECKOUT / name).read_text())) for part, name in files.items()
     }
+
+
+def tied(memory):
+    """Return the objects that have an owner reference to a ClusterRoleBinding."""
+    found = memory.everything()
+    return [o for o in found if any(p["kind"] == "ClusterRoleBinding" for p in owner_references(o))]

@@ -25,7 +25,7 @@ from metallb_charm.live.snapshot import Snapshot
 from .. import moving
 from ..lab.helpers import HOME, in_home
 from ..samples import OWNER, resource
-from .test_speaker_logs import ANNOUNCED, LACK, RELOAD, log_of
+from .speaker_logs import ANNOUNCED, LACK, RELOAD, log_of
 
 UNREACHABLE = {"key": "node.kubernetes.io/unreachable", "effect": "NoSchedule"}
 

@@ -1,6 +1,5 @@
 """What holds an adoption, and its every prefix, on the in-memory cluster."""
 
-import copy
 import json
 
 import pytest
@@ -8,56 +7,18 @@ import pytest
 from lab.memory.cluster import MemoryCluster
 from lab.memory.store import Failure
 from metallb_charm import bundle
-from metallb_charm.adoption import source
-from metallb_charm.adoption.carry import carry
 from metallb_charm.installer_marks import HELM_NAME, HELM_NAMESPACE
-from metallb_charm.kube.client import Cluster
 from metallb_charm.kube.kinds import WEBHOOKS
 from metallb_charm.kube.objects import key, labels
-from metallb_charm.live.snapshot import Snapshot
 from metallb_charm.metallb import components
 
 from .. import charts
-from ..lab.helpers import HOME, RANGE, in_home, names, standard_nodes, thing
-from ..samples import OWNER, pod, pool, resource
-from .deployed import Deployed
+from ..lab.helpers import HOME, in_home, names, standard_nodes, thing
+from ..samples import pod, resource
+from .adopting import POOLS, deploy, finish, install
 
-POOLS = [pool("office", RANGE), resource("L2Advertisement", "office")]
 POLICY = "networking.k8s.io/v1"
 FRR_CONFIGURATION = thing("FRRConfiguration", "theirs", HOME, "frrk8s.metallb.io/v1beta1")
-
-
-def install(memory, objects, resources=POOLS, release="metallb", marks=None):
-    """As Helm does it, or with no release as kubectl does."""
-    memory.add_namespace(HOME)
-    notes = {HELM_NAME: release, HELM_NAMESPACE: HOME} if release else {}
-    for obj in copy.deepcopy(objects):
-        obj["metadata"]["annotations"] = notes | (marks or {})
-        memory.apply(obj, "installer")
-    if release:
-        record = thing("Secret", f"sh.helm.release.v1.{release}.v1", HOME)
-        record["metadata"]["labels"] = {"owner": "helm", "name": release}
-        memory.apply(record, "installer")
-    memory.advance()
-    for each in resources:
-        memory.apply(in_home(each), "installer")
-
-
-def deploy(memory, more=None):
-    unit = Deployed(memory)
-    unit.change(
-        config=carry(source.from_cluster(Snapshot(Cluster()), None), OWNER).options | (more or {})
-    )
-    unit.hook("install")
-    assert (unit.level, unit.writes) == ("blocked", [])
-    return unit
-
-
-def finish(unit):
-    for _ in range(3):
-        unit.cluster.advance()
-        unit.hook()
-    assert (unit.level, unit.writes) == ("active", []), unit.whole_message
 
 
 def assert_held(unit, *words):

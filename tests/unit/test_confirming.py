@@ -12,9 +12,9 @@ from metallb_charm.live import record
 
 from ..lab.helpers import HOME, RANGE
 from ..samples import network, override, peer, pool, resource
-from .test_speaker_logs import ANNOUNCED, LACK, PASS_BEGINS, PASS_ENDS, RELOAD, log_of
-from .test_waking import follow
-from .test_walks import Killed
+from .speaker_logs import ANNOUNCED, LACK, PASS_BEGINS, PASS_ENDS, RELOAD, log_of
+from .statuses import follow
+from .walk_driver import Killed
 
 WRONG_ASN = {"peerASN": 64999}
 UNDONE = "undone: apps/routed went silent, as BGP peer router is AS 64501, not 64999; fix that, or "

@@ -15,7 +15,7 @@ from metallb_charm.live.snapshot import Snapshot
 from metallb_charm.metallb.services import Service
 
 from ..lab.helpers import HOME
-from .test_speaker_logs import ANNOUNCED, LACK, RELOAD, log_of
+from .speaker_logs import ANNOUNCED, LACK, RELOAD, log_of
 
 
 def test_a_hook_imports_nothing_that_only_actions_or_changes_need():

@@ -13,7 +13,7 @@ from metallb_charm.kube.client import Cluster
 
 from ..lab.helpers import HOME, RANGE, in_home, thing
 from ..samples import OWNER, pool, resource
-from .test_speaker_logs import log_of
+from .speaker_logs import log_of
 
 
 def found(unit, **params):

@@ -14,7 +14,7 @@ from metallb_charm.metallb import components, flags
 
 from ..charts import like_a_chart
 from ..samples import OWNER, rendered
-from .test_adoption import deploy, install
+from .adopting import deploy, install
 
 BLUE = {"lb-class": "blue"}
 

@@ -1,7 +1,6 @@
 """`metallb-charm import` and the losses of an adoption, on objects that are like a chart's."""
 
 import copy
-import io
 import json
 import random
 import re
@@ -15,33 +14,15 @@ from metallb_charm import bundle
 from metallb_charm.adoption import losses, source
 from metallb_charm.adoption.carry import carry
 from metallb_charm.adoption.differences import differences, merge_patch
-from metallb_charm.cli.main import main
 from metallb_charm.errors import ConfigError
 from metallb_charm.kube import scheduling, strategic_merge
 from metallb_charm.kube.workloads import Workload
 
-from ..behaviour import assert_behaves_like
 from ..charts import like_a_chart, workload
 from ..samples import OWNER, REQUIRED, peer, pod, pool, rendered, resource
+from .importing import PASSWORD, PLAIN, assert_round_trip, program
 
-PLAIN = {"namespace": "metallb-system", "metallb-release": "v0.16.1"}
-PASSWORD = "hunter2"
 LIMITS = {"limits": {"cpu": "500m", "memory": "100Mi"}}
-
-
-@pytest.fixture
-def command(capsys, monkeypatch, tmp_path):
-    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "no-such-kubeconfig"))
-
-    def run(given, *arguments, code=0):
-        text = given if isinstance(given, str) else yaml.safe_dump_all(given)
-        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
-        assert main(["import", *arguments]) == code
-        printed = capsys.readouterr()
-        assert PASSWORD not in printed.out + printed.err
-        return (yaml.safe_load(printed.out) or {}).get("metallb"), printed.err
-
-    return run
 
 
 def edited(kind="DaemonSet", container=None, objects=None, **pod_fields):
@@ -49,17 +30,6 @@ def edited(kind="DaemonSet", container=None, objects=None, **pod_fields):
     pod(workload(objects, kind))["containers"][0].update(container or {})
     pod(workload(objects, kind)).update(pod_fields)
     return objects
-
-
-def program(objects, kind="DaemonSet"):
-    return pod(workload(objects, kind))["containers"][0]
-
-
-def assert_round_trip(objects, options):
-    desired = rendered(options)
-    assert_behaves_like(desired.speaker, workload(objects, "DaemonSet"))
-    assert_behaves_like(desired.controller, workload(objects, "Deployment"))
-    assert losses.changes(objects, desired) == []
 
 
 @pytest.mark.parametrize("release", bundle.releases())

@@ -9,8 +9,7 @@ from metallb_charm.kube.objects import labels
 
 from ..lab.helpers import HOME, RANGE, USUAL_SPEAKERS, names, uids
 from ..samples import network, peer, pool, resource
-from .deployed import Deployed
-from .test_removal import tied
+from .deployed import Deployed, tied
 
 KEEP = {"keep-on-removal": True}
 RENAMED = {"iprange": "", **network(pool("named", RANGE), resource("L2Advertisement", "all"))}

@@ -8,17 +8,12 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lab.hooks import CHECKOUT
 from metallb_charm.errors import ConfigError
 from metallb_charm.kube.objects import Key, key
 
+from ..patch_recipes import CONTROLLER, RECIPES, SPEAKER
 from ..samples import node_affinity, override, pod, rendered
-from .test_fuzz import assert_value_or_refusal, damaged
-
-PAGE = (CHECKOUT / "docs" / "patches.md").read_text()
-RECIPES = dict(re.findall(r"```yaml\n# (\w+)\.yaml\n(.*?)```", PAGE, re.DOTALL))
-SPEAKER = "kind: DaemonSet\nmetadata: {name: speaker}\n"
-CONTROLLER = "kind: Deployment\nmetadata: {name: controller}\n"
+from .fuzzing import assert_value_or_refusal, damaged
 
 
 def patched(text, **options):

@@ -6,8 +6,8 @@ from metallb_charm.kube.workloads import Workload
 from .. import charts
 from ..lab.helpers import HOME, thing
 from ..samples import rendered
+from .adopting import deploy, finish, install
 from .guards.helpers import assert_held, assert_passes
-from .test_adoption import deploy, finish, install
 
 ON = {"network-policies": True}
 

@@ -10,8 +10,8 @@ from metallb_charm.live.speakers import LogBudget
 from ..lab.helpers import EDGE_TAINT, HOME, RANGE, thing
 from ..samples import network, peer, pool, resource
 from .guards.helpers import assert_held, label, on, requesting
-from .test_speaker_logs import ANNOUNCED, FAILED, LACK, RELOAD, UP, log_of
-from .test_status import TYPO, answers
+from .speaker_logs import ANNOUNCED, FAILED, LACK, RELOAD, UP, log_of
+from .statuses import TYPO, answers
 
 NO_RECORD = "no accepted config is in force"
 AT_THE_EDGE = {"speaker-node-selector": "edge=true", "speaker-tolerations": EDGE_TAINT}

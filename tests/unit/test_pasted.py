@@ -13,8 +13,8 @@ from metallb_charm import bundle, config
 from metallb_charm.cli import files
 from metallb_charm.errors import ConfigError
 
-from ..samples import network, override, peer, pod, pool, rendered
-from .test_spellings import layer, refusal
+from ..samples import FRR_CONFIGURATION, network, override, peer, pod, pool, rendered
+from .option_texts import layer, refusal
 
 
 def assert_refusal(option, text, words):
@@ -180,17 +180,6 @@ def test_real_amounts_of_memory_are_taken(memory):
 
 LAN = yaml.safe_dump(pool("lan", "198.51.100.0/28"))
 OLD_POOLS = "address-pools:\n- {name: lan, protocol: bgp}"
-FRR_CONFIGURATION = """\
-apiVersion: frrk8s.metallb.io/v1beta1
-kind: FRRConfiguration
-metadata: {name: defaults}
-spec:
-  nodeSelector: {matchLabels: {rack: 010}}
-  bgp:
-    routers:
-      - asn: 64512
-        neighbors: [{address: 203.0.113.9, asn: 64513, toReceive: {allowed: {mode: all}}}]
-"""
 
 
 @pytest.mark.parametrize(

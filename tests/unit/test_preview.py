@@ -4,7 +4,6 @@ import base64
 import json
 
 import pytest
-import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 from ops import testing
@@ -15,16 +14,11 @@ from metallb_charm.redact import HIDDEN, masked
 
 from ..lab.helpers import EDGE_TAINT, HOME, RANGE, names, thing
 from ..samples import network, override, peer, pool, resource
+from .previewing import patched_speaker, preview
 
 L2 = resource("L2Advertisement", "lan")
 BGP = resource("BGPAdvertisement", "out")
 SECRET = "$ecret-Zq9"
-
-
-def preview(unit, options=None, **params):
-    answer = unit.action("preview", config=json.dumps(options or {}), **params)
-    assert unit.writes == []
-    return answer
 
 
 def fields(answer, name):
@@ -127,12 +121,6 @@ def test_a_refused_plan_shows_its_fields_and_no_stages(unit, memory, change):
     assert f"Refused: {answer.data['blocked']}" in answer.report
     assert answer.data["changes"]
     assert answer.data["stages"] == answer.data["services"] == []
-
-
-def patched_speaker(**container):
-    pod = {"containers": [{"name": "speaker", **container}]}
-    patch = {"kind": "DaemonSet", "metadata": {"name": "speaker"}}
-    return {"manifest-patches": yaml.safe_dump({**patch, "spec": {"template": {"spec": pod}}})}
 
 
 def holding(text):

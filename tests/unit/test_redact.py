@@ -16,8 +16,8 @@ from metallb_charm.words import cut
 
 from ..charts import like_a_chart, workload
 from ..samples import network, peer, pod, pool, rendered, resource
-from .test_import import PASSWORD, PLAIN, assert_round_trip, command, program  # noqa: F401
-from .test_preview import patched_speaker, preview
+from .importing import PASSWORD, PLAIN, assert_round_trip, program
+from .previewing import patched_speaker, preview
 
 PEM = f"-----BEGIN EC PRIVATE KEY-----\n{PASSWORD}\n-----END EC PRIVATE KEY-----\n"
 NAMES = "BGP_PASS LICENSE_KEY DB_PWD AUTH PGPASSWORD SECRET_KEY_BASE apiKey TOKEN_2 PSK KEY"
@@ -134,7 +134,7 @@ def test_an_adoption_names_what_it_loses_without_its_value():
 
 
 @pytest.mark.parametrize("variable", SECRET_VARIABLES, ids=lambda variable: variable["name"])
-def test_import_names_a_secret_variable_and_leaves_it_out(command, variable):  # noqa: F811
+def test_import_names_a_secret_variable_and_leaves_it_out(command, variable):
     objects = like_a_chart()
     program(objects)["env"].append(variable)
     options, notes = command(objects)
@@ -144,7 +144,7 @@ def test_import_names_a_secret_variable_and_leaves_it_out(command, variable):  #
 
 @pytest.mark.parametrize("words", [[f"--token={PASSWORD}"], ["-ml-secret-key", PASSWORD]])
 @pytest.mark.parametrize("container", ["speaker", "frr-status"])
-def test_import_leaves_out_a_secret_flag_and_keeps_its_container(command, container, words):  # noqa: F811
+def test_import_leaves_out_a_secret_flag_and_keeps_its_container(command, container, words):
     objects = bundle.objects("v0.16.1", "frr-k8s")
     running = (c for found in components.among(objects) for c in found.containers)
     next(c for c in running if c["name"] == container)["args"] += words
@@ -153,7 +153,7 @@ def test_import_leaves_out_a_secret_flag_and_keeps_its_container(command, contai
     assert "Not carried: the flag --" in notes
 
 
-def test_import_names_every_other_secret_that_it_leaves_out(command):  # noqa: F811
+def test_import_names_every_other_secret_that_it_leaves_out(command):
     objects = [*like_a_chart(), pool("office", "192.0.2.0/28")]
     for obj in objects:
         if obj["kind"] in ("ServiceAccount", "IPAddressPool", "DaemonSet"):
@@ -167,7 +167,7 @@ def test_import_names_every_other_secret_that_it_leaves_out(command):  # noqa: F
         assert f"the annotation example.com/auth of {holder}" in notes
 
 
-def test_import_carries_ordinary_values(command):  # noqa: F811
+def test_import_carries_ordinary_values(command):
     objects = like_a_chart()
     ordinary = {"REGION": "eu", "TOKEN_TTL": "300", "KEY_FILE": "a.pem", "AUTH": "false"}
     ordinary |= {"BYPASS": "a", "PROXY": "http://auth:3128", "SECRET_NAME": "bgp", "KEYMAP": "us"}

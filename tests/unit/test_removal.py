@@ -10,9 +10,9 @@ from metallb_charm.kube.objects import key, owner_references
 from .. import charts
 from ..lab.helpers import HOME, USUAL_SPEAKERS, in_home, thing, uids
 from ..samples import network, peer, pool
-from . import test_adoption
-from .deployed import install_by_hand
-from .test_status import HEALTHY, TYPO
+from . import adopting
+from .deployed import install_by_hand, tied
+from .statuses import HEALTHY, TYPO
 
 KEY = {"secretkey": "dGhlaXJz"}
 SEALED = {"kind": "SealedSecret", "name": "memberlist", "uid": "sealed"}
@@ -23,11 +23,6 @@ IDLE = network(pool("idle", "198.51.100.0/28"))
 def serving(memory, unit):
     memory.add_service("web", "192.0.2.1", on=["work-1"])
     return unit.install()
-
-
-def tied(memory):
-    found = memory.everything()
-    return [o for o in found if any(p["kind"] == "ClusterRoleBinding" for p in owner_references(o))]
 
 
 def ownerless_pods(memory):
@@ -108,7 +103,7 @@ def test_without_jujus_binding_nothing_that_serves_is_deleted(memory, serving):
 
 
 def adopting_until_detached(memory):
-    unit = test_adoption.deploy(memory)
+    unit = adopting.deploy(memory)
 
     def stop_once_detached(_):
         if ownerless_pods(memory):
@@ -122,7 +117,7 @@ def adopting_until_detached(memory):
 
 @pytest.mark.parametrize("has_service", [False, True])
 def test_removal_at_any_point_of_an_adoption_leaves_no_ownerless_pod(memory, has_service):
-    test_adoption.install(memory, charts.like_a_chart())
+    adopting.install(memory, charts.like_a_chart())
     if has_service:
         memory.add_service("web", "192.0.2.1", on=["work-1"])
     unit = adopting_until_detached(memory)
@@ -136,13 +131,13 @@ def test_removal_at_any_point_of_an_adoption_leaves_no_ownerless_pod(memory, has
 
 
 def test_an_adoption_goes_on_after_a_scale_to_zero(memory):
-    test_adoption.install(memory, charts.like_a_chart())
+    adopting.install(memory, charts.like_a_chart())
     memory.add_service("web", "192.0.2.1", on=["work-1"])
     unit = adopting_until_detached(memory)
     unit.scale_to_zero()
     unit.change(planned_units=1)
     unit.hook("install")
-    test_adoption.finish(unit)
+    adopting.finish(unit)
     assert (tied(memory), ownerless_pods(memory)) == ([], [])
     assert memory.nodes_with("speaker") == USUAL_SPEAKERS
 

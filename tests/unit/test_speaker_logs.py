@@ -1,5 +1,3 @@
-import json
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -8,24 +6,24 @@ from metallb_charm.metallb.logs import parse
 from metallb_charm.redact import without_passwords
 
 from ..samples import peer
+from .speaker_logs import (
+    ANNOUNCED,
+    BAD,
+    CONFIG,
+    FAILED,
+    LACK,
+    LEFT,
+    PASS,
+    PASS_BEGINS,
+    PASS_ENDS,
+    RELOAD,
+    START,
+    UP,
+    WITHDRAWN,
+    log_of,
+)
 
-CONFIG = {"controller": "ConfigReconciler"}
-START, RELOAD = CONFIG | {"start reconcile": "/x"}, CONFIG | {"event": "force service reload"}
-BAD = CONFIG | {"level": "error", "error": "bfd profiles section set"}
-ADDRESS = {"ips": ["192.0.2.1"], "protocol": "layer2"}
-LACK = ADDRESS | {"service": "apps/web", "localIfs": ["lo", "eth0"]}
-ANNOUNCED = ADDRESS | {"event": "serviceAnnounced"}
-UP = {"peer": "10.0.1.1", "event": "sessionUp"}
-FAILED = {"peer": "10.0.1.1", "op": "connect", "error": "timeout"}
-WITHDRAWN = {"event": "serviceWithdrawn", "ip": ["192.0.2.1"]}
-PASS = {"controller": "ServiceReconciler - reprocessAll"}
-PASS_BEGINS, PASS_ENDS = PASS | {"start reconcile": "a/b"}, PASS | {"end reconcile": "a/b"}
-JOINED, LEFT = ({"node addr": "10.0.0.13", "node event": f"Node{e}"} for e in ("Join", "Leave"))
 LINES = [START, RELOAD, BAD, LACK, ANNOUNCED, UP, FAILED, WITHDRAWN, PASS_BEGINS, PASS_ENDS, LEFT]
-
-
-def log_of(*lines):
-    return "\n".join(json.dumps(line, separators=(",", ":")) for line in lines)
 
 
 @pytest.mark.parametrize(

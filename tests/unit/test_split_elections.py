@@ -8,9 +8,8 @@ from metallb_charm.kube.client import Cluster
 from metallb_charm.kube.workloads import Workload
 from metallb_charm.live.snapshot import Snapshot
 
-from .test_speaker_logs import ANNOUNCED, JOINED, LEFT, PASS_BEGINS, PASS_ENDS, START, log_of
-from .test_status import HEALTHY, answers, idle
-from .test_waking import follow
+from .speaker_logs import ANNOUNCED, JOINED, LEFT, PASS_BEGINS, PASS_ENDS, START, log_of
+from .statuses import HEALTHY, answers, follow, idle
 
 
 def address(memory, name):

@@ -10,7 +10,7 @@ from metallb_charm.live import snapshot
 
 from ..lab.helpers import EXCLUDE, HOME, RANGE, USUAL_SPEAKERS, in_home, thing
 from ..samples import network, peer, pool, resource
-from .test_speaker_logs import (
+from .speaker_logs import (
     ANNOUNCED,
     BAD,
     FAILED,
@@ -22,9 +22,8 @@ from .test_speaker_logs import (
     UP,
     log_of,
 )
+from .statuses import HEALTHY, TYPO, answers, idle, report
 
-HEALTHY = "controller 1/1 ready, speaker 3/3 ready, 1 pool"
-TYPO = {"tolerations": "- ky: dedicated"}
 BGP = {"iprange": ""} | network(
     pool("open", RANGE), peer(peerAddress="10.0.1.1"), resource("BGPAdvertisement", "all")
 )
@@ -34,26 +33,6 @@ BGP = {"iprange": ""} | network(
 def serving(memory, unit):
     memory.add_service("web", "192.0.2.1", on=["work-1"])
     return unit.install()
-
-
-def idle(unit):
-    """Let time pass, and fire update-status. It has to keep to its budget."""
-    unit.cluster.advance()
-    unit.cluster.rest.requests.clear()
-    unit.hook()
-    assert len(unit.cluster.rest.requests) <= 30, " ".join(unit.cluster.rest.requests[13:])
-    assert unit.writes == []
-    return unit.level, unit.message
-
-
-def report(memory, kind, name, api_version="metallb.io/v1beta1", **status):
-    return memory.put(thing(kind, name, HOME, api_version, status=status))
-
-
-def answers(memory, service, node_name, *interfaces):
-    where = {"serviceNamespace": "apps", "serviceName": service, "node": node_name}
-    where["interfaces"] = [{"name": each} for each in interfaces]
-    report(memory, "ServiceL2Status", f"{service}-{node_name}", **where)
 
 
 def test_an_unreadable_log_is_no_outage(memory, serving):

@@ -22,7 +22,7 @@ from ..lab.helpers import HOME, RANGE, thing
 from ..samples import OWNER, node_affinity, rendered
 from .deployed import MODEL
 from .guards.helpers import assert_held
-from .test_status import HEALTHY, TYPO, answers
+from .statuses import HEALTHY, TYPO, answers
 
 TENANT = "a-tenant"  # listed before MetalLB's namespace
 NO_RECORD = "no accepted config is in force"

@@ -12,7 +12,7 @@ from metallb_charm.change import stages
 
 from .. import walks
 from ..oracle import Oracle
-from .test_walks import NO_GUARD_OF_ANNOUNCERS, Driver, installed
+from .walk_driver import NO_GUARD_OF_ANNOUNCERS, Driver, installed
 
 NO_CONFIRMATION = (stages, "trial_for", lambda *_: None)
 WITH_MISTAKES = (

@@ -5,19 +5,9 @@ import pytest
 from lab.memory.store import Failure
 
 from ..lab.helpers import EDGE_TAINT, HOME
+from .statuses import follow
 
 TO_THE_EDGE = {"speaker-node-selector": "edge=true", "speaker-tolerations": EDGE_TAINT}
-
-
-def follow(unit):
-    """Let the timer alone finish the change, and yield each status on the way."""
-    for _ in range(100):
-        yield unit.level, unit.message
-        if not unit.timer.is_set:
-            return
-        unit.cluster.advance(5)
-        unit.hook()
-    raise AssertionError(unit.message)
 
 
 def test_at_rest_there_is_no_timer(serving):
