@@ -3,7 +3,7 @@
 import inspect
 import json
 from pathlib import Path
-from unittest.mock import create_autospec
+from unittest.mock import MagicMock, create_autospec
 
 from juju.action import Action
 from juju.application import Application
@@ -30,8 +30,9 @@ async def test_every_call_fits_libjuju_and_pytest_operator(monkeypatch):
         create_autospec(real, spec_set=True, instance=True)
         for real in (OpsTest, Model, Application, Unit)
     )
-    action = create_autospec(Action, instance=True)  # its `results` is set in the constructor
-    assert "self.results" in inspect.getsource(Action.__init__)
+    real_action = Action("1", MagicMock())  # an instance, since the constructor sets `results`
+    assert real_action.results == {}
+    action = create_autospec(real_action, spec_set=True)
     ops_test.model, model.applications, application.units = model, {"metallb": application}, [unit]
     unit.run_action.return_value = action.wait.return_value = action
     unit.workload_status_message = "fine"
