@@ -1,4 +1,4 @@
-"""Inputs and states that people have reported, each with the cause that helps."""
+"""Edge cases of Kubernetes that people have reported: evictions, requests, selectors, patches."""
 
 import json
 from decimal import Decimal
