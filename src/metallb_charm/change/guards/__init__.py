@@ -1,6 +1,10 @@
-"""Reasons not to begin. A guard takes an Order and yields Problems, before anything is written.
+"""The guards, which check a change before anything is written.
 
-It looks only at what is about to change, and sees the cluster only through the plan's Snapshot.
+A guard takes a Plan, a Move or an Order, and yields a hold for each harm that it foresees. A hold
+is a Problem that keeps the change from starting, and `catalogue` has its words. The operator can
+force most holds. One that cannot be forced is a refusal.
+
+A guard judges only what is about to change, and reads the cluster only through the plan's Snapshot.
 """
 
 from collections.abc import Iterator, Sequence
@@ -27,8 +31,8 @@ from . import (
     undone,
 )
 
-_AGAINST_CONTROLLER = {catalogue.ADDRESS_OUTSIDE_POOLS, catalogue.REALLOCATED}
-_AGAINST_SPEAKERS = {
+_CONTROLLER_RESTART_HOLDS = {catalogue.ADDRESS_OUTSIDE_POOLS, catalogue.REALLOCATED}
+_SPEAKER_RESTART_HOLDS = {
     catalogue.RESTART_REJECTED,
     catalogue.RESTART_WITHOUT_INTERFACE,
     catalogue.RESTART_UNCHECKED,
@@ -36,12 +40,15 @@ _AGAINST_SPEAKERS = {
 
 
 def holds(order: Order) -> Iterator[Problem]:
-    """Yield the reasons to hold these stages that show without a dry run."""
-    found = owners.holds(order.plan)
-    if not is_refused(found):
-        found += configuration.holds(order.plan)
-    yield from found
-    if not is_refused(found):  # or else the resources need not even make sense together
+    """Yield the holds of every guard that needs neither a pod's dry run nor the speakers' logs.
+
+    Ownership and the configuration are checked first, and a refusal there ends the checks.
+    """
+    first_holds = owners.holds(order.plan)
+    if not is_refused(first_holds):
+        first_holds += configuration.holds(order.plan)
+    yield from first_holds
+    if not is_refused(first_holds):  # the other guards assume a valid configuration
         yield from undone.holds(order.plan)
         yield from outage_holds(order)
         yield from needs.holds(order.plan)
@@ -49,7 +56,10 @@ def holds(order: Order) -> Iterator[Problem]:
 
 
 def outage_holds(order: Order) -> Iterator[Problem]:
-    """Yield the holds of those guards that can work on nothing but a list of nodes."""
+    """Yield the holds of the guards that predict an outage.
+
+    They can run without a cluster, on nothing but a list of nodes, so the command uses them too.
+    """
     yield from restarts.release_holds(order.plan)
     yield from programs.holds(order.plan)
     yield from placement.holds(order.plan)
@@ -61,7 +71,7 @@ def outage_holds(order: Order) -> Iterator[Problem]:
 
 
 def is_refused(found: Sequence[Problem]) -> bool:
-    """Return whether one of these holds cannot be forced."""
+    """Return whether any of the holds cannot be forced."""
     return not all(hold.can_force for hold in found)
 
 
@@ -71,21 +81,23 @@ def is_ours_to_change(plan: Plan) -> bool:
 
 
 def unaffected(order: Order, found: Sequence[Problem]) -> list[Stage]:
-    """Return the stages of an accepted config that come before the restart that is held.
+    """Return the stages of an accepted config that may run in spite of the holds `found`.
 
-    Any prefix is safe, so a hold that arises midway need not stop repairs, or a pool swap.
+    If every hold is against restarting the controller or the speakers, these are the stages before
+    that restart, and otherwise there are none. Any prefix of the writes is safe, so a hold that
+    arises midway need not stop repairs or a pool swap.
     """
     entries = {hold.entry for hold in found}
-    if not entries <= _AGAINST_CONTROLLER | _AGAINST_SPEAKERS:
+    if not entries <= _CONTROLLER_RESTART_HOLDS | _SPEAKER_RESTART_HOLDS:
         return []
     controller = key(order.plan.controller.obj)
     stages: list[Stage] = []
     for stage in order.stages:
         kinds = {write.obj["kind"] for write in stage.writes}
-        if entries & _AGAINST_SPEAKERS and kinds & {DAEMON_SET.name, POD.name}:
+        if entries & _SPEAKER_RESTART_HOLDS and kinds & {DAEMON_SET.name, POD.name}:
             break
-        others = [write for write in stage.writes if key(write.obj) != controller]
-        if entries & _AGAINST_CONTROLLER and len(others) < len(stage.writes):
-            return [*stages, Stage(stage.name, others)]
+        other_writes = [write for write in stage.writes if key(write.obj) != controller]
+        if entries & _CONTROLLER_RESTART_HOLDS and len(other_writes) < len(stage.writes):
+            return [*stages, Stage(stage.name, other_writes)]
         stages.append(stage)
     return stages

@@ -1,4 +1,7 @@
-"""Holding a change after which the controller would allocate the addresses differently."""
+"""Holding a change of pools or of the controller that would cost a Service its address.
+
+It also holds a new pool that overlaps addresses which the cluster itself uses.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
@@ -21,7 +24,7 @@ _MULTICAST = ("224.0.0.0/4", "ff00::/8")
 
 
 def holds(order: Order) -> Iterator[Problem]:
-    """Judge a change of pools, and any start of a controller."""
+    """Hold a pool change or a controller's start that would take, move or misassign an address."""
     plan = order.plan
     changed_pools = filter_kinds([*plan.changed_network, *plan.dropped], POOL)
     if not changed_pools and not order.starts_controller:
@@ -29,31 +32,33 @@ def holds(order: Order) -> Iterator[Problem]:
     before = Pools(plan.network_now, plan.snapshot.namespaces)
     after = Pools(plan.network_after, plan.snapshot.namespaces)
     if changed := Pools(plan.changed_network):
-        yield from _covered_nodes(plan, before, changed)
-        yield from _reserved_range(plan, before, changed)
-    yield from _class_change(plan)
-    yield from _taken_away(order, before, after)
-    yield from _hanging_pools(order)
-    yield from _renumbered(plan, before, after)
+        yield from _node_address_holds(plan, before, changed)
+        yield from _reserved_range_holds(plan, before, changed)
+    yield from _class_change_holds(plan)
+    yield from _lost_address_holds(order, before, after)
+    yield from _pool_finalizer_holds(order)
+    yield from _renumbering_holds(plan, before, after)
     if order.starts_controller:
         services = plan.snapshot.services_of(plan.controller)
-        yield from _shared_no_more(plan, services)
+        yield from _sharing_key_holds(plan, services)
         known = after if order.pauses_controller else before
-        yield from _reallocated(plan.controller.release, services, known)
+        yield from _reallocation_holds(plan.controller.release, services, known)
 
 
-def _covered_nodes(plan: Plan, before: Pools, changed: Pools) -> Iterator[Problem]:
-    already = before.covered_nodes(plan.snapshot.nodes)
-    found = changed.covered_nodes(plan.snapshot.nodes)
-    covered = {node: pool for node, pool in found.items() if node not in already}
-    # On a single node, its own address is the one that others can reach anyway.
+def _node_address_holds(plan: Plan, before: Pools, changed: Pools) -> Iterator[Problem]:
+    """Hold a pool that newly covers a node's address, which a Service could then take over."""
+    covered_before = before.covered_nodes(plan.snapshot.nodes)
+    covered_after = changed.covered_nodes(plan.snapshot.nodes)
+    covered = {node: pool for node, pool in covered_after.items() if node not in covered_before}
+    # Allowed in a cluster of one node, whose own address is the one that clients can reach.
     if covered and len(plan.snapshot.nodes) > 1:
         pool = next(iter(covered.values()))
         option = plan.desired.option_behind(pool.obj)
         yield catalogue.WOULD_COVER_NODE.problem(*covered, option=option, pool=pool.name)
 
 
-def _reserved_range(plan: Plan, before: Pools, changed: Pools) -> Iterator[Problem]:
+def _reserved_range_holds(plan: Plan, before: Pools, changed: Pools) -> Iterator[Problem]:
+    """Hold a pool that newly overlaps the multicast, pod or Service range, which are in use."""
     for purpose, reserved in _reserved_ranges(plan):
         if (pools := changed.overlapping(reserved)) and not before.overlapping(reserved):
             option = plan.desired.option_behind(pools[0].obj)
@@ -64,46 +69,56 @@ def _reserved_range(plan: Plan, before: Pools, changed: Pools) -> Iterator[Probl
 
 
 def _reserved_ranges(plan: Plan) -> Iterator[tuple[str, Range]]:
+    """Return each range that no pool should overlap, with its description for the message."""
     snapshot = plan.snapshot
-    found = [("the multicast range", text) for text in _MULTICAST]
-    found += [("the pod range", text) for node in snapshot.nodes for text in node.pod_ranges]
+    ranges = [("the multicast range", text) for text in _MULTICAST]
+    ranges += [("the pod range", text) for node in snapshot.nodes for text in node.pod_ranges]
     if kind := snapshot.kind("networking.k8s.io/v1", "ServiceCIDR"):
-        texts = [text for obj in snapshot.listed(kind) for text in spec(obj)["cidrs"]]
-    else:  # before Kubernetes 1.33, all that shows is its first address
+        service_cidrs = [text for obj in snapshot.listed(kind) for text in spec(obj)["cidrs"]]
+    else:  # before Kubernetes 1.33, guess the range from its first address, the API's own Service
         api = spec(snapshot.get(SERVICE, "kubernetes", "default") or {})
-        texts = [f"{ip}/{120 if ':' in ip else 24}" for ip in api.get("clusterIPs", [])]
-    found += [("the cluster's Service range", text) for text in texts]
-    return ((purpose, one_range(text, mask_host_bits=True)) for purpose, text in found)
+        service_cidrs = [f"{ip}/{120 if ':' in ip else 24}" for ip in api.get("clusterIPs", [])]
+    ranges += [("the cluster's Service range", text) for text in service_cidrs]
+    return ((purpose, one_range(text, mask_host_bits=True)) for purpose, text in ranges)
 
 
-def _class_change(plan: Plan) -> Iterator[Problem]:
-    """Announced or not, these would keep addresses that the controller then gives out again."""
+def _class_change_holds(plan: Plan) -> Iterator[Problem]:
+    """Hold a change of the load balancer class while Services of the old class have addresses.
+
+    Announced or not, those Services would keep addresses that the controller then allocates again.
+    """
     old = plan.last_controller
     if old and old.served_class != plan.controller.served_class and plan.addressed:
         yield catalogue.CLASS_CHANGE.problem(*plan.addressed, option="load-balancer-class")
 
 
-def _taken_away(order: Order, before: Pools, after: Pools) -> Iterator[Problem]:
+def _lost_address_holds(order: Order, before: Pools, after: Pools) -> Iterator[Problem]:
+    """Hold a change after which no pool may serve a Service's address, so that it loses it.
+
+    Each cause has its own hold: the pools change, the new release reads annotations that the
+    running one ignores, or a controller starts while the address is in no pool.
+    """
     plan = order.plan
     services = plan.snapshot.services_of(plan.controller)
     unserved = {str(s): s for s in services if s.addresses and not after.serving(s)}
+    # `services` are as the wanted release reads their annotations, `plan.addressed` as the running.
     as_read_now = [service for service in plan.addressed if str(service) in unserved]
-    by_annotations = [unserved.pop(str(s)) for s in as_read_now if after.serving(s)]
-    # A pool that someone has deleted comes back while this change is held.
+    lost_to_annotations = [unserved.pop(str(s)) for s in as_read_now if after.serving(s)]
+    # The accepted config's pools count too: while this change is held, a deleted one is restored.
     accepted = plan.accepted() if unserved else None
     restored = Pools(accepted.network if accepted else (), plan.snapshot.namespaces)
-    by_pools = [
+    lost_to_pools = [
         unserved.pop(str(s))
         for s in as_read_now
         if str(s) in unserved and (before.serving(s) or restored.serving(s))
     ]
-    if by_pools:
-        pool = before.serving(by_pools[0]) or restored.serving(by_pools[0])
+    if lost_to_pools:
+        pool = before.serving(lost_to_pools[0]) or restored.serving(lost_to_pools[0])
         option = plan.desired.option_behind(pool.obj) if pool else ""
-        yield catalogue.ADDRESS_LOST.problem(*_with_addresses(by_pools), option=option)
-    if by_annotations:
+        yield catalogue.ADDRESS_LOST.problem(*_with_addresses(lost_to_pools), option=option)
+    if lost_to_annotations:
         yield catalogue.ANNOTATIONS_MOVE.problem(
-            *_with_addresses(by_annotations),
+            *_with_addresses(lost_to_annotations),
             option=plan.release_option,
             release=plan.controller.release,
             running=plan.last_controller.release,
@@ -112,32 +127,46 @@ def _taken_away(order: Order, before: Pools, after: Pools) -> Iterator[Problem]:
         yield catalogue.ADDRESS_OUTSIDE_POOLS.problem(*_with_addresses(unserved.values()))
 
 
-def _renumbered(plan: Plan, before: Pools, after: Pools) -> Iterator[Problem]:
-    def offers_both(controller: Component, pools: Pools, service: Service) -> bool:
+def _renumbering_holds(plan: Plan, before: Pools, after: Pools) -> Iterator[Problem]:
+    """Hold a change that newly offers a second IP family to a single-stack PreferDualStack Service.
+
+    From v0.14.9, if its pool has both families, such a Service gets a second address although it
+    has one cluster IP. It then loses both, and may get another address.
+    """
+
+    def adds_second_family(controller: Component, pools: Pools, service: Service) -> bool:
         pool = pools.serving(service)
-        adds_one = controller.release.is_from(releases.ADDS_MISSING_FAMILY)
-        return bool(adds_one and pool and pool.size(4) and pool.size(6))
+        adds_missing_family = controller.release.is_from(releases.ADDS_MISSING_FAMILY)
+        return bool(adds_missing_family and pool and pool.size(4) and pool.size(6))
 
     victims = [
         service
         for service in plan.addressed
         if service.prefers_both_families and len(service.cluster_families) == 1
-        if offers_both(plan.controller, after, service)
-        and not offers_both(plan.last_controller, before, service)
+        if adds_second_family(plan.controller, after, service)
+        and not adds_second_family(plan.last_controller, before, service)
     ]
     if victims:
         yield catalogue.RENUMBERED.problem(*victims)
 
 
-def _hanging_pools(order: Order) -> Iterator[Problem]:
+def _pool_finalizer_holds(order: Order) -> Iterator[Problem]:
+    """Hold a pool swap that deletes a pool with a finalizer.
+
+    The pool would stay and block its overlapping successor, with the controller paused meanwhile.
+    """
     deleted = filter_kinds((write.obj for write in order.network if write.verb == "delete"), POOL)
     hanging = [name(pool) for pool in deleted if dig(pool, "metadata", "finalizers")]
     if hanging and order.pauses_controller:
         yield catalogue.POOL_WOULD_HANG.problem(*hanging)
 
 
-def _shared_no_more(plan: Plan, services: Sequence[Service]) -> Iterator[Problem]:
-    """A sharing key under the new prefix outranks the one that held Services together."""
+def _sharing_key_holds(plan: Plan, services: Sequence[Service]) -> Iterator[Problem]:
+    """Hold a release under which Services that share an address have different sharing keys.
+
+    A `metallb.io/allow-shared-ip` annotation, which the running release ignores, outranks the
+    `metallb.universe.tf/` one that lets them share. One Service would lose the address.
+    """
     old_keys = {str(service): service.request.sharing_key for service in plan.addressed}
     for holders in by_address(services).values():
         is_read_anew = any(
@@ -151,28 +180,36 @@ def _shared_no_more(plan: Plan, services: Sequence[Service]) -> Iterator[Problem
             )
 
 
-def _reallocated(release: Release, services: Sequence[Service], known: Pools) -> Iterator[Problem]:
-    """A starting controller knows of an address in use only once it comes to its Service."""
-    # From v0.14, it comes to the Services with both families first.
-    is_orderly = release.is_from(releases.SERVES_HOLDERS_FIRST)
-    exposed = by_address([s for s in services if len(s.addresses) == 1 or not is_orderly])
-    in_use = {(pool.name, a.version) for a in exposed if (pool := known.holding(a))}
+def _reallocation_holds(
+    release: Release, services: Sequence[Service], pools: Pools
+) -> Iterator[Problem]:
+    """Hold a controller's start at which one Service could be given another's address.
 
-    def would_take_one(service: Service) -> bool:
-        if not service.addresses and not is_orderly:
+    A starting controller learns that an address is in use only when it processes that Service.
+    Before then it may give the address to a pending Service, or to one that lacks an IP family.
+    """
+    # From v0.14 it processes the Services with two addresses first, and those with none last.
+    serves_holders_first = release.is_from(releases.SERVES_HOLDERS_FIRST)
+    exposed = by_address([s for s in services if len(s.addresses) == 1 or not serves_holders_first])
+    in_use = {(pool.name, a.version) for a in exposed if (pool := pools.holding(a))}
+
+    def may_take_address(service: Service) -> bool:
+        """Return whether the Service would be allocated from a pool and family in `in_use`."""
+        if not service.addresses and not serves_holders_first:
             asked = service.request.addresses
             families = (4, 6) if service.prefers_both_families else service.families
-            sources = set(product((pool.name for pool in known.fitting(service)), families))
+            sources = set(product((pool.name for pool in pools.fitting(service)), families))
             return bool(in_use & sources and (not asked or exposed.keys() & asked))
         if len(service.addresses) == 1 and service.prefers_both_families:
-            pool, missing = known.serving(service), 6 if service.addresses[0].version == 4 else 4
+            pool, missing = pools.serving(service), 6 if service.addresses[0].version == 4 else 4
             adds = release.is_from(releases.ADDS_MISSING_FAMILY)
             return bool(adds and pool and (pool.name, missing) in in_use)
         return False
 
-    if in_use and (takers := list(filter(would_take_one, services))):
+    if in_use and (takers := list(filter(may_take_address, services))):
         yield catalogue.REALLOCATED.problem(*takers)
 
 
 def _with_addresses(services: Iterable[Service]) -> list[str]:
+    """Return each Service as `namespace/name (first address)`, for a hold's subjects."""
     return [f"{service} ({service.addresses[0]})" for service in services]

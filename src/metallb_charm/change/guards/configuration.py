@@ -1,4 +1,4 @@
-"""Refusing a configuration that MetalLB would reject."""
+"""Refusing a configuration that MetalLB would reject, so that speakers would not apply it."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -21,28 +21,35 @@ _JUJU_SECRET_KEY = re.compile(r"[a-z](-?[a-z0-9]){2,}")
 
 
 def holds(plan: Plan) -> Iterator[Problem]:
-    """Yield our own first mistake, or else what our change would break in others' resources."""
-    yield from _fixed_fields(plan)
-    # A peer that runs with the field already stays, or its config could not be kept in force.
+    """Refuse a change that makes MetalLB's configuration invalid, before any of it is written.
+
+    The refusal names the first fault in the charm's own resources, or else the first that the
+    change causes in someone else's. An edit of an immutable field, or an ignored field, is refused
+    too.
+    """
+    yield from _immutable_field_holds(plan)
+    # Let an unchanged peer keep an ignored `localASN`, or its config could not stay in force.
     is_switching = plan.running_speaker.backend != plan.speaker.backend
     peers = plan.network_after if is_switching else plan.changed_network
-    if not plan.is_in_force and (refusal := _ignored_field(plan.desired, peers)):
+    if not plan.is_in_force and (refusal := _ignored_local_asn(plan.desired, peers)):
         yield catalogue.problem_from_obstacle(refusal)
-    if not (after := rejected(plan, plan.speaker, after=True)):
+    if not (faults := rejected(plan, plan.speaker, after=True)):
         return
-    # What stays as it is was accepted once. If others have broken it since, repairs must go on.
-    known = rejected(plan, plan.running_speaker, after=False) if plan.running_speaker else {}
+    # An existing fault in an unchanged resource is not refused, so that repairs can go on.
+    old_faults = rejected(plan, plan.running_speaker, after=False) if plan.running_speaker else {}
     ours = set(map(key, plan.desired.network))
-    for problem, obj in after.items():
-        if key(obj) in ours and (plan.differs(obj) or problem not in known):
+    for problem, obj in faults.items():
+        if key(obj) in ours and (plan.differs(obj) or problem not in old_faults):
             yield catalogue.problem_from_obstacle(_refusal(plan.desired, problem, obj))
             return
     is_changing = plan.changes_network or plan.differs(plan.speaker.obj)
-    if is_changing and plan.running_speaker and (new := [p for p in after if p not in known]):
-        yield catalogue.BREAKS_OTHERS.problem(fault=new[0].fault, fix=new[0].fix)
+    new_faults = [problem for problem in faults if problem not in old_faults]
+    if is_changing and plan.running_speaker and new_faults:
+        yield catalogue.BREAKS_OTHERS.problem(fault=new_faults[0].fault, fix=new_faults[0].fix)
 
 
-def _fixed_fields(plan: Plan) -> Iterator[Problem]:
+def _immutable_field_holds(plan: Plan) -> Iterator[Problem]:
+    """Refuse a change of a BGPPeer's `enableGracefulRestart`, which is immutable once set."""
     for peer in filter_kinds(plan.changed_network, PEER):
         old, new = (spec(obj).get("enableGracefulRestart") for obj in (plan.live(peer), peer))
         if None not in (old, new) and old != new:
@@ -51,8 +58,11 @@ def _fixed_fields(plan: Plan) -> Iterator[Problem]:
             yield catalogue.problem_from_obstacle(refusal)
 
 
-def _ignored_field(desired: Desired, peers: Sequence[Obj]) -> ConfigError | None:
-    """Refuse `localASN` with FRR-K8s, unless an override brings a release that may pass it on."""
+def _ignored_local_asn(desired: Desired, peers: Sequence[Obj]) -> ConfigError | None:
+    """Return the error for a BGPPeer with a `localASN` that FRR-K8s would silently ignore.
+
+    The field is allowed if `manifest-override` brings a release that may pass it on.
+    """
     speaker = Component(desired.speaker)
     if desired.config.override and speaker.release.is_from(releases.MAY_PASS_LOCAL_ASN):
         return None
@@ -61,19 +71,25 @@ def _ignored_field(desired: Desired, peers: Sequence[Obj]) -> ConfigError | None
 
 
 def check_alone(desired: Desired, *, is_complete: bool) -> None:
-    """Raise ConfigError for the first mistake that shows without a cluster."""
+    """Raise ConfigError for the first mistake in the configuration that shows without a cluster.
+
+    Without `is_complete`, a resource may refer to one that the config does not have.
+    """
     ours = filter_kinds(desired.network, *NETWORK_KINDS)
-    beside = filter_kinds(desired.network, FRR_CONFIGURATION)
+    frr_configurations = filter_kinds(desired.network, FRR_CONFIGURATION)
     speaker = Component(desired.speaker)
-    network = Network(ours, speaker, is_complete=is_complete, frr_configurations=beside)
+    network = Network(ours, speaker, is_complete=is_complete, frr_configurations=frr_configurations)
     for problem, obj in network.rejected().items():
         raise _refusal(desired, problem, obj)
-    if refusal := _ignored_field(desired, ours):
+    if refusal := _ignored_local_asn(desired, ours):
         raise refusal
 
 
 def rejected(plan: Plan, speaker: Component, *, after: bool) -> dict[Problem, Obj]:
-    """Return why this speaker would reject the configuration, as it is now or `after`."""
+    """Return each fault for which `speaker` would reject the configuration, with its resource.
+
+    The live configuration is judged or, with `after`, the one that the change leaves.
+    """
     ours = plan.desired.network if after else plan.installation.objects.values()
     check_password = partial(_check_password, plan, set(map(name, filter_kinds(ours, SECRET))))
     resources = plan.network_after if after else plan.network_now
@@ -89,7 +105,10 @@ def rejected(plan: Plan, speaker: Component, *, after: bool) -> dict[Problem, Ob
 
 
 def _frr_configurations(plan: Plan, speaker: Component, *, after: bool) -> list[Obj]:
-    """They are as many as the nodes, so an idle hook does not read them."""
+    """Return the FRRConfigurations that FRR-K8s merges with MetalLB's, now or `after` the change.
+
+    There is one for each node, so they are read only if the configuration or the speaker changes.
+    """
     if speaker.backend != FRR_K8S or not (plan.changes_network or plan.differs(plan.speaker.obj)):
         return []
     ours = filter_kinds(plan.desired.network, FRR_CONFIGURATION) if after else []
@@ -98,30 +117,37 @@ def _frr_configurations(plan: Plan, speaker: Component, *, after: bool) -> list[
 
 
 def _refusal(desired: Desired, problem: Problem, obj: Obj) -> ConfigError:
+    """Return a resource's fault as a ConfigError of the option that made the resource."""
     return ConfigError(desired.option_behind(obj), problem.fault, problem.fix)
 
 
-def _check_password(plan: Plan, provided: set[str], wanted: str) -> Invalid | None:
-    if wanted in provided or any(
-        name(secret) == wanted
+def _check_password(plan: Plan, provided: set[str], secret_name: str) -> Invalid | None:
+    """Return the error for a BGPPeer's password Secret that will not exist, or None.
+
+    The Secret must be among those that the charm has `provided`, or be someone else's basic-auth
+    Secret with a password.
+    """
+    if secret_name in provided or any(
+        name(secret) == secret_name
         and key(secret) not in plan.installation.ours
         and secret.get("type") == "kubernetes.io/basic-auth"
         and dig(secret, "data", "password") is not None
         for secret in plan.snapshot.listed(SECRET, plan.namespace)
     ):
         return None
-    return Invalid(f"no password {wanted}", _how_to_give(plan, wanted))
+    return Invalid(f"no password {secret_name}", _password_instructions(plan, secret_name))
 
 
-def _how_to_give(plan: Plan, wanted: str) -> str:
+def _password_instructions(plan: Plan, secret_name: str) -> str:
+    """Return instructions for supplying a missing BGP password, in a Juju secret or by hand."""
     by_hand = f"create a basic-auth Secret of that name in {plan.namespace} and run reconcile"
-    if not _JUJU_SECRET_KEY.fullmatch(wanted):
+    if not _JUJU_SECRET_KEY.fullmatch(secret_name):
         return f"Juju allows no such key, so use a name like rack-a, or {by_hand}"
     if uri := plan.desired.config.passwords_secret:
-        return f"run `juju update-secret {uri} {wanted}=PASSWORD` with every other key too"
+        return f"run `juju update-secret {uri} {secret_name}=PASSWORD` with every other key too"
     application = plan.desired.owner.application
     return (
-        f"run `juju add-secret {application}-bgp {wanted}=PASSWORD`, then "
+        f"run `juju add-secret {application}-bgp {secret_name}=PASSWORD`, then "
         f"`juju grant-secret {application}-bgp {application}`, then set bgp-passwords to the URI "
         f"that the first prints. Or {by_hand}"
     )

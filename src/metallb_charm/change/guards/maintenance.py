@@ -1,4 +1,4 @@
-"""Refusing to take a node out that does not exist, or that would go on announcing."""
+"""Holding a `maintenance-nodes` entry that would not take its node out of service."""
 
 from collections.abc import Iterator
 
@@ -11,7 +11,11 @@ from ..plan import Plan
 
 
 def holds(plan: Plan) -> Iterator[Problem]:
-    """Only for nodes that are new to the list: one that was deleted since stops nothing."""
+    """Refuse an unknown node in `maintenance-nodes`, and hold one that a resource still selects.
+
+    In both cases the operator would shut down a node that still announces. Only new entries are
+    checked, so a listed node that has since been deleted holds nothing.
+    """
     if not plan.entering_maintenance:
         return
     nodes = plan.node_labels()
@@ -20,5 +24,5 @@ def holds(plan: Plan) -> Iterator[Problem]:
         yield catalogue.UNKNOWN_NODE.problem(*map(quote, unknown), suggestion=hint)
     with_speaker = plan.speakers.started.union(plan.prediction(plan.speaker).names)
     for node in plan.entering_maintenance:
-        if node in with_speaker and (found := selecting(plan.network_after, nodes[node])):
-            yield catalogue.STILL_SELECTED.problem(*map(key, found), node=node)
+        if node in with_speaker and (resources := selecting(plan.network_after, nodes[node])):
+            yield catalogue.STILL_SELECTED.problem(*map(key, resources), node=node)

@@ -1,4 +1,4 @@
-"""Refusing what needs something that neither the cluster nor the change has."""
+"""Holding a change that depends on a kind, namespace or object that will not exist."""
 
 from collections.abc import Iterator
 
@@ -27,14 +27,15 @@ from ..plan import Plan
 
 
 def holds(plan: Plan) -> Iterator[Problem]:
-    """Judge the objects that change, and what their pods need to start."""
+    """Hold a change that lacks a dependency, so that a write or a pod's start would fail."""
     if plan.changed or plan.dropped:
-        yield from _kinds_and_namespaces(plan)
-        yield from _deleted_by_patch(plan)
-        yield from _of_pods(plan)
+        yield from _kind_and_namespace_holds(plan)
+        yield from _patch_deletion_holds(plan)
+        yield from _pod_dependency_holds(plan)
 
 
-def _kinds_and_namespaces(plan: Plan) -> Iterator[Problem]:
+def _kind_and_namespace_holds(plan: Plan) -> Iterator[Problem]:
+    """Refuse an override's object whose kind or namespace the cluster lacks: its write fails."""
     snapshot, option = plan.snapshot, "manifest-override"
     defined = {dig(crd, "spec", "names", "kind") for crd in filter_kinds(plan.manifest, CRD)}
     for version, kind, namespace in sorted(extra_places(plan.changed, plan.namespace)):
@@ -44,46 +45,51 @@ def _kinds_and_namespaces(plan: Plan) -> Iterator[Problem]:
             yield catalogue.NEEDS_NAMESPACE.problem(option=option, namespace=quote(namespace))
 
 
-def _deleted_by_patch(plan: Plan) -> Iterator[Problem]:
-    for obj in filter_kinds(
-        plan.dropped, CRD, ROLE, CLUSTER_ROLE, ROLE_BINDING, CLUSTER_ROLE_BINDING
-    ):
-        if key(obj) in plan.desired.patched:  # running pods would notice only when they restart
+def _patch_deletion_holds(plan: Plan) -> Iterator[Problem]:
+    """Hold a patch that deletes a CRD or an RBAC object, without which pods may fail to restart."""
+    kinds = (CRD, ROLE, CLUSTER_ROLE, ROLE_BINDING, CLUSTER_ROLE_BINDING)
+    for obj in filter_kinds(plan.dropped, *kinds):
+        if key(obj) in plan.desired.patched:
             yield catalogue.NEEDS_DELETED.problem(key(obj), option="manifest-patches")
 
 
-def _of_pods(plan: Plan) -> Iterator[Problem]:
-    """A DaemonSet would accept the lack, delete one pod and stall."""
+def _pod_dependency_holds(plan: Plan) -> Iterator[Problem]:
+    """Hold a workload whose pods name an object that is missing, or that the change deletes.
+
+    The API server would accept such a DaemonSet, which would then delete one pod and stall.
+    """
     provided, leaving = set(map(key, plan.manifest)), set(map(key, plan.dropped))
     for workload in workloads.among(plan.manifest):
-        for kind, needed in _needed_by(plan, workload):
+        for kind, needed in _pod_dependencies(plan, workload):
             if needed in provided or not (plan.restarts(workload) or needed in leaving):
                 continue
             if needed in leaving or not plan.snapshot.get(kind, needed.name, needed.namespace):
-                yield _missing(plan, Component(workload.obj), kind, needed)
+                yield _missing_object_hold(plan, Component(workload.obj), kind, needed)
 
 
-def _missing(plan: Plan, workload: Component, kind: Kind, needed: Key) -> Problem:
+def _missing_object_hold(plan: Plan, workload: Component, kind: Kind, needed: Key) -> Problem:
+    """Return the hold for an object that a workload lacks, naming the option that asks for it."""
     options = plan.options_behind(workload.obj)
-    own = f"{workload.placed_as}-priority-class"
-    by_hand = [option for option in options if option.startswith("manifest-")]
-    option = own if kind is PRIORITY_CLASS and own in options else " or ".join(by_hand)
+    dedicated = f"{workload.placed_as}-priority-class"
+    patching = [option for option in options if option.startswith("manifest-")]
+    option = dedicated if kind is PRIORITY_CLASS and dedicated in options else " or ".join(patching)
     entry = catalogue.NEEDS_VOLUME if kind in (SECRET, CONFIG_MAP) else catalogue.NEEDS_OBJECT
     return entry.problem(needed, option=option)
 
 
-def _needed_by(plan: Plan, workload: Workload) -> Iterator[tuple[Kind, Key]]:
+def _pod_dependencies(plan: Plan, workload: Workload) -> Iterator[tuple[Kind, Key]]:
+    """Yield the PriorityClass, ServiceAccount, Secrets and ConfigMaps that the pods require."""
     pod = workload.pod
-    named = [(PRIORITY_CLASS, pod.get("priorityClassName"))]
+    references = [(PRIORITY_CLASS, pod.get("priorityClassName"))]
     if pod.get("serviceAccountName") != "default":
-        named.append((SERVICE_ACCOUNT, pod.get("serviceAccountName")))
+        references.append((SERVICE_ACCOUNT, pod.get("serviceAccountName")))
     for volume in pod.get("volumes") or []:
         for kind, source, field in (
             (SECRET, "secret", "secretName"),
             (CONFIG_MAP, "configMap", "name"),
         ):
             if not dig(volume, source, "optional"):
-                named.append((kind, dig(volume, source, field)))
-    for kind, name in named:
+                references.append((kind, dig(volume, source, field)))
+    for kind, name in references:
         if name and (kind, name) != (SECRET, plan.speaker.key_secret):  # the controller makes that
             yield kind, Key(kind.name, workload.namespace if kind.namespaced else "", name)

@@ -1,6 +1,7 @@
-"""Objections to taking over a MetalLB that this application did not make.
+"""Holding a change that would overwrite or break what someone else installed.
 
-The old charm's installation, and what a removed application left, raise none.
+An installation by the old charm (Charmhub's `metallb`), or one that a removed application left, is
+taken over without a hold.
 """
 
 from collections.abc import Iterator, Sequence
@@ -19,32 +20,37 @@ from ..plan import Plan
 
 
 def holds(plan: Plan) -> list[Problem]:
+    """Hold a change that takes over another owner's MetalLB, or breaks what others installed."""
     owner = plan.desired.owner
-    found = [plan.installation.objects[k] for k in sorted(plan.installation.ours)]
-    # What a removed application left is no objection while we leave it alone.
+    installed = [plan.installation.objects[k] for k in sorted(plan.installation.ours)]
+    # Another owner's object matters only if this change would write or delete it.
     touched = set(map(key, (*plan.manifest, *plan.desired.network, *plan.obsolete)))
-    others = [
+    unowned = [
         obj
-        for obj in found
+        for obj in installed
         if key(obj) in touched and not owner.owns(obj) and obj["kind"] != NAMESPACE.name
     ]
     return [
-        *_other_applications(plan, others),
-        *_other_namespaces(found, plan.namespace),
-        *_unfit_installations(plan),
-        *_needs_of_frr_k8s(plan),
-        *_network_policies(plan),
-        *_names_taken(plan),
-        *_other_installers(owner, others),
+        *_other_application_holds(plan, unowned),
+        *_other_namespace_holds(installed, plan.namespace),
+        *_old_release_holds(plan),
+        *_frr_k8s_removal_holds(plan),
+        *_network_policy_holds(plan),
+        *_name_clash_holds(plan),
+        *_other_installer_holds(owner, unowned),
     ]
 
 
-def _other_applications(plan: Plan, others: Sequence[Obj]) -> Iterator[Problem]:
+def _other_application_holds(plan: Plan, unowned: Sequence[Obj]) -> Iterator[Problem]:
+    """Refuse to write objects of another Juju application that is still deployed.
+
+    The two applications would keep overwriting each other's MetalLB.
+    """
     owner, snapshot = plan.desired.owner, plan.snapshot
-    claimants = set(map(ownership.owner_of, others))
+    claimants = set(map(ownership.owner_of, unowned))
     # The old charm recorded no model, except in the name of its pool.
     has_our_pool = owner.pool_name in map(name, plan.network_now)
-    for application in filter(None, set(map(installer_marks.old_charm_application, others))):
+    for application in filter(None, set(map(installer_marks.old_charm_application, unowned))):
         if application != owner.application or not has_our_pool:
             query = f"app.kubernetes.io/name={application},{installer_marks.MANAGED_BY}=juju"
             deployed = snapshot.stream(STATEFUL_SET, "", query, decode=pages.identities)
@@ -55,16 +61,17 @@ def _other_applications(plan: Plan, others: Sequence[Obj]) -> Iterator[Problem]:
             yield catalogue.OTHER_APPLICATION.problem(other)
 
 
-def _other_installers(owner: Owner, others: Sequence[Obj]) -> Iterator[Problem]:
-    def is_a_charms(obj: Obj) -> bool:
-        is_old_pool = name(
-            obj
-        ) == owner.pool_name and owner.application in installer_marks.managers(obj)
+def _other_installer_holds(owner: Owner, not_ours: Sequence[Obj]) -> Iterator[Problem]:
+    """Hold the overwriting of objects that GitOps, Helm or kubectl made, until they are adopted."""
+
+    def is_made_by_a_charm(obj: Obj) -> bool:
+        has_pool_name = name(obj) == owner.pool_name
+        is_old_pool = has_pool_name and owner.application in installer_marks.managers(obj)
         return bool(
             ownership.owner_of(obj) or installer_marks.old_charm_application(obj) or is_old_pool
         )
 
-    if not (unowned := [obj for obj in others if not is_a_charms(obj)]):
+    if not (unowned := [obj for obj in not_ours if not is_made_by_a_charm(obj)]):
         return
     example = next((workload.obj for workload in workloads.among(unowned)), unowned[0])
     if source := next(filter(None, map(installer_marks.gitops_source, [example, *unowned])), None):
@@ -78,32 +85,46 @@ def _other_installers(owner: Owner, others: Sequence[Obj]) -> Iterator[Problem]:
         )
 
 
-def _names_taken(plan: Plan) -> Iterator[Problem]:
-    """An adoption is consent to replace MetalLB, and not what shares its namespace."""
+def _name_clash_holds(plan: Plan) -> Iterator[Problem]:
+    """Hold the overwriting of an unrelated object that has a name which MetalLB's manifest needs.
+
+    An adoption is consent to replace MetalLB, and not whatever shares its namespace.
+    """
     wanted = set(map(key, plan.manifest))
     for obj in plan.installation.neighbours:
         if key(obj) in wanted:
             yield catalogue.NAME_TAKEN.problem(key(obj), namespace=plan.namespace)
 
 
-def _other_namespaces(found: Sequence[Obj], namespace: str) -> Iterator[Problem]:
-    namespaces = {workload.namespace for workload in components.among(found) if workload.role}
-    # The old charm left one behind at each change of namespace.
+def _other_namespace_holds(live: Sequence[Obj], namespace: str) -> Iterator[Problem]:
+    """Refuse to run in `namespace` while MetalLB is installed in another.
+
+    Two installations would allocate and announce the same Services.
+    """
+    namespaces = {workload.namespace for workload in components.among(live) if workload.role}
+    # The old charm left a MetalLB behind at each change of namespace.
     entry = catalogue.SECOND_METALLB if namespace in namespaces else catalogue.OTHER_NAMESPACE
-    namespaces |= {name(obj) for obj in filter_kinds(found, NAMESPACE) if not is_terminating(obj)}
+    namespaces |= {name(obj) for obj in filter_kinds(live, NAMESPACE) if not is_terminating(obj)}
     for other in sorted(namespaces - {namespace}):
         yield entry.problem(option="namespace", namespace=other)
 
 
-def _unfit_installations(plan: Plan) -> Iterator[Problem]:
+def _old_release_holds(plan: Plan) -> Iterator[Problem]:
+    """Hold the takeover of a MetalLB before v0.13, whose pools are in a ConfigMap.
+
+    Later releases ignore that ConfigMap, so Services would lose their addresses.
+    """
     old = plan.running_controller or plan.running_speaker
     if old and not old.release.is_from(releases.READS_POOL_RESOURCES):
         config_map = old.flag("config") or "config"
         yield catalogue.BEFORE_V0_13.problem(release=old.release, name=config_map)
 
 
-def _needs_of_frr_k8s(plan: Plan) -> Iterator[Problem]:
-    """No speaker reads an FRRConfiguration, so none would complain when its sessions end."""
+def _frr_k8s_removal_holds(plan: Plan) -> Iterator[Problem]:
+    """Hold the removal of FRR-K8s while FRRConfigurations that are to stay depend on it.
+
+    Their BGP sessions would end, and no speaker would report that.
+    """
     leaving = {workload.bundled_name for workload in components.among(plan.dropped)}
     staying = {workload.bundled_name for workload in components.among(plan.manifest)}
     if FRR_DAEMON not in leaving - staying:
@@ -113,27 +134,32 @@ def _needs_of_frr_k8s(plan: Plan) -> Iterator[Problem]:
         yield catalogue.NEEDS_FRR.problem(*map(name, kept), option="bgp-backend")
 
 
-def _network_policies(plan: Plan) -> Iterator[Problem]:
-    """One policy may shut the namespace, and another open it by labels that our pod lacks."""
-    old = next((w for w in plan.predecessors if w.role == CONTROLLER), None)
+def _network_policy_holds(plan: Plan) -> Iterator[Problem]:
+    """Hold a change after which NetworkPolicies would cut the controller off.
+
+    In a takeover, a policy may admit the old controller by labels that the new pod lacks.
+    Otherwise, deleting or patching the charm's own policy may leave only policies that deny the
+    traffic.
+    """
+    old_controller = next((w for w in plan.predecessors if w.role == CONTROLLER), None)
     leaving = set(map(key, filter_kinds(plan.dropped, NETWORK_POLICY)))
     is_patched = any(
         key(p) in plan.desired.patched for p in filter_kinds(plan.changed, NETWORK_POLICY)
     )
     if plan.desired.config.network_policies:
-        old = None  # the charm's own policy admits the new controller
-    if not (old or leaving or is_patched):
+        old_controller = None  # the charm's own policy admits the new controller
+    if not (old_controller or leaving or is_patched):
         return
     policies = plan.snapshot.listed(NETWORK_POLICY, plan.namespace)
-    if old:
+    if old_controller:
         before, after = (
             set(map(name, network_policies.selecting(policies, workload)))
-            for workload in (old, plan.controller)
+            for workload in (old_controller, plan.controller)
         )
-        if after and after < before:  # a policy for the new pod alone shows that someone saw to it
+        if after and after < before:  # a policy for the new pod alone means that it is provided for
             yield catalogue.NETWORK_POLICY.problem(*before - after)
     else:
         ours = filter_kinds(plan.manifest, NETWORK_POLICY)
-        left = ours + [p for p in policies if key(p) not in leaving.union(map(key, ours))]
-        if shutting := environment.blocking_policies(plan.snapshot, plan.controller, left):
-            yield catalogue.POLICY_NEEDED.problem(*shutting)
+        remaining = ours + [p for p in policies if key(p) not in leaving.union(map(key, ours))]
+        if blocking := environment.blocking_policies(plan.snapshot, plan.controller, remaining):
+            yield catalogue.POLICY_NEEDED.problem(*blocking)

@@ -1,4 +1,4 @@
-"""Holding a placement that leaves a workload nowhere to run, or unable to roll."""
+"""Holding a placement that leaves a workload nowhere to run, or unable to roll out."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -14,35 +14,44 @@ from ...metallb.reach import EXCLUDE_LABEL
 from ...problems import Problem
 from ..plan import Plan
 
-_ENFORCE = "pod-security.kubernetes.io/enforce"
+_ENFORCE_LABEL = "pod-security.kubernetes.io/enforce"
 
 
 def holds(plan: Plan) -> Iterator[Problem]:
-    """Judge each workload that changes, the speakers first."""
-    yield from _pod_security(plan)
+    """Hold a changed workload whose pods could not be created or scheduled, or could not announce.
+
+    Its rollout would stop working pods, or stall. The speakers' holds come before the controller's.
+    """
+    yield from _pod_security_holds(plan)
     for workload in reversed(workloads.among(plan.changed)):
-        yield from _fixed_selector(plan, workload)
+        yield from _selector_change_holds(plan, workload)
         if plan.restarts(workload):
-            yield from _nowhere_to_run(plan, workload)
+            yield from _unschedulable_holds(plan, workload)
     if plan.restarts(plan.speaker) or plan.changes_network:
-        yield from _nobody_to_announce(plan)
+        yield from _no_announcer_holds(plan)
 
 
-def _pod_security(plan: Plan) -> Iterator[Problem]:
+def _pod_security_holds(plan: Plan) -> Iterator[Problem]:
+    """Refuse new speaker pods in a namespace that enforces a Pod Security level below privileged.
+
+    Speakers need the host's network, so admission would deny every new pod.
+    """
     (namespace,) = filter_kinds(plan.manifest, NAMESPACE)
-    level = (labels(plan.live(namespace)) | labels(namespace)).get(_ENFORCE, "privileged")
+    level = (labels(plan.live(namespace)) | labels(namespace)).get(_ENFORCE_LABEL, "privileged")
     if level != "privileged" and plan.restarts(plan.speaker):
         yield catalogue.POD_SECURITY.problem(level=level, namespace=name(namespace))
 
 
-def _fixed_selector(plan: Plan, workload: Workload) -> Iterator[Problem]:
+def _selector_change_holds(plan: Plan, workload: Workload) -> Iterator[Problem]:
+    """Refuse a change of a live workload's pod selector, which Kubernetes does not allow."""
     live = plan.live(workload.obj)
     if live and live["spec"]["selector"] != workload.obj["spec"]["selector"]:
         kind, namespace = workload.obj["kind"], workload.namespace
         yield catalogue.POD_SELECTOR.problem(kind=kind, name=workload.name, namespace=namespace)
 
 
-def _nowhere_to_run(plan: Plan, workload: Workload) -> Iterator[Problem]:
+def _unschedulable_holds(plan: Plan, workload: Workload) -> Iterator[Problem]:
+    """Hold a workload that fits no node, or a DaemonSet whose anti-affinity keeps pods Pending."""
     if not plan.prediction(workload).eligible:
         yield why_nowhere(plan.desired, workload, plan.snapshot.nodes)
     if not workload.is_daemon_set:
@@ -56,14 +65,19 @@ def _nowhere_to_run(plan: Plan, workload: Workload) -> Iterator[Problem]:
             yield catalogue.REPULSION.problem(option="speaker-affinity", domain=domain)
 
 
-def _nobody_to_announce(plan: Plan) -> Iterator[Problem]:
+def _no_announcer_holds(plan: Plan) -> Iterator[Problem]:
+    """Hold a change after which none of the speakers' nodes could announce.
+
+    Either MetalLB ignores them all (for the exclude label, or an unavailable network), or none
+    matches `l2-node-selector`.
+    """
     nodes = plan.prediction(plan.speaker).eligible
     available = reach.available_nodes(plan.speaker, nodes)
-    wanted = selectors.equalities(plan.desired.config.l2_node_selector)
+    l2_labels = selectors.equalities(plan.desired.config.l2_node_selector)
     if nodes and not available and plan.restarts(plan.speaker):
         is_labelled = any(EXCLUDE_LABEL in node.labels for node in nodes)
         entry = catalogue.ALL_EXCLUDED if is_labelled else catalogue.ALL_WITHOUT_NETWORK
         yield entry.problem(*(node.name for node in nodes))
-    elif available and all(selectors.first_unmet(wanted, node.labels) for node in available):
-        unmet = " and ".join(map(str, wanted))
+    elif available and all(selectors.first_unmet(l2_labels, node.labels) for node in available):
+        unmet = " and ".join(map(str, l2_labels))
         yield catalogue.NONE_SELECTED.problem(option="l2-node-selector", labels=unmet)

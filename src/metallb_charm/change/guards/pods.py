@@ -1,4 +1,7 @@
-"""Holding pods that could not start. A DaemonSet deletes a pod first, and finds that out after."""
+"""Holding a workload whose new pods could not start.
+
+A DaemonSet deletes a working pod before it creates the next, so a refusal would cost a speaker.
+"""
 
 import math
 from collections import defaultdict
@@ -20,11 +23,11 @@ from ..speakers import fetching
 from ..stages import Order
 
 _RESOURCES = ("cpu", "memory", "ephemeral-storage")
-_FEW_NODES = 20  # up to this many, a request for each node's pods is less than one for all
+_FEW_NODES = 20  # up to this many, listing pods node by node is cheaper than listing them all
 
 
 class Admission(NamedTuple):
-    """What the dry run of one of a workload's pods showed."""
+    """The result of a dry run that creates one of a workload's pods."""
 
     workload: Workload
     pod: Obj  # its spec, with what admission added
@@ -32,12 +35,16 @@ class Admission(NamedTuple):
 
 
 def holds(order: Order, admission: Admission) -> Iterator[Problem]:
-    """Judge a workload whose pods are started anew."""
+    """Hold a workload whose new pods admission refuses, or that exceed a quota or a node's room.
+
+    Its rollout would stall, with a speaker already deleted. The DaemonSet that pre-pulls images has
+    holds of its own, which can be forced.
+    """
     plan, (workload, pod, refusal) = order.plan, admission
     if workload.obj is order.fetcher:
         yield from [catalogue.FETCH_REFUSED.problem(reason=refusal)] if refusal else []
-        yield from _no_room_to_fetch(order, pod)
-    # Whether there is room depends on which pods go first, and one dry run cannot tell.
+        yield from _fetcher_room_holds(order, pod)
+    # A quota's refusal is worked out below: the dry run does not know that old pods free room.
     elif refusal and "exceeded quota" not in refusal:
         option = " and ".join(plan.options_behind(workload.obj))
         yield catalogue.POD_REFUSED.problem(
@@ -47,49 +54,55 @@ def holds(order: Order, admission: Admission) -> Iterator[Problem]:
         for quota in plan.snapshot.listed(QUOTA, plan.namespace):
             is_scoped = spec(quota).keys() & {"scopes", "scopeSelector"}
             if not is_scoped or f"exceeded quota: {name(quota)}," in refusal:
-                yield from _quota(order, workload, pod, quota)
-        yield from _room_on_nodes(order, workload, pod) if workload.is_daemon_set else ()
+                yield from _quota_holds(order, workload, pod, quota)
+        yield from _node_room_holds(order, workload, pod) if workload.is_daemon_set else ()
 
 
-def _no_room_to_fetch(order: Order, pod: Obj) -> Iterator[Problem]:
-    """On a full node the speaker restarts with a pull, which matters if no other can announce."""
+def _fetcher_room_holds(order: Order, pod: Obj) -> Iterator[Problem]:
+    """Hold a restart if a Service's last announcer is on a node too full for the pre-pulling pod.
+
+    That node's speaker would pull its image while it restarts, and the Service be silent meanwhile.
+    """
     plan, move = order.plan, order.move
     if not plan.addressed or not (nodes := move.irreplaceable):
         return
     live = fetching.live_fetcher(plan)
     replaced = plan.snapshot.pods_of(live) if live else []
-    taken = _taken(order, nodes, replaced, "pods", _preempts_below(pod))
-    counted = {
-        n.name
-        for n in move.plan.snapshot.nodes_named(nodes)
-        if taken[n.name] >= _allocatable(n, "pods")
+    taken = _requested_by_node(order, nodes, replaced, "pods", _preempts_below(pod))
+    at_pod_limit = {
+        node.name
+        for node in plan.snapshot.nodes_named(nodes)
+        if taken[node.name] >= _allocatable(node, "pods")
     }
-    if not (full := nodes & fetching.full_nodes(plan).union(counted)):
+    if not (full := nodes & fetching.full_nodes(plan).union(at_pod_limit)):
         return
-    victims: Collection[str] = move.announcing.announced_only_by(full, move.announcing.after)
+    announcing = move.announcing
+    victims: Collection[str] = announcing.announced_only_by(full, announcing.after)
     if move.is_all_at_once:
-        victims = move.announcing.silenced(
-            move.announcing.after,
-            move.announcing.reach(plan.network_after, move.nodes.target - full),
-        )
+        without_full = announcing.reach(plan.network_after, move.nodes.target - full)
+        victims = announcing.silenced(announcing.after, without_full)
     if victims:
         yield catalogue.FETCH_NO_ROOM.problem(*victims, nodes=some(full))
 
 
-def _quota(order: Order, workload: Workload, pod: Obj, quota: Obj) -> Iterator[Problem]:
+def _quota_holds(order: Order, workload: Workload, pod: Obj, quota: Obj) -> Iterator[Problem]:
+    """Refuse a workload whose new pods would exceed a ResourceQuota, which would stall the rollout.
+
+    The old pods that stop before the new ones start are subtracted from the quota's usage.
+    """
     plan = order.plan
-    old = _pods_of(order, workload)
+    old_pods = _existing_pods(order, workload)
     count = len(plan.prediction(workload).eligible) if workload.is_daemon_set else 1
     if workload.is_daemon_set:
         overlaps = order.move.needs_overlap
-        freed = [p for p in old if not overlaps or p.node in order.move.nodes.placed]
+        freed = [p for p in old_pods if not overlaps or p.node in order.move.nodes.placed]
     else:  # the old controller stays until the new one is ready, unless it has to make way
         makes_way = dig(workload.obj, "spec", "strategy") or plan.predecessors
-        freed = old if makes_way else []
+        freed = old_pods if makes_way else []
     for resource, hard in (dig(quota, "status", "hard") or {}).items():
         used = quantities.amount(dig(quota, "status", "used", resource)) or 0
-        needed = count * _charge(pod, resource)
-        total = used + needed - sum(_charge(gone.pod, resource) for gone in freed)
+        needed = count * _quota_usage(pod, resource)
+        total = used + needed - sum(_quota_usage(gone.pod, resource) for gone in freed)
         if needed and total > (quantities.amount(hard) or 0):
             yield catalogue.QUOTA.problem(
                 key(quota),
@@ -100,69 +113,81 @@ def _quota(order: Order, workload: Workload, pod: Obj, quota: Obj) -> Iterator[P
             return
 
 
-def _charge(pod: Obj, resource: str) -> Decimal:
-    """Return what one pod counts for in one line of a quota."""
+def _quota_usage(pod: Obj, resource: str) -> Decimal:
+    """Return how much a pod spec uses of a quota's `resource`, such as `pods` or `limits.cpu`."""
     if resource in ("pods", "count/pods"):
         return Decimal(1)
-    part, _, rest = resource.partition(".")
+    part, _, resource_name = resource.partition(".")
     if part in ("requests", "limits"):
-        return quantities.pod_total(pod, part, rest)
+        return quantities.pod_total(pod, part, resource_name)
     return quantities.pod_total(pod, "requests", resource)
 
 
-def _room_on_nodes(order: Order, workload: Workload, pod: Obj) -> Iterator[Problem]:
-    old = {running.node: running for running in _pods_of(order, workload)}
+def _node_room_holds(order: Order, workload: Workload, pod: Obj) -> Iterator[Problem]:
+    """Hold a DaemonSet whose requests do not fit on a node that has its pod now, or on any node.
+
+    The old pod would be deleted, and the new one stay Pending. Other pods' requests are counted
+    only on the nodes where the DaemonSet's request grows.
+    """
+    old_pods = {running.node: running for running in _existing_pods(order, workload)}
     for resource in _RESOURCES:
-        wanted = quantities.pod_total(pod, "requests", resource)
-        if not wanted:
+        request = quantities.pod_total(pod, "requests", resource)
+        if not request:
             continue
         nodes = order.plan.recovered.prediction(workload).eligible
-        small = {node.name for node in nodes if wanted > _allocatable(node, resource)}
+        too_small = {node.name for node in nodes if request > _allocatable(node, resource)}
         growing = {
-            node.name: old[node.name]
+            node.name: old_pods[node.name]
             for node in nodes
-            if node.name in old and node.name not in small
-            if wanted > quantities.pod_total(old[node.name].pod, "requests", resource)
+            if node.name in old_pods and node.name not in too_small
+            if request > quantities.pod_total(old_pods[node.name].pod, "requests", resource)
         }
-        taken = _taken(order, growing, growing.values(), resource, _preempts_below(pod))
-        small |= {n.name for n in nodes if wanted + taken[n.name] > _allocatable(n, resource)}
-        if (losing := small & old.keys()) or (small and len(small) == len(nodes)):
+        taken = _requested_by_node(order, growing, growing.values(), resource, _preempts_below(pod))
+        too_small |= {n.name for n in nodes if request + taken[n.name] > _allocatable(n, resource)}
+        if (losing := too_small & old_pods.keys()) or (too_small and len(too_small) == len(nodes)):
             option = _option_behind_request(order.plan, workload, resource)
-            yield catalogue.NO_ROOM.problem(*losing or small, option=option, resource=resource)
+            yield catalogue.NO_ROOM.problem(*losing or too_small, option=option, resource=resource)
             return
 
 
 def _option_behind_request(plan: Plan, workload: Workload, resource: str) -> str:
-    """Return the `resources` option if it accounts for the whole request, or else the others."""
+    """Return the option to blame for a workload's request of `resource`.
+
+    That is its `*-resources` option, unless a patch or an override accounts for some of it.
+    """
     option = f"{Component(workload.obj).placed_as}-resources"
     layers = {layer.source: layer.values for layer in plan.desired.layers_of(workload.obj)}
     asked = quantities.pod_total({"containers": [layers.get(option, {})]}, "requests", resource)
-    others = [name for name in plan.options_behind(workload.obj) if name.startswith("manifest-")]
+    patching = [name for name in plan.options_behind(workload.obj) if name.startswith("manifest-")]
     is_whole = asked == quantities.pod_total(workload.pod, "requests", resource)
-    return option if is_whole or not others else " or ".join(others)
+    return option if is_whole or not patching else " or ".join(patching)
 
 
 def _allocatable(node: Node, resource: str) -> Decimal:
-    known = quantities.amount(node.allocatable.get(resource))
-    return Decimal("Infinity") if known is None else known
+    """Return a node's allocatable amount of a resource, or infinity if the node reports none."""
+    amount = quantities.amount(node.allocatable.get(resource))
+    return Decimal("Infinity") if amount is None else amount
 
 
 def _preempts_below(pod: Obj) -> float:
-    """Return the priority below which other pods make room for this one."""
+    """Return the priority below which the scheduler evicts other pods to make room for this one."""
     if pod.get("preemptionPolicy") == "Never":
         return -math.inf
     # Admission turns the class into a number. Without a dry run, the class is taken to be high.
     return float(pod.get("priority", math.inf if pod.get("priorityClassName") else 0))
 
 
-def _taken(
+def _requested_by_node(
     order: Order,
     nodes: Collection[str],
     replaced: Iterable[Workload],
     resource: str,
     priority: float,
 ) -> Mapping[str, Decimal]:
-    """Return, by node, what the pods ask for that stay beside the successor of a replaced one."""
+    """Return, by node, how much of `resource` is requested by pods that a new pod must fit beside.
+
+    The `replaced` pods do not count, nor those below `priority`, which the new pod would preempt.
+    """
     running = "status.phase!=Succeeded,status.phase!=Failed"
     leaving = {key(pod.obj) for pod in replaced}
     queries = [f"spec.nodeName={node},{running}" for node in sorted(nodes)]
@@ -171,10 +196,11 @@ def _taken(
         for pod in order.plan.snapshot.pods_anywhere(query):
             stays = pod.node in nodes and key(pod.obj) not in leaving
             if stays and pod.pod.get("priority", 0) >= priority:
-                taken[pod.node] += _charge(pod.pod, resource)
+                taken[pod.node] += _quota_usage(pod.pod, resource)
     return taken
 
 
-def _pods_of(order: Order, workload: Workload) -> list[Component]:
+def _existing_pods(order: Order, workload: Workload) -> list[Component]:
+    """Return the existing pods that a wanted workload takes the place of."""
     pods = order.plan.snapshot.pods(workload.namespace)
     return list(filter(Component(workload.obj).is_workload_of, pods))

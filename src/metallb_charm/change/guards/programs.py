@@ -1,4 +1,4 @@
-"""Holding a patch or an override with which MetalLB's programs could not work."""
+"""Holding a patch or an override with which the speaker or the controller could not work."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -13,21 +13,29 @@ from ..plan import Plan
 
 
 def holds(plan: Plan) -> Iterator[Problem]:
-    """What is in force already was accepted or forced, and its repair must not wait."""
+    """Hold a config whose pods would start but not work, such as speakers without hostNetwork.
+
+    A fault that the accepted config has too is not held: it was accepted or forced, and repairs
+    must go on.
+    """
     is_changing = plan.changes_network or any(map(plan.restarts, (plan.speaker, plan.controller)))
     if not is_changing or plan.is_in_force:
         return
-    unmet = list(_unmet(plan.desired, plan.network_after))
+    unmet = list(_unmet_requirements(plan.desired, plan.network_after))
     accepted = plan.accepted() if unmet else None
-    known = list(_unmet(accepted, plan.network_now)) if accepted else []
-    yield from (replace(new, option=plan.patching_options) for new in unmet if new not in known)
+    old = list(_unmet_requirements(accepted, plan.network_now)) if accepted else []
+    yield from (replace(new, option=plan.patching_options) for new in unmet if new not in old)
 
 
-def _unmet(desired: Desired, network: Sequence[Obj]) -> Iterator[Problem]:
+def _unmet_requirements(desired: Desired, network: Sequence[Obj]) -> Iterator[Problem]:
+    """Yield each requirement that the speaker or the controller would lack.
+
+    One requirement is that its image is of the same release as its manifest.
+    """
     speaker, controller = Component(desired.speaker), Component(desired.controller)
     yield from requirements.unmet_by_speaker(speaker, controller, network)
     yield from requirements.unmet_by_controller(controller)
     for program in (speaker, controller):
         overriding = components.find(desired.config.override, program.role)
-        manifest = overriding.release if overriding else Release(desired.config.release)
-        yield from requirements.image_mismatches(program, manifest)
+        manifest_release = overriding.release if overriding else Release(desired.config.release)
+        yield from requirements.image_mismatches(program, manifest_release)

@@ -1,4 +1,4 @@
-"""Holding the write of a CRD whose schema lacks a field that a resource uses."""
+"""Holding the write of a CRD that lacks a field in use, which Kubernetes would then prune."""
 
 from collections.abc import Iterator
 
@@ -13,12 +13,12 @@ from ..plan import Plan
 
 
 def holds(plan: Plan) -> Iterator[Problem]:
-    """Yield a hold for each changed CRD that would prune a field."""
+    """Yield a hold for each changed CRD that would delete a field from existing resources."""
     return filter(None, (hold_on(plan, crd) for crd in filter_kinds(plan.changed, CRD)))
 
 
 def hold_on(plan: Plan, crd: Obj) -> Problem | None:
-    """Return the resources that would lose a field if this CRD were written, or None."""
+    """Return the hold that names the resources which would lose a field to this CRD, or None."""
     live = plan.live(crd)
     if not live or not crds.has_authored_fields(live):
         return None

@@ -1,4 +1,4 @@
-"""Holding a restart that would show a hidden fault, lose something, or split the speakers."""
+"""Holding a restart that would silence the speakers, split their election, or downgrade them."""
 
 import re
 from collections.abc import Iterator
@@ -19,35 +19,45 @@ from . import configuration
 
 
 def holds(order: Order) -> Iterator[Problem]:
-    """Judge stages that start speakers beside, or in place of, running ones."""
+    """Hold a start of speakers that would split the layer 2 election, stop them all, or stall.
+
+    The first L2Advertisement is held too if memberlist is off and some node has no speaker, since
+    that node could win an election.
+    """
     plan = order.plan
     had_layer2 = filter_kinds(plan.network_now, L2_ADVERTISEMENT)
     has_layer2 = filter_kinds(plan.network_after, L2_ADVERTISEMENT)
     if order.move.starts_speakers:
-        yield from _elections(plan) if had_layer2 or has_layer2 else ()
-        yield from _all_at_once(order)
-        yield from _new_key(order.move)
-    is_first = has_layer2 and not had_layer2 and plan.running_speaker and not plan.is_in_force
-    if is_first and not plan.speaker.memberlist_port and plan.prediction(plan.speaker).excluded:
+        yield from _memberlist_holds(plan) if had_layer2 or has_layer2 else ()
+        yield from _update_strategy_holds(order)
+        yield from _key_derivation_holds(order.move)
+    adds_layer2 = has_layer2 and not had_layer2 and plan.running_speaker and not plan.is_in_force
+    if adds_layer2 and not plan.speaker.memberlist_port and plan.prediction(plan.speaker).excluded:
         yield catalogue.NO_MEMBERLIST.problem(option=plan.patching_options)
 
 
 def hidden_fault_holds(order: Order) -> list[Problem]:
-    """Judge them by what the running speakers report, which may take their whole logs."""
+    """Hold a restart of speakers or FRR-K8s that would turn a hidden fault into an outage.
+
+    This guard is expensive, since it may read the speakers' whole logs.
+    """
     move = order.move
     is_starting = move.starts_speakers or move.restarts_frr_k8s or memberlist.stale_pods(order.plan)
-    return _hidden_faults(order) if is_starting else []
+    return _first_hidden_fault(order) if is_starting else []
 
 
 def release_holds(plan: Plan) -> Iterator[Problem]:
-    """Judge a change of release."""
+    """Hold a downgrade, and an upgrade to a release that ignores the existing legacy AddressPools.
+
+    A downgrade loses the fields that the older release lacks, and an ignored pool its addresses.
+    """
     old, new, option = plan.last_controller, plan.controller.release, plan.release_option
-    # An upgrade that has not reached every speaker is not over, and going back from it is free.
+    # An upgrade that has not reached every speaker may be reverted without a hold.
     have_run = [old, plan.running_speaker]
-    if not new.is_from(_least_release(old).version):
+    if not new.is_from(_minimum_release(old).version):
         have_run += [pod for pod in plan.speakers.started_pods if pod.release.tag]
-    known = [r for r in map(_least_release, filter(None, have_run)) if r.version]
-    oldest = min(known, key=lambda release: release.version, default=None)
+    running_releases = [r for r in map(_minimum_release, filter(None, have_run)) if r.version]
+    oldest = min(running_releases, key=lambda release: release.version, default=None)
     if oldest and not new.is_from(oldest.version):
         entry, registry = catalogue.DOWNGRADE, _registry(old)
         # A vendor's patch release may be in the vendor's registry alone.
@@ -55,92 +65,119 @@ def release_holds(plan: Plan) -> Iterator[Problem]:
             entry = catalogue.DOWNGRADE_ELSEWHERE if bundle.manifest_for(oldest.tag) else entry
         yield entry.problem(option=option, release=new, running=oldest, registry=registry)
     threshold = releases.IGNORES_LEGACY_POOLS
-    crosses = old and not old.release.is_from(threshold) and new.is_from(threshold)
-    if crosses and (legacy := plan.snapshot.listed(LEGACY_POOL, plan.namespace)):
+    drops_legacy_pools = old and not old.release.is_from(threshold) and new.is_from(threshold)
+    if drops_legacy_pools and (legacy := plan.snapshot.listed(LEGACY_POOL, plan.namespace)):
         yield catalogue.LEGACY_POOL.problem(*map(name, legacy), option=option, release=new)
 
 
 def _registry(controller: Component) -> str:
+    """Return what precedes `/metallb/controller` in the controller's image, or an empty string."""
     return str(controller.container.get("image", "").rpartition("/metallb/controller")[0])
 
 
-def _least_release(component: Component) -> Release:
-    """An image that is named by its digest alone still shows its age by its flags."""
+def _minimum_release(component: Component) -> Release:
+    """Return a component's release or, if its image has no tag, the oldest that its flags allow."""
     if component.release.tag:
         return component.release
     if component.flag("port") == "9120":
         return Release("v0.16.0")
-    is_later = component.flag("tls-min-version") or component.variable("METALLB_POD_NAME")
-    return Release("v0.14.0" if is_later else "")
+    has_v0_14_settings = component.flag("tls-min-version") or component.variable("METALLB_POD_NAME")
+    return Release("v0.14.0" if has_v0_14_settings else "")
 
 
-def _hidden_faults(order: Order) -> list[Problem]:
-    """Running speakers keep what they last accepted. A new one has nothing to keep."""
+def _first_hidden_fault(order: Order) -> list[Problem]:
+    """Return a hold for the first configuration fault that would silence a restarted speaker.
+
+    A running speaker keeps its last valid configuration, but a new one has none. MetalLB's rules
+    are checked first, and then what the speakers report, unless a new configuration precedes the
+    restart.
+    """
     plan, move = order.plan, order.move
     starts_early = move.goes_first or move.needs_overlap or not move.restarts
-    is_mended_first = plan.changes_network and not starts_early
-    for problem, obj in configuration.rejected(plan, plan.speaker, after=is_mended_first).items():
+    is_fixed_first = plan.changes_network and not starts_early
+    rejections = configuration.rejected(plan, plan.speaker, after=is_fixed_first)
+    for problem, obj in rejections.items():
         fault, fix = f"MetalLB rejects {key(obj)}", problem.fix or "fix it"
-        return [_at_restart(plan, catalogue.RESTART_REJECTED, fault, fix, problem.fault)]
+        return [_restart_hold(plan, catalogue.RESTART_REJECTED, fault, fix, problem.fault)]
     # Another release or backend may well accept what the running one does not.
     keeps_backend = all(pod.has_frr == plan.speaker.has_frr for pod in move.backend.other_sorts)
-    is_alike = move.plan.speakers.oldest.release == plan.speaker.release and keeps_backend
-    holds = {
+    is_same_program = plan.speakers.oldest.release == plan.speaker.release and keeps_backend
+    entries = {
         catalogue.INTERFACE_MISSING: catalogue.RESTART_WITHOUT_INTERFACE,
         catalogue.INTERFACE_UNKNOWN: catalogue.RESTART_UNCHECKED,
     }
-    if is_alike:
-        holds[catalogue.CONFIG_REJECTED] = holds[catalogue.FRR_REJECTS] = catalogue.RESTART_REJECTED
-    for found in () if is_mended_first else hidden_faults(plan.installation):
-        if found.entry in holds:
-            return [_at_restart(plan, holds[found.entry], found.fault, found.fix, found.detail)]
+    if is_same_program:
+        entries[catalogue.CONFIG_REJECTED] = catalogue.RESTART_REJECTED
+        entries[catalogue.FRR_REJECTS] = catalogue.RESTART_REJECTED
+    for report in () if is_fixed_first else hidden_faults(plan.installation):
+        if report.entry in entries:
+            entry = entries[report.entry]
+            return [_restart_hold(plan, entry, report.fault, report.fix, report.detail)]
     return []
 
 
-def _at_restart(plan: Plan, hold: Entry, fault: str, fix: str, detail: str) -> Problem:
+def _restart_hold(plan: Plan, hold: Entry, fault: str, fix: str, detail: str) -> Problem:
+    """Return the `hold` that says a restart would silence every Service because of `fault`."""
     effect = "silence Service" if plan.addressed else "leave them silent"
     if hold is catalogue.RESTART_UNCHECKED:
         effect = f"perhaps {effect}"
     return hold.problem(*plan.addressed, fault=fault, effect=effect, fix=fix, detail=detail)
 
 
-def _elections(plan: Plan) -> Iterator[Problem]:
-    wanted, option = plan.speaker.memberlist_port, plan.patching_options
+def _memberlist_holds(plan: Plan) -> Iterator[Problem]:
+    """Hold new speakers that could not join the running ones' memberlist, or find each other.
+
+    The causes are another port, memberlist turned off, labels that match no speaker, and another
+    key. Several nodes, or none, would then answer for a layer 2 address.
+    """
+    wanted_port, option = plan.speaker.memberlist_port, plan.patching_options
     pods = plan.speakers.started_pods
-    ports = {pod.memberlist_port for pod in pods} - {wanted}
-    if ports and len(plan.prediction(plan.speaker).names.union(pod.node for pod in pods)) > 1:
-        entry = catalogue.OTHER_PORT if wanted else catalogue.MEMBERLIST_OFF
-        yield entry.problem(option=option, old=min(ports) or "none", new=wanted)
-    elif wanted and not _finds_its_peers(plan.speaker):
+    other_ports = {pod.memberlist_port for pod in pods} - {wanted_port}
+    if other_ports and len(plan.prediction(plan.speaker).names.union(pod.node for pod in pods)) > 1:
+        entry = catalogue.OTHER_PORT if wanted_port else catalogue.MEMBERLIST_OFF
+        yield entry.problem(option=option, old=min(other_ports) or "none", new=wanted_port)
+    elif wanted_port and not _finds_its_peers(plan.speaker):
         yield catalogue.OTHER_LABELS.problem(option=option)
-    elif not wanted and ports and plan.prediction(plan.speaker).excluded:
+    elif not wanted_port and other_ports and plan.prediction(plan.speaker).excluded:
         yield catalogue.NO_MEMBERLIST.problem(option=option)
-    if wanted and memberlist.has_two_keys(plan):
+    if wanted_port and memberlist.has_two_keys(plan):
         secret, source = plan.speaker.key_secret, plan.running_speaker.key_secret
         yield catalogue.OTHER_KEY.problem(secret=secret, source=source)
 
 
 def _finds_its_peers(speaker: Component) -> bool:
+    """Return whether the label selector by which a speaker finds its peers matches its own pods."""
     query = speaker.flag("ml-labels") or speaker.variable("METALLB_ML_LABELS").get("value", "")
-    pairs = re.findall(r"(?:^|,)\s*([\w./-]+)==?([\w.-]*)", query)  # other tests are left unjudged
+    pairs = re.findall(r"(?:^|,)\s*([\w./-]+)==?([\w.-]*)", query)  # only `=` and `==` terms
     return all(labels(speaker.template).get(label) == value for label, value in pairs)
 
 
-def _new_key(move: Move) -> Iterator[Problem]:
-    if move.nodes.splits_election and move.plan.addressed and move.plan.speaker.replaces_pods:
+def _key_derivation_holds(move: Move) -> Iterator[Problem]:
+    """Hold a release that derives another memberlist key, if all speakers cannot restart at once.
+
+    They cannot if they also move to other nodes, or if FRR would lose every route meanwhile.
+    Restarted in turn, they would hold two layer 2 elections.
+    """
+    plan = move.plan
+    if move.nodes.splits_election and plan.addressed and plan.speaker.replaces_pods:
         if move.needs_overlap:
-            yield catalogue.NEW_KEY_AND_MOVE.problem(release=move.plan.speaker.release)
+            yield catalogue.NEW_KEY_AND_MOVE.problem(release=plan.speaker.release)
         elif move.backend.is_slow_to_route:
-            yield catalogue.NEW_KEY_AND_FRR.problem(release=move.plan.speaker.release)
+            yield catalogue.NEW_KEY_AND_FRR.problem(release=plan.speaker.release)
 
 
-def _all_at_once(order: Order) -> Iterator[Problem]:
-    plan, staying = order.plan, len(order.move.nodes.staying)
+def _update_strategy_holds(order: Order) -> Iterator[Problem]:
+    """Hold a `maxUnavailable` that would stop every serving speaker at once, and any `maxSurge`.
+
+    A surge pod cannot get the host ports that the old speaker holds, so the update would stall.
+    """
+    plan, nodes = order.plan, order.move.nodes
+    staying = len(nodes.staying)
     rolling = dig(plan.speaker.obj, "spec", "updateStrategy", "rollingUpdate") or {}
-    most = str(rolling.get("maxUnavailable", 1))
-    if 1 < staying <= plan.speaker.max_unavailable(len(order.move.nodes.placed)):
+    max_unavailable = str(rolling.get("maxUnavailable", 1))
+    if 1 < staying <= plan.speaker.max_unavailable(len(nodes.placed)):
         yield catalogue.ALL_AT_ONCE.problem(
-            option=plan.patching_options, most=most, speakers=staying
+            option=plan.patching_options, most=max_unavailable, speakers=staying
         )
     if str(rolling.get("maxSurge", 0)).rstrip("%") != "0":
         yield catalogue.SURGE.problem(option=plan.patching_options)

@@ -8,6 +8,10 @@ from ..plan import Plan
 
 
 def holds(plan: Plan) -> Iterator[Problem]:
+    """Hold the config that the charm last undid, which would silence the same Services again.
+
+    The hold ends when the config or one of its BGP passwords changes, or when it is forced.
+    """
     stored = plan.installation.record(plan.desired.owner)
     if stored and stored.undone and stored.undone.mark == trial.mark(plan):
         yield stored.undone.as_hold()

@@ -16,67 +16,81 @@ from .nodes import SpeakerNodes
 
 @dataclass(frozen=True)
 class Announcing:
-    """Applies MetalLB's rules to the old or the new config, on any set of nodes."""
+    """Predicts the nodes that announce each Service, as a `Reach`, for any set of speakers."""
 
     plan: Plan
     nodes: SpeakerNodes
 
     @cached_property
     def before(self) -> Reach:
+        """What the running speakers announce under the live configuration."""
         return self.reach(self.plan.network_now, self.nodes.started, old=True)
 
     @cached_property
     def after(self) -> Reach:
+        """What the wanted speakers will announce from the target nodes, after the change."""
         return self.reach(self.plan.network_after, self.nodes.target)
 
     def reach(self, network: Sequence[Obj], nodes: Collection[str], *, old: bool = False) -> Reach:
-        """Return what the wanted speakers, or the old ones, would announce from these nodes."""
+        """Return what speakers on `nodes` would announce, given the MetalLB resources `network`.
+
+        The wanted speaker's release and settings apply or, with `old`, the oldest running one's.
+        """
         plan = self.plan
         objects = plan.with_settings(network, live=old)
-        speaker = self.plan.speakers.oldest if old else plan.speaker
-        return Reach(
-            objects,
-            speaker,
-            self.plan.snapshot.nodes_named(nodes),
-            plan.snapshot.namespaces,
-            plan.snapshot.nodes,
-        )
+        speaker = plan.speakers.oldest if old else plan.speaker
+        snapshot = plan.snapshot
+        speaker_nodes = snapshot.nodes_named(nodes)
+        return Reach(objects, speaker, speaker_nodes, snapshot.namespaces, snapshot.nodes)
 
     def hosts(self, service: Service) -> set[str] | None:
-        """Return the nodes of a `Local` Service's pods. Without any, they may come anywhere."""
-        return self._endpoints.get(str(service)) or None
+        """Return the endpoints' nodes of a Service with `externalTrafficPolicy: Local`.
+
+        None means any node: the policy is `Cluster`, or there is no endpoint yet.
+        """
+        return self._local_endpoints.get(str(service)) or None
 
     def silenced(
         self, before: Reach, after: Reach, among: Sequence[Service] | None = None
     ) -> dict[str, Entry | None]:
-        """Return the Services with an address that loses its last announcer, and the cause."""
-        found, is_swapping = {}, self.plan.running_controller.is_paused
+        """Return the Services with an address that is announced in `before` and not in `after`.
+
+        Each Service's name maps to the cause. `among` defaults to all Services with an address.
+        """
+        causes, is_swapping = {}, self.plan.running_controller.is_paused
         for service in self.plan.addressed if among is None else among:
             hosts = self.hosts(service)
             for address in service.addresses:
                 later = after.announcers(service, address, hosts)
-                if later or later.cause is catalogue.NO_POOL:  # which has a guard of its own
+                if later or later.cause is catalogue.NO_POOL:  # guards.addresses judges NO_POOL
                     continue
                 now = before.announcers(service, address, hosts)
-                # In the middle of a swap, speakers go on announcing from the pool that is gone.
+                # While the controller is paused for a pool swap, speakers still announce an
+                # address whose pool is deleted.
                 if now or (now.cause is catalogue.NO_POOL and is_swapping):
-                    found[str(service)] = later.cause
+                    causes[str(service)] = later.cause
                     break
-        return found
+        return causes
 
     def lone_announcers(self, reach: Reach) -> Iterator[tuple[str, NodeNames]]:
-        """Yield each Service with an address that has at most one announcer for each protocol."""
+        """Yield a Service's name and announcing nodes, for each address without a spare announcer.
+
+        Such an address is announced, by at most one node on layer 2 and at most one over BGP.
+        """
         for service in self.plan.addressed:
             for address in service.addresses:
-                found = reach.announcers(service, address, self.hosts(service))
-                if found and len(found.layer2) < 2 and len(found.bgp) < 2:
-                    yield str(service), found.layer2 | found.bgp
+                announcers = reach.announcers(service, address, self.hosts(service))
+                if announcers and len(announcers.layer2) < 2 and len(announcers.bgp) < 2:
+                    yield str(service), announcers.layer2 | announcers.bgp
 
     def announced_only_by(self, nodes: NodeNames, reach: Reach) -> set[str]:
         """Return the Services with an address whose only announcer is one of these nodes."""
         lone = self.lone_announcers(reach)
-        return {service for service, found in lone if len(found) == 1 and found <= nodes}
+        return {
+            service for service, announcers in lone if len(announcers) == 1 and announcers <= nodes
+        }
 
     @cached_property
-    def _endpoints(self) -> dict[str, set[str]]:
+    def _local_endpoints(self) -> dict[str, set[str]]:
+        """The endpoints' nodes of each `Local` Service that has an address, by Service name."""
         return self.plan.snapshot.endpoints([s for s in self.plan.addressed if s.is_local])

@@ -18,19 +18,22 @@ class BackendChange:
 
     @property
     def switches_backend(self) -> bool:
-        """Whether the DaemonSet is yet to be given another BGP implementation."""
+        """Whether the live speaker DaemonSet has a BGP backend other than the wanted one."""
         old = self.plan.running_speaker
         return bool(old) and old.backend != self.plan.speaker.backend
 
     @cached_property
     def gains_frr(self) -> bool:
-        """Whether some speaker without FRR is to be replaced by one with it."""
+        """Whether the wanted speaker uses FRR, and some started speaker pod does not."""
         plan = self.plan
         return plan.speaker.has_frr and any(not pod.has_frr for pod in plan.speakers.started_pods)
 
     @cached_property
     def loses_frr_k8s(self) -> bool:
-        """Whether speakers are to do without the FRR-K8s that they use, or used a moment ago."""
+        """Whether the wanted speaker does not use FRR-K8s, and the cluster still has it.
+
+        FRR-K8s's own DaemonSet counts too, since it is deleted after the speakers have switched.
+        """
         live = self.plan.installation
         has_frr_k8s = any(workload.bundled_name == FRR_DAEMON for workload in live.workloads)
         return self.plan.speaker.backend != FRR_K8S and (
@@ -39,20 +42,31 @@ class BackendChange:
 
     @cached_property
     def other_sorts(self) -> list[Component]:
-        """A running speaker of each release and backend but the wanted: each has its own rules."""
+        """One started speaker pod for each (release, uses FRR) pair other than the wanted one.
+
+        Each pair has its own rules for which configuration is valid.
+        """
         wanted = self.plan.speaker
-        sorts = {(pod.release, pod.has_frr): pod for pod in self.plan.speakers.started_pods}
-        return [pod for sort, pod in sorts.items() if sort != (wanted.release, wanted.has_frr)]
+        examples = {(pod.release, pod.has_frr): pod for pod in self.plan.speakers.started_pods}
+        examples.pop((wanted.release, wanted.has_frr), None)
+        return list(examples.values())
 
     @cached_property
     def seconds_to_route(self) -> int:
-        """How long a node may lack its routes once its new pods are ready. FRR takes its time."""
+        """How long FRR may take to send a node's routes after the node's new pods are ready.
+
+        It is 0 without a BGPPeer, or if the change neither ends with FRR nor leaves FRR-K8s.
+        """
         plan = self.plan
         has_frr = plan.speaker.has_frr or self.loses_frr_k8s
         return SECONDS_TO_ROUTES if has_frr and filter_kinds(plan.network_after, PEER) else 0
 
     @property
     def is_slow_to_route(self) -> bool:
-        """Whether that holds for a speaker's restart, which FRR-K8s's sessions outlast."""
+        """Whether a speaker's restart leaves its node without BGP routes for `seconds_to_route`.
+
+        It does not if all speakers, old and new, are native, or if all use FRR-K8s, whose sessions
+        run in another pod and outlast the restart.
+        """
         backends = {pod.backend for pod in (self.plan.speaker, *self.plan.speakers.started_pods)}
         return bool(self.seconds_to_route) and backends not in ({FRR_K8S}, {NATIVE})

@@ -1,4 +1,8 @@
-"""Trying the nodes ahead of the speakers, with a DaemonSet that pulls their images and idles."""
+"""Pre-pulling new images before any speaker stops.
+
+The fetcher is a temporary DaemonSet whose containers use the new images and idle. A failed pull
+then costs no speaker, and a speaker's restart takes a second.
+"""
 
 import copy
 from collections.abc import Collection
@@ -16,13 +20,13 @@ from ..steps import Stage, Until, Wait, applying
 from .move import Move
 
 NAME = "metallb-image-fetch"
-_AS_THE_SPEAKER = (
+_COPIED_POD_FIELDS = (
     *("nodeSelector", "tolerations", "affinity"),
     *("imagePullSecrets", "serviceAccountName", "securityContext"),
     *("hostNetwork", "priorityClassName"),
 )
-# A DaemonSet restarts what ends, and the speaker's image has no shell. So the speaker is left
-# waiting for a kubeconfig, which it reads before it opens a port or sends a request.
+# A DaemonSet restarts a container that exits, and the speaker's image has no shell. So the speaker
+# blocks on reading its kubeconfig, which it does before it opens a port or sends a request.
 _IDLE_SPEAKER = {
     "args": [
         *(f"--{flag}=none" for flag in ("log-level", "namespace", "node-name")),
@@ -34,62 +38,69 @@ _IDLE = {"command": ["sleep", "2147483647"]}
 
 
 def stage(move: Move, fetcher: Obj | None) -> Stage:
-    """Return the stage after which a speaker's restart takes a second, and not a whole pull."""
+    """Return the stage that applies the fetcher DaemonSet and waits for its images to be pulled."""
     if not fetcher:
         return Stage("")
-    able = (move.nodes.target | move.nodes.started) & move.plan.prediction(Workload(fetcher)).names
-    # A new node has no speaker to lose, unless all stop at once and it has to take over.
-    nodes = able if move.is_all_at_once else (able & move.nodes.occupied) or able
-    writes = applying(filter(move.plan.differs, [fetcher]))
-    return Stage("fetching images", writes, [Wait(Until.FETCHED, fetcher, nodes)])
+    plan, nodes = move.plan, move.nodes
+    pulling = (nodes.target | nodes.started) & plan.prediction(Workload(fetcher)).names
+    # A node without a speaker need not be awaited, unless all stop at once and it must take over.
+    awaited = pulling if move.is_all_at_once else (pulling & nodes.occupied) or pulling
+    writes = applying(filter(plan.differs, [fetcher]))
+    return Stage("fetching images", writes, [Wait(Until.FETCHED, fetcher, awaited)])
 
 
 def fetcher(move: Move) -> Obj | None:
-    """Return the DaemonSet, if there is anything to try."""
+    """Return the DaemonSet that pre-pulls the new images, or None if none is needed.
+
+    None too if no speaker runs, or if the operator has forced the hold `fetch-refused`.
+    """
     plan = move.plan
-    images = _untried_images(move)
+    images = _images_to_pull(move)
     is_waived = plan.record and catalogue.FETCH_REFUSED.code in plan.record.consent
     if not images or not (plan.speakers.started_pods or move.nodes.occupied) or is_waived:
         return None
-    placed = _daemon_set(plan, images)
-    # Speakers that go first are replaced on the nodes that they are about to leave, too.
-    temporary = (
-        move.nodes.started - move.nodes.placed
-        if move.in_two_steps and move.goes_first
-        else frozenset()
-    )
-    nodes = move.nodes.placed | temporary
-    # A quota may have no room for a pod on every node, so try only those that need it.
+    daemon_set = _idle_daemon_set(plan, images)
+    # Speakers that are replaced before the configuration restart on the nodes that they leave too.
+    restarts_on_old_nodes = move.in_two_steps and move.goes_first
+    leaving = move.nodes.started - move.nodes.placed if restarts_on_old_nodes else frozenset()
+    nodes = move.nodes.placed | leaving
+    # A quota may have no room for a pod on every node, so pull only where there is no stand-in.
     if plan.snapshot.listed(QUOTA, plan.namespace):
-        nodes = move.irreplaceable | temporary
+        nodes = move.irreplaceable | leaving
     if nodes != move.nodes.placed:
         if not nodes:
             return None
-        placed = forms.on_nodes(placed, nodes, move.plan.speakers.oldest.obj, replace=True)
-    # A pod that waits for room would take the room that a speaker's restart frees.
+        daemon_set = forms.on_nodes(daemon_set, nodes, plan.speakers.oldest.obj, replace=True)
+    # On a full node, a Pending fetcher pod would take the room that the speaker's restart frees.
     if full := full_nodes(plan):
-        note = {ownership.FULL_NODES: " ".join(sorted(full))}
-        return with_metadata(forms.off_nodes(placed, full), "annotations", note)
-    return placed
+        annotation = {ownership.FULL_NODES: " ".join(sorted(full))}
+        return with_metadata(forms.off_nodes(daemon_set, full), "annotations", annotation)
+    return daemon_set
 
 
 def key_in(plan: Plan) -> Key:
+    """Return the fetcher DaemonSet's key in the plan's namespace."""
     return Key(DAEMON_SET.name, plan.namespace, NAME)
 
 
 def live_fetcher(plan: Plan) -> Workload:
+    """Return the fetcher DaemonSet in the cluster, which is falsy if there is none."""
     return Workload(plan.installation.objects.get(key_in(plan), {}))
 
 
 def full_nodes(plan: Plan) -> frozenset[str]:
-    """Return the nodes on which the scheduler has found no room for the fetcher's pod."""
+    """Return the nodes on which the scheduler has found no room for the fetcher's pod.
+
+    An annotation on the DaemonSet remembers the nodes that it has been taken off for that reason.
+    """
     live = live_fetcher(plan)
     pending = filter(scheduling.lacks_room, plan.snapshot.pods_of(live) if live else ())
-    noted = annotations(live.obj).get(ownership.FULL_NODES, "").split()
-    return frozenset([*noted, *map(scheduling.node_of, pending)])
+    annotated = annotations(live.obj).get(ownership.FULL_NODES, "").split()
+    return frozenset([*annotated, *map(scheduling.node_of, pending)])
 
 
-def _untried_images(move: Move) -> set[str]:
+def _images_to_pull(move: Move) -> set[str]:
+    """Return all images of the DaemonSets that restart with pods that may fail to start."""
     plan = move.plan
     images: set[str] = set()
     for wanted in map(Component, move.daemon_sets):
@@ -102,44 +113,53 @@ def _untried_images(move: Move) -> set[str]:
 
 
 def _may_fail_to_start(old: Component, wanted: Component) -> bool:
-    """Return whether its image may stop it, or the pods that it must be near or apart from."""
+    """Return whether `wanted` has a new image, other pull secrets or a new pod affinity rule."""
     return (
         not wanted.images <= old.images
         or wanted.pod.get("imagePullSecrets") != old.pod.get("imagePullSecrets")
-        or any(rule not in _pod_rules(old) for rule in _pod_rules(wanted))
+        or any(rule not in _pod_affinity_terms(old) for rule in _pod_affinity_terms(wanted))
     )
 
 
-def _pod_rules(workload: Workload) -> list[Obj]:
+def _pod_affinity_terms(workload: Workload) -> list[Obj]:
+    """Return the required pod affinity and anti-affinity terms that the fetcher can try out.
+
+    Anti-affinity is left out if the workload's pods repel each other, as they would the fetcher.
+    """
     kinds = ["podAffinity"]
     if not scheduling.anti_affinity_keys(workload):
         kinds.append("podAntiAffinity")
     return [term for kind in kinds for term in dig(workload.pod, "affinity", kind, REQUIRED) or []]
 
 
-def _daemon_set(plan: Plan, images: Collection[str]) -> Obj:
-    """Like the speaker wherever a policy or the scheduler may look, but for its selector."""
+def _idle_daemon_set(plan: Plan, images: Collection[str]) -> Obj:
+    """Return a fetcher DaemonSet with one idle container for each image.
+
+    It copies the speaker's placement, security settings and labels, so that the scheduler and
+    admission policies treat both alike. Only the labels of the speaker's selector are left out.
+    """
     speaker = plan.speaker
-    pod = {f: copy.deepcopy(speaker.pod[f]) for f in _AS_THE_SPEAKER if f in speaker.pod}
+    pod = {f: copy.deepcopy(speaker.pod[f]) for f in _COPIED_POD_FIELDS if f in speaker.pod}
     if scheduling.anti_affinity_keys(speaker):  # the running speakers would repel it
         del pod["affinity"]["podAntiAffinity"]
-    pod["containers"] = [_container(plan, n, image) for n, image in enumerate(sorted(images))]
+    pod["containers"] = [_idle_container(plan, n, image) for n, image in enumerate(sorted(images))]
     pod |= {"automountServiceAccountToken": False, "terminationGracePeriodSeconds": 0}
     selector = {"app": NAME}
     extra = {k: v for k, v in labels(speaker.template).items() if k not in speaker.pod_labels}
     template = {"metadata": {"labels": extra | selector}, "spec": pod}
-    given = {"selector": {"matchLabels": selector}, "template": template}
-    return forms.all_at_once({**header(DAEMON_SET, NAME, plan.namespace), "spec": given})
+    spec = {"selector": {"matchLabels": selector}, "template": template}
+    return forms.all_at_once({**header(DAEMON_SET, NAME, plan.namespace), "spec": spec})
 
 
-def _container(plan: Plan, number: int, image: str) -> Obj:
+def _idle_container(plan: Plan, number: int, image: str) -> Obj:
+    """Return a container that pulls `image` and then idles, with all capabilities dropped."""
     speaker = plan.speaker.container
     resources = speaker.get("resources", {})
-    # A LimitRange may set a minimum.
+    # Request nothing, so as to fit on a busy node, unless a LimitRange may set a minimum.
     if resources and not plan.snapshot.listed(LIMIT_RANGE, plan.namespace):
-        named = [*resources.get("requests", {}), *resources.get("limits", {})]
-        resources = {**resources, "requests": dict.fromkeys(named, "0")}  # it fits on a full node
-    run = _IDLE_SPEAKER if image == speaker["image"] else _IDLE
+        resource_names = [*resources.get("requests", {}), *resources.get("limits", {})]
+        resources = {**resources, "requests": dict.fromkeys(resource_names, "0")}
+    idling = _IDLE_SPEAKER if image == speaker["image"] else _IDLE
     context = {**speaker.get("securityContext", {}), "capabilities": {"drop": ["ALL"]}}
     named_image = {"name": f"image-{number}", "image": image}
-    return {**named_image, **run, "resources": resources, "securityContext": context}
+    return {**named_image, **idling, "resources": resources, "securityContext": context}

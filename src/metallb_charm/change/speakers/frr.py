@@ -1,7 +1,7 @@
-"""The stages that keep routes while speakers come to rely on FRR-K8s, or cease to.
+"""The stages that keep BGP routes while speakers switch to or from FRR-K8s.
 
-A speaker writes its node's FRRConfiguration, through a webhook that fails closed. FRR keeps the
-session for as long as that exists, and a router takes no second one from the same node.
+A speaker writes its node's FRRConfiguration, through a webhook that fails closed. FRR keeps the BGP
+session for as long as that object exists, and a router takes no second session from the same node.
 """
 
 from collections.abc import Iterable
@@ -22,36 +22,40 @@ _HANDING_OVER = "handing FRR's sessions over"
 
 
 def await_webhook(move: Move) -> list[Stage]:
-    """A speaker that starts while it is down gets no session."""
+    """Return the stages that wait until FRR-K8s's webhook accepts a dry run of an FRRConfiguration.
+
+    A speaker that starts while the webhook is down cannot write its own, and gets no BGP session.
+    """
     plan = move.plan
     is_needed = plan.speaker.backend == FRR_K8S and filter_kinds(plan.network_after, PEER)
     if not (is_needed and move.starts_speakers):
         return []
-    serving = [w.obj for w in components.among(plan.manifest) if w.bundled_name == FRR_CLEANER]
-    trial = header(FRR_CONFIGURATION, "dry-run", plan.namespace)
-    trial["spec"] = {"nodeSelector": {"matchLabels": {f"{ownership.PREFIX}no-node": ""}}}
+    servers = [w.obj for w in components.among(plan.manifest) if w.bundled_name == FRR_CLEANER]
+    probe = header(FRR_CONFIGURATION, "dry-run", plan.namespace)
+    probe["spec"] = {"nodeSelector": {"matchLabels": {f"{ownership.PREFIX}no-node": ""}}}
     title = "waiting for FRR-K8s's webhook"
     return [
-        Stage(title, waits=[Wait(Until.READY, obj) for obj in serving]),
-        Stage(title, rehearses=applying([trial])),
+        Stage(title, waits=[Wait(Until.READY, obj) for obj in servers]),
+        Stage(title, rehearses=applying([probe])),
     ]
 
 
 def tie_to_speakers(move: Move) -> Stage:
-    """Kubernetes then deletes a node's FRRConfiguration just as its last such speaker stops.
+    """Return the stage that makes each node's last FRR-K8s speaker pod own its FRRConfiguration.
 
-    That takes the webhook, whose failure may be the very reason for the change.
+    Kubernetes then deletes the two together, which frees the BGP session. The stage is optional: it
+    needs FRR-K8s's webhook, whose failure may be the very reason for the change.
     """
     pods = move.plan.speakers.started_pods if move.restarts or move.backend.loses_frr_k8s else []
-    last = [
+    last_on_node = [
         pod
         for pod in pods
         if pod.backend == FRR_K8S
         and (move.backend.loses_frr_k8s or pod.node not in move.nodes.placed)
     ]
-    written, writes = _of_speakers(move) if last else {}, []
-    for pod in last:
-        obj, uid = written.get(frr.configuration_name(pod.node)), pod.obj["metadata"]["uid"]
+    configurations, writes = _speaker_configurations(move) if last_on_node else {}, []
+    for pod in last_on_node:
+        obj, uid = configurations.get(frr.configuration_name(pod.node)), pod.obj["metadata"]["uid"]
         owner = {"apiVersion": POD.api_version, "kind": POD.name, "name": pod.name, "uid": uid}
         if obj and owner not in owner_references(obj):
             writes.append(Write("relabel", obj, {"metadata": {"ownerReferences": [owner]}}))
@@ -59,10 +63,14 @@ def tie_to_speakers(move: Move) -> Stage:
 
 
 def hand_over_the_rest(move: Move) -> Stage:
-    """One node at a time. Its speaker restarts, or it would try again only minutes later."""
-    written = _of_speakers(move) if move.backend.loses_frr_k8s else {}
-    for pod in move.plan.speakers.started_pods if written else ():
-        obj = written.get(frr.configuration_name(pod.node))
+    """Return the stage that moves one more node's BGP sessions from FRR-K8s to its native speaker.
+
+    It deletes an FRRConfiguration that `tie_to_speakers` could not give an owner. It deletes the
+    speaker pod too, which would otherwise retry the session only minutes later.
+    """
+    configurations = _speaker_configurations(move) if move.backend.loses_frr_k8s else {}
+    for pod in move.plan.speakers.started_pods if configurations else ():
+        obj = configurations.get(frr.configuration_name(pod.node))
         if obj and not pod.has_frr and not owner_references(obj):
             speaker = move.plan.speaker.obj
             waits = [Wait(Until.QUIET, speaker), Wait(Until.READY, speaker)]
@@ -71,31 +79,33 @@ def hand_over_the_rest(move: Move) -> Stage:
 
 
 def left_behind(move: Move) -> list[Obj]:
-    """Return the FRRConfigurations that no speaker will look after."""
-    return list(_of_speakers(move).values()) if move.backend.loses_frr_k8s else []
+    """Return the speakers' FRRConfigurations if the change drops FRR-K8s, for deletion."""
+    return list(_speaker_configurations(move).values()) if move.backend.loses_frr_k8s else []
 
 
-def _of_speakers(move: Move) -> dict[str, Obj]:
-    found = move.plan.snapshot.listed(FRR_CONFIGURATION, move.plan.namespace)
-    return {name(obj): obj for obj in found if ownership.is_made_by_metallb(obj)}
+def _speaker_configurations(move: Move) -> dict[str, Obj]:
+    """Return the live FRRConfigurations that speakers wrote, by name."""
+    configurations = move.plan.snapshot.listed(FRR_CONFIGURATION, move.plan.namespace)
+    return {name(obj): obj for obj in configurations if ownership.is_made_by_metallb(obj)}
 
 
 def questions(nodes: Iterable[str]) -> list[Write]:
-    """Return the writes that have FRR-K8s report the sessions of these nodes."""
+    """Return the patches that make FRR-K8s report the BGP sessions of these nodes afresh."""
     change = {"metadata": {"annotations": {ASKED_AT: now()}}}
     return [Write("patch", header(NODE_STATE, node), change) for node in nodes]
 
 
 def hurried_peers(move: Move, trial: Trial | None) -> list[Obj]:
-    """Return the peers on trial, for FRR to call again every few seconds until the trial ends.
+    """Return the changed BGPPeers that get a short `connectTime` until the change is confirmed.
 
-    It would wait 30 s: too long to tell a slow router from a wrong setting, or to go back in time.
+    FRR would retry a session only after 30 s: too late to tell a slow router from a wrong setting,
+    or to undo the change promptly. A peer that sets `connectTime` itself keeps its value.
     """
     plan = move.plan
     if not (trial and Risk.SESSIONS in trial.at_risk) or move.backend.other_sorts:
         return []
     has_field = plan.speaker.backend == FRR_K8S and plan.speaker.release.is_from(FRR_RETRIES)
-    if not has_field or plan.installation.frr_configurations:  # which would have to agree
+    if not has_field or plan.installation.frr_configurations:  # which would have to match
         return []
     return [
         peer for peer in filter_kinds(plan.changed_network, PEER) if "connectTime" not in spec(peer)
@@ -103,4 +113,5 @@ def hurried_peers(move: Move, trial: Trial | None) -> list[Obj]:
 
 
 def in_a_hurry(peer: Obj) -> Obj:
+    """Return a copy of a BGPPeer whose session FRR retries every two seconds."""
     return {**peer, "spec": {**spec(peer), "connectTime": "2s"}}

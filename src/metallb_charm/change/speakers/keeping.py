@@ -1,7 +1,8 @@
-"""Keeping a DaemonSet's pods through a change of placement, which is nothing to a pod that runs.
+"""Keeping a DaemonSet's running pods through a change of placement.
 
-Kubernetes replaces every pod that lacks the label of the newest template. So the template is
-written under `OnDelete`, the pods that stay get that label, and only then does the strategy return.
+Placement (nodeSelector, tolerations and node affinity) does not affect a pod that runs, but
+Kubernetes replaces every pod that lacks the revision label of the newest template. So the template
+is written under `OnDelete`, the pods that stay get that label, and then `RollingUpdate` returns.
 """
 
 from ... import catalogue
@@ -20,54 +21,64 @@ _PLACEMENT = ((*_POD, "nodeSelector"), (*_POD, "tolerations"), (*_POD, "affinity
 
 
 def is_allowed(plan: Plan, daemon_set: Obj) -> bool:
-    """Return False where a restart has begun, is the operator's choice, or is their own job."""
+    """Return whether a wanted DaemonSet's pods may be relabelled instead of restarted.
+
+    Not if the DaemonSet is new or fully written, so that its rollout has begun. Nor if the operator
+    chose `OnDelete`, or forced the hold `relabel-refused`.
+    """
     is_to_be_written = bool(plan.live(daemon_set)) and plan.differs(daemon_set)
     return is_to_be_written and Workload(daemon_set).replaces_pods and not is_waived(plan)
 
 
 def is_waived(plan: Plan) -> bool:
+    """Return whether the operator has forced the hold `relabel-refused`, accepting restarts."""
     return bool(plan.record and catalogue.RELABEL_REFUSED.code in plan.record.consent)
 
 
 def changes_placement(plan: Plan, daemon_set: Obj) -> bool:
+    """Return whether writing a DaemonSet changes its nodeSelector, tolerations or node affinity."""
     return any(map(_is_placement, plan.field_changes(daemon_set)))
 
 
 def as_good_as_new(plan: Plan, daemon_set: Obj) -> list[Component]:
-    """Return its pods that have this template, and those that differ in placement alone.
+    """Return the DaemonSet's pods that need no restart to match its wanted template.
 
-    Until a kubelet has taken a pod, it may be waiting for a node that its old selector asks for.
+    Their ControllerRevision differs from that template in placement at most. A pod of an earlier
+    template counts only once a kubelet has admitted it, since it may otherwise stay Pending.
     """
     live, wanted = Workload(plan.live(daemon_set)), Workload(daemon_set)
     form = _with_live_strategy(plan, daemon_set)
     is_written = not plan.restarts(Workload(form))
     changes = [change for change in plan.field_changes(form) if change.path[:2] == _POD[:2]]
     only_moves = changes and all(map(_is_placement, changes))
-    # The live template has what admission and `kubectl rollout restart` add, so it is the better
-    # one to compare with, where it is the wanted one.
-    is_like_live = is_written or (only_moves and _timed(live.pod) == _timed(wanted.pod))
-    model = _apart_from_placement(live.template if is_like_live else wanted.template)
-    alike = {
+    # Compare with the live template if it differs from the wanted one in placement at most: it has
+    # what admission webhooks and `kubectl rollout restart` add, as the pods do.
+    is_like_live = is_written or (
+        only_moves and _timed_tolerations(live.pod) == _timed_tolerations(wanted.pod)
+    )
+    reference = _without_placement(live.template if is_like_live else wanted.template)
+    hashes = {
         labels(revision).get(POD_REVISION)
         for revision in _revisions(plan, live)
-        if _apart_from_placement(_template(revision)) == model
+        if _without_placement(_template_in(revision)) == reference
     }
     return [
         pod
-        for pod in (filter(live.selects, plan.snapshot.pods(live.namespace)) if alike else ())
-        if labels(pod.obj).get(POD_REVISION) in alike and not is_terminating(pod.obj)
+        for pod in (filter(live.selects, plan.snapshot.pods(live.namespace)) if hashes else ())
+        if labels(pod.obj).get(POD_REVISION) in hashes and not is_terminating(pod.obj)
         if _is_admitted(pod) or (is_written and live.has_current_template(pod))
     ]
 
 
 def relabelling(plan: Plan, daemon_set: Obj, nodes: frozenset[str]) -> list[Write]:
-    """Return the writes that make those of them on these nodes pods of the newest template.
+    """Return the writes that give the newest template's labels to the pods that stay on `nodes`.
 
-    Until the template is written its label is unknown, and these serve only to be rehearsed.
+    The DaemonSet then takes those pods for up to date. Until the template is written its revision
+    hash is unknown, and the writes serve only for a dry run.
     """
     live = Workload(plan.live(daemon_set))
     newest = max(_revisions(plan, live), key=lambda revision: revision["revision"], default={})
-    marks = {
+    new_labels = {
         POD_REVISION: labels(newest).get(POD_REVISION),
         POD_GENERATION: live.template_generation,
     }
@@ -75,12 +86,13 @@ def relabelling(plan: Plan, daemon_set: Obj, nodes: frozenset[str]) -> list[Writ
     tolerations = (live if is_written else Workload(daemon_set)).pod.get("tolerations") or []
     writes = []
     for pod in as_good_as_new(plan, daemon_set):
-        is_current = is_written and labels(pod.obj)[POD_REVISION] == marks[POD_REVISION]
+        is_current = is_written and labels(pod.obj)[POD_REVISION] == new_labels[POD_REVISION]
         if scheduling.node_of(pod) in nodes and not is_current:
-            # A pod can gain tolerations, and lose none. The DaemonSet evicts by its template's.
+            # A pod's tolerations can only be added to. Stale ones do no harm, since the DaemonSet
+            # deletes pods by its template's tolerations.
             own = pod.pod.get("tolerations") or []
             added = [t for t in tolerations if t not in own and "tolerationSeconds" not in t]
-            change = {"metadata": {"labels": marks}, "spec": {"tolerations": [*own, *added]}}
+            change = {"metadata": {"labels": new_labels}, "spec": {"tolerations": [*own, *added]}}
             writes.append(Write("relabel", pod.obj, change))
     return writes
 
@@ -88,16 +100,20 @@ def relabelling(plan: Plan, daemon_set: Obj, nodes: frozenset[str]) -> list[Writ
 def earlier_forms(plan: Plan, live: Workload) -> list[Workload]:
     """Return the DaemonSet with each of its earlier templates, the newest first."""
     revisions = sorted(_revisions(plan, live), key=lambda revision: -revision["revision"])
-    return [Workload({**live.obj, "spec": {"template": _template(r)}}) for r in revisions[1:]]
+    return [Workload({**live.obj, "spec": {"template": _template_in(r)}}) for r in revisions[1:]]
 
 
 def _with_live_strategy(plan: Plan, daemon_set: Obj) -> Obj:
-    """Only beside the very form that was written is an edit by admission known for one."""
+    """Return the wanted DaemonSet, under `OnDelete` if the live one is.
+
+    Its digest then matches what was written, so a webhook's mutations do not count as changes.
+    """
     is_rolling = Workload(plan.live(daemon_set)).replaces_pods
     return daemon_set if is_rolling else forms.on_delete(daemon_set)
 
 
 def _is_admitted(pod: Workload) -> bool:
+    """Return whether a kubelet has accepted the pod, and has started it or is starting it."""
     is_starting = dig(pod.obj, "status", "phase") == "Pending" and bool(container_statuses(pod))
     return pod.has_started or is_starting
 
@@ -106,26 +122,40 @@ def _is_placement(change: fields.Change) -> bool:
     return any(change.path[: len(path)] == path for path in _PLACEMENT)
 
 
-def _apart_from_placement(template: Obj) -> Obj:
+def _without_placement(template: Obj) -> Obj:
+    """Return a pod template without its placement, normalised for comparison.
+
+    Tolerations with `tolerationSeconds` stay, since a change of those needs a restart.
+    """
     pod = template.get("spec") or {}
     affinity = {**(pod.get("affinity") or {}), "nodeAffinity": None}
-    rest = {**pod, "nodeSelector": None, "affinity": affinity, "tolerations": _timed(pod)}
+    rest = {
+        **pod,
+        "nodeSelector": None,
+        "affinity": affinity,
+        "tolerations": _timed_tolerations(pod),
+    }
     return defaults.plain_template({**template, "spec": rest})
 
 
-def _timed(pod: Obj) -> list[Obj]:
-    """Return the tolerations that run out. Kubernetes goes by the pod's own, so they do matter."""
+def _timed_tolerations(pod: Obj) -> list[Obj]:
+    """Return a pod spec's tolerations that have `tolerationSeconds`.
+
+    Kubernetes evicts a pod by its own time limits, so changing those in the template is not enough.
+    """
     return [t for t in pod.get("tolerations") or [] if "tolerationSeconds" in t]
 
 
 def _revisions(plan: Plan, live: Workload) -> list[Obj]:
+    """Return the ControllerRevisions that a live DaemonSet owns: one for each template it kept."""
     if not live:
         return []
-    found = plan.snapshot.listed(CONTROLLER_REVISION, live.namespace, labels=live.pod_query)
+    listed = plan.snapshot.listed(CONTROLLER_REVISION, live.namespace, labels=live.pod_query)
     uid = live.obj["metadata"].get("uid")
-    return [obj for obj in found if any(parent["uid"] == uid for parent in owner_references(obj))]
+    return [obj for obj in listed if any(parent["uid"] == uid for parent in owner_references(obj))]
 
 
-def _template(revision: Obj) -> Obj:
+def _template_in(revision: Obj) -> Obj:
+    """Return the pod template in a ControllerRevision, without the `$patch` directive."""
     template = dig(revision, "data", "spec", "template") or {}
     return {part: template[part] for part in template if part != "$patch"}

@@ -1,7 +1,7 @@
-"""What `keep-on-removal` makes of a change that it cannot finish.
+"""Ending an unfinished rollout when the application is removed with `keep-on-removal`.
 
-No later hook would end a DaemonSet's temporary form. Under `OnDelete` no update would reach its
-pods, and pinned to node names it would put no pod on a new node.
+No later hook would undo a DaemonSet's temporary settings. Under `OnDelete` no update would reach
+its pods, and pinned to node names it would put no pod on a new node.
 """
 
 from collections.abc import Iterator
@@ -16,15 +16,19 @@ from .move import Move
 
 
 def stage(move: Move) -> Stage:
-    """Return the writes after which each DaemonSet has a selector and a rolling update again."""
+    """Return the stage that deletes the image fetcher and undoes temporary DaemonSet settings."""
     fetcher = fetching.live_fetcher(move.plan)
-    lasting = (form for wanted in move.daemon_sets for form in _lasting_form(move, wanted))
+    lasting = (form for wanted in move.daemon_sets for form in _permanent_daemon_set(move, wanted))
     writes: list[Write] = [*deleting([fetcher.obj] if fetcher else []), *applying(lasting)]
     return Stage("leaving", writes)
 
 
-def _lasting_form(move: Move, wanted: Obj) -> Iterator[Obj]:
-    """Yield the DaemonSet with its wanted strategy, unless it is not in a temporary form."""
+def _permanent_daemon_set(move: Move, wanted: Obj) -> Iterator[Obj]:
+    """Yield the DaemonSet to leave behind, if the live one has temporary settings.
+
+    It has the wanted updateStrategy and the live template. A template that is pinned to node names
+    gives way to the last unpinned one, or else the wanted one, if that silences no Service.
+    """
     live = Workload(move.plan.live(wanted))
     if not (live and move.plan.differs(wanted) and forms.is_temporary(live, Workload(wanted))):
         return
@@ -39,6 +43,11 @@ def _lasting_form(move: Move, wanted: Obj) -> Iterator[Obj]:
 
 
 def _silences_nothing(move: Move, daemon_set: Workload) -> bool:
-    nodes = move.nodes.started & scheduling.predict(daemon_set, move.plan.snapshot.nodes).names
-    left = move.announcing.reach(move.plan.network_now, nodes, old=True)
-    return bool(nodes) and not move.announcing.silenced(move.announcing.before, left)
+    """Return whether the started speakers on this DaemonSet's nodes can announce every Service.
+
+    Only Services that are announced now count, and at least one speaker must remain.
+    """
+    plan, announcing = move.plan, move.announcing
+    nodes = move.nodes.started & scheduling.predict(daemon_set, plan.snapshot.nodes).names
+    remaining = announcing.reach(plan.network_now, nodes, old=True)
+    return bool(nodes) and not announcing.silenced(announcing.before, remaining)

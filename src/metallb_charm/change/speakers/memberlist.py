@@ -1,8 +1,9 @@
-"""Keeping the key that the speakers share. Speakers with different keys each hold an election.
+"""Keeping the speakers' memberlist key. Speakers with different keys hold separate elections.
 
 The charm makes the key with a new installation, so that no speaker waits for the controller's
-image. Otherwise MetalLB's controller makes it, as a dependent of its own Deployment, and the charm
-cuts that tie. It keeps a copy of either. A Secret that the user made stays theirs.
+image. Otherwise MetalLB's controller makes the Secret, owned by its own Deployment, and the charm
+removes that owner reference. In both cases the charm keeps a copy of the key in a second Secret. It
+never writes to a Secret that the user made.
 """
 
 import base64
@@ -19,45 +20,57 @@ from ..steps import Write
 
 
 def writes(plan: Plan) -> list[Write]:
-    """Return the writes that give every speaker, running or yet to start, the one key."""
-    # Another installer's Secret would go with its controller, while its speakers still mount it.
+    """Return the writes that give every speaker, running or yet to start, the same key."""
+    # Another installer's Secret would be deleted with its controller, while its speakers mount it.
     old = plan.running_speaker.key_secret
-    kept = _untying(plan, plan.secret(old)) if old != plan.speaker.key_secret else []
-    return [*kept, *_of_wanted_secret(plan)]
+    retaining = _take_ownership(plan, plan.secret(old)) if old != plan.speaker.key_secret else []
+    return [*retaining, *_wanted_secret_writes(plan)]
 
 
-def _of_wanted_secret(plan: Plan) -> list[Write]:
+def _wanted_secret_writes(plan: Plan) -> list[Write]:
+    """Return the writes that create or restore the wanted speakers' key Secret, and back it up.
+
+    They also delete the speaker pods that run with another key.
+    """
     name = plan.speaker.key_secret
-    live, source = plan.secret(name), _source(plan)
-    if _is_the_users(live):  # a copy of an earlier key would be the wrong one to restore
-        copy = _holding(plan, ownership.KEY_COPY_SECRET, live)
+    live, source = plan.secret(name), _key_source(plan)
+    if _is_user_made(live):  # only refresh an existing copy, or it would restore an earlier key
+        copy = _secret_with_key(plan, ownership.KEY_COPY_SECRET, live)
         is_outdated = _key(live) and plan.live(copy) and plan.differs(copy)
         return [Write("apply", copy)] if is_outdated else []
-    if not _key(source) and _is_yet_to_make(plan):
+    if not _key(source) and _should_generate_key(plan):
         fresh = secrets.token_urlsafe().encode()
         source = {"data": {"secretkey": base64.b64encode(fresh).decode()}}
     if not name or not _key(source):
         return []
-    found = [Write("apply", _holding(plan, name, source))] if _key(source) != _key(live) else []
+    is_current = _key(source) == _key(live)
+    pending = [] if is_current else [Write("apply", _secret_with_key(plan, name, source))]
     # All at once, since a rolling restart would leave two elections for as long as it takes.
-    found += [Write("delete", pod.obj) for pod in stale_pods(plan)]
-    found += _untying(plan, live)
-    if plan.differs(copy := _holding(plan, ownership.KEY_COPY_SECRET, source)):
-        found.append(Write("apply", copy))
-    return found
+    pending += [Write("delete", pod.obj) for pod in stale_pods(plan)]
+    pending += _take_ownership(plan, live)
+    if plan.differs(copy := _secret_with_key(plan, ownership.KEY_COPY_SECRET, source)):
+        pending.append(Write("apply", copy))
+    return pending
 
 
-def _is_yet_to_make(plan: Plan) -> bool:
-    """Return whether a controller would make the key, and none runs that could do so meanwhile."""
-    made = plan.controller.variable("METALLB_ML_SECRET_NAME").get("value")
-    return made == plan.speaker.key_secret and not (plan.running_controller or plan.running_speaker)
+def _should_generate_key(plan: Plan) -> bool:
+    """Return whether the charm should generate the key itself.
+
+    It should if the wanted controller would create this Secret, and no MetalLB workload exists yet.
+    """
+    secret_name = plan.controller.variable("METALLB_ML_SECRET_NAME").get("value")
+    is_generated = secret_name == plan.speaker.key_secret
+    return is_generated and not (plan.running_controller or plan.running_speaker)
 
 
-def _untying(plan: Plan, secret: Obj) -> list[Write]:
-    """Return the write that makes a controller's Secret the application's own."""
+def _take_ownership(plan: Plan, secret: Obj) -> list[Write]:
+    """Return the patch that swaps a Secret's owner references for this application's labels.
+
+    The Secret then outlives the controller's Deployment. A user's Secret is left as it is.
+    """
     owner = plan.desired.owner
     is_done = not ties.other_owners(secret) and ownership.owner_of(secret) == owner
-    if not secret or is_done or _is_the_users(secret):
+    if not secret or is_done or _is_user_made(secret):
         return []
     return [Write("patch", secret, {"metadata": {"ownerReferences": None, "labels": owner.labels}})]
 
@@ -65,56 +78,67 @@ def _untying(plan: Plan, secret: Obj) -> list[Write]:
 def has_two_keys(plan: Plan) -> bool:
     """Return whether the user's Secret, which stays as it is, lacks the running speakers' key."""
     live = plan.secret(plan.speaker.key_secret)
-    return _is_the_users(live) and _key(live) != _key(_source(plan))
+    return _is_user_made(live) and _key(live) != _key(_key_source(plan))
 
 
 def stale_pods(plan: Plan) -> list[Component]:
-    """Return the speakers with the wrong key, after it was edited, or lost and made anew."""
+    """Return the speaker pods with the wrong key, after the Secret was edited or recreated.
+
+    If the earlier key is being restored, they are the pods that started after the Secret changed.
+    Otherwise they are the pods that started before.
+    """
     live = plan.secret(plan.speaker.key_secret)
-    if not _was_remade(plan):
+    if not _was_key_replaced(plan):
         return []
-    is_restored = _source(plan) is not live
+    is_restored = _key_source(plan) is not live
     return [pod for pod in plan.speakers.started_pods if _started_before(pod, live) != is_restored]
 
 
-def _source(plan: Plan) -> Obj:
-    """Return the Secret with the key to keep. Speakers under another name have one of their own."""
+def _key_source(plan: Plan) -> Obj:
+    """Return the Secret whose key all speakers should use.
+
+    That is the running speakers' Secret, which may have another name than the wanted one. It is the
+    charm's copy if that Secret has no key, or has changed under running speakers.
+    """
     copy = plan.secret(ownership.KEY_COPY_SECRET)
     live = plan.secret(plan.running_speaker.key_secret) or plan.secret(plan.speaker.key_secret)
-    if (
-        copy
-        and _was_remade(plan)
-        and any(_started_before(p, live) for p in plan.speakers.started_pods)
-    ):
+    has_earlier_key = copy and _was_key_replaced(plan)
+    if has_earlier_key and any(_started_before(pod, live) for pod in plan.speakers.started_pods):
         return copy
     return live if _key(live) else copy
 
 
-def _was_remade(plan: Plan) -> bool:
+def _was_key_replaced(plan: Plan) -> bool:
+    """Return whether the key Secret was edited, or was deleted and recreated by the controller."""
     speaker, controller = plan.running_speaker, plan.running_controller
     live = plan.secret(plan.speaker.key_secret)
     copy = plan.secret(ownership.KEY_COPY_SECRET)
-    if _is_the_users(live) or not _key(live):
+    if _is_user_made(live) or not _key(live):
         return False
     if not ties.other_owners(live):
         is_edited = speaker.key_secret == plan.speaker.key_secret and _key(copy) != _key(live)
         return bool(_key(copy)) and is_edited
-    if copy:  # which is made only once the tie is cut
+    if copy:  # the copy is made after the owner reference is removed, so this Secret is a new one
         return True
+    # Without a copy, assume a new key if the controller is newer than the speakers, unless they
+    # have been restarted for that controller already.
     is_newer = bool(speaker) and created(controller.obj) > created(speaker.obj)
     restarted_for = annotations(speaker.template).get(ownership.RESTARTED_FOR)
     return is_newer and restarted_for != controller.obj["metadata"]["uid"]
 
 
-def _is_the_users(secret: Obj) -> bool:
-    """Return whether a person made it, or an operator such as Sealed Secrets did for them."""
+def _is_user_made(secret: Obj) -> bool:
+    """Return whether the user made a Secret, by hand or through a tool such as Sealed Secrets."""
     if owners := ties.other_owners(secret):
         return any(owner["kind"] != DEPLOYMENT.name for owner in owners)
     return bool(secret) and not ownership.is_made_by_charm(secret)
 
 
 def _started_before(pod: Component, secret: Obj) -> bool:
-    """A pod can be older than the key and have waited for it, so its container's time counts."""
+    """Return whether a speaker started before the Secret's data was last written.
+
+    The container's start time counts where it is known: a pod may have waited for the Secret.
+    """
     for status in dig(pod.obj, "status", "containerStatuses") or []:
         started = dig(status, "state", "running", "startedAt")
         if started and status["name"] == pod.container["name"]:
@@ -123,8 +147,10 @@ def _started_before(pod: Component, secret: Obj) -> bool:
 
 
 def _key(secret: Obj) -> str:
+    """Return a Secret's memberlist key in base64, or an empty string."""
     return dig(secret, "data", "secretkey") or ""
 
 
-def _holding(plan: Plan, name: str, source: Obj) -> Obj:
+def _secret_with_key(plan: Plan, name: str, source: Obj) -> Obj:
+    """Return a Secret called `name` that holds the memberlist key of `source`."""
     return {**header(SECRET, name, plan.namespace), "data": {"secretkey": _key(source)}}

@@ -1,4 +1,4 @@
-"""How the speakers get from what runs to what is wanted, with an announcer at every point."""
+"""Deciding how the running speakers become the wanted ones, with every address still announced."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,7 +22,12 @@ from .nodes import SpeakerNodes
 
 @dataclass(frozen=True)
 class Move:
-    """Judged from the pods, not the templates, so that it holds in the middle of a change too."""
+    """The decisions about a plan's speakers, which the stages and the guards both read.
+
+    A move is any change of the speakers' nodes, pod template or configuration. The decisions read
+    pods, not templates, so they stay right in the middle of a rollout. `SpeakerNodes` defines the
+    sets of nodes, such as `target` and `disputed`.
+    """
 
     plan: Plan
 
@@ -45,33 +50,46 @@ class Move:
 
     @cached_property
     def restarts(self) -> bool:
-        """Whether the speakers get a new template, or one that has been held back from them."""
+        """Whether the speaker DaemonSet gets a new pod template.
+
+        A template that is written already counts while a temporary `OnDelete` updateStrategy keeps
+        it from the old pods.
+        """
         plan, speaker = self.plan, self.plan.speaker
         is_held_back = speaker.replaces_pods and not Workload(plan.live(speaker.obj)).replaces_pods
         return plan.restarts(speaker) or (is_held_back and not plan.is_updated(speaker.obj))
 
     @property
     def starts_speakers(self) -> bool:
-        """Whether that starts any beside, or in place of, running ones. Placement alone may not."""
+        """Whether a new template starts speaker pods beside, or in place of, running ones.
+
+        False for a change of placement that only stops pods or keeps them.
+        """
         is_changing = self.is_relevant and self.restarts
         return is_changing and bool(self.nodes.arriving or self.restarted(self.plan.speaker.obj))
 
     @cached_property
     def is_relevant(self) -> bool:
-        """Whether running speakers are affected."""
+        """Whether some speaker has started, and the change may alter what it announces."""
         return self.may_change_announcers and bool(self.plan.speakers.started_pods)
 
     @cached_property
     def may_change_announcers(self) -> bool:
-        """False for the many hooks that need read no pod, node or Service."""
+        """Whether the speakers' template, MetalLB's resources or an existing ConfigMap change.
+
+        Most hooks change none of these, and so need not read any pod, node or Service.
+        """
         plan = self.plan
-        # Speakers read their ConfigMaps only at start, but the harm is done when one is written.
-        settings = any(map(plan.live, filter_kinds(plan.changed, CONFIG_MAP)))
-        return self.restarts or plan.changes_network or settings
+        # Speakers read a ConfigMap only at start, so judge an edit now: any restart applies it.
+        edits_config_map = any(map(plan.live, filter_kinds(plan.changed, CONFIG_MAP)))
+        return self.restarts or plan.changes_network or edits_config_map
 
     @cached_property
     def daemon_sets(self) -> list[Obj]:
-        """Those to replace with care, the speaker last. Empty if there is no speaker to lose."""
+        """The wanted DaemonSets to roll out in stages: any others (FRR-K8s), then the speaker's.
+
+        Empty on a first installation, which has no running speaker to protect.
+        """
         plan = self.plan
         if not plan.live(plan.speaker.obj) and not plan.speakers.lasting_pods:
             return []
@@ -80,110 +98,135 @@ class Move:
 
     @cached_property
     def needs_overlap(self) -> bool:
-        """Whether the old speakers or advertisements must stay until the new ones serve."""
+        """Whether old speakers or advertisements must stay until the speakers on new nodes serve.
+
+        They must if the nodes that stay could not announce everything by themselves.
+        """
         if not self.is_relevant:
             return False
-        # A speaker announces before its first probe, so one that is not ready may be relied on too.
-        views = {
-            (self.nodes.ready, self.nodes.staying),
-            (self.nodes.started, self.nodes.started & self.nodes.target),
-        }
+        nodes = self.nodes
+        # A speaker announces before it is ready, so judge the started nodes as well as the ready.
+        cases = {(nodes.ready, nodes.staying), (nodes.started, nodes.started & nodes.target)}
         return self.replaces_on_old_nodes or any(
-            serving and self.nodes.target - staying and self._fall_short(staying, serving)
-            for serving, staying in views
+            serving and nodes.target - staying and self._would_announce_less(staying, serving)
+            for serving, staying in cases
         )
 
     @cached_property
     def replaces_on_old_nodes(self) -> bool:
-        """Whether speakers go first, and the old configuration needs nodes that are to lose one."""
+        """Whether speakers must be replaced even on the nodes that they are about to leave.
+
+        That is so if they are replaced before the configuration is written, and the target nodes
+        alone would announce less under the old configuration.
+        """
         is_leaving = self.goes_first and self.nodes.ready - self.nodes.target
-        return bool(is_leaving) and self._fall_short(self.nodes.target, self.nodes.ready)
+        return bool(is_leaving) and self._would_announce_less(self.nodes.target, self.nodes.ready)
 
     @cached_property
     def goes_first(self) -> bool:
-        """Whether speakers are replaced before the configuration, which old ones would misread."""
+        """Whether the speakers are replaced before the new configuration is written.
+
+        They are if old speakers would misread it: they lack FRR, ignore nodes that new speakers
+        announce from, may not know one of its fields, or reject it.
+        """
         plan = self.plan
         if not self.is_relevant or not plan.changes_network:
             return False
-        used = {field for obj in plan.changed_network for field in spec(obj)}
-        needed = [first for field, first in releases.KNOWS_FIELD.items() if field in used]
-        lets_more_announce = bool(
-            available_nodes(plan.speaker, self.plan.snapshot.nodes_named(self.nodes.disputed))
-        )
+        fields = {field for obj in plan.changed_network for field in spec(obj)}
+        min_versions = [first for field, first in releases.KNOWS_FIELD.items() if field in fields]
+        disputed = plan.snapshot.nodes_named(self.nodes.disputed)
+        lets_more_announce = bool(available_nodes(plan.speaker, disputed))
         return (
             self.backend.gains_frr
             or lets_more_announce
-            or any(not self.plan.speakers.oldest.release.is_from(first) for first in needed)
+            or any(not plan.speakers.oldest.release.is_from(version) for version in min_versions)
             or (bool(self.backend.other_sorts) and any(map(unknown_fields, plan.changed_network)))
-            or self._is_rejected_by_old
+            or self._old_speakers_reject_config
         )
 
     @property
     def in_two_steps(self) -> bool:
-        """Whether speakers run on both the old and the new nodes for a while."""
+        """Whether the DaemonSet first covers the old and the new nodes, and then only the new."""
         return self.needs_overlap and self.restarts
 
     @property
     def restarts_frr_k8s(self) -> bool:
+        """Whether the change replaces pods of FRR-K8s, or any DaemonSet but the speaker's."""
         return any(self.plan.differs(obj) and self.restarted(obj) for obj in self.daemon_sets[:-1])
 
     @property
     def keeps_disputed_nodes(self) -> bool:
-        """Whether speakers would run there while the others disagree about them."""
-        return bool(self.nodes.disputed and self.nodes.disputed & self.nodes.placed)
+        """Whether a speaker is wanted on a node that only old or only new speakers would elect."""
+        disputed = self.nodes.disputed
+        return bool(disputed and disputed & self.nodes.placed)
 
     @cached_property
     def is_all_at_once(self) -> bool:
-        """Whether a moment's silence takes the place of such a split. It has to be a moment."""
+        """Whether all speakers restart together, to avoid two memberlist elections.
+
+        Every address is silent meanwhile. So the images must be pre-pulled, the routes must not
+        wait for FRR, and the speakers must not need to overlap on old and new nodes.
+        """
         plan = self.plan
         if not plan.speaker.replaces_pods or not (self.restarts or self.nodes.overdue):
             return False
-        is_fetched = not (plan.record and catalogue.FETCH_REFUSED.code in plan.record.consent)
-        is_quick = is_fetched and not self.backend.is_slow_to_route
+        is_prepulled = not (plan.record and catalogue.FETCH_REFUSED.code in plan.record.consent)
+        is_quick = is_prepulled and not self.backend.is_slow_to_route
         return self.nodes.splits_election and is_quick and not self.needs_overlap
 
     @cached_property
     def irreplaceable(self) -> NodeNames:
-        """The nodes whose speaker no other can stand in for while it restarts."""
-        if len(self.nodes.target) == 1 or self.is_all_at_once:
-            return self.nodes.target & self.nodes.occupied
+        """The nodes whose speaker has no stand-in while it restarts.
+
+        Each is an address's only announcer, or the only target node, or restarts with all the rest.
+        """
+        nodes = self.nodes
+        if len(nodes.target) == 1 or self.is_all_at_once:
+            return nodes.target & nodes.occupied
         lone = self.announcing.lone_announcers(self.announcing.after)
-        return self.nodes.occupied & {node for _, nodes in lone for node in nodes}
+        return nodes.occupied & {node for _, announcers in lone for node in announcers}
 
     def restarted(self, daemon_set: Obj) -> list[Component]:
-        """Return the pods that a wanted DaemonSet will replace, and not merely stop."""
+        """Return the pods that a wanted DaemonSet will replace.
+
+        Pods that are only stopped, or are relabelled and kept, are left out.
+        """
         plan, wanted = self.plan, Component(daemon_set)
-        is_new = plan.restarts(wanted)
-        if not wanted.replaces_pods or not (is_new or not plan.is_updated(daemon_set)):
+        has_new_template = plan.restarts(wanted)
+        if not wanted.replaces_pods or not (has_new_template or not plan.is_updated(daemon_set)):
             return []
         nodes = plan.prediction(wanted).names
         if self.replaces_on_old_nodes:
             nodes |= self.nodes.old_and_new
-        live, as_new = Workload(plan.live(daemon_set)), set()
+        live, kept_pods = Workload(plan.live(daemon_set)), set()
         if keeping.is_allowed(plan, daemon_set):
-            as_new = {pod.name for pod in keeping.as_good_as_new(plan, daemon_set)}
+            kept_pods = {pod.name for pod in keeping.as_good_as_new(plan, daemon_set)}
         return [
             pod
             for pod in plan.snapshot.pods(plan.namespace)
-            if pod.node in nodes and pod.name not in as_new and not is_terminating(pod.obj)
-            if wanted.is_workload_of(pod) and (is_new or not live.has_current_template(pod))
+            if pod.node in nodes and pod.name not in kept_pods and not is_terminating(pod.obj)
+            if wanted.is_workload_of(pod)
+            and (has_new_template or not live.has_current_template(pod))
         ]
 
-    def _fall_short(self, nodes: NodeNames, serving: NodeNames) -> bool:
-        """Return whether wanted speakers on `nodes` would announce less than those that serve."""
+    def _would_announce_less(self, nodes: NodeNames, serving: NodeNames) -> bool:
+        """Return whether wanted speakers on `nodes` would announce less than `serving` do now.
+
+        That is so if `nodes` is empty, or if a Service or a whole pool would lose its announcers.
+        """
         plan = self.plan
         network = plan.network_now if self.goes_first else plan.network_after
-        now, alone = (
-            self.announcing.reach(plan.network_now, serving, old=True),
-            self.announcing.reach(network, nodes),
-        )
-        later = self.announcing.reach(network, serving | self.nodes.target)
-        # A pool counts even without a Service, since one may come at any time.
-        pools = (now.announced_pools & later.announced_pools) - alone.announced_pools
-        return bool(not nodes or pools or self.announcing.silenced(now, alone))
+        announcing = self.announcing
+        now = announcing.reach(plan.network_now, serving, old=True)
+        alone = announcing.reach(network, nodes)
+        with_overlap = announcing.reach(network, serving | self.nodes.target)
+        # A pool counts even without a Service, since one may be created at any time.
+        lost_pools = (now.announced_pools & with_overlap.announced_pools) - alone.announced_pools
+        return bool(not nodes or lost_pools or announcing.silenced(now, alone))
 
     @property
-    def _is_rejected_by_old(self) -> bool:
+    def _old_speakers_reject_config(self) -> bool:
+        """Whether a running speaker of another release or backend rejects the new configuration."""
         plan = self.plan
         return any(
             Network(plan.network_after, speaker, nodes=plan.node_labels).rejected()

@@ -13,7 +13,7 @@ from . import keeping
 
 
 class SpeakerNodes:
-    """Node names, judged from the pods so that they hold in the middle of a change too.
+    """Sets of node names. They are read from the pods, so they stay right during a rollout.
 
     | Set           | The nodes that                                                           |
     |---------------|--------------------------------------------------------------------------|
@@ -21,13 +21,18 @@ class SpeakerNodes:
     | `ready`       | are up, and whose speaker passes its readiness probe                     |
     | `placed`      | have a speaker once the change is over, even if they are down now        |
     | `target`      | are `placed` and up                                                      |
-    | `staying`     | are in `target`, and serve already                                       |
-    | `arriving`    | are in `target`, and do not serve yet                                    |
-    | `occupied`    | are `started`, or are in `target` with a healthy pod on its way          |
-    | `kept`        | have a speaker for as long as the live DaemonSet is not written          |
+    | `staying`     | are in `target` and serve: they are `ready`, and FRR has sent any routes |
+    | `arriving`    | are in `target`, and not `staying`                                       |
+    | `occupied`    | are `started`, or are in `target` with a speaker pod that is not failing |
+    | `kept`        | have a speaker until the DaemonSet is written: they are `started` and in |
+    |               | `target`, or are one of the two and eligible for the live DaemonSet      |
     | `overdue`     | are `kept`, with a speaker that an earlier rollout has yet to replace    |
-    | `disputed`    | old speakers count in their elections and new ones do not, or vice versa |
-    | `old_and_new` | have a speaker between the two steps of a move                           |
+    | `disputed`    | old speakers may elect and new ones not, or vice versa, because of the   |
+    |               | exclude label or a cordon; none where `splits_election` is true          |
+    | `old_and_new` | have a speaker between the two steps of a move: they are `placed`, or    |
+    |               | have a started pod, unless they are `disputed` and that pod is silent    |
+
+    The flags are `Move.restarts`, `Move.is_relevant`, and whether FRR needs time to send routes.
     """
 
     def __init__(
@@ -49,18 +54,17 @@ class SpeakerNodes:
     @cached_property
     def occupied(self) -> NodeNames:
         speakers = self.plan.speakers
-        sound = (pod for pod in speakers.pods if not is_failing(pod))
-        return self.started | (self.target & {pod.node for pod in sound})
+        healthy = (pod for pod in speakers.pods if not is_failing(pod))
+        return self.started | (self.target & {pod.node for pod in healthy})
 
     @cached_property
     def placed(self) -> NodeNames:
-        eligible = self.plan.prediction(self.plan.speaker).names
+        plan = self.plan
+        eligible = plan.prediction(plan.speaker).names
+        if self._has_new_template:
+            return eligible
         # A pod outlives a later NoSchedule taint for as long as its template stays.
-        return (
-            eligible
-            if self._has_new_template
-            else eligible | {p.node for p in self.plan.speakers.started_pods}
-        )
+        return eligible | {pod.node for pod in plan.speakers.started_pods}
 
     @cached_property
     def target(self) -> NodeNames:
@@ -77,21 +81,17 @@ class SpeakerNodes:
         live = Component(plan.live(plan.speaker.obj))
         if not live or plan.is_updated(live.obj) or not plan.speaker.replaces_pods:
             return frozenset()
-        as_new = {pod.name for pod in keeping.as_good_as_new(plan, live.obj)}
-        old = (pod for pod in plan.speakers.started_pods if pod.name not in as_new)
-        return self.kept & {pod.node for pod in old if not live.has_current_template(pod)}
+        kept_pods = {pod.name for pod in keeping.as_good_as_new(plan, live.obj)}
+        other_pods = (pod for pod in plan.speakers.started_pods if pod.name not in kept_pods)
+        return self.kept & {pod.node for pod in other_pods if not live.has_current_template(pod)}
 
     @property
     def old_and_new(self) -> NodeNames:
-        # New speakers would elect a disputed node whose old speaker never answers.
-        answering = {
-            node.name
-            for node in available_nodes(
-                self.plan.speakers.oldest, self.plan.snapshot.nodes_named(self.disputed)
-            )
-        }
-        silent = self.disputed - answering
-        return self.placed | ({pod.node for pod in self.plan.speakers.started_pods} - silent)
+        speakers, snapshot = self.plan.speakers, self.plan.snapshot
+        # Drop a disputed node whose old speaker never answers: new speakers would elect it.
+        answering = available_nodes(speakers.oldest, snapshot.nodes_named(self.disputed))
+        silent = self.disputed - {node.name for node in answering}
+        return self.placed | ({pod.node for pod in speakers.started_pods} - silent)
 
     @property
     def arriving(self) -> NodeNames:
@@ -105,24 +105,32 @@ class SpeakerNodes:
     def disputed(self) -> NodeNames:
         if not self._affects_running or self.splits_election:
             return frozenset()
-        everyone = [self.plan.speaker, *self.plan.speakers.started_pods]
-        sorts = {(speaker.release, speaker.heeds_exclude_label): speaker for speaker in everyone}
-        nodes = self.plan.snapshot.nodes_named(self.placed | self.started)
-        views = [
-            frozenset(node.name for node in available_nodes(sort, nodes)) for sort in sorts.values()
+        plan = self.plan
+        speakers = [plan.speaker, *plan.speakers.started_pods]
+        # Speakers with the same release and `ignore-exclude-lb` agree, so ask one of each.
+        examples = {(speaker.release, speaker.heeds_exclude_label): speaker for speaker in speakers}
+        nodes = plan.snapshot.nodes_named(self.placed | self.started)
+        electable = [
+            frozenset(node.name for node in available_nodes(speaker, nodes))
+            for speaker in examples.values()
         ]
-        return frozenset.union(*views) - frozenset.intersection(*views)
+        return frozenset.union(*electable) - frozenset.intersection(*electable)
 
     @cached_property
     def splits_election(self) -> bool:
-        """Whether old and new speakers cannot hear each other, and layer 2 needs them to."""
+        """Whether a rolling update would split the layer 2 election in two.
+
+        Releases that derive the memberlist key differently cannot hear each other. That matters
+        only with an L2Advertisement and more than one node.
+        """
         plan = self.plan
         if not filter_kinds([*plan.network_now, *plan.network_after], L2_ADVERTISEMENT):
             return False
         running = (pod for pod in plan.speakers.started_pods if pod.node in self.started)
-        keys = {speaker.release.key_derivation for speaker in (plan.speaker, *running)}
-        return len(keys) > 1 and len(self.started | self.target) > 1
+        derivations = {speaker.release.key_derivation for speaker in (plan.speaker, *running)}
+        return len(derivations) > 1 and len(self.started | self.target) > 1
 
     @property
     def _serving(self) -> NodeNames:
+        """The ready nodes, without those whose FRR may not have sent its routes yet."""
         return self.plan.speakers.routing if self._awaits_routes else self.ready

@@ -1,4 +1,7 @@
-"""The stages that move and replace running speakers, and any DaemonSet that goes with them."""
+"""The stages that start, replace and stop the pods of the speaker and FRR-K8s DaemonSets.
+
+A function whose stage is not needed returns `Stage("")`, which `Order.stages` leaves out.
+"""
 
 from ...kube.objects import Obj, filter_kinds, key, spec
 from ...kube.scheduling import NodeNames, node_of, predict
@@ -15,28 +18,25 @@ _SECOND_STEP = "moving speakers, step 2 of 2: stopping the old ones"
 
 
 def let_forget(move: Move) -> Stage:
-    """For half a minute, speakers remember one that has left, and only it can take that back.
+    """Return the stage that waits 40 s before speakers return to nodes that they have just left.
 
-    It does not if another that starts with it greets it first, and then two nodes answer.
+    Memberlist still marks such a speaker dead. If two return together, one can stay left out, and
+    two nodes then answer on layer 2. A change that ends an outage does not wait.
     """
     plan, live = move.plan, move.plan.running_speaker
     if not (move.is_relevant and move.restarts and waiting.is_just_edited(live)):
         return Stage("")
     starting = move.nodes.target - {pod.node for pod in plan.speakers.lasting_pods}
-    if (
-        len(starting) < 2
-        or not plan.addressed
-        or not filter_kinds(plan.network_after, L2_ADVERTISEMENT)
-    ):
+    may_split = len(starting) >= 2 and plan.addressed
+    if not (may_split and filter_kinds(plan.network_after, L2_ADVERTISEMENT)):
         return Stage("")
-    nodes = move.plan.snapshot.nodes_named(starting)
-    if not any(
-        predict(earlier, nodes).eligible for earlier in keeping.earlier_forms(plan, live)[:3]
-    ):
+    nodes = plan.snapshot.nodes_named(starting)
+    recent_templates = keeping.earlier_forms(plan, live)[:3]
+    if not any(predict(earlier, nodes).eligible for earlier in recent_templates):
         return Stage("")
-    if move.announcing.silenced(
-        move.announcing.after, move.announcing.before
-    ):  # too urgent to wait
+    announcing = move.announcing
+    # Compared in reverse: the Services that are silent now, and that the change brings back.
+    if announcing.silenced(announcing.after, announcing.before):
         return Stage("")
     # An earlier rollout would meanwhile replace pods that are to stay.
     is_rolling = live.replaces_pods and not plan.is_updated(live.obj)
@@ -47,26 +47,35 @@ def let_forget(move: Move) -> Stage:
 
 
 def widen(move: Move) -> Stage:
-    """Start speakers on the new nodes, and leave those on the old ones untouched."""
+    """Return step 1 of a move: start speakers on the new nodes, and wait until they serve.
+
+    The DaemonSets cover the old nodes too, under `OnDelete`, so the old pods are not touched. If
+    the template does not change, the stage only waits.
+    """
     plan = move.plan
     if not (move.needs_overlap and move.nodes.arriving):
         return Stage("")
-    waits = [_serving(move, obj, move.nodes.arriving) for obj in move.daemon_sets]
+    arriving = move.nodes.arriving
+    waits = [_until_serving(move, obj, arriving) for obj in move.daemon_sets]
     if not move.restarts:
         return Stage("starting the speakers", waits=waits)
-    wide = [_on_old_and_new_nodes(move, obj, replace=False) for obj in move.daemon_sets]
-    writes = applying(filter(plan.differs, wide))
+    widened = [_on_old_and_new_nodes(move, obj, replace=False) for obj in move.daemon_sets]
+    writes = applying(filter(plan.differs, widened))
     # Nothing else would replace a pod that an earlier config left broken on a new node.
-    sound = {pod.name for pod in keeping.as_good_as_new(plan, wide[-1])}
-    unready = move.nodes.arriving - move.nodes.ready
+    current_pods = {pod.name for pod in keeping.as_good_as_new(plan, widened[-1])}
+    unready = arriving - move.nodes.ready
     for pod in plan.speakers.lasting_pods:
-        if node_of(pod) in unready and pod.name not in sound:
+        if node_of(pod) in unready and pod.name not in current_pods:
             writes.append(Write("delete", pod.obj))
     return Stage(_FIRST_STEP, writes, waits)
 
 
 def listen(move: Move) -> Stage:
-    """Running speakers hide a fault in a new configuration, and restarted ones fall silent."""
+    """Return the stage that checks that running speakers accept the new configuration.
+
+    It comes before they restart: a running speaker keeps its last valid configuration, but a
+    restarted one would announce nothing.
+    """
     plan = move.plan
     if not (move.starts_speakers and plan.changes_network) or move.goes_first:
         return Stage("")
@@ -78,40 +87,41 @@ def listen(move: Move) -> Stage:
 
 
 def replace(move: Move) -> list[Stage]:
-    """One DaemonSet at a time, or two nodes could be without BGP at once."""
+    """Return the stages that replace the pods of each DaemonSet.
+
+    The DaemonSets roll one after another, or two nodes could be without BGP at once.
+    """
     plan = move.plan
     if move.in_two_steps and not move.goes_first:
         return []  # the second step replaces them
-    stages = [stage for obj in move.daemon_sets for stage in _replace_one(move, obj)]
+    stages = [stage for obj in move.daemon_sets for stage in _replace_daemon_set(move, obj)]
     if move.goes_first and move.nodes.arriving:
-        waits = [_serving(move, plan.speaker.obj, move.nodes.arriving)]
+        waits = [_until_serving(move, plan.speaker.obj, move.nodes.arriving)]
         stages.append(Stage("starting the speakers", waits=waits))
     return stages
 
 
 def narrow(move: Move) -> list[Stage]:
-    """Stop speakers on the old nodes, now that the new ones announce."""
-    is_left = move.replaces_on_old_nodes if move.goes_first else move.in_two_steps
-    daemon_sets = move.daemon_sets if is_left else []
+    """Return step 2 of a move: stop the speakers on the old nodes, once the new ones announce."""
+    is_on_old_nodes = move.replaces_on_old_nodes if move.goes_first else move.in_two_steps
+    daemon_sets = move.daemon_sets if is_on_old_nodes else []
     return [stage for obj in daemon_sets for stage in _roll(move, _SECOND_STEP, obj)]
 
 
-def _replace_one(move: Move, obj: Obj) -> list[Stage]:
+def _replace_daemon_set(move: Move, obj: Obj) -> list[Stage]:
+    """Return the stages that update the pods of the DaemonSet `obj`, if any are outdated."""
     plan, name = move.plan, f"replacing {key(obj).name} pods"
     if move.replaces_on_old_nodes:
-        return _roll(
-            move, name, _on_old_and_new_nodes(move, obj, replace=True), move.nodes.old_and_new
-        )
-    if (
-        obj == plan.speaker.obj
-        and move.keeps_disputed_nodes
-        and move.nodes.target - move.nodes.disputed
-    ):
-        elsewhere, nodes = (
-            forms.off_nodes(obj, move.nodes.disputed),
-            move.nodes.placed - move.nodes.disputed,
-        )
-        return [*_roll(move, f"{name} on other nodes", elsewhere, nodes), *_roll(move, name, obj)]
+        widened = _on_old_and_new_nodes(move, obj, replace=True)
+        return _roll(move, name, widened, move.nodes.old_and_new)
+    # Old and new speakers would elect differently while a disputed node has a speaker. So the
+    # speakers leave those nodes, roll on the others, and then return.
+    if obj == plan.speaker.obj and move.keeps_disputed_nodes:
+        nodes = move.nodes
+        if nodes.target - nodes.disputed:
+            elsewhere = forms.off_nodes(obj, nodes.disputed)
+            first = _roll(move, f"{name} on other nodes", elsewhere, nodes.placed - nodes.disputed)
+            return [*first, *_roll(move, name, obj)]
     if not plan.differs(obj) and plan.is_updated(obj) and not move.backend.switches_backend:
         return []
     is_held_back = not Workload(plan.live(obj)).replaces_pods and plan.restarts(Workload(obj))
@@ -123,12 +133,17 @@ def _replace_one(move: Move, obj: Obj) -> list[Stage]:
 
 
 def _roll(move: Move, name: str, obj: Obj, nodes: NodeNames | None = None) -> list[Stage]:
-    """Write a DaemonSet, and replace those of its pods on `nodes` that are not as good as new."""
+    """Return the stages, called `name`, that write the DaemonSet `obj` and await its rollout.
+
+    Pods on `nodes` (by default, all the DaemonSet's nodes) that differ only in placement are first
+    relabelled, so that they keep running. If nodes that are off for maintenance stall the update,
+    the stages delete the old pods one at a time.
+    """
     plan, keep = move.plan, []
     if keeping.is_allowed(plan, obj):
         nodes = plan.prediction(Workload(obj)).names if nodes is None else nodes
         relabelling = keeping.relabelling(plan, obj, nodes)
-        # Under `OnDelete`, an added node would get the new key ahead of the rest.
+        # Under `OnDelete`, an added node would get the new memberlist key ahead of the rest.
         is_at_once = key(obj) == key(plan.speaker.obj) and move.is_all_at_once
         if relabelling or (keeping.changes_placement(plan, obj) and not is_at_once):
             held_back = applying(filter(plan.differs, [forms.on_delete(obj)]))
@@ -138,15 +153,21 @@ def _roll(move: Move, name: str, obj: Obj, nodes: NodeNames | None = None) -> li
             ]
             name = name if move.restarted(obj) else "finishing the move"
     # FRR has to be up before the speakers that rely on it.
-    is_needed = move.backend.switches_backend and key(obj) != key(plan.speaker.obj)
-    form = _at_its_pace(move, obj)
-    writes = applying([form] if keep or plan.differs(form) else [])
-    rolled = Wait(Until.READY if is_needed else Until.UPDATED, obj)
-    if not _is_stalled_by_absent_nodes(plan, form):
-        return [*_let_age(move, name, form), *keep, Stage(name, writes, [rolled])]
+    must_be_ready = move.backend.switches_backend and key(obj) != key(plan.speaker.obj)
+    paced = _with_rollout_pace(move, obj)
+    writes = applying([paced] if keep or plan.differs(paced) else [])
+    rolled = Wait(Until.READY if must_be_ready else Until.UPDATED, obj)
+    if not _is_stalled_by_absent_nodes(plan, paced):
+        return [*_await_pod_age(move, name, paced), *keep, Stage(name, writes, [rolled])]
     written = Stage(name, writes, [Wait(Until.OBSERVED, obj)])
-    next_pod = [] if writes else _replace_next_pod(plan, name, form)
-    return [*_let_age(move, name, form), *keep, written, *next_pod, Stage(name, waits=[rolled])]
+    next_pod = [] if writes else _replace_next_pod(plan, name, paced)
+    return [
+        *_await_pod_age(move, name, paced),
+        *keep,
+        written,
+        *next_pod,
+        Stage(name, waits=[rolled]),
+    ]
 
 
 def _is_stalled_by_absent_nodes(plan: Plan, daemon_set: Obj) -> bool:
@@ -160,9 +181,10 @@ def _is_stalled_by_absent_nodes(plan: Plan, daemon_set: Obj) -> bool:
 
 
 def _replace_next_pod(plan: Plan, name: str, daemon_set: Obj) -> list[Stage]:
-    """Take the stalled rolling update's next step: delete one old pod, once all others are ready.
+    """Return the stages that delete one outdated pod, once all pods on present nodes are ready.
 
-    A higher `maxUnavailable` would stop two serving speakers at once when the node came back.
+    This continues a rolling update that a node in maintenance has stalled. Raising `maxUnavailable`
+    instead would stop two serving speakers at once when that node came back.
     """
     live, absent = Workload(plan.live(daemon_set)), plan.installation.absent_nodes
     present = [pod for pod in plan.snapshot.pods_of(live) if pod.node not in absent]
@@ -173,18 +195,25 @@ def _replace_next_pod(plan: Plan, name: str, daemon_set: Obj) -> list[Stage]:
     return [Stage(name, waits=[all_ready]), step] if old else []
 
 
-def _let_age(move: Move, name: str, form: Obj) -> list[Stage]:
-    """Pods younger than a new `minReadySeconds` count as unavailable, and would all go at once."""
-    plan, seconds = move.plan, spec(form).get("minReadySeconds", 0)
-    if seconds <= spec(plan.live(form)).get("minReadySeconds", 0) or not move.restarted(form):
+def _await_pod_age(move: Move, name: str, paced: Obj) -> list[Stage]:
+    """Return a stage that waits until the ready pods have been so for a raised `minReadySeconds`.
+
+    Kubernetes counts younger pods as unavailable, and would replace them all at once.
+    """
+    plan, seconds = move.plan, spec(paced).get("minReadySeconds", 0)
+    if seconds <= spec(plan.live(paced)).get("minReadySeconds", 0) or not move.restarted(paced):
         return []
-    pods = filter(Workload(form).selects, plan.snapshot.pods(plan.namespace))
+    pods = filter(Workload(paced).selects, plan.snapshot.pods(plan.namespace))
     young = frozenset(pod.node for pod in pods if pod.is_ready and not pod.is_ready_since(seconds))
-    return [Stage(name, waits=[Wait(Until.SERVING, form, young, seconds)])] if young else []
+    return [Stage(name, waits=[Wait(Until.SERVING, paced, young, seconds)])] if young else []
 
 
-def _at_its_pace(move: Move, daemon_set: Obj) -> Obj:
-    """Return the form that it has for as long as old pods are left."""
+def _with_rollout_pace(move: Move, daemon_set: Obj) -> Obj:
+    """Return the DaemonSet with the update settings that it needs while old pods are left.
+
+    Those are `maxUnavailable: 100%` if all speakers must restart together, or `minReadySeconds` if
+    FRR needs time to send a node's routes before the next node loses its own.
+    """
     plan, paced = move.plan, forms.paced(daemon_set, move.backend.seconds_to_route)
     is_speaker = key(daemon_set) == key(plan.speaker.obj)
     if is_speaker and move.is_all_at_once:
@@ -195,10 +224,12 @@ def _at_its_pace(move: Move, daemon_set: Obj) -> Obj:
     return paced if move.restarted(daemon_set) else daemon_set
 
 
-def _serving(move: Move, daemon_set: Obj, nodes: NodeNames) -> Wait:
+def _until_serving(move: Move, daemon_set: Obj, nodes: NodeNames) -> Wait:
+    """Return a wait until a DaemonSet's pods on `nodes` are ready, and FRR has sent any routes."""
     return Wait(Until.SERVING, daemon_set, nodes, move.backend.seconds_to_route)
 
 
-def _on_old_and_new_nodes(move: Move, obj: Obj, *, replace: bool) -> Obj:
+def _on_old_and_new_nodes(move: Move, daemon_set: Obj, *, replace: bool) -> Obj:
+    """Return the DaemonSet pinned to its old and new nodes. Without `replace`, no pod restarts."""
     live = move.plan.running_speaker or move.plan.speakers.oldest
-    return forms.on_nodes(obj, move.nodes.old_and_new, live.obj, replace=replace)
+    return forms.on_nodes(daemon_set, move.nodes.old_and_new, live.obj, replace=replace)
