@@ -48,7 +48,7 @@ def manifest_for(release: str) -> str | None:
     return None
 
 
-def facts(release: str) -> Obj:
+def template_values(release: str) -> Obj:
     """Return the values that the templates read for a release."""
     row = releases()[manifest_for(release) or release]
     added = row["added_by_patch_release"]
@@ -58,12 +58,12 @@ def facts(release: str) -> Obj:
 def _patch_releases(release: str) -> list[str]:
     """Return the patch releases up to this one that changed the manifest, oldest first."""
     added = releases()[manifest_for(release) or release]["added_by_patch_release"]
-    return [tag for tag in added if Release(release).is_from(Release(tag).version)]
+    return [tag for tag in added if Release(release).is_at_least(Release(tag).version)]
 
 
 def backends(release: str) -> list[str]:
     """Return the values of `bgp-backend` that a release supports."""
-    return ["native", "frr-k8s"] if facts(release)["frr_k8s"] else ["native"]
+    return ["native", "frr-k8s"] if template_values(release)["frr_k8s"] else ["native"]
 
 
 def objects(release: str, backend: str = "native") -> list[Obj]:
@@ -113,7 +113,7 @@ def _render(release: str, backend: str) -> list[Obj]:
         lstrip_blocks=True,
         autoescape=False,  # noqa: S701 - the output is YAML
     )
-    values = {"release": release, "backend": backend, **facts(release)}
+    values = {"release": release, "backend": backend, **template_values(release)}
     # A backend's own objects are in a folder of its name.
     paths = [*sorted(_TEMPLATES.glob("*.yaml.j2")), *sorted(_TEMPLATES.glob(f"{backend}/*.j2"))]
     names = (path.relative_to(_TEMPLATES).as_posix() for path in paths)

@@ -195,7 +195,7 @@ FETCH_NO_ROOM = _hold(
     short_fault="{nodes} is too full to pre-pull the image",
     note="Only for a Service's last announcer. Other full nodes pull at restart.")
 RELABEL_REFUSED = _hold(
-    "relabel-refused", "the pods that stay cannot be relabelled: {reason}", "allow it",
+    "relabel-refused", "running speaker pods cannot be relabelled: {reason}", "allow it",
     note="If forced, the speakers get a rolling update.")
 
 # Address allocation
@@ -523,7 +523,7 @@ ONE_SPEAKER = _pods(
     note="A warning, except in single-node clusters.")
 NODE_DOWN = _pods("node-down", "node {node} is down", "repair or delete it")
 NODE_GONE = _pods(
-    "node-gone", "pod {pod} is left of node {node}, which is gone", "check its finalizers",
+    "node-gone", "pod {pod} remains from deleted node {node}", "check its finalizers",
     note="A fault only after five minutes; cleanup normally takes one.")
 CRASH_LOOP = _pods(
     "crash-loop", "crash loop of {workload} on {node}", "see `kubectl logs -p {pod}`")
@@ -566,7 +566,7 @@ WEBHOOK_UNREACHABLE = _pods(
     "check proxy, firewall and network policy",
     note="The API server's `NO_PROXY` needs the Service and pod CIDRs.")
 POLICY_BLOCKS = _pods(
-    "network-policy", "NetworkPolicy {subjects} parts the controller from the API server",
+    "network-policy", "NetworkPolicy {subjects} blocks the controller's API server traffic",
     "set network-policies=true")
 STILL_TIED = _pods(
     "still-tied", "{subjects} would be deleted with the application",

@@ -27,7 +27,7 @@ JUNK = st.sampled_from(
 def assert_value_or_refusal(options):
     try:
         desired = rendered(options)
-        configuration.check_alone(desired, is_complete=True)
+        configuration.check_offline(desired, is_complete=True)
     except ConfigError as refusal:
         message = str(refusal)
     else:

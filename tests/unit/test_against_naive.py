@@ -10,7 +10,7 @@ from lab.memory import managed
 from lab.memory.cluster import MemoryCluster
 from metallb_charm.kube import fields, selectors
 from metallb_charm.kube.scheduling import Node
-from metallb_charm.metallb.addresses import one_range
+from metallb_charm.metallb.addresses import parse_range
 from metallb_charm.metallb.components import Component
 from metallb_charm.metallb.pools import Pools
 from metallb_charm.metallb.reach import Reach
@@ -80,7 +80,7 @@ def test_pools_find_what_a_scan_finds(owners, avoids, ends):
         found = pools.holding(address)
         assert (found.name if found else "") == ("" if is_avoided else owner)
     first, last = ends
-    touched = pools.overlapping(one_range(f"{FOURS[first]}-{FOURS[last]}"))
+    touched = pools.overlapping(parse_range(f"{FOURS[first]}-{FOURS[last]}"))
     assert {each.name for each in touched} == set(owners[first : last + 1]) - {""}
 
 

@@ -43,7 +43,7 @@ def test_example_configs_are_accepted(words, files):
         elif equals:
             options[name] = files[value[1:]] if value.startswith("@") else value
     desired = rendered(options, inherited)
-    configuration.check_alone(desired, is_complete=True)
+    configuration.check_offline(desired, is_complete=True)
     assert desired.speaker
 
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from lab.memory.store import Failure
-from metallb_charm.change.guards.configuration import check_alone
+from metallb_charm.change.guards.configuration import check_offline
 from metallb_charm.errors import ConfigError
 from metallb_charm.metallb import frr
 
@@ -229,9 +229,9 @@ def test_a_peer_and_an_frr_configuration_must_agree(ours, theirs, setting):
     given = peer(**ours), resource("BFDProfile", "fast"), frr_configuration("mine", **theirs)
     desired = rendered(FRR | network(*given))
     if not setting:
-        return check_alone(desired, is_complete=True)
+        return check_offline(desired, is_complete=True)
     with pytest.raises(ConfigError, match=f"router and FRRConfiguration mine differ in {setting};"):
-        return check_alone(desired, is_complete=True)
+        return check_offline(desired, is_complete=True)
 
 
 def test_a_clash_with_someones_frr_configuration_counts_only_on_a_common_node(memory, routing):

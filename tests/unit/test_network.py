@@ -13,7 +13,7 @@ FRR = override(backend="frr")
 
 def check(*resources, **options):
     desired = rendered(network(*resources) | options)
-    configuration.check_alone(desired, is_complete=True)
+    configuration.check_offline(desired, is_complete=True)
     return desired.network
 
 

@@ -44,7 +44,7 @@ def test_a_controller_that_crashes_for_want_of_the_api_server_names_the_policy(m
     memory.apply(policy("deny"))
     memory.kubelet.crashing.add("controller:")
     unit.install()
-    assert "NetworkPolicy deny parts the controller from the API server" in unit.whole_message
+    assert "NetworkPolicy deny blocks the controller's API server traffic" in unit.whole_message
 
 
 @pytest.mark.parametrize(

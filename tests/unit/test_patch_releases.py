@@ -258,7 +258,7 @@ def test_local_asn_is_refused_and_leads_to_frr_mode(serving, release, backend):
     options = {"metallb-release": release, "bgp-backend": backend, **network(peer(localASN=7))}
     assert_held(serving, options, "refused", "localASN", "metallb-frr.yaml", can_force=False)
     with pytest.raises(ConfigError, match="localASN"):
-        configuration.check_alone(rendered(options), is_complete=True)
+        configuration.check_offline(rendered(options), is_complete=True)
 
 
 def test_a_local_asn_that_is_in_force_stays_with_a_warning(memory, unit, monkeypatch):

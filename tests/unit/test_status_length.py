@@ -122,6 +122,6 @@ def test_the_tutorial_quotes_its_status(memory, unit):
     for node in memory.all("Node")[1:]:
         memory.delete(node)
     (node,) = memory.all("Node")
-    memory.patch(node, {"metadata": {"labels": {"edge": "true"}}, "spec": {"taints": None}})
-    unit.install({"node-selector": "edge=true"}).config({"speaker-node-selector": "egde=true"})
+    memory.patch(node, {"metadata": {"labels": {"ingress": "true"}}, "spec": {"taints": None}})
+    unit.install({"node-selector": "ingress=true"}).config({"speaker-node-selector": "ingres=true"})
     assert unit.message in (CHECKOUT / "docs" / "tutorial.md").read_text().splitlines()

@@ -100,7 +100,7 @@ def test_a_pod_of_a_deleted_node_is_no_reason_to_delete_the_node(memory, serving
     report = serving.action("diagnose").data
     name = pod["metadata"]["name"]
     assert report["faults"] == []
-    assert report["temporary"] == [f"pod {name} is left of node control, which is gone"]
+    assert report["temporary"] == [f"pod {name} remains from deleted node control"]
 
     memory.advance(600)
     assert memory.get("Pod", name, HOME)

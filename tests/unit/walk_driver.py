@@ -22,7 +22,9 @@ NO_NEW_SPEAKERS_FIRST = (rollout, "widen", lambda *_: Stage(""))
 EVERYTHING_HELD = (
     guards,
     "outage_holds",
-    lambda order: [SILENCED.problem()] if order.plan.addressed and order.stages else [],
+    lambda order: (
+        [SILENCED.problem()] if order.plan.services_with_addresses and order.stages else []
+    ),
 )
 NO_WARNINGS = (risks, "warnings", lambda *_: [])
 

@@ -67,7 +67,7 @@ class Imported:
 def carry(source: Source, owner: Owner) -> Imported:
     """Return the config under which MetalLB behaves as it does in the source."""
     foreign = ForeignMetalLB(source.objects)
-    if not foreign.release.is_from(releases.READS_POOL_RESOURCES):
+    if not foreign.release.is_at_least(releases.READS_POOL_RESOURCES):
         fault = f"MetalLB {foreign.release} keeps its pools in a ConfigMap"
         raise ConfigError("import", fault, "upgrade it to v0.13 or later first")
     release = foreign.bundled_release

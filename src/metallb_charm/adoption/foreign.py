@@ -105,7 +105,7 @@ class ForeignMetalLB:
     @property
     def is_upgraded(self) -> bool:
         """Whether the bundled release is newer than the one that runs."""
-        return not self.release.is_from(Release(self.bundled_release).version)
+        return not self.release.is_at_least(Release(self.bundled_release).version)
 
     def restated(self, bundled: Component) -> Component:
         """Return their workload with the bundled one's names and wiring, and without defaults."""

@@ -170,7 +170,7 @@ def _excluded_interfaces_patch(foreign: ForeignMetalLB, desired: Desired) -> Ite
     )
     # An upgrade brings a new list, which replaces that of an earlier release.
     usual = bundle.releases() if foreign.is_upgraded else [desired.config.release]
-    interfaces = (bundle.facts(release)["excluded_interfaces"] for release in usual)
+    interfaces = (bundle.template_values(release)["excluded_interfaces"] for release in usual)
     lists = [{"announcedInterfacesToExclude": patterns} for patterns in interfaces]
     try:
         is_usual = not text or documents.load(text) in lists

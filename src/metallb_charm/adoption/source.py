@@ -82,7 +82,7 @@ def _objects(text: str) -> Iterator[Obj]:
             raise Invalid(fault, "pass a values file through `helm template` first")
         if obj["kind"] == CRD.name:
             continue
-        if fault := override.fault_of(obj) or _api_server_fault(obj):
+        if fault := override.shape_fault(obj) or _api_server_fault(obj):
             raise Invalid(f"document {number} ({cut(str(key(obj)), 80)}) {fault}", "correct it")
         yield obj
 

@@ -100,8 +100,8 @@ def _with_recorded_consent(wanted: Wanted, plan: Plan) -> Wanted:
 def _allowed_stages(order: Order, holds: Sequence[Problem], wanted: Wanted) -> list[Stage]:
     """Return the stages to run: all of them, or under a hold those that the hold does not touch."""
     if holds:
-        return guards.unaffected(order, holds) if wanted.is_accepted else []
-    return [*order.stages, order.last_pods] if wanted.request.is_continued else order.stages
+        return guards.stages_before_held_restart(order, holds) if wanted.is_accepted else []
+    return [*order.stages, order.pod_watch_stage] if wanted.request.is_continued else order.stages
 
 
 def _with_repairs(hook: Hook, attempt: Attempt, wanted: Wanted) -> Attempt:
@@ -129,7 +129,7 @@ def _repair(hook: Hook, plan: Plan, wanted: Wanted, *, is_under_way: bool = Fals
         return wanted.plan(plan.snapshot.again(), hook.written)
 
     latest = fresh_plan() if hook.written or hook.seconds_waited else plan
-    for repair_writes in repair.parts(is_safe, is_under_way=is_under_way):
+    for repair_writes in repair.repairs(is_safe, is_under_way=is_under_way):
         try:
             if writes := repair_writes(latest):
                 execute.run(hook, latest, [Stage("repairing", writes)], ignore_stage)

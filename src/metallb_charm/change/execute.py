@@ -101,7 +101,7 @@ def run(
     return Outcome(executor.look(), hook.written)
 
 
-def perform(cluster: Cluster, writes: Iterable[Write]) -> None:
+def write_all(cluster: Cluster, writes: Iterable[Write]) -> None:
     """Send the writes as they are, with no guard, digest or retry. Raises at the first failure."""
     for verb, obj, change in writes:
         if verb == "apply":
@@ -122,7 +122,7 @@ def attempt(cluster: Cluster, writes: Iterable[Write]) -> list[Obstacle]:
     for write in (write for write in writes if write.obj["kind"] not in skipped):
         try:
             with suppress(Missing):
-                perform(cluster, [write])
+                write_all(cluster, [write])
         except (Refused, WebhookDown) as failure:
             logger.warning("Cannot %s yet: %s", write, failure)
             failures.append(failure)
@@ -132,7 +132,9 @@ def attempt(cluster: Cluster, writes: Iterable[Write]) -> list[Obstacle]:
     return failures
 
 
-def insist(cluster: Cluster, owner: Owner, writes: Callable[[Snapshot], Iterable[Write]]) -> None:
+def write_with_retries(
+    cluster: Cluster, owner: Owner, writes: Callable[[Snapshot], Iterable[Write]]
+) -> None:
     """Make the remove hook's writes, retrying for REMOVAL_SECONDS since no later hook can.
 
     While one of the application's own webhooks is down, the charm's objects are exempted from it.
@@ -227,7 +229,7 @@ class _Executor:
         deadline = time.monotonic() + RELABEL_SECONDS - self._hook.seconds_waited
         for done, write in enumerate(writes):
             if write.verb == "relabel" and time.monotonic() > deadline:
-                return catalogue.NODES_DONE.problem(done=done, total=len(writes)).for_now()
+                return catalogue.NODES_DONE.problem(done=done, total=len(writes)).as_temporary()
             has_stalled = time.monotonic() - self._last_write > STALL_SECONDS
             self.is_plan_stale, self._last_write = has_stalled, time.monotonic()
             if has_stalled or not self._try_to_write(write):
@@ -296,7 +298,7 @@ class _Executor:
             elif write.verb == "patch":
                 self._remember(self._cluster.patch(live, write.change or {}))
             elif write.verb == "relabel":
-                perform(self._cluster, [write._replace(obj=live)])
+                write_all(self._cluster, [write._replace(obj=live)])
             elif "uid" in live["metadata"]:
                 self._delete(write._replace(obj=live))
         except Refused as refusal:
@@ -306,7 +308,7 @@ class _Executor:
         """Delete or orphan an object. A CRD with someone else's resources is only disowned."""
         is_crd, snapshot = write.obj["kind"] == CRD.name, self._plan.snapshot
         writes = removal.crd_removal_writes(snapshot, write.obj) if is_crd else [write]
-        perform(self._cluster, writes)
+        write_all(self._cluster, writes)
         self._live.pop(key(write.obj), None)
         if components.among([write.obj]):
             self._hook.seconds_for_pods = ROLLOUT_SECONDS
@@ -360,7 +362,9 @@ class _Executor:
             return self._await_quiet(stage, wait)
         if wait.until is Until.CONFIRMED:
             return self._await_confirmation(stage, wait)
-        *_, last_obstacle = self._poll(stage, wait, reports_may_lag=wait.until is Until.CONTENT)
+        *_, last_obstacle = self._poll(
+            stage, wait, reports_may_lag=wait.until is Until.CONFIG_ACCEPTED
+        )
         return last_obstacle
 
     def _await_confirmation(self, stage: Stage, wait: Wait) -> Problem | None:
@@ -376,7 +380,7 @@ class _Executor:
                 self._hook.unconfirmed = obstacle
                 return None
             if obstacle.entry is catalogue.FRR_UNASKED:  # have FRR-K8s report its BGP sessions
-                attempt(self._cluster, frr.questions(obstacle.subjects))
+                attempt(self._cluster, frr.status_refresh_writes(obstacle.subjects))
         return obstacle
 
     def _poll(self, stage: Stage, wait: Wait, *, reports_may_lag: bool) -> Iterator[Problem | None]:
@@ -420,7 +424,7 @@ class _Executor:
         """
         seconds_left = self._hook.last_activity + QUIET_SECONDS - time.monotonic()
         if seconds_left > WAIT_SECONDS - self._hook.seconds_waited:
-            return catalogue.SETTLING.problem(key(wait.workload)).for_now()
+            return catalogue.SETTLING.problem(key(wait.workload)).as_temporary()
         if seconds_left > 0:
             self._on_stage(stage.name)
             with self._waiting():

@@ -23,7 +23,7 @@ def with_earlier_rules(role: Obj, live: Obj) -> Obj:
     return {**role, "rules": [*role["rules"], *earlier]}
 
 
-def able_to_replace(deployment: Workload, live: Workload) -> Obj:
+def with_no_surge_if_needed(deployment: Workload, live: Workload) -> Obj:
     """Return the Deployment, with a no-surge strategy if its old pod could block the new one.
 
     An old pod's anti-affinity repels the new pod even after the rule is removed from the template,

@@ -211,14 +211,14 @@ class Plan:
         return [obj for obj in wanted if is_terminating(self.live(obj))]
 
     @cached_property
-    def addressed(self) -> list[Service]:
+    def services_with_addresses(self) -> list[Service]:
         """The Services that have an address from the MetalLB that runs, or is about to."""
         services = self.snapshot.services_of(self.last_controller or self.controller)
         return [service for service in services if service.addresses]
 
     @cached_property
     def recovered(self) -> "Plan":
-        """The same change, planned as if every node and pod had recovered.
+        """This plan, as if every node and pod had recovered.
 
         Guards judge this too, so that a held change cannot slip through while a node reboots.
         """
@@ -299,7 +299,7 @@ class Plan:
             self.restarts(workload) or not self.is_updated(workload.obj) for workload in existing
         )
 
-    def with_settings(self, network: Iterable[Obj], *, live: bool) -> list[Obj]:
+    def with_config_maps(self, network: Iterable[Obj], *, live: bool) -> list[Obj]:
         """Return `network` plus the speakers' ConfigMaps: the live ones, or else the wanted."""
         source = self.installation.objects.values() if live else self.manifest
         return [*network, *filter_kinds(source, CONFIG_MAP)]
@@ -330,7 +330,9 @@ class Plan:
         # Services are read only during the takeover. Later hooks keep what that has kept.
         if ownership.owner_of(self.running_speaker.obj) != owner:
             holding_pools = (
-                theirs.holding(address) for s in self.addressed for address in s.addresses
+                theirs.holding(address)
+                for s in self.services_with_addresses
+                for address in s.addresses
             )
             kept_pools &= {pool.name for pool in holding_pools if pool}
 

@@ -50,7 +50,7 @@ def is_needed(plan: Plan) -> bool:
     return is_any_lost or plan.running_controller.is_paused or bool(memberlist.writes(plan))
 
 
-def parts(is_safe: IsSafe, *, is_under_way: bool) -> Iterator[Part]:
+def repairs(is_safe: IsSafe, *, is_under_way: bool) -> Iterator[Part]:
     """Yield the repairs in order, each a function from a fresh Plan to its writes.
 
     `is_safe` runs the guards on a plan. While a change `is_under_way`, the workloads are left to
@@ -101,7 +101,7 @@ def _repair_network(kind: Kind, is_safe: IsSafe, plan: Plan, *, is_under_way: bo
     if not lost or plan.predecessors or not plan.running_speaker:
         return []
     order = Order(_plan_limited_to(plan, lost))
-    if order.move.goes_first or (order.pauses_controller and not ends_swap):
+    if order.move.replaces_before_config or (order.pauses_controller and not ends_swap):
         return []
     if is_under_way and not _ends_a_silence(order):
         return []
@@ -113,13 +113,15 @@ def _is_between_pools(plan: Plan) -> bool:
     controller = plan.running_controller
     if not (controller.is_paused and controller.is_settled):
         return False
-    return not all(map(Pools(plan.network_now, plan.snapshot.namespaces).serving, plan.addressed))
+    return not all(
+        map(Pools(plan.network_now, plan.snapshot.namespaces).serving, plan.services_with_addresses)
+    )
 
 
 def _ends_a_silence(order: Order) -> bool:
     """Return whether the order gives an announcer to a Service's address that has none."""
-    move, services = order.move, order.plan.addressed
-    if not (services and move.is_relevant):
+    move, services = order.move, order.plan.services_with_addresses
+    if not (services and move.affects_running_speakers):
         return False
     return any(
         move.announcing.after.announcers(service, address, move.announcing.hosts(service))
@@ -138,7 +140,7 @@ def _repair_controller(is_safe: IsSafe, plan: Plan) -> list[Write]:
     is_due = _is_lost(plan, wanted.obj) or (running.is_paused and not wanted.is_paused)
     if not is_due or plan.predecessors or not is_safe(_plan_limited_to(plan, [wanted.obj])):
         return []
-    return applying([forms.able_to_replace(wanted, running) if running else wanted.obj])
+    return applying([forms.with_no_surge_if_needed(wanted, running) if running else wanted.obj])
 
 
 def _repair_speaker(is_safe: IsSafe, plan: Plan) -> list[Write]:

@@ -26,7 +26,7 @@ def warnings(order: Order) -> Iterator[Problem]:
     session resets, a removed password, and interfaces that a node may lack.
     """
     plan, move = order.plan, order.move
-    is_replacing = move.is_relevant and move.restarts
+    is_replacing = move.affects_running_speakers and move.has_new_template
     if is_replacing and move.nodes.splits_election:
         releases: dict[str, Any] = {
             "old": move.plan.speakers.oldest.release,
@@ -42,7 +42,7 @@ def warnings(order: Order) -> Iterator[Problem]:
     if plan.changes_network and plan.running_speaker:
         yield from _session_resets(plan)
         yield from _removed_passwords(plan)
-    if move.is_relevant:
+    if move.affects_running_speakers:
         yield from _unseen_interfaces(order)
 
 
@@ -60,7 +60,7 @@ def _lone_announcer_warnings(move: Move) -> Iterator[Problem]:
         overdue -= move.nodes.target
     elif restarting:
         # Speakers that are replaced before MetalLB's resources restart under the old resources.
-        objects = plan.network_now if move.goes_first else plan.network_after
+        objects = plan.network_now if move.replaces_before_config else plan.network_after
         # FRR's daemons restart ahead of the speakers, before any new node serves.
         is_early = move.daemon_sets[1:] and not move.needs_overlap
         for nodes in {move.nodes.target, move.nodes.staying if is_early else move.nodes.target}:
@@ -78,9 +78,9 @@ def _lone_announcer_warnings(move: Move) -> Iterator[Problem]:
 
 def restarting_nodes(move: Move) -> frozenset[str]:
     """Return the nodes on which a speaker, or its FRR, will serve and then restart."""
-    if not (move.restarts and move.nodes.occupied):
+    if not (move.has_new_template and move.nodes.occupied):
         return move.nodes.overdue
-    nodes = {pod.node for obj in move.daemon_sets for pod in move.restarted(obj)}
+    nodes = {pod.node for obj in move.daemon_sets for pod in move.pods_to_replace(obj)}
     if move.in_two_steps and keeping.is_waived(move.plan):
         nodes |= move.nodes.arriving
     return move.nodes.target & nodes

@@ -41,7 +41,7 @@ class Order:
         """The stages that are left to run, in order. Empty when the cluster matches the config."""
         plan, move = self.plan, self.move
         configure = [self._pause_controller(), self._configure(), self._resume_controller()]
-        replace = [rollout.listen(move), *rollout.replace(move)]
+        replace = [rollout.check_config_accepted(move), *rollout.replace(move)]
         all_stages = [
             takeover.cut_ties(plan),
             self._record_config(),
@@ -51,12 +51,12 @@ class Order:
             takeover.stop_controller(plan),
             *self._start_controller_and_fetch(),
             *frr.await_webhook(move),
-            frr.tie_to_speakers(move),
-            takeover.release_speakers(plan),
+            frr.set_pod_owners(move),
+            takeover.orphan_speakers(plan),
             takeover.relabel_speakers(plan),
-            rollout.let_forget(move),
+            rollout.await_memberlist_expiry(move),
             rollout.widen(move),
-            *(replace + configure if move.goes_first else configure + replace),
+            *(replace + configure if move.replaces_before_config else configure + replace),
             *rollout.narrow(move),
             frr.hand_over_the_rest(move),
             *self._finish(),
@@ -64,14 +64,14 @@ class Order:
         return [stage for stage in all_stages if stage.writes or stage.waits or stage.rehearses]
 
     @property
-    def last_pods(self) -> Stage:
+    def pod_watch_stage(self) -> Stage:
         """An optional stage that waits for every workload to be ready, unless speakers are failing.
 
         It is for a later hook of a change, which cannot tell what workloads the earlier hooks
         wrote.
         """
         speakers = self.plan.speakers
-        is_hopeless = not speakers.are_all_well and (speakers.failing or speakers.down)
+        is_hopeless = not speakers.are_all_serving and (speakers.failing or speakers.down)
         waits = [] if is_hopeless else [Wait(Until.READY, obj) for obj in self._workloads]
         return Stage(STARTING, waits=waits, is_optional=True, purpose=Purpose.WATCH_PODS_START)
 
@@ -107,7 +107,9 @@ class Order:
         """
         if not self._writes_pools_through_webhook:
             return False
-        return self._starts_paused or any(network.displaced(self.plan.addressed, *self._pools))
+        return self._starts_paused or any(
+            network.displaced(self.plan.services_with_addresses, *self._pools)
+        )
 
     @cached_property
     def starts_controller(self) -> bool:
@@ -216,8 +218,8 @@ class Order:
     def _configure(self) -> Stage:
         """Return the stage that writes MetalLB's resources once the controller's webhook serves."""
         writes = [
-            Write("apply", frr.in_a_hurry(write.obj))
-            if write.verb == "apply" and key(write.obj) in self._hurried_peers
+            Write("apply", frr.with_fast_retry(write.obj))
+            if write.verb == "apply" and key(write.obj) in self._fast_retry_peers
             else write
             for write in self._late_network
         ]
@@ -279,16 +281,16 @@ class Order:
         if not record or record.finished() == record:
             return []
         waits = [Wait(Until.CONFIRMED, plan.speaker.obj, record=record)] if record.trial else []
-        finished = [record.finished().as_secret(plan.namespace), *self._hurried_peers.values()]
+        finished = [record.finished().as_secret(plan.namespace), *self._fast_retry_peers.values()]
         stage = Stage("confirming the change", purpose=Purpose.CONFIRM_CHANGE)
         return [stage._replace(waits=waits), stage._replace(writes=applying(finished))]
 
     # The decisions and objects behind those stages
 
     @cached_property
-    def _hurried_peers(self) -> dict[Key, Obj]:
+    def _fast_retry_peers(self) -> dict[Key, Obj]:
         """The BGPPeers that get a short `connectTime` until the change is confirmed, by key."""
-        peers = frr.hurried_peers(self.move, self.record.trial if self.record else None)
+        peers = frr.fast_retry_peers(self.move, self.record.trial if self.record else None)
         return {key(peer): peer for peer in peers}
 
     @cached_property
@@ -322,9 +324,13 @@ class Order:
         if not (self._writes_pools_through_webhook and plan.restarts(plan.controller)):
             return False
         before, after = self._pools
-        is_missing = any(after.serving(s) and not before.serving(s) for s in plan.addressed)
+        is_missing = any(
+            after.serving(s) and not before.serving(s) for s in plan.services_with_addresses
+        )
         is_midway = plan.running_controller.is_paused and not self.move.needs_overlap
-        return is_missing or (is_midway and any(network.displaced(plan.addressed, before, after)))
+        return is_missing or (
+            is_midway and any(network.displaced(plan.services_with_addresses, before, after))
+        )
 
     @cached_property
     def _early_network(self) -> list[Write]:
@@ -336,7 +342,9 @@ class Order:
             return [w for w in self.network if filter_kinds([w.obj], POOL, L2_ADVERTISEMENT)]
         # On leaving FRR, a native webhook would deny the repair of one peer because of the next.
         loses_frr = old.has_frr and not self.plan.controller.has_frr and old.counts.available
-        if loses_frr and not (self.pauses_controller or move.needs_overlap or move.goes_first):
+        if loses_frr and not (
+            self.pauses_controller or move.needs_overlap or move.replaces_before_config
+        ):
             return self.network
         return []
 
@@ -361,5 +369,5 @@ class Order:
         if "rules" in obj and annotations(live).get(ownership.DIGEST) != digest:
             return forms.with_earlier_rules(obj, live)
         if obj in self._workloads and not Workload(obj).is_daemon_set:
-            return forms.able_to_replace(Workload(obj), Workload(live))
+            return forms.with_no_surge_if_needed(Workload(obj), Workload(live))
         return obj

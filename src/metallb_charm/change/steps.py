@@ -37,8 +37,8 @@ class Until(Enum):
     GONE = "is gone"
     PODS_GONE = "has no pod left"
     QUIET = "has settled, which takes five seconds"
-    FORGOTTEN = "has not been edited for 40 seconds"
-    CONTENT = "reports no fault in its configuration"
+    MEMBERLIST_EXPIRED = "has not been edited for 40 seconds"
+    CONFIG_ACCEPTED = "reports no fault in its configuration"
     CONFIRMED = "is seen to announce what it did before"
 
 

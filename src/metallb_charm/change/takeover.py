@@ -68,7 +68,7 @@ def stop_controller(plan: Plan) -> Stage:
     return Stage("stopping the old controller", deleting([*old, *old_webhooks]), waits)
 
 
-def release_speakers(plan: Plan) -> Stage:
+def orphan_speakers(plan: Plan) -> Stage:
     """Return the stage that deletes DaemonSets with other names, and leaves their pods running.
 
     Our speaker and FRR-K8s DaemonSets then adopt those pods, and replace them one at a time.

@@ -40,10 +40,16 @@ def trial_for(move: Move) -> Trial | None:
         return None
     earlier = stored.trial or Trial({}, Previous(stored.options, stored.constraints))
     at_risk = defaultdict(set, {risk: set(pairs) for risk, pairs in earlier.at_risk.items()})
-    if (not plan.is_in_force or _rotates_password(plan)) and move.is_relevant and plan.addressed:
+    if (
+        (not plan.is_in_force or _rotates_password(plan))
+        and move.affects_running_speakers
+        and plan.services_with_addresses
+    ):
         for risk, service, address in _Exposure(move).risks():
             at_risk[risk].add((str(service), str(address)))
-    forced = plan.record.forced_among(list(map(str, plan.addressed))) if at_risk else set()
+    forced = (
+        plan.record.forced_among(list(map(str, plan.services_with_addresses))) if at_risk else set()
+    )
     still_at_risk = {
         risk: unforced
         for risk, pairs in at_risk.items()
@@ -52,13 +58,13 @@ def trial_for(move: Move) -> Trial | None:
     return Trial(still_at_risk, earlier.previous) if still_at_risk else None
 
 
-def mark(plan: Plan) -> str:
+def config_hash(plan: Plan) -> str:
     """Return a hash of the config and its BGP passwords, to recognise a config that was undone.
 
     A corrected password changes the hash, so that the config is tried again.
     """
     passwords = [secret["data"] for secret in filter_kinds(plan.desired.network, SECRET)]
-    config = history.mark(plan.record) if plan.record else ""
+    config = history.config_hash(plan.record) if plan.record else ""
     return hashlib.sha256(msgspec.json.encode([config, passwords])).hexdigest()[:32]
 
 

@@ -29,7 +29,7 @@ def loss_so_far(plan: Plan, outcome: Outcome) -> Loss | None:
     return waiting.blamed(record, Confirmation(record.trial, outcome.installation, risks).loss)
 
 
-def way_back(plan: Plan, outcome: Outcome, request: Request, loss: Loss) -> Wanted:
+def rollback(plan: Plan, outcome: Outcome, request: Request, loss: Loss) -> Wanted:
     """Return the last confirmed config, to roll back to, with a note of the config that failed.
 
     Raises Blocked if a password caused the loss, or the record had no room for the earlier config.
@@ -39,8 +39,8 @@ def way_back(plan: Plan, outcome: Outcome, request: Request, loss: Loss) -> Want
         raise Blocked("the charm keeps no earlier password", "correct it in the Juju secret")
     if not (previous := record and record.trial and record.trial.previous):
         raise Blocked("the config before was too large to keep", "set it again yourself")
-    undone = Undone(trial.mark(plan), loss.services, loss.cause.fault, str(loss.cause))
-    return Wanted.way_back(outcome.installation.snapshot, request, previous, undone)
+    undone = Undone(trial.config_hash(plan), loss.services, loss.cause.fault, str(loss.cause))
+    return Wanted.rollback(outcome.installation.snapshot, request, previous, undone)
 
 
 def _is_network_written(plan: Plan, outcome: Outcome) -> bool:

@@ -38,17 +38,17 @@ def obstacle(installation: Installation, wait: Wait, live: Workload) -> Problem 
         return pods.worst(
             problem for pod in leaving for problem in _deletion_problems(snapshot, pod)
         )
-    if wait.until is Until.CONTENT:
+    if wait.until is Until.CONFIG_ACCEPTED:
         return pods.worst(configuration.hidden_faults(installation))
     if wait.record and wait.record.trial:  # Until.CONFIRMED
         confirmation = Confirmation(wait.record.trial, installation, tuple(Risk))
         loss = blamed(wait.record, confirmation.loss)
         return loss.as_problem() if loss else confirmation.awaited or confirmation.unconfirmed
     if not live:
-        return catalogue.DELETED.problem(key(wait.workload).name).for_now()
-    if wait.until in (Until.OBSERVED, Until.FORGOTTEN):
+        return catalogue.DELETED.problem(key(wait.workload).name).as_temporary()
+    if wait.until in (Until.OBSERVED, Until.MEMBERLIST_EXPIRED):
         is_over = live.is_observed if wait.until is Until.OBSERVED else not is_just_edited(live)
-        return None if is_over else catalogue.SETTLING.problem(key(live.obj)).for_now()
+        return None if is_over else catalogue.SETTLING.problem(key(live.obj)).as_temporary()
     if wait.until in (Until.SERVING, Until.FETCHED):
         return pods.worst(_node_problems(snapshot, wait, live))
     return pods.worst(
@@ -87,16 +87,16 @@ def remaining(plan: Plan, stages: Sequence[Stage]) -> tuple[Sequence[Stage], Pro
 
 def _deletion_problems(snapshot: Snapshot, leaving: Workload) -> Iterator[Problem]:
     """Yield that an object is not gone yet, and then anything that blocks its termination."""
-    yield catalogue.NOT_GONE.problem(key(leaving.obj)).for_now()
+    yield catalogue.NOT_GONE.problem(key(leaving.obj)).as_temporary()
     yield from pods.termination_problems(snapshot, leaving)
 
 
 def _rollout_problems(installation: Installation, wait: Wait, live: Workload) -> Iterator[Problem]:
     """Yield a rollout's progress and then any fault of the workload. Nothing once it is done."""
     if not _is_rolled_out(live, wait.until):
-        yield catalogue.PROGRESS.problem(counts=pods.progress(live)).for_now()
+        yield catalogue.PROGRESS.problem(counts=pods.progress(live)).as_temporary()
     elif live.replaces_pods and (outdated := installation.outdated_misscheduled_pods(live)):
-        yield catalogue.NOT_REPLACED.problem(outdated[0].name, node=outdated[0].node).for_now()
+        yield catalogue.NOT_REPLACED.problem(outdated[0].name, node=outdated[0].node).as_temporary()
     else:
         return
     yield from filter(
@@ -125,10 +125,12 @@ def _node_problems(snapshot: Snapshot, wait: Wait, live: Workload) -> Iterator[P
         done = {node_of(pod) for pod in live_pods if _has_its_images(pod) or lacks_room(pod)}
         live_pods = [pod for pod in live_pods if not lacks_room(pod)]
     else:
-        done = {pod.node for pod in live_pods if pod.is_ready_since(wait.seconds)}
+        done = {pod.node for pod in live_pods if pod.is_ready_for(wait.seconds)}
     if not (missing := wait.nodes - done):
         return
-    yield catalogue.NODES_DONE.problem(done=len(wait.nodes & done), total=len(wait.nodes)).for_now()
+    yield catalogue.NODES_DONE.problem(
+        done=len(wait.nodes & done), total=len(wait.nodes)
+    ).as_temporary()
     name = SPEAKER if wait.until is Until.FETCHED else live.name
     unready = (pod for pod in live_pods if wait.until is Until.FETCHED or not pod.is_ready)
     awaited = (pod for pod in unready if pod.node in missing or not pod.node)

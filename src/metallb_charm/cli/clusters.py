@@ -62,7 +62,7 @@ class Reader(Cluster):
         live = super().refresh(obj)
         return live if live and "uid" in live["metadata"] else None
 
-    def taking_unread_as_wanted(self, plan: Plan) -> Plan:
+    def assume_unread_objects_match(self, plan: Plan) -> Plan:
         """Return the plan as if every unreadable object already matched the config."""
         if not (plan.running_speaker or plan.running_controller):
             return plan

@@ -37,7 +37,9 @@ def preview(
     cluster = start.cluster
     passwords = _stand_in_passwords(cluster, start.request)
     request = replace(start.request, read_secret=lambda _: passwords)
-    report = flows.preview(cluster, request, without_nodes, rows, cluster.taking_unread_as_wanted)
+    report = flows.preview(
+        cluster, request, without_nodes, rows, cluster.assume_unread_objects_match
+    )
     return _with_notes(report, start)
 
 

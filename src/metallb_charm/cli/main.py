@@ -97,7 +97,7 @@ def _render_offline(
     """Render the config, and run the checks that need no cluster."""
     parsed = config.parse(request.options)
     desired = render(parsed, request.owner, request.constraints, surroundings=surroundings)
-    configuration.check_alone(desired, is_complete=not arguments.external_references)
+    configuration.check_offline(desired, is_complete=not arguments.external_references)
     return desired
 
 

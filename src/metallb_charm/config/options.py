@@ -135,7 +135,7 @@ def _text(option: str, value: object) -> str:
     text = documents.clean("" if value is None else str(value))
     if option in FILES:
         return text
-    text = pasted.bare(option, text)
+    text = pasted.without_parent_keys(option, text)
     default = str(bundle.defaults()[option])
     if shorthand.uncommented(text) in pasted.NOTHING or (default and not shorthand.words(text)):
         return default

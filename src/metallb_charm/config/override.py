@@ -29,7 +29,7 @@ def parse(text: str) -> tuple[Obj, ...]:
         if not all(part and isinstance(part, str) for part in identity):
             fix = "give a file as manifest-override=@file"
             raise Invalid(f"document {number} is not a Kubernetes object", fix)
-        if fault := fault_of(obj):
+        if fault := shape_fault(obj):
             raise Invalid(f"document {number} ({cut(str(key(obj)), 80)}) {fault}", _FIX)
         if key(obj) in seen:
             raise Invalid(f"document {number} repeats {cut(str(key(obj)), 80)}", "keep one")
@@ -39,7 +39,7 @@ def parse(text: str) -> tuple[Obj, ...]:
     return tuple(map(_without_nulls, objects))
 
 
-def fault_of(obj: Obj) -> str:
+def shape_fault(obj: Obj) -> str:
     """Return what is wrong with an object's shape, or "". Later code relies on these checks."""
     versions = {kind.name: kind.api_version for kind in MANIFEST_KINDS}
     if obj["apiVersion"] != versions.get(obj["kind"], obj["apiVersion"]):

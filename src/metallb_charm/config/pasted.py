@@ -36,7 +36,7 @@ _HELM_KEYS = frozenset(
 )
 
 
-def bare(option: str, text: str) -> str:
+def without_parent_keys(option: str, text: str) -> str:
     """Return the text without its parent keys. Helm values that belong elsewhere are refused."""
     try:
         value = shorthand.or_yaml(text)

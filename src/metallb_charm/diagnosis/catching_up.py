@@ -45,7 +45,7 @@ def diagnose(installation: Installation, *, may_lag: bool = False) -> Diagnosis:
     return diagnosis
 
 
-def is_passing(diagnosis: Diagnosis) -> bool:
+def has_transient_problem(diagnosis: Diagnosis) -> bool:
     """Return whether the diagnosis has a problem that is likely to end soon."""
     return not _PASSING.isdisjoint(_problem_entries(diagnosis))
 

@@ -153,7 +153,7 @@ class Confirmation:
             is_frr_failing = _is_silenced_by(finding, _CONTAINER_FAULTS)
             is_explained = is_frr_failing and self._has_new_unready_pod(state.best.bgp)
             return finding.problem if is_explained else None
-        candidates = evidence.reach_if_well.announcers(state.service, state.address, state.hosts)
+        candidates = evidence.reach_if_healthy.announcers(state.service, state.address, state.hosts)
         nodes = candidates.layer2 | candidates.bgp
         troubles = [problem for node, problem in evidence.troubles.items() if node in nodes]
         if len(troubles) < len(nodes):  # some candidate node has a healthy speaker
@@ -204,7 +204,9 @@ class Confirmation:
         log_would_tell = log and (log.has_reprocessed or names_interfaces)
         patience = _UNTIL_HANDED_OVER if nobody_answers else _UNTIL_REPROCESSED
         if log_would_tell and self._since_last_write < patience:
-            return catalogue.AWAITING.problem(what="the speakers to answer on layer 2").for_now()
+            return catalogue.AWAITING.problem(
+                what="the speakers to answer on layer 2"
+            ).as_temporary()
         if nobody_answers:
             return catalogue.NOT_ANNOUNCED.problem(address=address)
         if names_interfaces and (missing or not state.answering):
@@ -284,5 +286,5 @@ def _first_awaited(problems: Sequence[Problem]) -> Problem | None:
     that all are asked together.
     """
     if unasked := {n for p in problems if p.entry is catalogue.FRR_UNASKED for n in p.subjects}:
-        return catalogue.FRR_UNASKED.problem(*unasked).for_now()
+        return catalogue.FRR_UNASKED.problem(*unasked).as_temporary()
     return next((problem for problem in problems if problem.is_temporary), None)

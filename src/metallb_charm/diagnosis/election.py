@@ -23,7 +23,7 @@ def split(speakers: Speakers) -> Problem | None:
     Up to two speakers' logs say which ready speakers they miss. The problem's subjects are the
     nodes on the smaller side.
     """
-    views = filter(None, (_absent_from(log, speakers) for log in speakers.witnesses))
+    views = filter(None, (_absent_from(log, speakers) for log in speakers.sample_logs))
     absent = min(views, key=len, default=[])
     # A node that has just failed is absent too, while Kubernetes still shows it as Ready. That is
     # not a split, and shows in that its log cannot be read.

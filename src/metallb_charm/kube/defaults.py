@@ -66,7 +66,7 @@ def omits_zero(path: tuple[str, ...]) -> bool:
     )
 
 
-def comes_back(live: Obj, path: tuple[str, ...], wanted: object) -> bool:
+def is_server_default(live: Obj, path: tuple[str, ...], wanted: object) -> bool:
     """Return whether `wanted` leaves a field unset, and the server's default is the live value.
 
     `live` is the map that holds the field.

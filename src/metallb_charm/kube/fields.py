@@ -86,7 +86,7 @@ def _map_changes(live: Obj, wanted: Obj, owned: Fields | None, path: Path) -> It
     for name, old, new in trees.unequal_pairs(live, wanted):
         owned_below, here = owned and owned.get(f"f:{name}"), (*path, name)
         is_ours = name in wanted or owned_below is not None
-        if is_ours and not defaults.comes_back(live, here, new):
+        if is_ours and not defaults.is_server_default(live, here, new):
             yield from changes(old, new, owned_below, here)
 
 

@@ -168,7 +168,7 @@ class Workload:
         """The ports that the containers declare."""
         return [port for container in self.containers for port in container.get("ports") or ()]
 
-    def is_ready_since(self, seconds: float) -> bool:
+    def is_ready_for(self, seconds: float) -> bool:
         """Return whether a pod has been Ready for this many seconds, as for `minReadySeconds`."""
         since = condition(self.obj, "Ready").get("lastTransitionTime")
         return self.is_ready and (not seconds or age(since).total_seconds() >= seconds)

@@ -54,7 +54,7 @@ def with_record(entries: Sequence[Entry], record: Record, time: str) -> list[Ent
     Either way, the holds that the record overrides are added to the newest entry. An entry that
     only changes `maintenance-nodes` is dropped, unless it was forced or undoes a change.
     """
-    if not entries or mark(entries[-1]) != mark(record):
+    if not entries or config_hash(entries[-1]) != config_hash(record):
         number = entries[-1].number + 1 if entries else 1
         undoes = record.undone.as_hold().fault if record.undone else ""
         entries = [*entries, Entry(number, time, record.options, record.constraints, {}, undoes)]
@@ -74,7 +74,7 @@ def with_record(entries: Sequence[Entry], record: Record, time: str) -> list[Ent
     ]
 
 
-def mark(config: Entry | Record) -> str:
+def config_hash(config: Entry | Record) -> str:
     """Return a hash of a config's options and constraints, by which configs are compared."""
     encoded = msgspec.json.encode([config.options, config.constraints], order="deterministic")
     return hashlib.sha256(encoded).hexdigest()[:32]
@@ -104,7 +104,7 @@ def ends_with(secret: Obj, record: Record, owner: Owner) -> bool:
 def _mark_without_maintenance(config: Entry | Record) -> str:
     """Return the hash of a config, ignoring its `maintenance-nodes` option."""
     options = {name: text for name, text in config.options.items() if name != MAINTENANCE}
-    return mark(structs.replace(config, options=options))
+    return config_hash(structs.replace(config, options=options))
 
 
 def _encoded_mark(config: Entry | Record) -> str:

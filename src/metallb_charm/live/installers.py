@@ -37,7 +37,7 @@ def came_with(snapshot: Snapshot, running: Sequence[Obj], namespace: str) -> Ite
     frr_k8s = _frr_k8s_installed_with(snapshot, workloads, namespace)
     official = _official_objects(controller.release, namespace, has_frr_k8s=bool(frr_k8s))
     namesakes = filter(None, map(snapshot.current, official))
-    yield from (obj for obj in namesakes if not is_a_neighbours(obj, running))
+    yield from (obj for obj in namesakes if not is_unrelated_namesake(obj, running))
     yield from (workload.obj for workload in frr_k8s)
     yield from _rbac_objects(snapshot, [*workloads, *frr_k8s], namespace)
     yield from _frr_config_maps(snapshot, [*workloads, *frr_k8s], namespace)
@@ -47,7 +47,7 @@ def came_with(snapshot: Snapshot, running: Sequence[Obj], namespace: str) -> Ite
         yield from filter(None, [obj, snapshot.get(SERVICE, service_name, namespace)])
 
 
-def is_a_neighbours(obj: Obj, running: Iterable[Obj]) -> bool:
+def is_unrelated_namesake(obj: Obj, running: Iterable[Obj]) -> bool:
     """Return whether an object only shares a name, such as `controller`, with one of MetalLB's.
 
     That is assumed if its name, API group and labels mention neither MetalLB nor FRR, and its Helm
@@ -137,7 +137,7 @@ def _official_objects(release: Release, namespace: str, *, has_frr_k8s: bool) ->
     The Namespace and the workloads are left out.
     """
     oldest, *later = bundle.releases()
-    nearest = [oldest, *(tag for tag in later if release.is_from(Release(tag).version))][-1]
+    nearest = [oldest, *(tag for tag in later if release.is_at_least(Release(tag).version))][-1]
     objects = bundle.objects(nearest)
     if has_frr_k8s:  # its objects have the same names in every release
         objects += (obj for obj in bundle.objects(later[-1], FRR_K8S) if "frr" in name(obj))

@@ -48,7 +48,7 @@ class Range:
         return (ipaddress.IPv4Address if self.version == 4 else ipaddress.IPv6Address)(number)
 
 
-def one_range(text: str, *, mask_host_bits: bool = False) -> Range:
+def parse_range(text: str, *, mask_host_bits: bool = False) -> Range:
     """Parse a CIDR, `first-last` or a single address.
 
     Host bits in a CIDR are refused as a typo, unless `mask_host_bits` clears them as MetalLB does.

@@ -58,7 +58,7 @@ class Clashes:
             (by_vrf.values(), lambda peer: spec(peer).get("myASN"), "has another myASN"),
             (by_router.values(), name, "has the same address"),
         ]
-        by_node = self._release.is_from(releases.COMPARES_PEERS_BY_NODE)
+        by_node = self._release.is_at_least(releases.COMPARES_PEERS_BY_NODE)
         fix = "change one" + (
             ", or give them nodeSelectors with no node in common" if by_node else ""
         )
@@ -96,7 +96,7 @@ class Clashes:
             for advertisement in advertisements
             if not spec(advertisement).get("serviceSelectors")
         ]
-        is_exact = self._release.is_from(releases.COMPARES_USED_FAMILIES)
+        is_exact = self._release.is_at_least(releases.COMPARES_USED_FAMILIES)
         for version in versions if is_exact else AGGREGATION:
             by_length: dict[int, list[Obj]] = defaultdict(list)
             for advertisement in general:

@@ -107,7 +107,7 @@ class Component(Workload):
     def heeds_exclude_label(self) -> bool:
         """Whether a speaker takes nodes with Kubernetes' exclude label out of its elections."""
         is_told_not_to = self.flag("ignore-exclude-lb") == "true"
-        return self.release.is_from(releases.HEEDS_EXCLUDE_LABEL) and not is_told_not_to
+        return self.release.is_at_least(releases.HEEDS_EXCLUDE_LABEL) and not is_told_not_to
 
     @property
     def key_secret(self) -> str:

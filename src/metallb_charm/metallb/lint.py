@@ -30,7 +30,7 @@ def network_problems(resources: Sequence[Obj], speaker: Component) -> Iterator[P
             yield catalogue.HAS_NO_PEER.problem(key(advertisement))
     if unadvertised:
         yield catalogue.POOL_NOT_ADVERTISED.problem(*unadvertised)
-    if not speaker.release.is_from(releases.MAY_PASS_LOCAL_ASN):
+    if not speaker.release.is_at_least(releases.MAY_PASS_LOCAL_ASN):
         yield from ignored_local_asn(resources, speaker)
 
 

@@ -48,7 +48,7 @@ def endpoints(workload: Component) -> list[Endpoint]:
 
 
 def _metallb_endpoints(workload: Component) -> list[Endpoint]:
-    is_secure = workload.release.is_from(releases.HAS_SECURE_METRICS)
+    is_secure = workload.release.is_at_least(releases.HAS_SECURE_METRICS)
     port = workload.flag("port") or ("9120" if is_secure else "7472")
     served = _endpoint_at(port, workload.role, workload.container, _BY_FOLDER if is_secure else {})
     for container in workload.containers:

@@ -12,7 +12,7 @@ from ..kube import selectors
 from ..kube.addresses import Address
 from ..kube.objects import Obj, filter_kinds, labels, name, spec
 from ..kube.scheduling import Node
-from .addresses import Range, one_range
+from .addresses import Range, parse_range
 from .kinds import POOL
 from .services import Service
 
@@ -34,7 +34,7 @@ class Pool:
         ranges = []
         for text in spec(obj).get("addresses") or []:
             with suppress(Invalid):
-                ranges.append(one_range(text, mask_host_bits=True))
+                ranges.append(parse_range(text, mask_host_bits=True))
         return cls(obj, name(obj), tuple(ranges))
 
     @property
@@ -196,10 +196,10 @@ class Pools:
         return [self.named[pool_name] for pool_name in sorted(names) if pool_name in self.named]
 
     def selections(self, advertisements: Iterable[Obj]) -> dict[str, Selection]:
-        """Group advertisements by `wording`, so that each choice of pools is resolved once."""
+        """Group advertisements by `selection_key`, to resolve each choice of pools once."""
         by_wording: dict[str, Selection] = {}
         for advertisement in advertisements:
-            if (choice := wording(advertisement)) not in by_wording:
+            if (choice := selection_key(advertisement)) not in by_wording:
                 by_wording[choice] = Selection(self.chosen_by(advertisement))
             by_wording[choice].advertisements.append(advertisement)
         return by_wording
@@ -217,6 +217,6 @@ def among(objects: Iterable[Obj]) -> list[Pool]:
     return [Pool.from_object(obj) for obj in filter_kinds(objects, POOL)]
 
 
-def wording(advertisement: Obj) -> str:
+def selection_key(advertisement: Obj) -> str:
     """Return a key that is equal for advertisements with the same pool names and selectors."""
     return repr([spec(advertisement).get(f) for f in ("ipAddressPools", "ipAddressPoolSelectors")])

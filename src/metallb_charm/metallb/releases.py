@@ -59,8 +59,8 @@ class Release:
     @property
     def key_derivation(self) -> int:
         """The generation of the memberlist key. Speakers of different generations cannot gossip."""
-        return sum(map(self.is_from, _DERIVES_ANOTHER_KEY))
+        return sum(map(self.is_at_least, _DERIVES_ANOTHER_KEY))
 
-    def is_from(self, first: Version) -> bool:
+    def is_at_least(self, first: Version) -> bool:
         """Return whether the release is `first` or later. A tag without a version counts as new."""
         return not self.version or self.version >= first

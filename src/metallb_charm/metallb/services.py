@@ -110,7 +110,7 @@ class Service(Struct, frozen=True, gc=False):
         Releases before v0.14.9 ignore `metallb.io/` annotations, and need a pool with every IP
         family that the Service has a cluster IP of.
         """
-        if release.is_from(releases.READS_NEW_ANNOTATIONS):
+        if release.is_at_least(releases.READS_NEW_ANNOTATIONS):
             return self
         return replace(self, request=self.request_by_old_prefix, families=self.cluster_families)
 
@@ -120,7 +120,7 @@ class Service(Struct, frozen=True, gc=False):
 
 def addresses_annotation(release: Release) -> str:
     """Return the annotation by which a Service asks this release for its addresses."""
-    is_new = release.is_from(releases.READS_NEW_ANNOTATIONS)
+    is_new = release.is_at_least(releases.READS_NEW_ANNOTATIONS)
     return f"{_NEW_PREFIX if is_new else _OLD_PREFIX}loadBalancerIPs"
 
 

@@ -32,7 +32,7 @@ from .kinds import (
     POOL,
     secret_name,
 )
-from .pools import Pools, Selection, wording
+from .pools import Pools, Selection, selection_key
 
 _FRR_PEER_FIELDS = (
     *("bfdProfile", "vrf", "connectTime", "enableGracefulRestart", "disableMP"),
@@ -203,8 +203,10 @@ class Network:
                 yield from self._community_value_mistakes(community)
             elif self.is_complete:
                 yield Invalid(f"no Community defines the alias {quote(community)}", "add it")
-        chosen = self._selections[wording(advertisement)]
-        checks_only_selected_pools = self.speaker.release.is_from(releases.ALLOWS_IPV6_BESIDE_BGP)
+        chosen = self._selections[selection_key(advertisement)]
+        checks_only_selected_pools = self.speaker.release.is_at_least(
+            releases.ALLOWS_IPV6_BESIDE_BGP
+        )
         beside = chosen if checks_only_selected_pools else self._all_pools
         if beside.ipv6_pool and self._is_native:
             yield _needs_frr(f"IPv6 in pool {beside.ipv6_pool} beside BGP")
@@ -245,7 +247,7 @@ def _timer_mistakes(peer_spec: Obj, release: releases.Release) -> Iterator[Inval
                 f"spec.{field} {quote(peer_spec[field])} is not a duration", "write it like 90s"
             )
     hold, keepalive, connect = (timers.get(field) for field in _TIMERS)
-    if not release.is_from(releases.DERIVES_HOLD_TIME):
+    if not release.is_at_least(releases.DERIVES_HOLD_TIME):
         hold = hold or 90
     if hold is None and 1 <= 3 * (keepalive or 0) < 3:
         yield Invalid("spec.keepaliveTime is too short", "use at least 1s")

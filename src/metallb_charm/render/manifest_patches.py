@@ -154,7 +154,7 @@ def _check_change(before: Obj, after: Obj) -> None:
         for entry in filter(is_bookkeeping, read_map(after)):
             if entry not in read_map(before):
                 raise Invalid(f"{quote(entry)} is set by the charm or Juju", "remove it")
-    if fault := override.fault_of(after):
+    if fault := override.shape_fault(after):
         raise Invalid(f"the result {fault}", "fix the patch")
     if components.among([after]):
         _check_workload(Component(before), Component(after))

@@ -12,7 +12,7 @@ from ..errors import Invalid
 from ..kube.kinds import CRD, SECRET, Kind
 from ..kube.objects import Key, Obj, dig, filter_kinds, header, key
 from ..metallb import releases
-from ..metallb.addresses import one_range
+from ..metallb.addresses import parse_range
 from ..metallb.kinds import (
     BGP_ADVERTISEMENT,
     FRR_CONFIGURATION,
@@ -214,7 +214,7 @@ def _check_no_folded_password(spec: Obj) -> None:
 
 def _pool_entry(text: str) -> str:
     """Keep a CIDR or range as it was written. MetalLB refuses a bare address, so give it a mask."""
-    parsed = one_range(text, mask_host_bits=True)
+    parsed = parse_range(text, mask_host_bits=True)
     return text.strip() if "/" in text or "-" in text else parsed.text
 
 

@@ -199,7 +199,7 @@ class Flags(WorkloadPatch):
             return
         wanted = {"log-level": self.config.log_level, "lb-class": self.config.load_balancer_class}
         if self.config.ignore_exclude_lb and workload.is_daemon_set:
-            if not workload.release.is_from(releases.HAS_IGNORE_EXCLUDE_FLAG):
+            if not workload.release.is_at_least(releases.HAS_IGNORE_EXCLUDE_FLAG):
                 fault = f"MetalLB {workload.release} has no such flag"
                 raise ConfigError("ignore-exclude-lb", fault, "unset it, or upgrade")
             wanted["ignore-exclude-lb"] = "true"

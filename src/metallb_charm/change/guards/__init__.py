@@ -80,7 +80,7 @@ def is_ours_to_change(plan: Plan) -> bool:
     return not is_refused(owners.holds(plan))
 
 
-def unaffected(order: Order, found: Sequence[Problem]) -> list[Stage]:
+def stages_before_held_restart(order: Order, found: Sequence[Problem]) -> list[Stage]:
     """Return the stages of an accepted config that may run in spite of the holds `found`.
 
     If every hold is against restarting the controller or the speakers, these are the stages before

@@ -10,7 +10,7 @@ from ... import catalogue
 from ...kube.kinds import SERVICE
 from ...kube.objects import dig, filter_kinds, name, spec
 from ...metallb import releases
-from ...metallb.addresses import Range, one_range
+from ...metallb.addresses import Range, parse_range
 from ...metallb.components import Component
 from ...metallb.kinds import POOL
 from ...metallb.pools import Pools
@@ -79,7 +79,7 @@ def _reserved_ranges(plan: Plan) -> Iterator[tuple[str, Range]]:
         api = spec(snapshot.get(SERVICE, "kubernetes", "default") or {})
         service_cidrs = [f"{ip}/{120 if ':' in ip else 24}" for ip in api.get("clusterIPs", [])]
     ranges += [("the cluster's Service range", text) for text in service_cidrs]
-    return ((purpose, one_range(text, mask_host_bits=True)) for purpose, text in ranges)
+    return ((purpose, parse_range(text, mask_host_bits=True)) for purpose, text in ranges)
 
 
 def _class_change_holds(plan: Plan) -> Iterator[Problem]:
@@ -88,8 +88,10 @@ def _class_change_holds(plan: Plan) -> Iterator[Problem]:
     Announced or not, those Services would keep addresses that the controller then allocates again.
     """
     old = plan.last_controller
-    if old and old.served_class != plan.controller.served_class and plan.addressed:
-        yield catalogue.CLASS_CHANGE.problem(*plan.addressed, option="load-balancer-class")
+    if old and old.served_class != plan.controller.served_class and plan.services_with_addresses:
+        yield catalogue.CLASS_CHANGE.problem(
+            *plan.services_with_addresses, option="load-balancer-class"
+        )
 
 
 def _lost_address_holds(order: Order, before: Pools, after: Pools) -> Iterator[Problem]:
@@ -101,8 +103,8 @@ def _lost_address_holds(order: Order, before: Pools, after: Pools) -> Iterator[P
     plan = order.plan
     services = plan.snapshot.services_of(plan.controller)
     unserved = {str(s): s for s in services if s.addresses and not after.serving(s)}
-    # `services` are as the wanted release reads their annotations, `plan.addressed` as the running.
-    as_read_now = [service for service in plan.addressed if str(service) in unserved]
+    # Releases read different annotations: above as the wanted one does, below as the running one.
+    as_read_now = [service for service in plan.services_with_addresses if str(service) in unserved]
     lost_to_annotations = [unserved.pop(str(s)) for s in as_read_now if after.serving(s)]
     # The accepted config's pools count too: while this change is held, a deleted one is restored.
     accepted = plan.accepted() if unserved else None
@@ -136,12 +138,12 @@ def _renumbering_holds(plan: Plan, before: Pools, after: Pools) -> Iterator[Prob
 
     def adds_second_family(controller: Component, pools: Pools, service: Service) -> bool:
         pool = pools.serving(service)
-        adds_missing_family = controller.release.is_from(releases.ADDS_MISSING_FAMILY)
+        adds_missing_family = controller.release.is_at_least(releases.ADDS_MISSING_FAMILY)
         return bool(adds_missing_family and pool and pool.size(4) and pool.size(6))
 
     victims = [
         service
-        for service in plan.addressed
+        for service in plan.services_with_addresses
         if service.prefers_both_families and len(service.cluster_families) == 1
         if adds_second_family(plan.controller, after, service)
         and not adds_second_family(plan.last_controller, before, service)
@@ -167,7 +169,9 @@ def _sharing_key_holds(plan: Plan, services: Sequence[Service]) -> Iterator[Prob
     A `metallb.io/allow-shared-ip` annotation, which the running release ignores, outranks the
     `metallb.universe.tf/` one that lets them share. One Service would lose the address.
     """
-    old_keys = {str(service): service.request.sharing_key for service in plan.addressed}
+    old_keys = {
+        str(service): service.request.sharing_key for service in plan.services_with_addresses
+    }
     for holders in by_address(services).values():
         is_read_anew = any(
             old_keys.get(str(s), s.request.sharing_key) != s.request.sharing_key for s in holders
@@ -189,7 +193,7 @@ def _reallocation_holds(
     Before then it may give the address to a pending Service, or to one that lacks an IP family.
     """
     # From v0.14 it processes the Services with two addresses first, and those with none last.
-    serves_holders_first = release.is_from(releases.SERVES_HOLDERS_FIRST)
+    serves_holders_first = release.is_at_least(releases.SERVES_HOLDERS_FIRST)
     exposed = by_address([s for s in services if len(s.addresses) == 1 or not serves_holders_first])
     in_use = {(pool.name, a.version) for a in exposed if (pool := pools.holding(a))}
 
@@ -202,7 +206,7 @@ def _reallocation_holds(
             return bool(in_use & sources and (not asked or exposed.keys() & asked))
         if len(service.addresses) == 1 and service.prefers_both_families:
             pool, missing = pools.serving(service), 6 if service.addresses[0].version == 4 else 4
-            adds = release.is_from(releases.ADDS_MISSING_FAMILY)
+            adds = release.is_at_least(releases.ADDS_MISSING_FAMILY)
             return bool(adds and pool and (pool.name, missing) in in_use)
         return False
 

@@ -36,9 +36,9 @@ def holds(order: Order) -> Iterator[Problem]:
     that no change slips through during a reboot. The states between the writes are judged too.
     """
     plan, move = order.plan, order.move
-    if not move.may_change_announcers or not plan.addressed:
+    if not move.may_change_announcers or not plan.services_with_addresses:
         return
-    moves = [move] if move.is_relevant else []
+    moves = [move] if move.affects_running_speakers else []
     moves += [Move(plan.recovered)] if plan.recovered.speakers.started else []
     lost: dict[str, Entry | None] = {}
     for judged in reversed(moves):  # the present state comes last, so its cause is reported
@@ -52,7 +52,7 @@ def holds(order: Order) -> Iterator[Problem]:
     for judged in moves:
         splits += _split_address_holds(catalogue.SPLIT, judged, judged.announcing.after)
     yield from splits
-    if move.is_relevant and not splits:
+    if move.affects_running_speakers and not splits:
         yield from filter(None, [_unready_speaker_hold(move, lost) or _interim_hold(order, lost)])
     for judged in moves:
         yield from _dead_session_holds(judged)
@@ -60,7 +60,7 @@ def holds(order: Order) -> Iterator[Problem]:
 
 def _services_without_pods(plan: Plan, among: Collection[str]) -> set[str]:
     """Return the Services named in `among` that have no endpoint, even once all pods recover."""
-    services = [service for service in plan.addressed if str(service) in among]
+    services = [service for service in plan.services_with_addresses if str(service) in among]
     hosts = plan.recovered.snapshot.endpoints(services) if services else {}
     return {service for service, nodes in hosts.items() if not nodes}
 
@@ -97,7 +97,7 @@ def _split_address_holds(entry: Entry, move: Move, after: Reach) -> Iterator[Pro
         return len(candidate_sets) > 1, max(len(winners), 1)
 
     before = move.announcing.before
-    for address, holders in by_address(move.plan.addressed).items():
+    for address, holders in by_address(move.plan.services_with_addresses).items():
         if holders[1:] and conflict(after, address, holders) > conflict(before, address, holders):
             yield entry.problem(*holders, address=address)
 
@@ -113,7 +113,7 @@ def _unready_speaker_hold(move: Move, already_lost: Collection[str]) -> Problem 
     unready = with_pod - nodes.ready
     if not (unready and running.is_updated and running.replaces_pods):
         return None
-    if not move.restarts and move.needs_overlap:  # the stages wait for them
+    if not move.has_new_template and move.needs_overlap:  # the stages wait for them
         return None
     announcing = move.announcing
     before = announcing.reach(plan.network_now, nodes.ready, old=True)
@@ -132,7 +132,9 @@ def _interim_hold(order: Order, already_lost: Collection[str]) -> Problem | None
     if is_disputed and (move.needs_overlap or _relies_on_disputed_nodes(move)):
         return catalogue.NO_SAFE_ORDER.problem(*move.nodes.disputed)
     nodes, announcing = _nodes_while_configuring(move), move.announcing
-    if move.goes_first:  # the new speakers then run with the old configuration for a while
+    if (
+        move.replaces_before_config
+    ):  # the new speakers then run with the old configuration for a while
         silenced = announcing.silenced(announcing.before, announcing.reach(plan.network_now, nodes))
         if lost := silenced.keys() - already_lost:
             return catalogue.SILENCED_BY_SPEAKERS.problem(*lost)
@@ -147,7 +149,7 @@ def _interim_hold(order: Order, already_lost: Collection[str]) -> Problem | None
 
 def _nodes_while_configuring(move: Move) -> frozenset[str]:
     """Return the nodes that have a speaker while the configuration is written."""
-    if move.goes_first and not move.replaces_on_old_nodes:
+    if move.replaces_before_config and not move.replaces_on_old_nodes:
         return move.nodes.target
     return move.nodes.started | move.nodes.target if move.needs_overlap else move.nodes.kept
 
@@ -157,7 +159,7 @@ def _relies_on_disputed_nodes(move: Move) -> bool:
 
     Those nodes, which only old or only new speakers would elect, have none during the rollout.
     """
-    network = move.plan.network_now if move.goes_first else move.plan.network_after
+    network = move.plan.network_now if move.replaces_before_config else move.plan.network_after
     nodes, announcing = move.nodes, move.announcing
     before = announcing.reach(move.plan.network_now, nodes.started - nodes.disputed, old=True)
     after = announcing.reach(network, nodes.target - nodes.disputed)
@@ -171,7 +173,7 @@ def _interim_reaches(
 
     With each Reach come the Services that may have lost an announcer since the previous one.
     """
-    reach, addressed = None, order.plan.addressed
+    reach, addressed = None, order.plan.services_with_addresses
     by_pool: dict[str, list[Service]] = defaultdict(list)
     for writes, state in _risky_states(order):
         # After edits of peers alone, update the Reach in place and recheck only the affected pools.
@@ -228,7 +230,7 @@ def _interim_layer2_reaches(order: Order) -> Iterator[Reach]:
     """
     plan, move = order.plan, order.move
     advertisements = filter_kinds([*plan.network_now, *plan.network_after], L2_ADVERTISEMENT)
-    is_shared = any(holders[1:] for holders in by_address(plan.addressed).values())
+    is_shared = any(holders[1:] for holders in by_address(plan.services_with_addresses).values())
     if is_shared and any(spec(obj).get("serviceSelectors") for obj in advertisements):
         for write, state in _replay(plan, order.network):
             if filter_kinds([write.obj], L2_ADVERTISEMENT):
@@ -263,7 +265,7 @@ def _dead_session_holds(move: Move) -> Iterator[Problem]:
     # Add every Service that those peers carry now: another router may not reach the same clients.
     dead_only = [obj for obj in plan.network_now if obj["kind"] != PEER.name or key(obj) in dead]
     through_dead = announcing.reach(dead_only, move.nodes.started, old=True)
-    for service in plan.addressed:
+    for service in plan.services_with_addresses:
         hosts = announcing.hosts(service)
         if any(through_dead.announcers(service, a, hosts).bgp for a in service.addresses):
             lost.add(str(service))

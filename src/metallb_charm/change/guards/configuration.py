@@ -64,13 +64,13 @@ def _ignored_local_asn(desired: Desired, peers: Sequence[Obj]) -> ConfigError | 
     The field is allowed if `manifest-override` brings a release that may pass it on.
     """
     speaker = Component(desired.speaker)
-    if desired.config.override and speaker.release.is_from(releases.MAY_PASS_LOCAL_ASN):
+    if desired.config.override and speaker.release.is_at_least(releases.MAY_PASS_LOCAL_ASN):
         return None
     ignored = next(lint.ignored_local_asn(peers, speaker), None)
     return ConfigError("network-config", ignored.fault, ignored.fix) if ignored else None
 
 
-def check_alone(desired: Desired, *, is_complete: bool) -> None:
+def check_offline(desired: Desired, *, is_complete: bool) -> None:
     """Raise ConfigError for the first mistake in the configuration that shows without a cluster.
 
     Without `is_complete`, a resource may refer to one that the config does not have.

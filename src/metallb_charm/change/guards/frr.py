@@ -21,7 +21,7 @@ def holds(move: Move) -> Iterator[Problem]:
     plan = move.plan
     if not (plan.speaker.has_frr and filter_kinds(plan.network_after, PEER)):
         return
-    if not (plan.changes_network or move.restarts):
+    if not (plan.changes_network or move.has_new_template):
         return
     had_frr = plan.speakers.oldest.has_frr
     existing = _frr_obstacles(move, plan.network_now, move.nodes.started) if had_frr else {}

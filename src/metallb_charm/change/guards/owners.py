@@ -115,7 +115,7 @@ def _old_release_holds(plan: Plan) -> Iterator[Problem]:
     Later releases ignore that ConfigMap, so Services would lose their addresses.
     """
     old = plan.running_controller or plan.running_speaker
-    if old and not old.release.is_from(releases.READS_POOL_RESOURCES):
+    if old and not old.release.is_at_least(releases.READS_POOL_RESOURCES):
         config_map = old.flag("config") or "config"
         yield catalogue.BEFORE_V0_13.problem(release=old.release, name=config_map)
 

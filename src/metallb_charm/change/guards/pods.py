@@ -64,7 +64,7 @@ def _fetcher_room_holds(order: Order, pod: Obj) -> Iterator[Problem]:
     That node's speaker would pull its image while it restarts, and the Service be silent meanwhile.
     """
     plan, move = order.plan, order.move
-    if not plan.addressed or not (nodes := move.irreplaceable):
+    if not plan.services_with_addresses or not (nodes := move.irreplaceable):
         return
     live = fetching.live_fetcher(plan)
     replaced = plan.snapshot.pods_of(live) if live else []

@@ -54,18 +54,20 @@ def release_holds(plan: Plan) -> Iterator[Problem]:
     old, new, option = plan.last_controller, plan.controller.release, plan.release_option
     # An upgrade that has not reached every speaker may be reverted without a hold.
     have_run = [old, plan.running_speaker]
-    if not new.is_from(_minimum_release(old).version):
+    if not new.is_at_least(_minimum_release(old).version):
         have_run += [pod for pod in plan.speakers.started_pods if pod.release.tag]
     running_releases = [r for r in map(_minimum_release, filter(None, have_run)) if r.version]
     oldest = min(running_releases, key=lambda release: release.version, default=None)
-    if oldest and not new.is_from(oldest.version):
+    if oldest and not new.is_at_least(oldest.version):
         entry, registry = catalogue.DOWNGRADE, _registry(old)
         # A vendor's patch release may be in the vendor's registry alone.
         if option == "metallb-release" and registry not in ("", _registry(plan.controller)):
             entry = catalogue.DOWNGRADE_ELSEWHERE if bundle.manifest_for(oldest.tag) else entry
         yield entry.problem(option=option, release=new, running=oldest, registry=registry)
     threshold = releases.IGNORES_LEGACY_POOLS
-    drops_legacy_pools = old and not old.release.is_from(threshold) and new.is_from(threshold)
+    drops_legacy_pools = (
+        old and not old.release.is_at_least(threshold) and new.is_at_least(threshold)
+    )
     if drops_legacy_pools and (legacy := plan.snapshot.listed(LEGACY_POOL, plan.namespace)):
         yield catalogue.LEGACY_POOL.problem(*map(name, legacy), option=option, release=new)
 
@@ -93,14 +95,14 @@ def _first_hidden_fault(order: Order) -> list[Problem]:
     restart.
     """
     plan, move = order.plan, order.move
-    starts_early = move.goes_first or move.needs_overlap or not move.restarts
+    starts_early = move.replaces_before_config or move.needs_overlap or not move.has_new_template
     is_fixed_first = plan.changes_network and not starts_early
     rejections = configuration.rejected(plan, plan.speaker, after=is_fixed_first)
     for problem, obj in rejections.items():
         fault, fix = f"MetalLB rejects {key(obj)}", problem.fix or "fix it"
         return [_restart_hold(plan, catalogue.RESTART_REJECTED, fault, fix, problem.fault)]
     # Another release or backend may well accept what the running one does not.
-    keeps_backend = all(pod.has_frr == plan.speaker.has_frr for pod in move.backend.other_sorts)
+    keeps_backend = all(pod.has_frr == plan.speaker.has_frr for pod in move.backend.other_variants)
     is_same_program = plan.speakers.oldest.release == plan.speaker.release and keeps_backend
     entries = {
         catalogue.INTERFACE_MISSING: catalogue.RESTART_WITHOUT_INTERFACE,
@@ -118,10 +120,12 @@ def _first_hidden_fault(order: Order) -> list[Problem]:
 
 def _restart_hold(plan: Plan, hold: Entry, fault: str, fix: str, detail: str) -> Problem:
     """Return the `hold` that says a restart would silence every Service because of `fault`."""
-    effect = "silence Service" if plan.addressed else "leave them silent"
+    effect = "silence Service" if plan.services_with_addresses else "leave them silent"
     if hold is catalogue.RESTART_UNCHECKED:
         effect = f"perhaps {effect}"
-    return hold.problem(*plan.addressed, fault=fault, effect=effect, fix=fix, detail=detail)
+    return hold.problem(
+        *plan.services_with_addresses, fault=fault, effect=effect, fix=fix, detail=detail
+    )
 
 
 def _memberlist_holds(plan: Plan) -> Iterator[Problem]:
@@ -159,7 +163,7 @@ def _key_derivation_holds(move: Move) -> Iterator[Problem]:
     Restarted in turn, they would hold two layer 2 elections.
     """
     plan = move.plan
-    if move.nodes.splits_election and plan.addressed and plan.speaker.replaces_pods:
+    if move.nodes.splits_election and plan.services_with_addresses and plan.speaker.replaces_pods:
         if move.needs_overlap:
             yield catalogue.NEW_KEY_AND_MOVE.problem(release=plan.speaker.release)
         elif move.backend.is_slow_to_route:

@@ -13,5 +13,5 @@ def holds(plan: Plan) -> Iterator[Problem]:
     The hold ends when the config or one of its BGP passwords changes, or when it is forced.
     """
     stored = plan.installation.record(plan.desired.owner)
-    if stored and stored.undone and stored.undone.mark == trial.mark(plan):
+    if stored and stored.undone and stored.undone.mark == trial.config_hash(plan):
         yield stored.undone.as_hold()

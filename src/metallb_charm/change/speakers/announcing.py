@@ -37,7 +37,7 @@ class Announcing:
         The wanted speaker's release and settings apply or, with `old`, the oldest running one's.
         """
         plan = self.plan
-        objects = plan.with_settings(network, live=old)
+        objects = plan.with_config_maps(network, live=old)
         speaker = plan.speakers.oldest if old else plan.speaker
         snapshot = plan.snapshot
         speaker_nodes = snapshot.nodes_named(nodes)
@@ -58,7 +58,7 @@ class Announcing:
         Each Service's name maps to the cause. `among` defaults to all Services with an address.
         """
         causes, is_swapping = {}, self.plan.running_controller.is_paused
-        for service in self.plan.addressed if among is None else among:
+        for service in self.plan.services_with_addresses if among is None else among:
             hosts = self.hosts(service)
             for address in service.addresses:
                 later = after.announcers(service, address, hosts)
@@ -77,7 +77,7 @@ class Announcing:
 
         Such an address is announced, by at most one node on layer 2 and at most one over BGP.
         """
-        for service in self.plan.addressed:
+        for service in self.plan.services_with_addresses:
             for address in service.addresses:
                 announcers = reach.announcers(service, address, self.hosts(service))
                 if announcers and len(announcers.layer2) < 2 and len(announcers.bgp) < 2:
@@ -93,4 +93,6 @@ class Announcing:
     @cached_property
     def _local_endpoints(self) -> dict[str, set[str]]:
         """The endpoints' nodes of each `Local` Service that has an address, by Service name."""
-        return self.plan.snapshot.endpoints([s for s in self.plan.addressed if s.is_local])
+        return self.plan.snapshot.endpoints(
+            [s for s in self.plan.services_with_addresses if s.is_local]
+        )

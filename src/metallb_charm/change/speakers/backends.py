@@ -41,7 +41,7 @@ class BackendChange:
         )
 
     @cached_property
-    def other_sorts(self) -> list[Component]:
+    def other_variants(self) -> list[Component]:
         """One started speaker pod for each (release, uses FRR) pair other than the wanted one.
 
         Each pair has its own rules for which configuration is valid.

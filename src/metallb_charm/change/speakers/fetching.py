@@ -61,7 +61,7 @@ def fetcher(move: Move) -> Obj | None:
         return None
     daemon_set = _idle_daemon_set(plan, images)
     # Speakers that are replaced before the configuration restart on the nodes that they leave too.
-    restarts_on_old_nodes = move.in_two_steps and move.goes_first
+    restarts_on_old_nodes = move.in_two_steps and move.replaces_before_config
     leaving = move.nodes.started - move.nodes.placed if restarts_on_old_nodes else frozenset()
     nodes = move.nodes.placed | leaving
     # A quota may have no room for a pod on every node, so pull only where there is no stand-in.

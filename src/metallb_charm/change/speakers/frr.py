@@ -40,13 +40,17 @@ def await_webhook(move: Move) -> list[Stage]:
     ]
 
 
-def tie_to_speakers(move: Move) -> Stage:
+def set_pod_owners(move: Move) -> Stage:
     """Return the stage that makes each node's last FRR-K8s speaker pod own its FRRConfiguration.
 
     Kubernetes then deletes the two together, which frees the BGP session. The stage is optional: it
     needs FRR-K8s's webhook, whose failure may be the very reason for the change.
     """
-    pods = move.plan.speakers.started_pods if move.restarts or move.backend.loses_frr_k8s else []
+    pods = (
+        move.plan.speakers.started_pods
+        if move.has_new_template or move.backend.loses_frr_k8s
+        else []
+    )
     last_on_node = [
         pod
         for pod in pods
@@ -65,7 +69,7 @@ def tie_to_speakers(move: Move) -> Stage:
 def hand_over_the_rest(move: Move) -> Stage:
     """Return the stage that moves one more node's BGP sessions from FRR-K8s to its native speaker.
 
-    It deletes an FRRConfiguration that `tie_to_speakers` could not give an owner. It deletes the
+    It deletes an FRRConfiguration that `set_pod_owners` could not give an owner. It deletes the
     speaker pod too, which would otherwise retry the session only minutes later.
     """
     configurations = _speaker_configurations(move) if move.backend.loses_frr_k8s else {}
@@ -89,22 +93,22 @@ def _speaker_configurations(move: Move) -> dict[str, Obj]:
     return {name(obj): obj for obj in configurations if ownership.is_made_by_metallb(obj)}
 
 
-def questions(nodes: Iterable[str]) -> list[Write]:
+def status_refresh_writes(nodes: Iterable[str]) -> list[Write]:
     """Return the patches that make FRR-K8s report the BGP sessions of these nodes afresh."""
     change = {"metadata": {"annotations": {ASKED_AT: now()}}}
     return [Write("patch", header(NODE_STATE, node), change) for node in nodes]
 
 
-def hurried_peers(move: Move, trial: Trial | None) -> list[Obj]:
+def fast_retry_peers(move: Move, trial: Trial | None) -> list[Obj]:
     """Return the changed BGPPeers that get a short `connectTime` until the change is confirmed.
 
     FRR would retry a session only after 30 s: too late to tell a slow router from a wrong setting,
     or to undo the change promptly. A peer that sets `connectTime` itself keeps its value.
     """
     plan = move.plan
-    if not (trial and Risk.SESSIONS in trial.at_risk) or move.backend.other_sorts:
+    if not (trial and Risk.SESSIONS in trial.at_risk) or move.backend.other_variants:
         return []
-    has_field = plan.speaker.backend == FRR_K8S and plan.speaker.release.is_from(FRR_RETRIES)
+    has_field = plan.speaker.backend == FRR_K8S and plan.speaker.release.is_at_least(FRR_RETRIES)
     if not has_field or plan.installation.frr_configurations:  # which would have to match
         return []
     return [
@@ -112,6 +116,6 @@ def hurried_peers(move: Move, trial: Trial | None) -> list[Obj]:
     ]
 
 
-def in_a_hurry(peer: Obj) -> Obj:
+def with_fast_retry(peer: Obj) -> Obj:
     """Return a copy of a BGPPeer whose session FRR retries every two seconds."""
     return {**peer, "spec": {**spec(peer), "connectTime": "2s"}}

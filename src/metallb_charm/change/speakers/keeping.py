@@ -40,7 +40,7 @@ def changes_placement(plan: Plan, daemon_set: Obj) -> bool:
     return any(map(_is_placement, plan.field_changes(daemon_set)))
 
 
-def as_good_as_new(plan: Plan, daemon_set: Obj) -> list[Component]:
+def pods_needing_no_restart(plan: Plan, daemon_set: Obj) -> list[Component]:
     """Return the DaemonSet's pods that need no restart to match its wanted template.
 
     Their ControllerRevision differs from that template in placement at most. A pod of an earlier
@@ -85,7 +85,7 @@ def relabelling(plan: Plan, daemon_set: Obj, nodes: frozenset[str]) -> list[Writ
     is_written = not plan.restarts(Workload(_with_live_strategy(plan, daemon_set)))
     tolerations = (live if is_written else Workload(daemon_set)).pod.get("tolerations") or []
     writes = []
-    for pod in as_good_as_new(plan, daemon_set):
+    for pod in pods_needing_no_restart(plan, daemon_set):
         is_current = is_written and labels(pod.obj)[POD_REVISION] == new_labels[POD_REVISION]
         if scheduling.node_of(pod) in nodes and not is_current:
             # A pod's tolerations can only be added to. Stale ones do no harm, since the DaemonSet
@@ -97,7 +97,7 @@ def relabelling(plan: Plan, daemon_set: Obj, nodes: frozenset[str]) -> list[Writ
     return writes
 
 
-def earlier_forms(plan: Plan, live: Workload) -> list[Workload]:
+def earlier_revisions(plan: Plan, live: Workload) -> list[Workload]:
     """Return the DaemonSet with each of its earlier templates, the newest first."""
     revisions = sorted(_revisions(plan, live), key=lambda revision: -revision["revision"])
     return [Workload({**live.obj, "spec": {"template": _template_in(r)}}) for r in revisions[1:]]

@@ -35,7 +35,7 @@ def _permanent_daemon_set(move: Move, wanted: Obj) -> Iterator[Obj]:
     template = live.template
     if forms.is_pinned(live):
         # Under `OnDelete` the old pods are untouched, so going back restarts none of them.
-        earlier = [] if live.replaces_pods else keeping.earlier_forms(move.plan, live)
+        earlier = [] if live.replaces_pods else keeping.earlier_revisions(move.plan, live)
         unpinned = [form for form in earlier if not forms.is_pinned(form)][:1]
         safe = (form for form in (*unpinned, Workload(wanted)) if _silences_nothing(move, form))
         template = next(safe, live).template

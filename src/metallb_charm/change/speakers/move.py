@@ -35,8 +35,8 @@ class Move:
     def nodes(self) -> SpeakerNodes:
         return SpeakerNodes(
             self.plan,
-            has_new_template=self.restarts,
-            affects_running=self.is_relevant,
+            has_new_template=self.has_new_template,
+            affects_running=self.affects_running_speakers,
             awaits_routes=bool(self.backend.seconds_to_route),
         )
 
@@ -49,7 +49,7 @@ class Move:
         return Announcing(self.plan, self.nodes)
 
     @cached_property
-    def restarts(self) -> bool:
+    def has_new_template(self) -> bool:
         """Whether the speaker DaemonSet gets a new pod template.
 
         A template that is written already counts while a temporary `OnDelete` updateStrategy keeps
@@ -65,11 +65,13 @@ class Move:
 
         False for a change of placement that only stops pods or keeps them.
         """
-        is_changing = self.is_relevant and self.restarts
-        return is_changing and bool(self.nodes.arriving or self.restarted(self.plan.speaker.obj))
+        is_changing = self.affects_running_speakers and self.has_new_template
+        return is_changing and bool(
+            self.nodes.arriving or self.pods_to_replace(self.plan.speaker.obj)
+        )
 
     @cached_property
-    def is_relevant(self) -> bool:
+    def affects_running_speakers(self) -> bool:
         """Whether some speaker has started, and the change may alter what it announces."""
         return self.may_change_announcers and bool(self.plan.speakers.started_pods)
 
@@ -82,7 +84,7 @@ class Move:
         plan = self.plan
         # Speakers read a ConfigMap only at start, so judge an edit now: any restart applies it.
         edits_config_map = any(map(plan.live, filter_kinds(plan.changed, CONFIG_MAP)))
-        return self.restarts or plan.changes_network or edits_config_map
+        return self.has_new_template or plan.changes_network or edits_config_map
 
     @cached_property
     def daemon_sets(self) -> list[Obj]:
@@ -102,7 +104,7 @@ class Move:
 
         They must if the nodes that stay could not announce everything by themselves.
         """
-        if not self.is_relevant:
+        if not self.affects_running_speakers:
             return False
         nodes = self.nodes
         # A speaker announces before it is ready, so judge the started nodes as well as the ready.
@@ -119,18 +121,18 @@ class Move:
         That is so if they are replaced before the configuration is written, and the target nodes
         alone would announce less under the old configuration.
         """
-        is_leaving = self.goes_first and self.nodes.ready - self.nodes.target
+        is_leaving = self.replaces_before_config and self.nodes.ready - self.nodes.target
         return bool(is_leaving) and self._would_announce_less(self.nodes.target, self.nodes.ready)
 
     @cached_property
-    def goes_first(self) -> bool:
+    def replaces_before_config(self) -> bool:
         """Whether the speakers are replaced before the new configuration is written.
 
         They are if old speakers would misread it: they lack FRR, ignore nodes that new speakers
         announce from, may not know one of its fields, or reject it.
         """
         plan = self.plan
-        if not self.is_relevant or not plan.changes_network:
+        if not self.affects_running_speakers or not plan.changes_network:
             return False
         fields = {field for obj in plan.changed_network for field in spec(obj)}
         min_versions = [first for field, first in releases.KNOWS_FIELD.items() if field in fields]
@@ -139,20 +141,26 @@ class Move:
         return (
             self.backend.gains_frr
             or lets_more_announce
-            or any(not plan.speakers.oldest.release.is_from(version) for version in min_versions)
-            or (bool(self.backend.other_sorts) and any(map(unknown_fields, plan.changed_network)))
+            or any(
+                not plan.speakers.oldest.release.is_at_least(version) for version in min_versions
+            )
+            or (
+                bool(self.backend.other_variants) and any(map(unknown_fields, plan.changed_network))
+            )
             or self._old_speakers_reject_config
         )
 
     @property
     def in_two_steps(self) -> bool:
         """Whether the DaemonSet first covers the old and the new nodes, and then only the new."""
-        return self.needs_overlap and self.restarts
+        return self.needs_overlap and self.has_new_template
 
     @property
     def restarts_frr_k8s(self) -> bool:
         """Whether the change replaces pods of FRR-K8s, or any DaemonSet but the speaker's."""
-        return any(self.plan.differs(obj) and self.restarted(obj) for obj in self.daemon_sets[:-1])
+        return any(
+            self.plan.differs(obj) and self.pods_to_replace(obj) for obj in self.daemon_sets[:-1]
+        )
 
     @property
     def keeps_disputed_nodes(self) -> bool:
@@ -168,7 +176,7 @@ class Move:
         wait for FRR, and the speakers must not need to overlap on old and new nodes.
         """
         plan = self.plan
-        if not plan.speaker.replaces_pods or not (self.restarts or self.nodes.overdue):
+        if not plan.speaker.replaces_pods or not (self.has_new_template or self.nodes.overdue):
             return False
         is_prepulled = not (plan.record and catalogue.FETCH_REFUSED.code in plan.record.consent)
         is_quick = is_prepulled and not self.backend.is_slow_to_route
@@ -186,7 +194,7 @@ class Move:
         lone = self.announcing.lone_announcers(self.announcing.after)
         return nodes.occupied & {node for _, announcers in lone for node in announcers}
 
-    def restarted(self, daemon_set: Obj) -> list[Component]:
+    def pods_to_replace(self, daemon_set: Obj) -> list[Component]:
         """Return the pods that a wanted DaemonSet will replace.
 
         Pods that are only stopped, or are relabelled and kept, are left out.
@@ -200,7 +208,7 @@ class Move:
             nodes |= self.nodes.old_and_new
         live, kept_pods = Workload(plan.live(daemon_set)), set()
         if keeping.is_allowed(plan, daemon_set):
-            kept_pods = {pod.name for pod in keeping.as_good_as_new(plan, daemon_set)}
+            kept_pods = {pod.name for pod in keeping.pods_needing_no_restart(plan, daemon_set)}
         return [
             pod
             for pod in plan.snapshot.pods(plan.namespace)
@@ -215,7 +223,7 @@ class Move:
         That is so if `nodes` is empty, or if a Service or a whole pool would lose its announcers.
         """
         plan = self.plan
-        network = plan.network_now if self.goes_first else plan.network_after
+        network = plan.network_now if self.replaces_before_config else plan.network_after
         announcing = self.announcing
         now = announcing.reach(plan.network_now, serving, old=True)
         alone = announcing.reach(network, nodes)
@@ -230,5 +238,5 @@ class Move:
         plan = self.plan
         return any(
             Network(plan.network_after, speaker, nodes=plan.node_labels).rejected()
-            for speaker in self.backend.other_sorts
+            for speaker in self.backend.other_variants
         )

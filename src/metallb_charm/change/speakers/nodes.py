@@ -32,7 +32,7 @@ class SpeakerNodes:
     | `old_and_new` | have a speaker between the two steps of a move: they are `placed`, or    |
     |               | have a started pod, unless they are `disputed` and that pod is silent    |
 
-    The flags are `Move.restarts`, `Move.is_relevant`, and whether FRR needs time to send routes.
+    `Move` gives the flags. `awaits_routes` says that FRR needs time to send its routes.
     """
 
     def __init__(
@@ -81,7 +81,7 @@ class SpeakerNodes:
         live = Component(plan.live(plan.speaker.obj))
         if not live or plan.is_updated(live.obj) or not plan.speaker.replaces_pods:
             return frozenset()
-        kept_pods = {pod.name for pod in keeping.as_good_as_new(plan, live.obj)}
+        kept_pods = {pod.name for pod in keeping.pods_needing_no_restart(plan, live.obj)}
         other_pods = (pod for pod in plan.speakers.started_pods if pod.name not in kept_pods)
         return self.kept & {pod.node for pod in other_pods if not live.has_current_template(pod)}
 

@@ -17,21 +17,23 @@ _FIRST_STEP = "moving speakers, step 1 of 2: starting the new ones"
 _SECOND_STEP = "moving speakers, step 2 of 2: stopping the old ones"
 
 
-def let_forget(move: Move) -> Stage:
+def await_memberlist_expiry(move: Move) -> Stage:
     """Return the stage that waits 40 s before speakers return to nodes that they have just left.
 
     Memberlist still marks such a speaker dead. If two return together, one can stay left out, and
     two nodes then answer on layer 2. A change that ends an outage does not wait.
     """
     plan, live = move.plan, move.plan.running_speaker
-    if not (move.is_relevant and move.restarts and waiting.is_just_edited(live)):
+    if not (
+        move.affects_running_speakers and move.has_new_template and waiting.is_just_edited(live)
+    ):
         return Stage("")
     starting = move.nodes.target - {pod.node for pod in plan.speakers.lasting_pods}
-    may_split = len(starting) >= 2 and plan.addressed
+    may_split = len(starting) >= 2 and plan.services_with_addresses
     if not (may_split and filter_kinds(plan.network_after, L2_ADVERTISEMENT)):
         return Stage("")
     nodes = plan.snapshot.nodes_named(starting)
-    recent_templates = keeping.earlier_forms(plan, live)[:3]
+    recent_templates = keeping.earlier_revisions(plan, live)[:3]
     if not any(predict(earlier, nodes).eligible for earlier in recent_templates):
         return Stage("")
     announcing = move.announcing
@@ -43,7 +45,7 @@ def let_forget(move: Move) -> Stage:
     halt = {"spec": {"updateStrategy": {"type": "OnDelete", "rollingUpdate": None}}}
     writes = [Write("patch", live.obj, halt)] if is_rolling else []
     name = "waiting to bring back speakers that have just stopped"
-    return Stage(name, writes, [Wait(Until.FORGOTTEN, live.obj)])
+    return Stage(name, writes, [Wait(Until.MEMBERLIST_EXPIRED, live.obj)])
 
 
 def widen(move: Move) -> Stage:
@@ -57,12 +59,12 @@ def widen(move: Move) -> Stage:
         return Stage("")
     arriving = move.nodes.arriving
     waits = [_until_serving(move, obj, arriving) for obj in move.daemon_sets]
-    if not move.restarts:
+    if not move.has_new_template:
         return Stage("starting the speakers", waits=waits)
     widened = [_on_old_and_new_nodes(move, obj, replace=False) for obj in move.daemon_sets]
     writes = applying(filter(plan.differs, widened))
     # Nothing else would replace a pod that an earlier config left broken on a new node.
-    current_pods = {pod.name for pod in keeping.as_good_as_new(plan, widened[-1])}
+    current_pods = {pod.name for pod in keeping.pods_needing_no_restart(plan, widened[-1])}
     unready = arriving - move.nodes.ready
     for pod in plan.speakers.lasting_pods:
         if node_of(pod) in unready and pod.name not in current_pods:
@@ -70,16 +72,16 @@ def widen(move: Move) -> Stage:
     return Stage(_FIRST_STEP, writes, waits)
 
 
-def listen(move: Move) -> Stage:
+def check_config_accepted(move: Move) -> Stage:
     """Return the stage that checks that running speakers accept the new configuration.
 
     It comes before they restart: a running speaker keeps its last valid configuration, but a
     restarted one would announce nothing.
     """
     plan = move.plan
-    if not (move.starts_speakers and plan.changes_network) or move.goes_first:
+    if not (move.starts_speakers and plan.changes_network) or move.replaces_before_config:
         return Stage("")
-    waits = [Wait(Until.CONTENT, plan.speaker.obj)]
+    waits = [Wait(Until.CONFIG_ACCEPTED, plan.speaker.obj)]
     advertisements = filter_kinds(plan.changed_network, L2_ADVERTISEMENT)
     if any(spec(obj).get("interfaces") for obj in advertisements):
         waits.insert(0, Wait(Until.QUIET, plan.speaker.obj))
@@ -92,10 +94,10 @@ def replace(move: Move) -> list[Stage]:
     The DaemonSets roll one after another, or two nodes could be without BGP at once.
     """
     plan = move.plan
-    if move.in_two_steps and not move.goes_first:
+    if move.in_two_steps and not move.replaces_before_config:
         return []  # the second step replaces them
     stages = [stage for obj in move.daemon_sets for stage in _replace_daemon_set(move, obj)]
-    if move.goes_first and move.nodes.arriving:
+    if move.replaces_before_config and move.nodes.arriving:
         waits = [_until_serving(move, plan.speaker.obj, move.nodes.arriving)]
         stages.append(Stage("starting the speakers", waits=waits))
     return stages
@@ -103,7 +105,9 @@ def replace(move: Move) -> list[Stage]:
 
 def narrow(move: Move) -> list[Stage]:
     """Return step 2 of a move: stop the speakers on the old nodes, once the new ones announce."""
-    is_on_old_nodes = move.replaces_on_old_nodes if move.goes_first else move.in_two_steps
+    is_on_old_nodes = (
+        move.replaces_on_old_nodes if move.replaces_before_config else move.in_two_steps
+    )
     daemon_sets = move.daemon_sets if is_on_old_nodes else []
     return [stage for obj in daemon_sets for stage in _roll(move, _SECOND_STEP, obj)]
 
@@ -127,7 +131,7 @@ def _replace_daemon_set(move: Move, obj: Obj) -> list[Stage]:
     is_held_back = not Workload(plan.live(obj)).replaces_pods and plan.restarts(Workload(obj))
     if move.in_two_steps or is_held_back:
         name = _SECOND_STEP
-    elif not move.restarted(obj) and keeping.is_allowed(plan, obj):
+    elif not move.pods_to_replace(obj) and keeping.is_allowed(plan, obj):
         name = f"moving {key(obj).name} pods"
     return _roll(move, name, obj)
 
@@ -151,7 +155,7 @@ def _roll(move: Move, name: str, obj: Obj, nodes: NodeNames | None = None) -> li
                 Stage(name, held_back, [Wait(Until.OBSERVED, obj)]),
                 Stage(f"keeping the {key(obj).name} pods that stay", relabelling),
             ]
-            name = name if move.restarted(obj) else "finishing the move"
+            name = name if move.pods_to_replace(obj) else "finishing the move"
     # FRR has to be up before the speakers that rely on it.
     must_be_ready = move.backend.switches_backend and key(obj) != key(plan.speaker.obj)
     paced = _with_rollout_pace(move, obj)
@@ -201,10 +205,12 @@ def _await_pod_age(move: Move, name: str, paced: Obj) -> list[Stage]:
     Kubernetes counts younger pods as unavailable, and would replace them all at once.
     """
     plan, seconds = move.plan, spec(paced).get("minReadySeconds", 0)
-    if seconds <= spec(plan.live(paced)).get("minReadySeconds", 0) or not move.restarted(paced):
+    if seconds <= spec(plan.live(paced)).get("minReadySeconds", 0) or not move.pods_to_replace(
+        paced
+    ):
         return []
     pods = filter(Workload(paced).selects, plan.snapshot.pods(plan.namespace))
-    young = frozenset(pod.node for pod in pods if pod.is_ready and not pod.is_ready_since(seconds))
+    young = frozenset(pod.node for pod in pods if pod.is_ready and not pod.is_ready_for(seconds))
     return [Stage(name, waits=[Wait(Until.SERVING, paced, young, seconds)])] if young else []
 
 
@@ -221,7 +227,7 @@ def _with_rollout_pace(move: Move, daemon_set: Obj) -> Obj:
     is_slow = move.backend.is_slow_to_route if is_speaker else move.backend.seconds_to_route
     if not is_slow or (not plan.differs(paced) and plan.is_updated(daemon_set)):
         return daemon_set
-    return paced if move.restarted(daemon_set) else daemon_set
+    return paced if move.pods_to_replace(daemon_set) else daemon_set
 
 
 def _until_serving(move: Move, daemon_set: Obj, nodes: NodeNames) -> Wait:

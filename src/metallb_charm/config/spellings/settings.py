@@ -7,7 +7,7 @@ from string import digits
 from ... import bundle
 from ...documents import BOOLEANS
 from ...errors import Invalid
-from ...metallb.addresses import Range, one_range
+from ...metallb.addresses import Range, parse_range
 from ...metallb.components import FRR_K8S, NATIVE
 from ...words import quote
 from . import names, shorthand
@@ -109,7 +109,7 @@ def address_ranges(text: str) -> tuple[Range, ...]:
     is_yaml = not re.match(r"\s*[0-9A-Fa-f:]*::(\s|$)", "\n".join(shorthand.lines(text)))
     lines = shorthand.lines(shorthand.items(text) if is_yaml else text)
     tight = (re.sub(" ?[-\u2013] ?", "-", " ".join(line.split())) for line in lines)
-    ranges = tuple(one_range(word) for word in shorthand.words("\n".join(tight)))
+    ranges = tuple(parse_range(word) for word in shorthand.words("\n".join(tight)))
     for lower, upper in pairwise(sorted(ranges)):
         if lower.overlaps(upper):
             raise Invalid(f"{lower.text} overlaps {upper.text}", "list each address once")

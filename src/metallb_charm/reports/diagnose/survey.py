@@ -186,12 +186,12 @@ class Survey:
         """Yield every problem of the installation, including those that should pass unaided."""
         diagnosis, live, snapshot = self._diagnosis, self._installation, self._snapshot
         yield from filter(None, [self._evidence.rejection])
-        yield from diagnosis.before_speakers or diagnosis.speaker_problems_except(
+        yield from diagnosis.controller_blocking_speakers or diagnosis.speaker_problems_except(
             self._in_maintenance
         )
         yield from maintenance.unfinished(self._evidence, self._in_maintenance)
         yield from diagnosis.other_workload_problems(live.workloads)
-        yield from pods.outgrown(snapshot, live.namespace)
+        yield from pods.lost_label_problems(snapshot, live.namespace)
         yield from filter(None, [diagnosis.lack_of_pools, diagnosis.restored_pools])
         yield from diagnosis.network_problems()
         if filter_kinds(live.network, L2_ADVERTISEMENT):

@@ -80,7 +80,7 @@ def lines(changes: Sequence[ObjectChange]) -> list[str]:
             kind, _, name = change.object.partition(" ")
             grouped[change.action, kind].append(name)
     for (action, kind), names in grouped.items():
-        note = ": only labels and marks of ownership" if action == "change" else ""
+        note = ": only ownership labels and annotations" if action == "change" else ""
         output.append(f"{_SIGNS[action]} {kind} {some(names, _NAMES_SHOWN)}{note}")
     return output
 

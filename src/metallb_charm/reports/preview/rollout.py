@@ -122,7 +122,7 @@ def restarts(order: Order, deleted: Sequence[Obj]) -> list[Restart]:
     for workload in components.among(plan.manifest):
         own = list(filter(workload.is_workload_of, pods))
         if workload.is_daemon_set:
-            replaced = {key(pod.obj) for pod in order.move.restarted(workload.obj)} | doomed
+            replaced = {key(pod.obj) for pod in order.move.pods_to_replace(workload.obj)} | doomed
             own = [pod for pod in own if key(pod.obj) in replaced]
         elif not (workload.role and order.pauses_controller) and _keeps_its_pods(
             plan, workload, own

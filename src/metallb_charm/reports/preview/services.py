@@ -59,7 +59,7 @@ class Forecast:
         self._gone, self._class = gone, plan.controller.served_class
         served = plan.snapshot.services_of(plan.controller)
         self._served = {str(service): service for service in served}
-        self._addressed = {str(service): service for service in plan.addressed}
+        self._addressed = {str(service): service for service in plan.services_with_addresses}
         self._services = [s for s in (self._addressed | self._served).values() if s.addresses]
         self._endpoints = plan.snapshot.endpoints(self._services)
         has_speakers = bool(plan.speakers.started_pods)
@@ -68,7 +68,7 @@ class Forecast:
             plan.network_now, move.nodes.started - failing, old=has_speakers
         )
         # A new pod template may fix the failing speakers, but a drain cannot count on that.
-        absent = failing.union(gone) if gone or not move.restarts else frozenset()
+        absent = failing.union(gone) if gone or not move.has_new_template else frozenset()
         self._after = move.announcing.reach(plan.network_after, move.nodes.target - absent)
         self._starting = risks.restarting_nodes(move) | (move.nodes.target - move.nodes.started)
         self._resets_sessions = bool(network.reset_peers(plan))

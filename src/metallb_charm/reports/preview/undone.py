@@ -18,7 +18,7 @@ _FLAGS = {
 }
 
 
-def options(desired: Desired) -> Iterator[Problem]:
+def cancelled_options(desired: Desired) -> Iterator[Problem]:
     """Yield a warning for each option whose effect on a workload a patch cancels."""
     patched = [
         w for w in components.among(desired.manifest) if w.role and key(w.obj) in desired.patched

@@ -28,7 +28,7 @@ def offline(desired: Desired, *, is_complete: bool) -> Iterator[Problem]:
         yield from lint.network_problems(resources, Component(desired.speaker))
     yield from _buggy_addresses(desired)
     yield from _empty_passwords(desired)
-    yield from undone.options(desired)
+    yield from undone.cancelled_options(desired)
     for obj in desired.network:
         yield from (
             catalogue.UNJUDGED_FIELD.problem(key(obj), field=f) for f in unknown_fields(obj)
