@@ -1,3 +1,4 @@
+# src/metallb_charm/config/options.py parses these.
 options:
   # Placement
   node-selector:

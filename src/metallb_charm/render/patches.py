@@ -305,6 +305,7 @@ class MetalLBManifests(Manifests):
 def apply(objects: Sequence[Obj], inputs: Inputs) -> tuple[list[Obj], frozenset[Key]]:
     """Return the finished objects, and the keys of those that `manifest-patches` touched."""
     manifests = MetalLBManifests(objects, inputs)
+    # Reading `resources` runs each Patch of IN_ORDER on each object.
     finished = [dict(rendered.resource) for rendered in manifests.resources]
     (patcher,) = (step for step in manifests.manipulations if isinstance(step, ManifestPatches))
     kept = [obj for obj in finished if key(obj) not in patcher.deleted]
