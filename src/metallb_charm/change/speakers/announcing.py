@@ -23,18 +23,19 @@ class Announcing:
 
     @cached_property
     def before(self) -> Reach:
-        """What the running speakers announce under the live configuration."""
+        """Which nodes announce each address now, given the started speakers and live resources."""
         return self.reach(self.plan.network_now, self.nodes.started, old=True)
 
     @cached_property
     def after(self) -> Reach:
-        """What the wanted speakers will announce from the target nodes, after the change."""
+        """Which nodes will announce each address, given the wanted speakers and resources."""
         return self.reach(self.plan.network_after, self.nodes.target)
 
     def reach(self, network: Sequence[Obj], nodes: Collection[str], *, old: bool = False) -> Reach:
-        """Return what speakers on `nodes` would announce, given the MetalLB resources `network`.
+        """Return a model of which of `nodes` announce each address, given MetalLB's `network`.
 
-        The wanted speaker's release and settings apply or, with `old`, the oldest running one's.
+        `network` is its pools, peers and advertisements. The wanted speaker's release and settings
+        apply or, with `old`, the oldest running speaker's.
         """
         plan = self.plan
         objects = plan.with_config_maps(network, live=old)
@@ -55,9 +56,10 @@ class Announcing:
     ) -> dict[str, Entry | None]:
         """Return the Services with an address that is announced in `before` and not in `after`.
 
-        Each Service's name maps to the cause. `among` defaults to all Services with an address.
+        Each name maps to the cause. An address left without a pool is skipped. `among` limits the
+        Services that are checked.
         """
-        causes, is_swapping = {}, self.plan.running_controller.is_paused
+        causes, is_controller_paused = {}, self.plan.running_controller.is_paused
         for service in self.plan.services_with_addresses if among is None else among:
             hosts = self.hosts(service)
             for address in service.addresses:
@@ -65,9 +67,9 @@ class Announcing:
                 if later or later.cause is catalogue.NO_POOL:  # guards.addresses judges NO_POOL
                     continue
                 now = before.announcers(service, address, hosts)
-                # While the controller is paused for a pool swap, speakers still announce an
-                # address whose pool is deleted.
-                if now or (now.cause is catalogue.NO_POOL and is_swapping):
+                # While the controller is paused so that pools can be replaced, it revokes no
+                # address, and speakers still announce one whose pool is deleted.
+                if now or (now.cause is catalogue.NO_POOL and is_controller_paused):
                     causes[str(service)] = later.cause
                     break
         return causes
@@ -75,7 +77,8 @@ class Announcing:
     def lone_announcers(self, reach: Reach) -> Iterator[tuple[str, NodeNames]]:
         """Yield a Service's name and announcing nodes, for each address without a spare announcer.
 
-        Such an address is announced, by at most one node on layer 2 and at most one over BGP.
+        In the prediction `reach`, at most one node announces it on layer 2 and at most one over
+        BGP. An address that no node announces is skipped.
         """
         for service in self.plan.services_with_addresses:
             for address in service.addresses:
@@ -84,7 +87,7 @@ class Announcing:
                     yield str(service), announcers.layer2 | announcers.bgp
 
     def announced_only_by(self, nodes: NodeNames, reach: Reach) -> set[str]:
-        """Return the Services with an address whose only announcer is one of these nodes."""
+        """Return the Services with an address whose sole announcer in `reach` is among `nodes`."""
         lone = self.lone_announcers(reach)
         return {
             service for service, announcers in lone if len(announcers) == 1 and announcers <= nodes

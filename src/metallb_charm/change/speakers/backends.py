@@ -42,10 +42,7 @@ class BackendChange:
 
     @cached_property
     def other_variants(self) -> list[Component]:
-        """One started speaker pod for each (release, uses FRR) pair other than the wanted one.
-
-        Each pair has its own rules for which configuration is valid.
-        """
+        """One started speaker of each outgoing (release, uses FRR) pair, to validate against."""
         wanted = self.plan.speaker
         examples = {(pod.release, pod.has_frr): pod for pod in self.plan.speakers.started_pods}
         examples.pop((wanted.release, wanted.has_frr), None)
@@ -55,7 +52,7 @@ class BackendChange:
     def seconds_to_route(self) -> int:
         """How long FRR may take to send a node's routes after the node's new pods are ready.
 
-        It is 0 without a BGPPeer, or if the change neither ends with FRR nor leaves FRR-K8s.
+        It is 0 if no BGPPeer will exist, or if the change neither ends with FRR nor leaves FRR-K8s.
         """
         plan = self.plan
         has_frr = plan.speaker.has_frr or self.loses_frr_k8s
@@ -63,10 +60,10 @@ class BackendChange:
 
     @property
     def is_slow_to_route(self) -> bool:
-        """Whether a speaker's restart leaves its node without BGP routes for `seconds_to_route`.
+        """Whether a restarted speaker's node has no BGP routes until FRR has sent them again.
 
-        It does not if all speakers, old and new, are native, or if all use FRR-K8s, whose sessions
-        run in another pod and outlast the restart.
+        False if FRR causes no delay (`seconds_to_route` is 0), or all speakers, old and new, are
+        native, or all use FRR-K8s, whose sessions run in another pod and outlast the restart.
         """
         backends = {pod.backend for pod in (self.plan.speaker, *self.plan.speakers.started_pods)}
         return bool(self.seconds_to_route) and backends not in ({FRR_K8S}, {NATIVE})

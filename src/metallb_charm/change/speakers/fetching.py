@@ -38,21 +38,22 @@ _IDLE = {"command": ["sleep", "2147483647"]}
 
 
 def stage(move: Move, fetcher: Obj | None) -> Stage:
-    """Return the stage that applies the fetcher DaemonSet and waits for its images to be pulled."""
+    """Return the stage that applies `fetcher`, the pre-pull DaemonSet, and awaits its pulls."""
     if not fetcher:
         return Stage("")
     plan, nodes = move.plan, move.nodes
     pulling = (nodes.target | nodes.started) & plan.prediction(Workload(fetcher)).names
     # A node without a speaker need not be awaited, unless all stop at once and it must take over.
-    awaited = pulling if move.is_all_at_once else (pulling & nodes.occupied) or pulling
-    writes = applying(filter(plan.differs, [fetcher]))
+    awaited = pulling if move.is_all_at_once else ((pulling & nodes.occupied) or pulling)
+    writes = applying([fetcher] if plan.differs(fetcher) else [])
     return Stage("fetching images", writes, [Wait(Until.FETCHED, fetcher, awaited)])
 
 
 def fetcher(move: Move) -> Obj | None:
     """Return the DaemonSet that pre-pulls the new images, or None if none is needed.
 
-    None too if no speaker runs, or if the operator has forced the hold `fetch-refused`.
+    None too if no speaker runs or is starting, or if the operator has overridden the block
+    `fetch-refused`, which means going ahead without a pre-pull.
     """
     plan = move.plan
     images = _images_to_pull(move)
@@ -60,11 +61,12 @@ def fetcher(move: Move) -> Obj | None:
     if not images or not (plan.speakers.started_pods or move.nodes.occupied) or is_waived:
         return None
     daemon_set = _idle_daemon_set(plan, images)
-    # Speakers that are replaced before the configuration restart on the nodes that they leave too.
+    # Speakers replaced before MetalLB's resources change may restart on outgoing nodes too.
     restarts_on_old_nodes = move.in_two_steps and move.replaces_before_config
     leaving = move.nodes.started - move.nodes.placed if restarts_on_old_nodes else frozenset()
     nodes = move.nodes.placed | leaving
-    # A quota may have no room for a pod on every node, so pull only where there is no stand-in.
+    # A quota may have no room for a pod on every node, so pull only where a failure would
+    # silence an address, and on those outgoing nodes.
     if plan.snapshot.listed(QUOTA, plan.namespace):
         nodes = move.irreplaceable | leaving
     if nodes != move.nodes.placed:
@@ -79,28 +81,29 @@ def fetcher(move: Move) -> Obj | None:
 
 
 def key_in(plan: Plan) -> Key:
-    """Return the fetcher DaemonSet's key in the plan's namespace."""
+    """Return the kind, namespace and name of the DaemonSet that pre-pulls images."""
     return Key(DAEMON_SET.name, plan.namespace, NAME)
 
 
 def live_fetcher(plan: Plan) -> Workload:
-    """Return the fetcher DaemonSet in the cluster, which is falsy if there is none."""
+    """Return the live DaemonSet that pre-pulls images, which is falsy if there is none."""
     return Workload(plan.installation.objects.get(key_in(plan), {}))
 
 
 def full_nodes(plan: Plan) -> frozenset[str]:
-    """Return the nodes on which the scheduler has found no room for the fetcher's pod.
+    """Return the nodes on which the scheduler has found no room for an image pre-pull pod.
 
-    An annotation on the DaemonSet remembers the nodes that it has been taken off for that reason.
+    The pre-pull DaemonSet is then taken off such a node, so an annotation on it remembers the node.
     """
     live = live_fetcher(plan)
-    pending = filter(scheduling.lacks_room, plan.snapshot.pods_of(live) if live else ())
+    pods = plan.snapshot.pods_of(live) if live else []
+    pending = filter(scheduling.lacks_room, pods)
     annotated = annotations(live.obj).get(ownership.FULL_NODES, "").split()
     return frozenset([*annotated, *map(scheduling.node_of, pending)])
 
 
 def _images_to_pull(move: Move) -> set[str]:
-    """Return all images of the DaemonSets that restart with pods that may fail to start."""
+    """Return the images of each restarting DaemonSet with a new image, pull secret or affinity."""
     plan = move.plan
     images: set[str] = set()
     for wanted in map(Component, move.daemon_sets):
@@ -113,7 +116,7 @@ def _images_to_pull(move: Move) -> set[str]:
 
 
 def _may_fail_to_start(old: Component, wanted: Component) -> bool:
-    """Return whether `wanted` has a new image, other pull secrets or a new pod affinity rule."""
+    """Return whether `wanted` changes `old`'s pull secrets, or adds an image or a pod affinity."""
     return (
         not wanted.images <= old.images
         or wanted.pod.get("imagePullSecrets") != old.pod.get("imagePullSecrets")
@@ -122,9 +125,9 @@ def _may_fail_to_start(old: Component, wanted: Component) -> bool:
 
 
 def _pod_affinity_terms(workload: Workload) -> list[Obj]:
-    """Return the required pod affinity and anti-affinity terms that the fetcher can try out.
+    """Return the required pod affinity and anti-affinity terms that a pre-pull pod can test.
 
-    Anti-affinity is left out if the workload's pods repel each other, as they would the fetcher.
+    Anti-affinity is left out if the workload's pods repel each other, as they would that pod.
     """
     kinds = ["podAffinity"]
     if not scheduling.anti_affinity_keys(workload):
@@ -133,10 +136,11 @@ def _pod_affinity_terms(workload: Workload) -> list[Obj]:
 
 
 def _idle_daemon_set(plan: Plan, images: Collection[str]) -> Obj:
-    """Return a fetcher DaemonSet with one idle container for each image.
+    """Return a DaemonSet that pre-pulls `images`, with one idle container for each.
 
     It copies the speaker's placement, security settings and labels, so that the scheduler and
-    admission policies treat both alike. Only the labels of the speaker's selector are left out.
+    admission policies treat both alike. Left out are the labels of the speaker's selector, and the
+    pod anti-affinity of speakers that repel each other.
     """
     speaker = plan.speaker
     pod = {f: copy.deepcopy(speaker.pod[f]) for f in _COPIED_POD_FIELDS if f in speaker.pod}

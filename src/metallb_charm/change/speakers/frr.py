@@ -30,34 +30,33 @@ def await_webhook(move: Move) -> list[Stage]:
     is_needed = plan.speaker.backend == FRR_K8S and filter_kinds(plan.network_after, PEER)
     if not (is_needed and move.starts_speakers):
         return []
-    servers = [w.obj for w in components.among(plan.manifest) if w.bundled_name == FRR_CLEANER]
+    webhooks = [w.obj for w in components.among(plan.manifest) if w.bundled_name == FRR_CLEANER]
     probe = header(FRR_CONFIGURATION, "dry-run", plan.namespace)
     probe["spec"] = {"nodeSelector": {"matchLabels": {f"{ownership.PREFIX}no-node": ""}}}
     title = "waiting for FRR-K8s's webhook"
     return [
-        Stage(title, waits=[Wait(Until.READY, obj) for obj in servers]),
+        Stage(title, waits=[Wait(Until.READY, obj) for obj in webhooks]),
         Stage(title, rehearses=applying([probe])),
     ]
 
 
 def set_pod_owners(move: Move) -> Stage:
-    """Return the stage that makes each node's last FRR-K8s speaker pod own its FRRConfiguration.
+    """Return the stage that makes a speaker pod own its FRRConfiguration, if it has no successor.
 
-    Kubernetes then deletes the two together, which frees the BGP session. The stage is optional: it
-    needs FRR-K8s's webhook, whose failure may be the very reason for the change.
+    That is where the node loses its speaker, or FRR-K8s is dropped. Kubernetes then deletes the two
+    together, which frees the BGP session. The stage may fail without stopping the change: it needs
+    FRR-K8s's webhook, whose failure may be the very reason for the change.
     """
-    pods = (
-        move.plan.speakers.started_pods
-        if move.has_new_template or move.backend.loses_frr_k8s
-        else []
-    )
+    may_stop_speakers = move.has_new_template or move.backend.loses_frr_k8s
+    pods = move.plan.speakers.started_pods if may_stop_speakers else []
     last_on_node = [
         pod
         for pod in pods
         if pod.backend == FRR_K8S
         and (move.backend.loses_frr_k8s or pod.node not in move.nodes.placed)
     ]
-    configurations, writes = _speaker_configurations(move) if last_on_node else {}, []
+    configurations = _speaker_configurations(move) if last_on_node else {}
+    writes = []
     for pod in last_on_node:
         obj, uid = configurations.get(frr.configuration_name(pod.node)), pod.obj["metadata"]["uid"]
         owner = {"apiVersion": POD.api_version, "kind": POD.name, "name": pod.name, "uid": uid}
@@ -73,7 +72,9 @@ def hand_over_the_rest(move: Move) -> Stage:
     speaker pod too, which would otherwise retry the session only minutes later.
     """
     configurations = _speaker_configurations(move) if move.backend.loses_frr_k8s else {}
-    for pod in move.plan.speakers.started_pods if configurations else ():
+    if not configurations:
+        return Stage("")
+    for pod in move.plan.speakers.started_pods:
         obj = configurations.get(frr.configuration_name(pod.node))
         if obj and not pod.has_frr and not owner_references(obj):
             speaker = move.plan.speaker.obj
@@ -100,16 +101,18 @@ def status_refresh_writes(nodes: Iterable[str]) -> list[Write]:
 
 
 def fast_retry_peers(move: Move, trial: Trial | None) -> list[Obj]:
-    """Return the changed BGPPeers that get a short `connectTime` until the change is confirmed.
+    """Return the changed BGPPeers that get a short `connectTime` until their sessions are back.
 
-    FRR would retry a session only after 30 s: too late to tell a slow router from a wrong setting,
-    or to undo the change promptly. A peer that sets `connectTime` itself keeps its value.
+    FRR would retry only after 30 s: too late to tell a slow router from a wrong setting, or to undo
+    the change promptly. Empty unless `trial` (the change being verified) resets BGP sessions, and
+    the speakers stay on one FRR-K8s release that has the field. A peer's own value is kept.
     """
     plan = move.plan
     if not (trial and Risk.SESSIONS in trial.at_risk) or move.backend.other_variants:
         return []
     has_field = plan.speaker.backend == FRR_K8S and plan.speaker.release.is_at_least(FRR_RETRIES)
-    if not has_field or plan.installation.frr_configurations:  # which would have to match
+    # Any other FRRConfiguration for the same peer would need the same `connectTime`.
+    if not has_field or plan.installation.frr_configurations:
         return []
     return [
         peer for peer in filter_kinds(plan.changed_network, PEER) if "connectTime" not in spec(peer)

@@ -21,17 +21,17 @@ _PLACEMENT = ((*_POD, "nodeSelector"), (*_POD, "tolerations"), (*_POD, "affinity
 
 
 def is_allowed(plan: Plan, daemon_set: Obj) -> bool:
-    """Return whether a wanted DaemonSet's pods may be relabelled instead of restarted.
+    """Return whether a wanted DaemonSet's pods may be relabelled as current instead of restarted.
 
-    Not if the DaemonSet is new or fully written, so that its rollout has begun. Nor if the operator
-    chose `OnDelete`, or forced the hold `relabel-refused`.
+    Not if the DaemonSet is new, or is already written as wanted, so that its rollout has begun. Nor
+    if the operator chose `OnDelete`, or accepted restarts by overriding `relabel-refused`.
     """
     is_to_be_written = bool(plan.live(daemon_set)) and plan.differs(daemon_set)
     return is_to_be_written and Workload(daemon_set).replaces_pods and not is_waived(plan)
 
 
 def is_waived(plan: Plan) -> bool:
-    """Return whether the operator has forced the hold `relabel-refused`, accepting restarts."""
+    """Return whether the operator accepts pod restarts, by overriding `relabel-refused`."""
     return bool(plan.record and catalogue.RELABEL_REFUSED.code in plan.record.consent)
 
 
@@ -43,13 +43,14 @@ def changes_placement(plan: Plan, daemon_set: Obj) -> bool:
 def pods_needing_no_restart(plan: Plan, daemon_set: Obj) -> list[Component]:
     """Return the DaemonSet's pods that need no restart to match its wanted template.
 
-    Their ControllerRevision differs from that template in placement at most. A pod of an earlier
-    template counts only once a kubelet has admitted it, since it may otherwise stay Pending.
+    Their ControllerRevision differs from that template at most in placement: nodeSelector,
+    tolerations and node affinity. A pod of an earlier template counts only once a kubelet has
+    admitted it, since it may otherwise stay Pending.
     """
     live, wanted = Workload(plan.live(daemon_set)), Workload(daemon_set)
-    form = _with_live_strategy(plan, daemon_set)
-    is_written = not plan.restarts(Workload(form))
-    changes = [change for change in plan.field_changes(form) if change.path[:2] == _POD[:2]]
+    variant = _with_live_strategy(plan, daemon_set)
+    is_written = not plan.restarts(Workload(variant))
+    changes = [c for c in plan.field_changes(variant) if c.path[:2] == ("spec", "template")]
     only_moves = changes and all(map(_is_placement, changes))
     # Compare with the live template if it differs from the wanted one in placement at most: it has
     # what admission webhooks and `kubectl rollout restart` add, as the pods do.
@@ -62,19 +63,21 @@ def pods_needing_no_restart(plan: Plan, daemon_set: Obj) -> list[Component]:
         for revision in _revisions(plan, live)
         if _without_placement(_template_in(revision)) == reference
     }
+    if not hashes:
+        return []
     return [
         pod
-        for pod in (filter(live.selects, plan.snapshot.pods(live.namespace)) if hashes else ())
+        for pod in filter(live.selects, plan.snapshot.pods(live.namespace))
         if labels(pod.obj).get(POD_REVISION) in hashes and not is_terminating(pod.obj)
         if _is_admitted(pod) or (is_written and live.has_current_template(pod))
     ]
 
 
 def relabelling(plan: Plan, daemon_set: Obj, nodes: frozenset[str]) -> list[Write]:
-    """Return the writes that give the newest template's labels to the pods that stay on `nodes`.
+    """Return the patches that spare pods on `nodes` a restart when only their placement changes.
 
-    The DaemonSet then takes those pods for up to date. Until the template is written its revision
-    hash is unknown, and the writes serve only for a dry run.
+    Each gets the newest template's revision labels and tolerations, so the DaemonSet takes it for
+    up to date. Until that template is written its hash is unknown, and they serve only a dry run.
     """
     live = Workload(plan.live(daemon_set))
     newest = max(_revisions(plan, live), key=lambda revision: revision["revision"], default={})
@@ -98,15 +101,19 @@ def relabelling(plan: Plan, daemon_set: Obj, nodes: frozenset[str]) -> list[Writ
 
 
 def earlier_revisions(plan: Plan, live: Workload) -> list[Workload]:
-    """Return the DaemonSet with each of its earlier templates, the newest first."""
+    """Return a stub of the DaemonSet for each of its earlier pod templates, the newest first.
+
+    Their `spec` has only `template`, so they are not to be applied. Callers predict which nodes had
+    a speaker recently, or find the last template that was not pinned to node names, to restore it.
+    """
     revisions = sorted(_revisions(plan, live), key=lambda revision: -revision["revision"])
     return [Workload({**live.obj, "spec": {"template": _template_in(r)}}) for r in revisions[1:]]
 
 
 def _with_live_strategy(plan: Plan, daemon_set: Obj) -> Obj:
-    """Return the wanted DaemonSet, under `OnDelete` if the live one is.
+    """Return the wanted DaemonSet, with updateStrategy `OnDelete` if the live one has that.
 
-    Its digest then matches what was written, so a webhook's mutations do not count as changes.
+    It then hashes like what the charm last wrote, so a webhook's mutations do not count as changes.
     """
     is_rolling = Workload(plan.live(daemon_set)).replaces_pods
     return daemon_set if is_rolling else forms.on_delete(daemon_set)
@@ -119,11 +126,12 @@ def _is_admitted(pod: Workload) -> bool:
 
 
 def _is_placement(change: fields.Change) -> bool:
+    """Return whether a changed field is in the nodeSelector, tolerations or node affinity."""
     return any(change.path[: len(path)] == path for path in _PLACEMENT)
 
 
 def _without_placement(template: Obj) -> Obj:
-    """Return a pod template without its placement, normalised for comparison.
+    """Return a pod template without nodeSelector, node affinity and tolerations, for comparison.
 
     Tolerations with `tolerationSeconds` stay, since a change of those needs a restart.
     """

@@ -16,18 +16,18 @@ from .move import Move
 
 
 def stage(move: Move) -> Stage:
-    """Return the stage that deletes the image fetcher and undoes temporary DaemonSet settings."""
+    """Return the removal stage: delete the pre-pull DaemonSet, and undo rollout-only settings."""
     fetcher = fetching.live_fetcher(move.plan)
-    lasting = (form for wanted in move.daemon_sets for form in _permanent_daemon_set(move, wanted))
+    lasting = (obj for wanted in move.daemon_sets for obj in _permanent_daemon_set(move, wanted))
     writes: list[Write] = [*deleting([fetcher.obj] if fetcher else []), *applying(lasting)]
     return Stage("leaving", writes)
 
 
 def _permanent_daemon_set(move: Move, wanted: Obj) -> Iterator[Obj]:
-    """Yield the DaemonSet to leave behind, if the live one has temporary settings.
+    """Yield the DaemonSet to leave after removal, if the live one has rollout-only settings.
 
-    It has the wanted updateStrategy and the live template. A template that is pinned to node names
-    gives way to the last unpinned one, or else the wanted one, if that silences no Service.
+    It is `wanted` with the live pod template. A template pinned to node names gives way to the last
+    unpinned one (only under `OnDelete`), or else the wanted one, if that silences no Service.
     """
     live = Workload(move.plan.live(wanted))
     if not (live and move.plan.differs(wanted) and forms.is_temporary(live, Workload(wanted))):
@@ -36,8 +36,8 @@ def _permanent_daemon_set(move: Move, wanted: Obj) -> Iterator[Obj]:
     if forms.is_pinned(live):
         # Under `OnDelete` the old pods are untouched, so going back restarts none of them.
         earlier = [] if live.replaces_pods else keeping.earlier_revisions(move.plan, live)
-        unpinned = [form for form in earlier if not forms.is_pinned(form)][:1]
-        safe = (form for form in (*unpinned, Workload(wanted)) if _silences_nothing(move, form))
+        unpinned = [revision for revision in earlier if not forms.is_pinned(revision)][:1]
+        safe = (ds for ds in (*unpinned, Workload(wanted)) if _silences_nothing(move, ds))
         template = next(safe, live).template
     yield {**wanted, "spec": {**spec(wanted), "template": template}}
 

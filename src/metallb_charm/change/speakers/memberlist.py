@@ -20,7 +20,7 @@ from ..steps import Write
 
 
 def writes(plan: Plan) -> list[Write]:
-    """Return the writes that give every speaker, running or yet to start, the same key."""
+    """Return the writes that give every speaker, running or yet to start, one memberlist key."""
     # Another installer's Secret would be deleted with its controller, while its speakers mount it.
     old = plan.running_speaker.key_secret
     retaining = _take_ownership(plan, plan.secret(old)) if old != plan.speaker.key_secret else []
@@ -28,9 +28,10 @@ def writes(plan: Plan) -> list[Write]:
 
 
 def _wanted_secret_writes(plan: Plan) -> list[Write]:
-    """Return the writes that create or restore the wanted speakers' key Secret, and back it up.
+    """Return the writes that create or restore the speakers' memberlist Secret, and back it up.
 
-    They also delete the speaker pods that run with another key.
+    They also take ownership of it, and delete the speaker pods that run with another key. If the
+    user made the Secret, they only refresh an existing backup.
     """
     name = plan.speaker.key_secret
     live, source = plan.secret(name), _key_source(plan)
@@ -54,9 +55,10 @@ def _wanted_secret_writes(plan: Plan) -> list[Write]:
 
 
 def _should_generate_key(plan: Plan) -> bool:
-    """Return whether the charm should generate the key itself.
+    """Return whether the charm should generate the memberlist key, rather than the controller.
 
-    It should if the wanted controller would create this Secret, and no MetalLB workload exists yet.
+    It should if the wanted controller would create the Secret that the speakers mount, and neither
+    a controller nor a speaker workload exists yet.
     """
     secret_name = plan.controller.variable("METALLB_ML_SECRET_NAME").get("value")
     is_generated = secret_name == plan.speaker.key_secret
@@ -76,13 +78,13 @@ def _take_ownership(plan: Plan, secret: Obj) -> list[Write]:
 
 
 def has_two_keys(plan: Plan) -> bool:
-    """Return whether the user's Secret, which stays as it is, lacks the running speakers' key."""
+    """Return whether a user-made memberlist Secret lacks the key that running speakers use."""
     live = plan.secret(plan.speaker.key_secret)
     return _is_user_made(live) and _key(live) != _key(_key_source(plan))
 
 
 def stale_pods(plan: Plan) -> list[Component]:
-    """Return the speaker pods with the wrong key, after the Secret was edited or recreated.
+    """Return the speaker pods to restart, as their memberlist Secret was edited or recreated.
 
     If the earlier key is being restored, they are the pods that started after the Secret changed.
     Otherwise they are the pods that started before.
@@ -95,10 +97,10 @@ def stale_pods(plan: Plan) -> list[Component]:
 
 
 def _key_source(plan: Plan) -> Obj:
-    """Return the Secret whose key all speakers should use.
+    """Return the Secret whose memberlist key all speakers should use.
 
-    That is the running speakers' Secret, which may have another name than the wanted one. It is the
-    charm's copy if that Secret has no key, or has changed under running speakers.
+    That is the running speakers' Secret or, failing that, the wanted speakers'. It is the charm's
+    backup copy if that Secret has no key, or has changed since some running speaker started.
     """
     copy = plan.secret(ownership.KEY_COPY_SECRET)
     live = plan.secret(plan.running_speaker.key_secret) or plan.secret(plan.speaker.key_secret)
@@ -109,7 +111,7 @@ def _key_source(plan: Plan) -> Obj:
 
 
 def _was_key_replaced(plan: Plan) -> bool:
-    """Return whether the key Secret was edited, or was deleted and recreated by the controller."""
+    """Return whether the memberlist Secret, unless user-made, was edited or recreated."""
     speaker, controller = plan.running_speaker, plan.running_controller
     live = plan.secret(plan.speaker.key_secret)
     copy = plan.secret(ownership.KEY_COPY_SECRET)

@@ -63,7 +63,7 @@ class Move:
     def starts_speakers(self) -> bool:
         """Whether a new template starts speaker pods beside, or in place of, running ones.
 
-        False for a change of placement that only stops pods or keeps them.
+        False for a change of nodeSelector, tolerations or affinity that only stops or keeps pods.
         """
         is_changing = self.affects_running_speakers and self.has_new_template
         return is_changing and bool(
@@ -102,7 +102,8 @@ class Move:
     def needs_overlap(self) -> bool:
         """Whether old speakers or advertisements must stay until the speakers on new nodes serve.
 
-        They must if the nodes that stay could not announce everything by themselves.
+        They must if the nodes that stay would, alone, leave a Service or pool unannounced, or if
+        the outgoing nodes also need the new speaker.
         """
         if not self.affects_running_speakers:
             return False
@@ -110,26 +111,30 @@ class Move:
         # A speaker announces before it is ready, so judge the started nodes as well as the ready.
         cases = {(nodes.ready, nodes.staying), (nodes.started, nodes.started & nodes.target)}
         return self.replaces_on_old_nodes or any(
-            serving and nodes.target - staying and self._would_announce_less(staying, serving)
+            self._would_silence_something(staying, serving)
             for serving, staying in cases
+            if serving and nodes.target - staying  # some speaker runs, and some is still to come
         )
 
     @cached_property
     def replaces_on_old_nodes(self) -> bool:
-        """Whether speakers must be replaced even on the nodes that they are about to leave.
+        """Whether outgoing nodes also need the new speaker.
 
-        That is so if they are replaced before the configuration is written, and the target nodes
-        alone would announce less under the old configuration.
+        They do if speakers are replaced before MetalLB's resources change, and the target nodes
+        (those that end up with a speaker) alone would leave a Service or pool unannounced.
         """
-        is_leaving = self.replaces_before_config and self.nodes.ready - self.nodes.target
-        return bool(is_leaving) and self._would_announce_less(self.nodes.target, self.nodes.ready)
+        if not self.replaces_before_config:
+            return False
+        ready, target = self.nodes.ready, self.nodes.target
+        outgoing = ready - target
+        return bool(outgoing) and self._would_silence_something(target, ready)
 
     @cached_property
     def replaces_before_config(self) -> bool:
-        """Whether the speakers are replaced before the new configuration is written.
+        """Whether the speakers are replaced before MetalLB's resources (pools, peers...) change.
 
-        They are if old speakers would misread it: they lack FRR, ignore nodes that new speakers
-        announce from, may not know one of its fields, or reject it.
+        They are if old speakers would misread the new resources: they lack FRR, ignore nodes that
+        new speakers announce from, may not know one of the fields, or reject a resource.
         """
         plan = self.plan
         if not self.affects_running_speakers or not plan.changes_network:
@@ -158,9 +163,8 @@ class Move:
     @property
     def restarts_frr_k8s(self) -> bool:
         """Whether the change replaces pods of FRR-K8s, or any DaemonSet but the speaker's."""
-        return any(
-            self.plan.differs(obj) and self.pods_to_replace(obj) for obj in self.daemon_sets[:-1]
-        )
+        all_but_speaker = self.daemon_sets[:-1]
+        return any(self.plan.differs(obj) and self.pods_to_replace(obj) for obj in all_but_speaker)
 
     @property
     def keeps_disputed_nodes(self) -> bool:
@@ -170,10 +174,10 @@ class Move:
 
     @cached_property
     def is_all_at_once(self) -> bool:
-        """Whether all speakers restart together, to avoid two memberlist elections.
+        """Whether all speakers restart together, since old and new would hold separate elections.
 
-        Every address is silent meanwhile. So the images must be pre-pulled, the routes must not
-        wait for FRR, and the speakers must not need to overlap on old and new nodes.
+        Every address is silent meanwhile. So it is false unless the images are pre-pulled, the
+        routes need not wait for FRR, and the speakers need not overlap on old and new nodes.
         """
         plan = self.plan
         if not plan.speaker.replaces_pods or not (self.has_new_template or self.nodes.overdue):
@@ -184,9 +188,10 @@ class Move:
 
     @cached_property
     def irreplaceable(self) -> NodeNames:
-        """The nodes whose speaker has no stand-in while it restarts.
+        """The nodes whose speaker cannot restart without leaving an address unannounced.
 
-        Each is an address's only announcer, or the only target node, or restarts with all the rest.
+        Each is an address's only announcer on layer 2 or over BGP, or the only node to end up with
+        a speaker, or restarts with all the rest.
         """
         nodes = self.nodes
         if len(nodes.target) == 1 or self.is_all_at_once:
@@ -195,13 +200,13 @@ class Move:
         return nodes.occupied & {node for _, announcers in lone for node in announcers}
 
     def pods_to_replace(self, daemon_set: Obj) -> list[Component]:
-        """Return the pods that a wanted DaemonSet will replace.
+        """Return the pods that a wanted DaemonSet will restart, now or in an unfinished rollout.
 
-        Pods that are only stopped, or are relabelled and kept, are left out.
+        Pods that are only stopped, or are relabelled as current and kept running, are left out.
         """
         plan, wanted = self.plan, Component(daemon_set)
         has_new_template = plan.restarts(wanted)
-        if not wanted.replaces_pods or not (has_new_template or not plan.is_updated(daemon_set)):
+        if not wanted.replaces_pods or (not has_new_template and plan.is_updated(daemon_set)):
             return []
         nodes = plan.prediction(wanted).names
         if self.replaces_on_old_nodes:
@@ -217,10 +222,11 @@ class Move:
             and (has_new_template or not live.has_current_template(pod))
         ]
 
-    def _would_announce_less(self, nodes: NodeNames, serving: NodeNames) -> bool:
-        """Return whether wanted speakers on `nodes` would announce less than `serving` do now.
+    def _would_silence_something(self, nodes: NodeNames, serving: NodeNames) -> bool:
+        """Return whether speakers on `nodes` alone would drop what `serving` nodes announce.
 
         That is so if `nodes` is empty, or if a Service or a whole pool would lose its announcers.
+        `nodes` run the wanted speaker, with the MetalLB resources in force when it starts.
         """
         plan = self.plan
         network = plan.network_now if self.replaces_before_config else plan.network_after
@@ -234,7 +240,7 @@ class Move:
 
     @property
     def _old_speakers_reject_config(self) -> bool:
-        """Whether a running speaker of another release or backend rejects the new configuration."""
+        """Whether a started speaker of another release or backend rejects the wanted resources."""
         plan = self.plan
         return any(
             Network(plan.network_after, speaker, nodes=plan.node_labels).rejected()

@@ -45,20 +45,24 @@ class SpeakerNodes:
 
     @property
     def started(self) -> NodeNames:
+        """The nodes that are up, and whose speaker has started, even if it crashes now."""
         return self.plan.speakers.started
 
     @property
     def ready(self) -> NodeNames:
+        """The nodes that are up, and whose speaker passes its readiness probe."""
         return self.plan.speakers.ready
 
     @cached_property
     def occupied(self) -> NodeNames:
+        """The up nodes whose speaker has started, or is wanted there and has a pod not failing."""
         speakers = self.plan.speakers
         healthy = (pod for pod in speakers.pods if not is_failing(pod))
         return self.started | (self.target & {pod.node for pod in healthy})
 
     @cached_property
     def placed(self) -> NodeNames:
+        """The nodes that have a speaker once the change is over, even if they are down now."""
         plan = self.plan
         eligible = plan.prediction(plan.speaker).names
         if self._has_new_template:
@@ -68,15 +72,18 @@ class SpeakerNodes:
 
     @cached_property
     def target(self) -> NodeNames:
+        """The nodes that are up, and have a speaker once the change is over."""
         return self.plan.speakers.up_among(self.placed)
 
     @cached_property
     def kept(self) -> NodeNames:
+        """The up nodes that can be counted on for a speaker until the DaemonSet is rewritten."""
         eligible = predict(self.plan.running_speaker, self.plan.snapshot.nodes).names
         return (self.started & self.target) | ((self.started | self.target) & eligible)
 
     @cached_property
     def overdue(self) -> NodeNames:
+        """The nodes whose outdated speaker an earlier, unfinished rollout is still to restart."""
         plan = self.plan
         live = Component(plan.live(plan.speaker.obj))
         if not live or plan.is_updated(live.obj) or not plan.speaker.replaces_pods:
@@ -87,22 +94,27 @@ class SpeakerNodes:
 
     @property
     def old_and_new(self) -> NodeNames:
+        """The outgoing and the wanted nodes, which all run a speaker midway through a move."""
         speakers, snapshot = self.plan.speakers, self.plan.snapshot
-        # Drop a disputed node whose old speaker never answers: new speakers would elect it.
+        # Drop a node that only new speakers would elect: its old speaker would never answer.
         answering = available_nodes(speakers.oldest, snapshot.nodes_named(self.disputed))
         silent = self.disputed - {node.name for node in answering}
         return self.placed | ({pod.node for pod in speakers.started_pods} - silent)
 
     @property
     def arriving(self) -> NodeNames:
+        """The up nodes that are to have a speaker, but lack a ready one or still await routes."""
         return self.target - self._serving
 
     @property
     def staying(self) -> NodeNames:
+        """The nodes that keep their speaker, which is ready and has sent any FRR routes."""
         return self.target & self._serving
 
     @cached_property
     def disputed(self) -> NodeNames:
+        """The nodes that only old or only new speakers would elect (exclude label, or cordon)."""
+        # If old and new speakers cannot hear each other, they share no election to disagree in.
         if not self._affects_running or self.splits_election:
             return frozenset()
         plan = self.plan

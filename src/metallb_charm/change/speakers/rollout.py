@@ -24,9 +24,8 @@ def await_memberlist_expiry(move: Move) -> Stage:
     two nodes then answer on layer 2. A change that ends an outage does not wait.
     """
     plan, live = move.plan, move.plan.running_speaker
-    if not (
-        move.affects_running_speakers and move.has_new_template and waiting.is_just_edited(live)
-    ):
+    is_changing = move.affects_running_speakers and move.has_new_template
+    if not (is_changing and waiting.is_just_edited(live)):
         return Stage("")
     starting = move.nodes.target - {pod.node for pod in plan.speakers.lasting_pods}
     may_split = len(starting) >= 2 and plan.services_with_addresses
@@ -51,8 +50,9 @@ def await_memberlist_expiry(move: Move) -> Stage:
 def widen(move: Move) -> Stage:
     """Return step 1 of a move: start speakers on the new nodes, and wait until they serve.
 
-    The DaemonSets cover the old nodes too, under `OnDelete`, so the old pods are not touched. If
-    the template does not change, the stage only waits.
+    It writes the DaemonSets with no nodeSelector, pinned by name to the old and new nodes, under
+    `OnDelete` so that no old pod restarts. `narrow` writes the wanted nodeSelector later, unless
+    `replace` already has. If the template does not change, the stage only waits.
     """
     plan = move.plan
     if not (move.needs_overlap and move.nodes.arriving):
@@ -63,7 +63,7 @@ def widen(move: Move) -> Stage:
         return Stage("starting the speakers", waits=waits)
     widened = [_on_old_and_new_nodes(move, obj, replace=False) for obj in move.daemon_sets]
     writes = applying(filter(plan.differs, widened))
-    # Nothing else would replace a pod that an earlier config left broken on a new node.
+    # Under `OnDelete`, an outdated and unready pod on a new node stays unless deleted here.
     current_pods = {pod.name for pod in keeping.pods_needing_no_restart(plan, widened[-1])}
     unready = arriving - move.nodes.ready
     for pod in plan.speakers.lasting_pods:
@@ -73,10 +73,10 @@ def widen(move: Move) -> Stage:
 
 
 def check_config_accepted(move: Move) -> Stage:
-    """Return the stage that checks that running speakers accept the new configuration.
+    """Return the stage that checks that running speakers accept the changed MetalLB resources.
 
     It comes before they restart: a running speaker keeps its last valid configuration, but a
-    restarted one would announce nothing.
+    restarted one would announce nothing. It is empty if the speakers are replaced first.
     """
     plan = move.plan
     if not (move.starts_speakers and plan.changes_network) or move.replaces_before_config:
@@ -89,7 +89,7 @@ def check_config_accepted(move: Move) -> Stage:
 
 
 def replace(move: Move) -> list[Stage]:
-    """Return the stages that replace the pods of each DaemonSet.
+    """Return the stages that replace each DaemonSet's pods, or none if that is left to `narrow`.
 
     The DaemonSets roll one after another, or two nodes could be without BGP at once.
     """
@@ -104,7 +104,7 @@ def replace(move: Move) -> list[Stage]:
 
 
 def narrow(move: Move) -> list[Stage]:
-    """Return step 2 of a move: stop the speakers on the old nodes, once the new ones announce."""
+    """Return step 2 of a move, if due: write the wanted nodeSelector, vacating outgoing nodes."""
     is_on_old_nodes = (
         move.replaces_on_old_nodes if move.replaces_before_config else move.in_two_steps
     )
@@ -118,8 +118,8 @@ def _replace_daemon_set(move: Move, obj: Obj) -> list[Stage]:
     if move.replaces_on_old_nodes:
         widened = _on_old_and_new_nodes(move, obj, replace=True)
         return _roll(move, name, widened, move.nodes.old_and_new)
-    # Old and new speakers would elect differently while a disputed node has a speaker. So the
-    # speakers leave those nodes, roll on the others, and then return.
+    # Old and new speakers disagree on whether a `disputed` node may announce. So the speakers
+    # leave those nodes, roll on the others, and then return.
     if obj == plan.speaker.obj and move.keeps_disputed_nodes:
         nodes = move.nodes
         if nodes.target - nodes.disputed:
@@ -139,9 +139,9 @@ def _replace_daemon_set(move: Move, obj: Obj) -> list[Stage]:
 def _roll(move: Move, name: str, obj: Obj, nodes: NodeNames | None = None) -> list[Stage]:
     """Return the stages, called `name`, that write the DaemonSet `obj` and await its rollout.
 
-    Pods on `nodes` (by default, all the DaemonSet's nodes) that differ only in placement are first
-    relabelled, so that they keep running. If nodes that are off for maintenance stall the update,
-    the stages delete the old pods one at a time.
+    Pods on `nodes` (by default, all the DaemonSet's) whose template changes only in node placement
+    are first relabelled as current, so that they keep running. If nodes that are off for
+    maintenance stall the update, the stages delete the old pods one at a time.
     """
     plan, keep = move.plan, []
     if keeping.is_allowed(plan, obj):
@@ -150,7 +150,8 @@ def _roll(move: Move, name: str, obj: Obj, nodes: NodeNames | None = None) -> li
         # Under `OnDelete`, an added node would get the new memberlist key ahead of the rest.
         is_at_once = key(obj) == key(plan.speaker.obj) and move.is_all_at_once
         if relabelling or (keeping.changes_placement(plan, obj) and not is_at_once):
-            held_back = applying(filter(plan.differs, [forms.on_delete(obj)]))
+            on_delete = forms.on_delete(obj)
+            held_back = applying([on_delete] if plan.differs(on_delete) else [])
             keep = [
                 Stage(name, held_back, [Wait(Until.OBSERVED, obj)]),
                 Stage(f"keeping the {key(obj).name} pods that stay", relabelling),
@@ -175,7 +176,10 @@ def _roll(move: Move, name: str, obj: Obj, nodes: NodeNames | None = None) -> li
 
 
 def _is_stalled_by_absent_nodes(plan: Plan, daemon_set: Obj) -> bool:
-    """Return whether nodes that are off for maintenance use up all of `maxUnavailable`."""
+    """Return whether nodes that are off for maintenance use up all of `maxUnavailable`.
+
+    False if any other speaker's node is down too, since the rolling update should then stall.
+    """
     absent, wanted = plan.installation.absent_nodes, Workload(daemon_set)
     if not (absent and wanted.replaces_pods) or plan.speakers.down - absent:
         return False
@@ -185,10 +189,10 @@ def _is_stalled_by_absent_nodes(plan: Plan, daemon_set: Obj) -> bool:
 
 
 def _replace_next_pod(plan: Plan, name: str, daemon_set: Obj) -> list[Stage]:
-    """Return the stages that delete one outdated pod, once all pods on present nodes are ready.
+    """Return the stages that delete one outdated pod, once the DaemonSet's pods are ready.
 
-    This continues a rolling update that a node in maintenance has stalled. Raising `maxUnavailable`
-    instead would stop two serving speakers at once when that node came back.
+    Nodes that are off for maintenance are skipped: they have stalled the rolling update. Raising
+    `maxUnavailable` instead would stop two serving speakers at once when such a node came back.
     """
     live, absent = Workload(plan.live(daemon_set)), plan.installation.absent_nodes
     present = [pod for pod in plan.snapshot.pods_of(live) if pod.node not in absent]
@@ -200,14 +204,14 @@ def _replace_next_pod(plan: Plan, name: str, daemon_set: Obj) -> list[Stage]:
 
 
 def _await_pod_age(move: Move, name: str, paced: Obj) -> list[Stage]:
-    """Return a stage that waits until the ready pods have been so for a raised `minReadySeconds`.
+    """Return a stage that waits until ready pods have been ready for `paced`'s `minReadySeconds`.
 
-    Kubernetes counts younger pods as unavailable, and would replace them all at once.
+    It is needed if the DaemonSet `paced` raises that value and replaces pods: Kubernetes counts
+    younger pods as unavailable, and would replace them all at once.
     """
     plan, seconds = move.plan, spec(paced).get("minReadySeconds", 0)
-    if seconds <= spec(plan.live(paced)).get("minReadySeconds", 0) or not move.pods_to_replace(
-        paced
-    ):
+    live_seconds = spec(plan.live(paced)).get("minReadySeconds", 0)
+    if seconds <= live_seconds or not move.pods_to_replace(paced):
         return []
     pods = filter(Workload(paced).selects, plan.snapshot.pods(plan.namespace))
     young = frozenset(pod.node for pod in pods if pod.is_ready and not pod.is_ready_for(seconds))
@@ -224,7 +228,7 @@ def _with_rollout_pace(move: Move, daemon_set: Obj) -> Obj:
     is_speaker = key(daemon_set) == key(plan.speaker.obj)
     if is_speaker and move.is_all_at_once:
         return forms.all_at_once(daemon_set)
-    is_slow = move.backend.is_slow_to_route if is_speaker else move.backend.seconds_to_route
+    is_slow = move.backend.is_slow_to_route if is_speaker else bool(move.backend.seconds_to_route)
     if not is_slow or (not plan.differs(paced) and plan.is_updated(daemon_set)):
         return daemon_set
     return paced if move.pods_to_replace(daemon_set) else daemon_set
@@ -236,6 +240,9 @@ def _until_serving(move: Move, daemon_set: Obj, nodes: NodeNames) -> Wait:
 
 
 def _on_old_and_new_nodes(move: Move, daemon_set: Obj, *, replace: bool) -> Obj:
-    """Return the DaemonSet pinned to its old and new nodes. Without `replace`, no pod restarts."""
+    """Return the DaemonSet without a nodeSelector, pinned by name to outgoing and wanted nodes.
+
+    Without `replace`, its updateStrategy is `OnDelete`, so that no pod restarts.
+    """
     live = move.plan.running_speaker or move.plan.speakers.oldest
     return forms.on_nodes(daemon_set, move.nodes.old_and_new, live.obj, replace=replace)
