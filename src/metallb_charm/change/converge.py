@@ -25,7 +25,7 @@ _MOST_PASSES = 30  # in one hook. The longest change needs about half as many.
 
 
 class Attempt(NamedTuple):
-    """The last plan of a hook, the holds on that plan, and how far its stages came."""
+    """A hook's last plan, the reasons that block it (holds), and how far its stages came."""
 
     plan: Plan
     holds: Sequence[Problem]
@@ -40,11 +40,11 @@ class _Pass(NamedTuple):
 
 
 def ignore_stage(_: str) -> None:
-    """Do nothing: the OnStage for stages that must not show in the status, as under a hold."""
+    """Do nothing: the callback for stages whose names must not show in the unit's status."""
 
 
 def converge(hook: Hook, plan: Plan, wanted: Wanted, on_stage: OnStage = ignore_stage) -> Attempt:
-    """Run passes until the change is done, is held, or has used up the hook's time to wait."""
+    """Check, write and plan again, until the change is done, blocked or out of waiting time."""
     current = _Pass(wanted, plan)
     for _ in range(_MOST_PASSES):
         result = _run_pass(hook, current, on_stage)
@@ -55,7 +55,7 @@ def converge(hook: Hook, plan: Plan, wanted: Wanted, on_stage: OnStage = ignore_
 
 
 def terminating_obstacle(plan: Plan) -> Waiting | None:
-    """Return why nothing can be created: MetalLB's namespace or a CRD is being deleted."""
+    """Return the error to raise if our MetalLB's namespace or a CRD is terminating, or None."""
     terminating = filter_kinds(plan.terminating, NAMESPACE, CRD)
     if not terminating or not guards.is_ours_to_change(plan):
         return None
@@ -64,7 +64,11 @@ def terminating_obstacle(plan: Plan) -> Waiting | None:
 
 
 def _run_pass(hook: Hook, current: _Pass, on_stage: OnStage) -> _Pass | Attempt:
-    """Judge and run one plan. Return the next pass, or the Attempt if this was the last."""
+    """Check a plan and run its allowed stages. Return the next pass, or the final Attempt.
+
+    Holds are the reasons that block a change. Raises Waiting if the namespace or a CRD is
+    terminating.
+    """
     wanted, plan = current
     if obstacle := terminating_obstacle(plan):
         if wanted.is_accepted and not filter_kinds(plan.terminating, NAMESPACE):
@@ -76,7 +80,7 @@ def _run_pass(hook: Hook, current: _Pass, on_stage: OnStage) -> _Pass | Attempt:
     if not holds and not hook.overridden:
         hook.overridden = overridden
     if holds and wanted.is_accepted and wanted.request.is_scraped:
-        # The hold may be on the restart that a first metrics relation needs. Repairs need none.
+        # A new metrics relation's restart may be what is blocked, so keep metrics as they run.
         same_metrics = replace(wanted, request=replace(wanted.request, is_scraped=None))
         return _Pass(same_metrics, same_metrics.plan(plan.snapshot, hook.written))
 
@@ -88,9 +92,9 @@ def _run_pass(hook: Hook, current: _Pass, on_stage: OnStage) -> _Pass | Attempt:
 
 
 def _with_recorded_consent(wanted: Wanted, plan: Plan) -> Wanted:
-    """Return `wanted` with `force` limited to the holds whose override the plan has recorded.
+    """Return `wanted` with `force` narrowed to the safety checks it has already overridden.
 
-    A Service that only a later pass finds at risk then holds the change again.
+    A Service that only a later pass finds at risk then blocks the change again.
     """
     if wanted.overrides and plan.record:
         return replace(wanted, overrides=plan.record.overrides)
@@ -98,14 +102,21 @@ def _with_recorded_consent(wanted: Wanted, plan: Plan) -> Wanted:
 
 
 def _allowed_stages(order: Order, holds: Sequence[Problem], wanted: Wanted) -> list[Stage]:
-    """Return the stages to run: all of them, or under a hold those that the hold does not touch."""
+    """Return the stages to run: all of them, unless there are reasons to block (`holds`).
+
+    Blocked new config runs none. Config that was accepted earlier runs those before a blocked
+    restart. A hook that continues a change also watches the pods start.
+    """
     if holds:
         return guards.stages_before_held_restart(order, holds) if wanted.is_accepted else []
     return [*order.stages, order.pod_watch_stage] if wanted.request.is_continued else order.stages
 
 
 def _with_repairs(hook: Hook, attempt: Attempt, wanted: Wanted) -> Attempt:
-    """If the accepted config is held or unfinished, repair the drift that does not depend on it."""
+    """Restore deleted or edited objects, if already accepted config is blocked or unfinished.
+
+    Return `attempt`, with the cluster read again after any repair.
+    """
     plan, holds, outcome = attempt
     after_writes = replace(plan, installation=outcome.installation)
     is_held = bool(holds) and wanted.is_accepted
@@ -120,7 +131,7 @@ def _with_repairs(hook: Hook, attempt: Attempt, wanted: Wanted) -> Attempt:
 
 
 def _repair(hook: Hook, plan: Plan, wanted: Wanted, *, is_under_way: bool = False) -> Plan:
-    """Make each repair that the guards allow. Return a plan from after the last one."""
+    """Restore deleted or edited objects where that is safe, and return an up-to-date plan."""
 
     def is_safe(repair_plan: Plan) -> bool:
         return not verdict.judge(repair_plan, partial(rehearse.holds, hook.cluster)).holds

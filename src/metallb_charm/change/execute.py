@@ -57,7 +57,7 @@ class Outcome(NamedTuple):
 
     @property
     def stopped_at(self) -> Purpose | None:
-        """The purpose of the stage that is under way."""
+        """The purpose of the first unfinished stage, or None if there is none or it has none."""
         return self.pending[0].purpose if self.pending else None
 
     @property
@@ -85,12 +85,14 @@ class Hook:
 def run(
     hook: Hook, plan: Plan, stages: Sequence[Stage], on_stage: Callable[[str], None]
 ) -> Outcome:
-    """Run stages in order, until one meets an obstacle or a wait has made the plan stale.
+    """Run stages in order, until one cannot finish or the caller has to plan again.
 
-    `on_stage` is called with the name of each stage that writes or waits.
+    A plan is stale after any wait, since the cluster may have changed. `on_stage` is told the name
+    of each stage that writes or waits, for the unit's status.
     """
     executor = _Executor(hook, plan, on_stage)
-    # A plan without stages may be held for naming the wrong namespace, which has no record.
+    # Note the state Secret's text, to detect other writers. An empty text is not noted for a plan
+    # without stages, which may be blocked for naming the wrong namespace.
     if hook.record is None and ((stored := _record_text(plan.secret(RECORD_SECRET))) or stages):
         hook.record = stored
     for index, stage in enumerate(stages):
@@ -102,7 +104,7 @@ def run(
 
 
 def write_all(cluster: Cluster, writes: Iterable[Write]) -> None:
-    """Send the writes as they are, with no guard, digest or retry. Raises at the first failure."""
+    """Send the writes unchecked, and raise at the first failure. Relabels skip missing objects."""
     for verb, obj, change in writes:
         if verb == "apply":
             cluster.apply(obj)
@@ -116,10 +118,15 @@ def write_all(cluster: Cluster, writes: Iterable[Write]) -> None:
 
 
 def attempt(cluster: Cluster, writes: Iterable[Write]) -> list[Obstacle]:
-    """Try each write, and return the refusals and webhook failures. Missing objects are skipped."""
+    """Try each write, and return the refusals and webhook failures.
+
+    Missing objects are skipped, and so are the kinds of a webhook that was found to be down.
+    """
     failures: list[Obstacle] = []
     skipped: set[str] = set()  # kinds whose webhook is down, since each call may take ten seconds
-    for write in (write for write in writes if write.obj["kind"] not in skipped):
+    for write in writes:
+        if write.obj["kind"] in skipped:
+            continue
         try:
             with suppress(Missing):
                 write_all(cluster, [write])
@@ -127,18 +134,19 @@ def attempt(cluster: Cluster, writes: Iterable[Write]) -> list[Obstacle]:
             logger.warning("Cannot %s yet: %s", write, failure)
             failures.append(failure)
             if isinstance(failure, WebhookDown):
-                guarded = NETWORK_KINDS if is_own_webhook(failure.webhook) else ()
-                skipped.update([write.obj["kind"]], (kind.name for kind in guarded))
+                skipped.add(write.obj["kind"])
+                if is_own_webhook(failure.webhook):
+                    skipped.update(kind.name for kind in NETWORK_KINDS)
     return failures
 
 
 def write_with_retries(
     cluster: Cluster, owner: Owner, writes: Callable[[Snapshot], Iterable[Write]]
 ) -> None:
-    """Make the remove hook's writes, retrying for REMOVAL_SECONDS since no later hook can.
+    """Make the remove hook's writes, retrying while a webhook or the API server is down.
 
-    While one of the application's own webhooks is down, the charm's objects are exempted from it.
-    `writes` is called with a new Snapshot for each try. Raises the last try's first failure.
+    No later hook can retry, so this goes on for REMOVAL_SECONDS. While MetalLB's own webhook is
+    down, the charm's objects are exempted from it. Raises the last try's first failure.
     """
     deadline = time.monotonic() + REMOVAL_SECONDS
 
@@ -168,7 +176,7 @@ def write_with_retries(
 
 
 def _record_text(secret: Obj) -> str:
-    """Return the encoded record in a Secret, or "" if the Secret lacks the charm's owner labels."""
+    """Return the charm's saved state in a Secret, as text, or "" if it has no owner labels."""
     return record.text_of(secret) if owner_of(secret) else ""
 
 
@@ -183,7 +191,7 @@ class _Executor:
         self._last_write = math.inf
 
     def look(self) -> Installation:
-        """Return the Installation, with a new Snapshot if the hook wrote, waited or stalled."""
+        """Return the live objects, with cached reads dropped if the cluster may have changed."""
         seen = self._plan.installation
         is_outdated = self._hook.written or self._hook.seconds_waited or self.is_plan_stale
         return replace(seen, objects=self._live).again() if is_outdated else seen
@@ -197,7 +205,7 @@ class _Executor:
         # Skip all writes or none, since a later write may undo an earlier one of the same object.
         writes = () if all(map(self._is_done, stage.writes)) else stage.writes
         try:
-            # Dry-run again: since the verdict, the webhook may have been replaced or have come up.
+            # Dry-run again: since the first one, the webhook may have been replaced or come up.
             rehearsed = [*writes, *stage.rehearses]
             self._retry(partial(rehearse.network, self._cluster, self._plan, rehearsed))
             if self.is_plan_stale:
@@ -213,8 +221,9 @@ class _Executor:
                 raise
         # Even if the waits are over at once, the plan was made before the state that they await.
         self.is_plan_stale |= bool(writes and stage.waits)
-        obstacle = next(filter(None, (self._await(stage, wait) for wait in stage.waits)), None)
-        return None if stage.is_optional else obstacle
+        results = (self._await(stage, wait) for wait in stage.waits)
+        first_obstacle = next((problem for problem in results if problem), None)
+        return None if stage.is_optional else first_obstacle
 
     def _is_done(self, write: Write) -> bool:
         """Return whether the write is an apply that would change nothing."""
@@ -222,9 +231,10 @@ class _Executor:
         return write.verb == "apply" and drift.is_current(self._plan.stamped(write.obj), live)
 
     def _write_all(self, writes: Sequence[Write]) -> Problem | None:
-        """Make the writes in order. Return the progress if relabelling runs out of time.
+        """Make the writes in order. Return a progress report if relabelling pods runs out of time.
 
-        Stops early, with `is_plan_stale` set, if a write has to be retried or the hook has stalled.
+        Stops early, with `is_plan_stale` set, if a write has to be retried or the last one was over
+        STALL_SECONDS ago.
         """
         deadline = time.monotonic() + RELABEL_SECONDS - self._hook.seconds_waited
         for done, write in enumerate(writes):
@@ -239,10 +249,10 @@ class _Executor:
         return None
 
     def _try_to_write(self, write: Write) -> bool:
-        """Make one write. Return False, after a 1 s pause, if a webhook or an object is not there.
+        """Make one write. Return False, after 1 s, if a webhook is down or an object is missing.
 
-        The write is not repeated here, since the guards have to judge the cluster again after the
-        pause. Raises once the hook has used up its retries or its time.
+        The caller then plans again, so that the safety checks see the cluster after the pause.
+        Raises once the hook has used up its retries or its time.
         """
         hook = self._hook
         if write.verb != "relabel":  # there may be thousands of relabels, and each is harmless
@@ -261,7 +271,7 @@ class _Executor:
         return True
 
     def _check_in_charge(self) -> None:
-        """Raise Waiting if the unit has lost leadership, or another hook has written the record.
+        """Raise Waiting if leadership is lost, or another hook has written the charm's state.
 
         A hook may stall at any point, and resume after another leader has done other work.
         """
@@ -305,7 +315,7 @@ class _Executor:
             raise rehearse.refusal_of(self._plan, write.obj, refusal) from None
 
     def _delete(self, write: Write) -> None:
-        """Delete or orphan an object. A CRD with someone else's resources is only disowned."""
+        """Delete or orphan an object. A CRD with others' resources only loses our labels."""
         is_crd, snapshot = write.obj["kind"] == CRD.name, self._plan.snapshot
         writes = removal.crd_removal_writes(snapshot, write.obj) if is_crd else [write]
         write_all(self._cluster, writes)
@@ -314,11 +324,14 @@ class _Executor:
             self._hook.seconds_for_pods = ROLLOUT_SECONDS
 
     def _apply(self, wanted: Obj) -> None:
-        """Server-side apply a stamped object, after claiming the fields that others have set."""
+        """Server-side apply an object unless it is current, dropping fields that others set.
+
+        If that starts a rollout, the hook gets time to wait for the pods.
+        """
         live = self._live.get(key(wanted), {})
         if drift.is_current(wanted, live):
             return
-        # More than once, since Juju's webhook puts its labels back during the first patch.
+        # Patch more than once, since Juju's webhook puts its labels back during the first patch.
         for _ in range(_CLAIM_ATTEMPTS):
             if not live or not (change := drift.claim(wanted, live)):
                 break
@@ -350,14 +363,14 @@ class _Executor:
                     time.sleep(0.3)
 
     def _refresh(self, obj: Obj) -> Obj:
-        """Read an object again and return it, or an empty map if it is gone."""
+        """Read an object again, update our copy, and return it, or an empty map if it is gone."""
         live = self._cluster.refresh(obj) or {}
         if key(obj) in self._live and live:
             self._remember(live)
         return live
 
     def _await(self, stage: Stage, wait: Wait) -> Problem | None:
-        """Wait for one condition. Return None once it is met, or else the last obstacle."""
+        """Wait for one condition. Return None once it is met, or else why it is still unmet."""
         if wait.until is Until.QUIET:
             return self._await_quiet(stage, wait)
         if wait.until is Until.CONFIRMED:
@@ -368,9 +381,9 @@ class _Executor:
         return last_obstacle
 
     def _await_confirmation(self, stage: Stage, wait: Wait) -> Problem | None:
-        """Wait until the Services at risk are seen to be announced, or return why they are not.
+        """Wait until the Services that the change could cut off are announced, or return why not.
 
-        If MetalLB can give no evidence, the wait ends too, with a warning in `Hook.unconfirmed`.
+        If MetalLB can give no evidence, return None and leave a warning in `Hook.unconfirmed`.
         """
         if self._hook.written:
             self._hook.seconds_for_pods = ROLLOUT_SECONDS
@@ -384,9 +397,9 @@ class _Executor:
         return obstacle
 
     def _poll(self, stage: Stage, wait: Wait, *, reports_may_lag: bool) -> Iterator[Problem | None]:
-        """Yield the wait's obstacle after each read, until that is None or the time is up.
+        """Yield why the wait is unmet after each read, until time is up. Yield None once it is met.
 
-        A temporary obstacle gets the hook's time for pods. A failure ends the polling at once, or
+        Pods that are starting get the hook's time for pods. A failure ends the polling at once, or
         after BRIEF_SECONDS if the speakers' reports may still describe the state before a write.
         """
         failure_deadline = self._deadline_after(BRIEF_SECONDS if reports_may_lag else 0)
@@ -408,7 +421,7 @@ class _Executor:
         yield None
 
     def _await_change(self, wait: Wait, seen: Obj, seconds: float) -> Obj:
-        """Return the workload once it differs, or after `seconds`. Its pods cost more to poll."""
+        """Poll the wait's workload, and return it once it differs from `seen` or `seconds` pass."""
         polls = math.ceil(seconds / _POLL_SECONDS)
         for _ in range(polls):
             time.sleep(seconds / polls)
@@ -417,10 +430,10 @@ class _Executor:
         return seen
 
     def _await_quiet(self, stage: Stage, wait: Wait) -> Problem | None:
-        """Sleep until QUIET_SECONDS after the hook's last activity, or return SETTLING.
+        """Sleep until QUIET_SECONDS after the hook's last write or poll, and return None.
 
-        SETTLING means that this hook has too little time left. The next hook starts the count
-        again.
+        If the hook has too little time left, return a "settling" problem instead. The next hook
+        starts the count again.
         """
         seconds_left = self._hook.last_activity + QUIET_SECONDS - time.monotonic()
         if seconds_left > WAIT_SECONDS - self._hook.seconds_waited:
@@ -442,7 +455,7 @@ class _Executor:
 
     @contextmanager
     def _waiting(self) -> Iterator[None]:
-        """Count the block's duration as waiting time, and mark the plan as stale."""
+        """Count the block as waiting time, and mark the plan stale: the cluster may change."""
         start, self.is_plan_stale = time.monotonic(), True
         yield
         self._hook.seconds_waited += time.monotonic() - start

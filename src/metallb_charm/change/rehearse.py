@@ -28,9 +28,9 @@ _BY_METALLB = re.compile(r'webhook "[a-z0-9]+validationwebhook\.metallb\.io"')
 
 
 def holds(cluster: Cluster, order: Order) -> list[Problem]:
-    """Dry-run an order's writes and new pods, and return the holds about pods.
+    """Dry-run a change, and return the reasons to block it: pods refused or without room.
 
-    Raises ConfigError or Refused for the first write that would be refused.
+    Raises ConfigError or Refused if a write, other than relabelling a pod, would be refused.
     """
     _dry_run_writes(
         cluster, order.plan, [write for write in order.writes if write.verb != "relabel"]
@@ -59,11 +59,11 @@ def webhook(cluster: Cluster, namespace: str) -> WebhookDown | None:
 def network(
     cluster: Cluster, plan: Plan, writes: Sequence[Write], *, policies_only: bool = False
 ) -> None:
-    """Dry-run the applies of MetalLB's resources, and raise for a refusal that would stand.
+    """Dry-run the applies of MetalLB's resources, and raise if a real one would be refused.
 
-    This keeps a pool from being deleted for a successor that is then denied. A refusal is ignored
-    if earlier `writes` remove its cause or, with `policies_only`, unless an admission policy gave
-    it.
+    This keeps a pool from being deleted for a successor that is then denied. An admission policy's
+    refusal always counts. Any other is ignored with `policies_only`, or if earlier `writes` remove
+    its cause.
     """
     deleted_kinds = {write.obj["kind"] for write in writes if write.verb == "delete"}
     written_kinds = {write.obj["kind"] for write in writes}
@@ -80,7 +80,10 @@ def network(
 
 
 def refusal_of(plan: Plan, obj: Obj, refusal: Refused) -> ConfigError | Refused:
-    """Return the refusal without sensitive values. For a MetalLB resource, it names the option."""
+    """Return the error to raise for a refused write, with sensitive values removed.
+
+    For a MetalLB resource, it is a ConfigError that names the charm option behind the resource.
+    """
     reason = _redacted_reason(plan, obj, refusal)
     if filter_kinds([obj], *_WEBHOOKS_KINDS):
         return ConfigError(plan.desired.option_behind(obj), reason)
@@ -95,11 +98,9 @@ def _redacted_reason(plan: Plan, obj: Obj, refusal: Refused) -> str:
 
 def _dry_run_writes(cluster: Cluster, plan: Plan, writes: Sequence[Write]) -> None:
     """Dry-run each write, and raise for the first refusal. MetalLB's resources come last."""
-    running = plan.running_controller
     # A controller that gains FRR, or new CRDs, may accept resources that the live ones refuse.
-    is_webhook_final = running.has_frr >= plan.controller.has_frr and not filter_kinds(
-        plan.changed, CRD
-    )
+    had_frr, will_have_frr = plan.running_controller.has_frr, plan.controller.has_frr
+    may_accept_more = (will_have_frr and not had_frr) or bool(filter_kinds(plan.changed, CRD))
     for write in writes:
         # A missing kind comes with this change, which may also bring the controller back.
         with suppress(Missing, WebhookDown):
@@ -108,7 +109,7 @@ def _dry_run_writes(cluster: Cluster, plan: Plan, writes: Sequence[Write]) -> No
             elif not filter_kinds([write.obj], *_WEBHOOKS_KINDS):
                 _dry_run_apply(cluster, plan, write.obj)
     with suppress(Missing, WebhookDown):
-        network(cluster, plan, writes, policies_only=not is_webhook_final)
+        network(cluster, plan, writes, policies_only=may_accept_more)
 
 
 def _will_pass(kind: str, reason: str, written_kinds: set[str], deleted_kinds: set[str]) -> bool:
@@ -118,7 +119,7 @@ def _will_pass(kind: str, reason: str, written_kinds: set[str], deleted_kinds: s
     """
     if kind == POOL.name:
         return "overlaps" in reason
-    is_about_pools = re.search("aggregation length|ipv6 CIDR", reason)
+    is_about_pools = bool(re.search("aggregation length|ipv6 CIDR", reason))
     if kind == BGP_ADVERTISEMENT.name and is_about_pools:
         return POOL.name in written_kinds
     clash = "already exists|different from|duplicate definition of community|local preference"
@@ -126,7 +127,7 @@ def _will_pass(kind: str, reason: str, written_kinds: set[str], deleted_kinds: s
 
 
 def _dry_run_patch_or_delete(cluster: Cluster, plan: Plan, write: Write) -> None:
-    """Dry-run a patch or a deletion of a live object, and raise if it is refused."""
+    """Dry-run a patch or deletion, and raise if refused. MetalLB's veto of a deletion passes."""
     if "uid" not in write.obj["metadata"]:  # not live: an earlier write of this change creates it
         return
     try:
@@ -141,7 +142,7 @@ def _dry_run_patch_or_delete(cluster: Cluster, plan: Plan, write: Write) -> None
 
 
 def _dry_run_apply(cluster: Cluster, plan: Plan, obj: Obj) -> None:
-    """Dry-run an apply, and raise Refused with the options to check if it is refused.
+    """Dry-run an apply, and raise Refused, naming the options to check, if the real one would be.
 
     While MetalLB's namespace does not exist, the object is tried in `default` instead.
     """
@@ -168,7 +169,10 @@ def _dry_run_apply(cluster: Cluster, plan: Plan, obj: Obj) -> None:
 
 
 def _relabel_holds(cluster: Cluster, order: Order) -> Iterator[Problem]:
-    """Yield a hold if a policy forbids relabelling pods. Only each stage's first pod is tried."""
+    """Yield a reason to block the change if a dry run of relabelling a pod is refused.
+
+    Only stages that begin with such a write are tried, and only that write.
+    """
     for write in (stage.writes[0] for stage in order.stages if stage.writes):
         if (write.verb, write.obj["kind"]) != ("relabel", POD.name):
             continue
@@ -182,7 +186,7 @@ def _relabel_holds(cluster: Cluster, order: Order) -> Iterator[Problem]:
 
 
 def _starting_workloads(order: Order) -> Iterator[Workload]:
-    """Yield the workloads that start new pods: the speakers first, and the image fetcher last."""
+    """Yield the workloads whose new pods need a dry run, the image pre-pull DaemonSet last."""
     plan = order.plan
     if plan.has_namespace:  # a new namespace has no quota or policy yet, and no pod to lose
         yield from filter(plan.restarts, reversed(workloads.among(plan.changed)))
@@ -193,14 +197,12 @@ def _starting_workloads(order: Order) -> Iterator[Workload]:
 def _dry_run_pod(cluster: Cluster, plan: Plan, workload: Workload) -> Admission:
     """Dry-run one Pod of a workload, and return its spec as admitted, or why it is refused.
 
-    A workload can be accepted while its pods are refused, by a quota or by Pod Security. A refusal
-    that will pass by itself does not count.
+    A workload can be accepted while its pods are refused, by a quota or by Pod Security. A
+    temporary refusal, as for a ServiceAccount that is yet to be created, does not count.
     """
     # Leave out references to objects that this change has yet to create.
-    pod, not_created = (
-        dict(workload.pod),
-        {key(obj).name for obj in plan.changed if not plan.live(obj)},
-    )
+    pod = dict(workload.pod)
+    not_created = {key(obj).name for obj in plan.changed if not plan.live(obj)}
     for field in ("serviceAccountName", "priorityClassName", "runtimeClassName"):
         if pod.get(field) in not_created:
             del pod[field]

@@ -65,15 +65,18 @@ def uninstall_writes(snapshot: Snapshot, owner: Owner) -> Iterator[Write]:
         yield from _delete_everything(snapshot, [*owned, *orphans], namespaces)
     elif binding := trust.juju_binding(snapshot, owner):
         # These get no owner: when the binding goes, they may hold an address or others' resources.
-        never_tied = filter_kinds(owned, CRD, NAMESPACE, POOL)
-        yield from ties.tie([obj for obj in (*owned, *orphans) if obj not in never_tied], binding)
+        kept = filter_kinds(owned, CRD, NAMESPACE, POOL)
+        yield from ties.tie([obj for obj in (*owned, *orphans) if obj not in kept], binding)
         logger.warning("Services have addresses, so MetalLB runs until the application is removed")
     else:
         raise Blocked("Services have addresses, and this may be only a scale to zero")
 
 
 def untying_writes(snapshot: Snapshot, owner: Owner) -> list[Write]:
-    """Return the patches that remove the owner references which a scale to zero has added."""
+    """Return the patches that undo a scale to zero's ownerReferences to Juju's binding.
+
+    Kubernetes then stops deleting MetalLB along with that ClusterRoleBinding.
+    """
     namespace = trust.own_namespace(snapshot, owner) or "default"
     return ties.cut_with_pods(snapshot, installation.owned(snapshot, owner), namespace)
 
@@ -102,7 +105,7 @@ def dead_webhook_deletions(plan: Plan) -> list[Write]:
 
 
 def crd_removal_writes(snapshot: Snapshot, crd: Obj) -> list[Write]:
-    """Return the write that deletes a CRD, or disowns it if it has someone else's resources."""
+    """Return a CRD's deletion or, if it has others' resources, the removal of our labels."""
     if not any(installation.authored_resources(snapshot, crd)):
         return deleting([crd])
     logger.warning("Keeping %s: it holds someone else's resources", key(crd))
@@ -110,7 +113,7 @@ def crd_removal_writes(snapshot: Snapshot, crd: Obj) -> list[Write]:
 
 
 def _orphaned_pods(snapshot: Snapshot, namespace: str, owned: Sequence[Obj]) -> list[Obj]:
-    """Return MetalLB's DaemonSet pods that an unfinished adoption has orphaned, or is orphaning."""
+    """Return MetalLB's pods whose DaemonSet is gone or terminating, as midway through adoption."""
     detaching = {
         obj["metadata"]["uid"] for obj in filter_kinds(owned, DAEMON_SET) if is_terminating(obj)
     }
@@ -125,10 +128,10 @@ def _orphaned_pods(snapshot: Snapshot, namespace: str, owned: Sequence[Obj]) -> 
 def _is_serving(
     snapshot: Snapshot, workloads: Sequence[Component], namespaces: Sequence[str]
 ) -> bool:
-    """Return whether MetalLB runs, and a Service has an address from it.
+    """Return whether MetalLB runs and a Service has an address from it, so that it must stay.
 
-    The address's pool may be missing, as in a pool swap, while the speakers go on announcing it. So
-    a paused controller counts too, and so does an address that the controller wrote.
+    An address counts if it is in a pool, or if MetalLB's controller wrote it. Any address counts
+    while the controller is paused to replace pools, since its pool may be missing then.
     """
     if not workloads:
         return False
@@ -146,15 +149,14 @@ def _is_serving(
 def _pools_in_use(snapshot: Snapshot, pools: Pools) -> list[Obj]:
     """Return the pools from which a Service has an address, by a fresh read of the Services."""
     addresses = (address for service in snapshot.again().services for address in service.addresses)
-    return list(
-        {pool.name: pool.obj for pool in filter(None, map(pools.holding, addresses))}.values()
-    )
+    by_name = {pool.name: pool.obj for address in addresses if (pool := pools.holding(address))}
+    return list(by_name.values())
 
 
 def _delete_everything(
     snapshot: Snapshot, owned: Sequence[Obj], namespaces: Sequence[str]
 ) -> Iterator[Write]:
-    """Yield the deletions of the owned objects, except pools, CRDs and Namespaces still in use."""
+    """Yield the writes that delete the owned objects, except pools, CRDs and Namespaces in use."""
     # Webhooks go first: with the controller gone, they would refuse to let a BFDProfile go.
     # The controller goes before the pools, so that it takes no address from a Service.
     first = [*filter_kinds(owned, WEBHOOKS), *filter_kinds(owned, DEPLOYMENT, DAEMON_SET, POD)]
@@ -164,6 +166,7 @@ def _delete_everything(
         logger.warning("Keeping %s: a Service has an address from it", key(obj))
     rest = [obj for obj in owned if obj not in (*first, *in_use, *last)]
     yield from deleting(reversed(in_creation_order(rest)))
+    # The IPAddressPool CRD goes last: its annotation tells a retry which other kinds to list.
     for crd in sorted(filter_kinds(last, CRD), key=lambda obj: key(obj) == ANCHOR):
         if any(installation.authored_resources(snapshot, crd)):
             logger.warning("Keeping %s: it still has resources", key(crd))
@@ -177,7 +180,7 @@ def _delete_everything(
 def _delete_or_disown_namespace(
     snapshot: Snapshot, namespace: Obj, ours: Collection[Key]
 ) -> Iterator[Write]:
-    """Yield a Namespace's deletion, or disown it if it is borrowed or has others' objects."""
+    """Yield a Namespace's deletion. If others made it or use it, only remove our metadata."""
     is_borrowed = ownership.BORROWED in annotations(namespace)
     if not is_borrowed and not _may_have_foreign_objects(snapshot, namespace, ours):
         yield Write("delete", namespace)
@@ -224,7 +227,7 @@ def _is_metallb_group(api_version: str) -> bool:
 
 
 def _foreign_objects_in(snapshot: Snapshot, namespace: str, ours: Collection[Key]) -> Iterator[Obj]:
-    """Yield the objects that someone else would lose with this namespace."""
+    """Yield the objects that someone else would lose if this namespace were deleted."""
     for kind in snapshot.namespaced_kinds(may_vanish=_is_metallb_group):
         if kind.name == "Event":
             continue
@@ -232,7 +235,7 @@ def _foreign_objects_in(snapshot: Snapshot, namespace: str, ours: Collection[Key
         for obj in snapshot.stream(listed, namespace):
             # A dependent is not counted, because its parent is.
             is_dependent = any(owner["kind"] in _WITH_DEPENDENTS for owner in owner_references(obj))
-            # Endpoints have no parent on record, but they copy their Service's labels.
+            # Endpoints have no ownerReference, but they copy their Service's labels.
             is_dependent |= kind.name == "Endpoints" and bool(ownership.owner_of(obj))
             # An object of ours that is not terminating was protected by a policy, and so counts.
             is_ours = key(obj) in ours and is_terminating(obj)

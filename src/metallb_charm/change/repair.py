@@ -44,17 +44,20 @@ class _RepairPlan(Plan):
 
 
 def is_needed(plan: Plan) -> bool:
-    """Return whether an object is lost, a Secret needs a write, or the controller is paused."""
-    wanted = (*plan.changed, *plan.changed_network)
-    is_any_lost = any(_is_lost(plan, obj) or obj["kind"] == SECRET.name for obj in wanted)
-    return is_any_lost or plan.running_controller.is_paused or bool(memberlist.writes(plan))
+    """Return whether there may be something to repair while a change is blocked or unfinished.
+
+    That is a deleted or edited object, an outdated Secret, or a paused controller.
+    """
+    changed = (*plan.changed, *plan.changed_network)
+    needs_write = any(_is_lost(plan, obj) or obj["kind"] == SECRET.name for obj in changed)
+    return needs_write or plan.running_controller.is_paused or bool(memberlist.writes(plan))
 
 
 def repairs(is_safe: IsSafe, *, is_under_way: bool) -> Iterator[Part]:
-    """Yield the repairs in order, each a function from a fresh Plan to its writes.
+    """Yield the repairs of deleted or edited objects, each a function from a Plan to writes.
 
-    `is_safe` runs the guards on a plan. While a change `is_under_way`, the workloads are left to
-    it, and MetalLB's resources are repaired only to get a silent Service announced.
+    `is_safe` runs the safety checks. While a change `is_under_way`, the workloads are left to it,
+    and MetalLB's resources are repaired only for a Service that no node announces.
     """
     yield _repair_plain_objects
     yield from (
@@ -73,7 +76,10 @@ def _is_lost(plan: Plan, obj: Obj) -> bool:
 
 
 def _repair_plain_objects(plan: Plan) -> list[Write]:
-    """Return the writes that restart no pod: lost roles and the like, passwords, memberlist key."""
+    """Return the repairs that restart no pod: of RBAC and the like, passwords, memberlist key.
+
+    A CRD is not restored if that would prune fields from someone's resources.
+    """
     if not guards.is_ours_to_change(plan):
         return []
     lost = [obj for obj in plan.changed if _is_lost(plan, obj) and not workloads.among([obj])]
@@ -83,16 +89,17 @@ def _repair_plain_objects(plan: Plan) -> list[Write]:
 
 
 def _repair_network(kind: Kind, is_safe: IsSafe, plan: Plan, *, is_under_way: bool) -> list[Write]:
-    """Return the writes that restore the lost MetalLB resources of one kind, if that is safe.
+    """Return the writes that restore deleted or edited MetalLB resources of one kind, if safe.
 
-    For pools, this also finishes a pool swap that stopped halfway. Nothing is written if the
-    speakers would have to be replaced first, or the controller paused.
+    For pools, this also finishes a replacement that stopped halfway. Nothing is written if the
+    speakers would first have to be replaced or the controller paused. While a change
+    `is_under_way`, the writes must also get an unannounced Service announced.
     """
     lost = [obj for obj in filter_kinds(plan.changed_network, kind) if _is_lost(plan, obj)]
     ends_swap = kind is POOL and _is_between_pools(plan)
     if ends_swap:
         lost = filter_kinds([*plan.changed_network, *plan.obsolete], POOL)
-    elif kind is POOL:  # a pool that overlaps a live one has to wait for the pool swap
+    elif kind is POOL:  # a pool that overlaps a live one has to wait for that one's deletion
         keys = set(map(key, lost))
         other_pools = Pools(obj for obj in plan.network_now if key(obj) not in keys)
         lost = [
@@ -109,7 +116,7 @@ def _repair_network(kind: Kind, is_safe: IsSafe, plan: Plan, *, is_under_way: bo
 
 
 def _is_between_pools(plan: Plan) -> bool:
-    """Return whether a pool swap stopped halfway: the controller paused, an address in no pool."""
+    """Return whether replacing pools stopped halfway: controller paused, a Service in no pool."""
     controller = plan.running_controller
     if not (controller.is_paused and controller.is_settled):
         return False
@@ -119,7 +126,7 @@ def _is_between_pools(plan: Plan) -> bool:
 
 
 def _ends_a_silence(order: Order) -> bool:
-    """Return whether the order gives an announcer to a Service's address that has none."""
+    """Return whether, after these writes, a node announces a Service IP that none does now."""
     move, services = order.move, order.plan.services_with_addresses
     if not (services and move.affects_running_speakers):
         return False
@@ -132,9 +139,9 @@ def _ends_a_silence(order: Order) -> bool:
 
 
 def _repair_controller(is_safe: IsSafe, plan: Plan) -> list[Write]:
-    """Return the apply that restores a lost controller, or resumes a paused one, if that is safe.
+    """Return the apply that restores a deleted, edited or paused controller, if that is safe.
 
-    The guards keep the controller paused for as long as an address is in no pool.
+    `is_safe` keeps the controller paused for as long as a Service's address is in no pool.
     """
     wanted, running = plan.controller, plan.running_controller
     is_due = _is_lost(plan, wanted.obj) or (running.is_paused and not wanted.is_paused)
@@ -144,20 +151,21 @@ def _repair_controller(is_safe: IsSafe, plan: Plan) -> list[Write]:
 
 
 def _repair_speaker(is_safe: IsSafe, plan: Plan) -> list[Write]:
-    """Return the apply that restores a lost speaker DaemonSet, if that one write is safe."""
+    """Return the apply that restores a deleted or edited speaker DaemonSet, if safe by itself."""
     wanted = plan.speaker.obj
     if not _is_lost(plan, wanted) or plan.predecessors:
         return []
     order = Order(_plan_limited_to(plan, [wanted]))
-    # Pods without a DaemonSet mean an unfinished adoption. That, like a move, takes several stages.
-    has_orphans = not plan.live(wanted) and plan.speakers.lasting_pods
+    # One apply cannot adopt orphaned pods, hand over between nodes, pre-pull images, or settle
+    # nodes that only the old or only the new speakers would elect.
+    has_orphans = not plan.live(wanted) and bool(plan.speakers.lasting_pods)
     if has_orphans or order.move.needs_overlap or order.move.nodes.disputed or order.fetcher:
         return []
     return applying([wanted]) if is_safe(order.plan) else []
 
 
 def _plan_limited_to(plan: Plan, changing: list[Obj]) -> Plan:
-    """Return the plan to write or delete these objects, and no others."""
+    """Return a plan that writes or deletes only `changing`, so a repair is checked by itself."""
     keys = frozenset(map(key, changing))
 
     def as_it_runs(obj: Obj) -> Obj:

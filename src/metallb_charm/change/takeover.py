@@ -22,16 +22,16 @@ def cut_ties(plan: Plan) -> Stage:
     Juju may delete that binding at any moment, and the garbage collector would then delete MetalLB.
     """
     live, owner = plan.installation, plan.desired.owner
-    taken = (obj for k in sorted(live.ours) if not owner.owns(obj := live.objects[k]))
+    taken = (live.objects[k] for k in sorted(live.ours) if not owner.owns(live.objects[k]))
     # MetalLB's resources last, since they need the webhook. The status reports any that stay owned.
     writes = ties.cut_with_pods(plan.snapshot, in_creation_order(taken), plan.namespace)
     return Stage("taking over from a removed application", writes, is_optional=True)
 
 
 def claims(plan: Plan) -> list[Write]:
-    """Return the patches that hide a release from Helm, and label obsolete objects as ours.
+    """Return the patches that hide a release from Helm, and label unwanted objects as ours.
 
-    By those labels, a later hook still finds the objects to delete.
+    By those labels, a later hook still finds the previous installer's objects to delete.
     """
     owner = plan.desired.owner
     hide_from_helm = {"metadata": {"labels": {"owner": FIELD_MANAGER}}}
@@ -40,7 +40,8 @@ def claims(plan: Plan) -> list[Write]:
         for obj in plan.obsolete
         if ownership.owner_of(obj) != owner or not ownership.is_written_by_charm(obj)
     ]
-    # The workloads last, and MetalLB's own after FRR-K8s's: the rest is found through them.
+    # Workloads go last, since the rest is found through them. The sort key is [] for other objects,
+    # [False] for workloads such as FRR-K8s's, and [True] for a speaker or controller.
     unlabelled.sort(key=lambda obj: [bool(workload.role) for workload in components.among([obj])])
     return [
         *(Write("patch", record, hide_from_helm) for record in plan.installation.helm_records),
@@ -49,10 +50,10 @@ def claims(plan: Plan) -> list[Write]:
 
 
 def stop_controller(plan: Plan) -> Stage:
-    """Return the stage that deletes Deployments with other names, and waits for their pods to go.
+    """Return the stage that deletes another installer's Deployments and webhook configurations.
 
-    Two controllers would hand out the same address, so the old one stops before ours starts.
-    FRR-K8s's Deployment has to stop too, since its successor needs its port on the host.
+    It waits for their pods to go: two controllers would hand out the same address, and FRR-K8s's
+    new Deployment needs the old one's host port. Objects under our own names stay.
     """
     old = [workload.obj for workload in _replaced_workloads(plan) if not workload.is_daemon_set]
     waits = [Wait(Until.PODS_GONE, obj) for obj in old]
@@ -69,7 +70,7 @@ def stop_controller(plan: Plan) -> Stage:
 
 
 def orphan_speakers(plan: Plan) -> Stage:
-    """Return the stage that deletes DaemonSets with other names, and leaves their pods running.
+    """Return the stage that deletes DaemonSets named unlike ours, and leaves their pods running.
 
     Our speaker and FRR-K8s DaemonSets then adopt those pods, and replace them one at a time.
     """
@@ -92,14 +93,17 @@ def relabel_speakers(plan: Plan) -> Stage:
 
 
 def _replaced_workloads(plan: Plan) -> list[Component]:
-    """Return the live workloads that one of ours replaces under another name."""
+    """Return the live workloads that we replace with the same component under another name."""
     ours = {workload.bundled_name for workload in components.among(plan.manifest)} - {""}
     leaving = components.among(obj for obj in plan.obsolete if key(obj).namespace == plan.namespace)
     return [workload for workload in leaving if workload.bundled_name in ours]
 
 
 def _handover_writes(plan: Plan, daemon_set: Component) -> Iterator[Write]:
-    """Yield deletions of a predecessor's ControllerRevisions, and relabellings of its pods."""
+    """Yield the writes that let `daemon_set` adopt the pods of the DaemonSet it replaces.
+
+    The old ControllerRevisions are deleted, and then the pods are relabelled.
+    """
     replaced_uids = {workload.obj["metadata"]["uid"] for workload in _replaced_workloads(plan)}
 
     def is_left_behind(obj: Obj) -> bool:
@@ -114,7 +118,9 @@ def _handover_writes(plan: Plan, daemon_set: Component) -> Iterator[Write]:
         if pod.bundled_name == daemon_set.bundled_name and is_left_behind(pod.obj)
         if POD_GENERATION in labels(pod.obj) or not daemon_set.selects(pod)
     ]
-    for revision in plan.snapshot.listed(CONTROLLER_REVISION, plan.namespace) if pods else ():
+    if not pods:
+        return
+    for revision in plan.snapshot.listed(CONTROLLER_REVISION, plan.namespace):
         history = Component({"kind": DAEMON_SET.name, **(revision.get("data") or {})})
         if history.bundled_name == daemon_set.bundled_name and is_left_behind(revision):
             yield Write("delete", revision)  # with no owner, it is never garbage-collected

@@ -16,7 +16,10 @@ _NOT_OURS = {"key": APPLICATION, "operator": "DoesNotExist"}
 
 
 def tie(objects: Iterable[Obj], binding: Obj) -> list[Write]:
-    """Return the patches that make Juju's ClusterRoleBinding an owner of each object."""
+    """Return the patches that make Juju's ClusterRoleBinding an owner of each object.
+
+    Kubernetes then deletes the objects when Juju removes the application, and so the binding.
+    """
     owner = {
         "apiVersion": CLUSTER_ROLE_BINDING.api_version,
         "kind": CLUSTER_ROLE_BINDING.name,
@@ -34,10 +37,10 @@ def cut(objects: Iterable[Obj]) -> list[Write]:
 
 
 def cut_with_pods(snapshot: Snapshot, objects: Iterable[Obj], namespace: str) -> list[Write]:
-    """Return the patches of `cut` for the namespace's pods and then for `objects`.
+    """Return the patches that remove ClusterRoleBinding owners from pods, then from `objects`.
 
-    Pods are listed only if one of `objects` is tied. So they go first, or a hook that is killed in
-    between would leave them tied for good.
+    The namespace's pods are listed only if one of `objects` has such an owner. So they go first, or
+    a hook that is killed in between would leave them owned for good.
     """
     if not (writes := cut(objects)):
         return []
@@ -45,16 +48,15 @@ def cut_with_pods(snapshot: Snapshot, objects: Iterable[Obj], namespace: str) ->
 
 
 def exempting(webhooks: Iterable[Obj], *, is_exempt: bool) -> list[Write]:
-    """Return the patches that have webhook configurations skip the charm's objects, or stop that.
+    """Return the patches that make webhooks skip the charm's objects if `is_exempt`, or not.
 
     MetalLB's webhooks fail closed, so while one is down no owner reference could be edited.
     """
     writes = []
     for configuration in webhooks:
         hooks = [_with_exemption(hook, is_exempt=is_exempt) for hook in configuration["webhooks"]]
-        if list(map(_match_expressions, hooks)) != list(
-            map(_match_expressions, configuration["webhooks"])
-        ):
+        wanted = [_match_expressions(hook) for hook in hooks]
+        if wanted != [_match_expressions(hook) for hook in configuration["webhooks"]]:
             writes.append(Write("patch", configuration, {"webhooks": hooks}))
     return writes
 
@@ -70,9 +72,9 @@ def _owners_patch(obj: Obj, owners: list[Obj]) -> Write:
 
 def _with_exemption(webhook: Obj, *, is_exempt: bool) -> Obj:
     """Return the webhook with, or without, an objectSelector that skips the charm's objects."""
-    expressions = [
-        expression for expression in _match_expressions(webhook) if expression != _NOT_OURS
-    ] + [_NOT_OURS] * is_exempt
+    expressions = [term for term in _match_expressions(webhook) if term != _NOT_OURS]
+    if is_exempt:
+        expressions.append(_NOT_OURS)
     selector = {**(webhook.get("objectSelector") or {}), "matchExpressions": expressions}
     return {**webhook, "objectSelector": {part: value for part, value in selector.items() if value}}
 

@@ -30,9 +30,10 @@ from .speakers.move import Move
 
 
 def trial_for(move: Move) -> Trial | None:
-    """Return the Trial to record for this change, or None if no Service is at risk.
+    """Return the Services to verify after this change, with the config to roll back to, or None.
 
-    An earlier trial that is still open is merged in. Services that `force` covered are left out.
+    They are those that could stop being announced, plus any still unverified from an earlier
+    change. Services for which the operator used `force` are left out.
     """
     plan = move.plan
     stored = plan.installation.record(plan.desired.owner)
@@ -53,13 +54,13 @@ def trial_for(move: Move) -> Trial | None:
     still_at_risk = {
         risk: unforced
         for risk, pairs in at_risk.items()
-        if (unforced := frozenset(pair for pair in pairs if pair[0] not in forced))
+        if (unforced := frozenset((svc, ip) for svc, ip in pairs if svc not in forced))
     }
     return Trial(still_at_risk, earlier.previous) if still_at_risk else None
 
 
 def config_hash(plan: Plan) -> str:
-    """Return a hash of the config and its BGP passwords, to recognise a config that was undone.
+    """Return a hash of the charm's config and BGP passwords, to recognise one that was undone.
 
     A corrected password changes the hash, so that the config is tried again.
     """
@@ -89,23 +90,24 @@ class _Exposure:
         self._senders: dict[tuple[int, ...], tuple[NodeNames, NodeNames]] = {}
 
     def risks(self) -> Iterator[tuple[Risk, Service, Address]]:
-        """Yield each risk to each address in use. An address that is not announced has none."""
+        """Yield each way in which the change could stop a Service's address being announced."""
         for state in filter(None, (finding.state for finding in self._diagnosis.in_use)):
             for address in state.service.addresses:
                 yield from ((r, state.service, address) for r in self._risks_of(state, address))
 
     def _risks_of(self, state: ServiceState, address: Address) -> Iterator[Risk]:
-        """Yield the ways in which the change could silence one address of a Service.
+        """Yield the ways in which the change could stop one announced address being announced.
 
-        SESSIONS or PASSWORD: no BGP session that carries its route survives. NODES: its announcers
-        change. PODS: speakers or FRR restart. LAYER2: anything behind its ARP or NDP replies
-        changes.
+        SESSIONS (or PASSWORD, if the config is unchanged): no BGP session with its route survives.
+        The rest need new config. NODES: its announcing nodes change. PODS: speakers or FRR restart.
+        LAYER2: it is on layer 2, and its nodes, speakers or L2Advertisements change.
         """
-        service, reach = state.service, self._move.announcing.after
+        service, after = state.service, self._move.announcing.after
         is_new_config = not self._plan.is_in_force
         now = state.evidence.reach.announcers(service, address, state.hosts)
-        later, pool = reach.announcers(service, address, state.hosts), reach.pools.holding(address)
-        advertisements = reach.advertisements(service, pool) if pool else []
+        later = after.announcers(service, address, state.hosts)
+        pool = after.pools.holding(address)
+        advertisements = after.advertisements(service, pool) if pool else []
         if now.bgp and later.bgp and not state.has_no_route:
             working, surviving = self._bgp_senders(state, advertisements, address.version)
             if surviving.isdisjoint(now.bgp) and not working.isdisjoint(now.bgp):
@@ -117,14 +119,18 @@ class _Exposure:
         if self._restarts:
             yield Risk.PODS
         is_readvertised = _layer2_specs(state.advertisements) != _layer2_specs(advertisements)
-        is_on_layer2 = now.layer2 and later.layer2 and not interface_missing(state)
+        is_on_layer2 = bool(now.layer2 and later.layer2) and not interface_missing(state)
         if is_on_layer2 and (moves or self._restarts or is_readvertised):
             yield Risk.LAYER2
 
     def _bgp_senders(
         self, state: ServiceState, wanted: Sequence[Obj], family: int
     ) -> tuple[NodeNames, NodeNames]:
-        """Return the nodes with a working session for a Service, and those where one survives."""
+        """Return the nodes with a working BGP session for a Service, and those that keep one up.
+
+        `wanted` is its advertisements after the change. A new release or backend keeps none up.
+        """
+        # A cache key: the 0 separates the two lists.
         identity = (family, *map(id, state.advertisements), 0, *map(id, wanted))
         if identity not in self._senders:
             now = state.evidence.reach.sessions_for(state.advertisements, family)

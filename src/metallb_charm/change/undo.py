@@ -13,10 +13,10 @@ from .wanted import Request, Wanted
 
 
 def loss_so_far(plan: Plan, outcome: Outcome) -> Loss | None:
-    """Return the Services that the plan's unconfirmed change has silenced, or None.
+    """Return the Services that this change has left unannounced, to roll it back, or None.
 
-    Before the confirming stage, only faults that no later stage would fix count: failing pods and,
-    once MetalLB's resources are all written, failing BGP sessions.
+    Before the final stage that verifies them, only faults that no later stage would fix count:
+    failing pods and, once MetalLB's resources are all written, failing BGP sessions.
     """
     record = outcome.installation.record(plan.desired.owner)
     if not (record and record.trial and plan.record and record.has_config_of(plan.record)):
@@ -30,9 +30,9 @@ def loss_so_far(plan: Plan, outcome: Outcome) -> Loss | None:
 
 
 def rollback(plan: Plan, outcome: Outcome, request: Request, loss: Loss) -> Wanted:
-    """Return the last confirmed config, to roll back to, with a note of the config that failed.
+    """Return the last config known to work, to roll back to, with a note of the one that failed.
 
-    Raises Blocked if a password caused the loss, or the record had no room for the earlier config.
+    Raises Blocked if a BGP password caused the outage, or the earlier config was too large to save.
     """
     record = outcome.installation.record(request.owner)
     if loss.is_by_password:
@@ -44,8 +44,8 @@ def rollback(plan: Plan, outcome: Outcome, request: Request, loss: Loss) -> Want
 
 
 def _is_network_written(plan: Plan, outcome: Outcome) -> bool:
-    """Return whether no write to MetalLB's resources remains, apart from the confirming stage's."""
-    if not outcome.pending:  # as under a hold
+    """Return whether MetalLB's resources are all written, ignoring the final verifying stage."""
+    if not outcome.pending:  # the change is done, or blocked from running its stages
         return not plan.changes_network
     later = (stage for stage in outcome.pending if stage.purpose is not Purpose.CONFIRM_CHANGE)
     return not filter_kinds(

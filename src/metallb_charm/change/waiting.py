@@ -25,10 +25,10 @@ _MEMBERLIST_MEMORY = timedelta(seconds=40)  # 30 s, plus up to 1 s for each spea
 
 
 def obstacle(installation: Installation, wait: Wait, live: Workload) -> Problem | None:
-    """Return a Wait's failure, or else its progress, or None once the wait is over.
+    """Return why a Wait is not over (a failure if any, or else its progress), or None if it is.
 
-    `live` is the wait's workload, as just read. A wait for confirmation may also return
-    UNCONFIRMED, a warning that no evidence will come.
+    `live` is the wait's workload, as just read. A wait for Services to be announced may also return
+    UNCONFIRMED, a warning that MetalLB will give no evidence.
     """
     snapshot = installation.snapshot
     if wait.until is Until.GONE:
@@ -57,22 +57,22 @@ def obstacle(installation: Installation, wait: Wait, live: Workload) -> Problem 
 
 
 def blamed(record: Record, loss: Loss | None) -> Loss | None:
-    """Return `loss` if it counts against the change, or else None.
+    """Return the outage `loss` if it counts against the config in `record`, or else None.
 
-    A return to the last confirmed config is blamed only for a loss that a password caused.
+    A return to the last config known to work is blamed only if a BGP password is the cause.
     """
-    previous = record.trial and record.trial.previous
-    is_return = previous and record.has_config_of(previous)
+    previous = record.trial.previous if record.trial else None
+    is_return = previous is not None and record.has_config_of(previous)
     return loss if loss and (loss.is_by_password or not is_return) else None
 
 
 def is_just_edited(live: Workload) -> bool:
-    """Return whether a DaemonSet's last edit is so recent that memberlist recalls old speakers."""
+    """Return whether a DaemonSet was edited in the last 40 s: memberlist recalls its old pods."""
     return bool(live) and age(last_edit([live.obj])) < _MEMBERLIST_MEMORY
 
 
 def remaining(plan: Plan, stages: Sequence[Stage]) -> tuple[Sequence[Stage], Problem | None]:
-    """Return the stages from the first unfinished one, and its obstacle if it is only waiting."""
+    """Return the unfinished stages, to report, and what the first awaits if its writes are made."""
     for index, stage in enumerate(stages):
         if any(write.verb != "apply" or plan.differs(write.obj) for write in stage.writes):
             return stages[index:], None
@@ -99,13 +99,15 @@ def _rollout_problems(installation: Installation, wait: Wait, live: Workload) ->
         yield catalogue.NOT_REPLACED.problem(outdated[0].name, node=outdated[0].node).as_temporary()
     else:
         return
-    yield from filter(
-        None, [pods.workload_problem(installation.snapshot, live, installation.absent_nodes)]
-    )
+    if fault := pods.workload_problem(installation.snapshot, live, installation.absent_nodes):
+        yield fault
 
 
 def _is_rolled_out(live: Workload, until: Until) -> bool:
-    """Return whether the workload's pods are all updated and, for Until.READY, also available."""
+    """Return whether a workload's pods are all updated and, for Until.READY, also available.
+
+    With updateStrategy OnDelete, it is enough that Kubernetes has observed the new spec.
+    """
     if not live.replaces_pods:  # the operator has set OnDelete, and restarts the pods by hand
         return live.is_observed
     return live.is_settled if until is Until.READY else live.is_updated
@@ -121,7 +123,7 @@ def _node_problems(snapshot: Snapshot, wait: Wait, live: Workload) -> Iterator[P
     if wait.until is Until.FETCHED:
         # If the config changed again, some pods may still be pulling the earlier images.
         live_pods = [pod for pod in live_pods if live.has_current_template(pod)]
-        # A full node is for the guards to judge.
+        # A full node counts as done: the checks before the change report it.
         done = {node_of(pod) for pod in live_pods if _has_its_images(pod) or lacks_room(pod)}
         live_pods = [pod for pod in live_pods if not lacks_room(pod)]
     else:
@@ -135,16 +137,17 @@ def _node_problems(snapshot: Snapshot, wait: Wait, live: Workload) -> Iterator[P
     unready = (pod for pod in live_pods if wait.until is Until.FETCHED or not pod.is_ready)
     awaited = (pod for pod in unready if pod.node in missing or not pod.node)
     yield from (pods.pod_problem(snapshot, name, pod) for pod in awaited)
-    yield from pods.refusals(snapshot, live, len(live_pods)) if live.is_observed else ()
+    if live.is_observed:
+        yield from pods.refusals(snapshot, live, len(live_pods))
 
 
 def _has_its_images(pod: Workload) -> bool:
     """Return whether the kubelet has pulled the image of every container of the pod."""
 
-    def was_tried(status: Obj) -> bool:
+    def is_pulled(status: Obj) -> bool:
         waiting = dig(status, "state", "waiting")
         is_past_pull = not waiting or waiting.get("reason") in _AFTER_THE_PULL
         return bool(status.get("imageID") or is_past_pull)
 
     statuses = container_statuses(pod)
-    return len(statuses) >= len(pod.containers) and all(map(was_tried, statuses))
+    return len(statuses) >= len(pod.containers) and all(map(is_pulled, statuses))
