@@ -40,9 +40,9 @@ _SPEAKER_RESTART_HOLDS = {
 
 
 def holds(order: Order) -> Iterator[Problem]:
-    """Yield the holds of every guard that needs neither a pod's dry run nor the speakers' logs.
+    """Yield the reasons not to start this change (holds), except those that need dry runs or logs.
 
-    Ownership and the configuration are checked first, and a refusal there ends the checks.
+    Stop early if an ownership or configuration hold cannot be forced.
     """
     first_holds = owners.holds(order.plan)
     if not is_refused(first_holds):
@@ -56,9 +56,9 @@ def holds(order: Order) -> Iterator[Problem]:
 
 
 def outage_holds(order: Order) -> Iterator[Problem]:
-    """Yield the holds of the guards that predict an outage.
+    """Yield the reasons to block a change (holds) that predict an outage.
 
-    They can run without a cluster, on nothing but a list of nodes, so the command uses them too.
+    These checks can run on just a list of nodes, so the offline command-line tool uses them too.
     """
     yield from restarts.release_holds(order.plan)
     yield from programs.holds(order.plan)
@@ -71,21 +71,21 @@ def outage_holds(order: Order) -> Iterator[Problem]:
 
 
 def is_refused(found: Sequence[Problem]) -> bool:
-    """Return whether any of the holds cannot be forced."""
+    """Return whether any of these reasons to block a change (holds) cannot be forced."""
     return not all(hold.can_force for hold in found)
 
 
 def is_ours_to_change(plan: Plan) -> bool:
-    """Return False where MetalLB runs in another namespace, or is another application's."""
+    """Return False if MetalLB is in another namespace, or another Juju application owns it."""
     return not is_refused(owners.holds(plan))
 
 
 def stages_before_held_restart(order: Order, found: Sequence[Problem]) -> list[Stage]:
-    """Return the stages of an accepted config that may run in spite of the holds `found`.
+    """Return the stages that may run although the problems `found` block the rest of the change.
 
-    If every hold is against restarting the controller or the speakers, these are the stages before
-    that restart, and otherwise there are none. Any prefix of the writes is safe, so a hold that
-    arises midway need not stop repairs or a pool swap.
+    If every problem is with restarting the controller or the speakers, these are the stages before
+    that restart, and otherwise none. This lets repairs and a half-done pool replacement finish. It
+    is meant only for a charm config that has passed the checks before.
     """
     entries = {hold.entry for hold in found}
     if not entries <= _CONTROLLER_RESTART_HOLDS | _SPEAKER_RESTART_HOLDS:

@@ -1,4 +1,4 @@
-"""Holding a change of pools or of the controller that would cost a Service its address.
+"""Blocking a change of pools or of the controller that would cost a Service its address.
 
 It also holds a new pool that overlaps addresses which the cluster itself uses.
 """
@@ -24,7 +24,7 @@ _MULTICAST = ("224.0.0.0/4", "ff00::/8")
 
 
 def holds(order: Order) -> Iterator[Problem]:
-    """Hold a pool change or a controller's start that would take, move or misassign an address."""
+    """Block a pool change or controller start that would take, move or misassign a Service's IP."""
     plan = order.plan
     changed_pools = filter_kinds([*plan.changed_network, *plan.dropped], POOL)
     if not changed_pools and not order.starts_controller:
@@ -41,12 +41,12 @@ def holds(order: Order) -> Iterator[Problem]:
     if order.starts_controller:
         services = plan.snapshot.services_of(plan.controller)
         yield from _sharing_key_holds(plan, services)
-        known = after if order.pauses_controller else before
-        yield from _reallocation_holds(plan.controller.release, services, known)
+        pools_at_start = after if order.pauses_controller else before
+        yield from _reallocation_holds(plan.controller.release, services, pools_at_start)
 
 
 def _node_address_holds(plan: Plan, before: Pools, changed: Pools) -> Iterator[Problem]:
-    """Hold a pool that newly covers a node's address, which a Service could then take over."""
+    """Block a pool that newly covers a node's IP, which a Service could then take over."""
     covered_before = before.covered_nodes(plan.snapshot.nodes)
     covered_after = changed.covered_nodes(plan.snapshot.nodes)
     covered = {node: pool for node, pool in covered_after.items() if node not in covered_before}
@@ -58,7 +58,7 @@ def _node_address_holds(plan: Plan, before: Pools, changed: Pools) -> Iterator[P
 
 
 def _reserved_range_holds(plan: Plan, before: Pools, changed: Pools) -> Iterator[Problem]:
-    """Hold a pool that newly overlaps the multicast, pod or Service range, which are in use."""
+    """Block a pool that newly overlaps the multicast, pod or Service range. Report only one."""
     for purpose, reserved in _reserved_ranges(plan):
         if (pools := changed.overlapping(reserved)) and not before.overlapping(reserved):
             option = plan.desired.option_behind(pools[0].obj)
@@ -83,9 +83,9 @@ def _reserved_ranges(plan: Plan) -> Iterator[tuple[str, Range]]:
 
 
 def _class_change_holds(plan: Plan) -> Iterator[Problem]:
-    """Hold a change of the load balancer class while Services of the old class have addresses.
+    """Block a change of the load balancer class while Services of the old class have IPs.
 
-    Announced or not, those Services would keep addresses that the controller then allocates again.
+    Those Services would keep their IPs, and the controller could allocate the same ones again.
     """
     old = plan.last_controller
     if old and old.served_class != plan.controller.served_class and plan.services_with_addresses:
@@ -95,18 +95,18 @@ def _class_change_holds(plan: Plan) -> Iterator[Problem]:
 
 
 def _lost_address_holds(order: Order, before: Pools, after: Pools) -> Iterator[Problem]:
-    """Hold a change after which no pool may serve a Service's address, so that it loses it.
+    """Block a change after which no pool allows a Service's IP, so that the controller removes it.
 
-    Each cause has its own hold: the pools change, the new release reads annotations that the
-    running one ignores, or a controller starts while the address is in no pool.
+    Each cause has its own message: the pools change, the new release reads annotations that the
+    running one ignores, or a controller starts while no pool allows the IP already.
     """
     plan = order.plan
     services = plan.snapshot.services_of(plan.controller)
     unserved = {str(s): s for s in services if s.addresses and not after.serving(s)}
-    # Releases read different annotations: above as the wanted one does, below as the running one.
+    # `services` have their annotations read as by the new release, these as by the running one.
     as_read_now = [service for service in plan.services_with_addresses if str(service) in unserved]
     lost_to_annotations = [unserved.pop(str(s)) for s in as_read_now if after.serving(s)]
-    # The accepted config's pools count too: while this change is held, a deleted one is restored.
+    # Pools of the charm config in force count too: if deleted, they are restored meanwhile.
     accepted = plan.accepted() if unserved else None
     restored = Pools(accepted.network if accepted else (), plan.snapshot.namespaces)
     lost_to_pools = [
@@ -130,13 +130,14 @@ def _lost_address_holds(order: Order, before: Pools, after: Pools) -> Iterator[P
 
 
 def _renumbering_holds(plan: Plan, before: Pools, after: Pools) -> Iterator[Problem]:
-    """Hold a change that newly offers a second IP family to a single-stack PreferDualStack Service.
+    """Block a change that newly offers a second IP family to a single-stack Service.
 
-    From v0.14.9, if its pool has both families, such a Service gets a second address although it
-    has one cluster IP. It then loses both, and may get another address.
+    From v0.14.9, a PreferDualStack Service whose pool has both families gets a second IP, even with
+    one cluster IP. It then loses both IPs, and may get a different one.
     """
 
     def adds_second_family(controller: Component, pools: Pools, service: Service) -> bool:
+        """Return whether this controller would give the Service an IPv4 and an IPv6 address."""
         pool = pools.serving(service)
         adds_missing_family = controller.release.is_at_least(releases.ADDS_MISSING_FAMILY)
         return bool(adds_missing_family and pool and pool.size(4) and pool.size(6))
@@ -153,9 +154,9 @@ def _renumbering_holds(plan: Plan, before: Pools, after: Pools) -> Iterator[Prob
 
 
 def _pool_finalizer_holds(order: Order) -> Iterator[Problem]:
-    """Hold a pool swap that deletes a pool with a finalizer.
+    """Block deleting a pool that has a finalizer, if the controller is paused for the pool writes.
 
-    The pool would stay and block its overlapping successor, with the controller paused meanwhile.
+    The pool would stay, so an overlapping new pool could not be created, nor the controller resume.
     """
     deleted = filter_kinds((write.obj for write in order.network if write.verb == "delete"), POOL)
     hanging = [name(pool) for pool in deleted if dig(pool, "metadata", "finalizers")]
@@ -164,21 +165,21 @@ def _pool_finalizer_holds(order: Order) -> Iterator[Problem]:
 
 
 def _sharing_key_holds(plan: Plan, services: Sequence[Service]) -> Iterator[Problem]:
-    """Hold a release under which Services that share an address have different sharing keys.
+    """Block a MetalLB release under which Services that share an IP get different sharing keys.
 
     A `metallb.io/allow-shared-ip` annotation, which the running release ignores, outranks the
-    `metallb.universe.tf/` one that lets them share. One Service would lose the address.
+    `metallb.universe.tf/` one that lets them share. One Service would lose the IP.
     """
     old_keys = {
         str(service): service.request.sharing_key for service in plan.services_with_addresses
     }
-    for holders in by_address(services).values():
-        is_read_anew = any(
-            old_keys.get(str(s), s.request.sharing_key) != s.request.sharing_key for s in holders
+    for sharing in by_address(services).values():
+        has_new_key = any(
+            old_keys.get(str(s), s.request.sharing_key) != s.request.sharing_key for s in sharing
         )
-        if len(holders) > 1 and is_read_anew and not have_one_sharing_key(holders):
+        if len(sharing) > 1 and has_new_key and not have_one_sharing_key(sharing):
             yield catalogue.ANNOTATIONS_PART.problem(
-                *_with_addresses(holders),
+                *_with_addresses(sharing),
                 option=plan.release_option,
                 release=plan.controller.release,
             )
@@ -187,19 +188,20 @@ def _sharing_key_holds(plan: Plan, services: Sequence[Service]) -> Iterator[Prob
 def _reallocation_holds(
     release: Release, services: Sequence[Service], pools: Pools
 ) -> Iterator[Problem]:
-    """Hold a controller's start at which one Service could be given another's address.
+    """Block a controller start during which one Service could be given another Service's IP.
 
-    A starting controller learns that an address is in use only when it processes that Service.
-    Before then it may give the address to a pending Service, or to one that lacks an IP family.
+    A starting controller learns that an IP is in use only when it processes that Service. Before
+    then it may give the IP to a pending Service, or to one that lacks an IP family.
     """
     # From v0.14 it processes the Services with two addresses first, and those with none last.
-    serves_holders_first = release.is_at_least(releases.SERVES_HOLDERS_FIRST)
-    exposed = by_address([s for s in services if len(s.addresses) == 1 or not serves_holders_first])
+    serves_assigned_first = release.is_at_least(releases.SERVES_HOLDERS_FIRST)
+    at_risk = [s for s in services if len(s.addresses) == 1 or not serves_assigned_first]
+    exposed = by_address(at_risk)
     in_use = {(pool.name, a.version) for a in exposed if (pool := pools.holding(a))}
 
     def may_take_address(service: Service) -> bool:
-        """Return whether the Service would be allocated from a pool and family in `in_use`."""
-        if not service.addresses and not serves_holders_first:
+        """Return whether the Service may get a new IP from a (pool, IP family) in `in_use`."""
+        if not service.addresses and not serves_assigned_first:
             asked = service.request.addresses
             families = (4, 6) if service.prefers_both_families else service.families
             sources = set(product((pool.name for pool in pools.fitting(service)), families))
@@ -215,5 +217,5 @@ def _reallocation_holds(
 
 
 def _with_addresses(services: Iterable[Service]) -> list[str]:
-    """Return each Service as `namespace/name (first address)`, for a hold's subjects."""
+    """Return each Service as `namespace/name (first IP)`, to list in a message."""
     return [f"{service} ({service.addresses[0]})" for service in services]

@@ -1,4 +1,4 @@
-"""Holding a change during or after which an address has no announcer, or two on layer 2."""
+"""Blocking a change during or after which an address has no announcer, or two on layer 2."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -30,10 +30,10 @@ _HOLD_BY_CAUSE: dict[Entry | None, Entry] = {
 
 
 def holds(order: Order) -> Iterator[Problem]:
-    """Hold a change of speakers or configuration that silences a Service, or splits an address.
+    """Block a change that leaves a Service unannounced, or two nodes answering for one layer 2 IP.
 
-    The end state is judged twice: as the cluster is, and once every node and pod has recovered, so
-    that no change slips through during a reboot. The states between the writes are judged too.
+    The end state is checked twice: as the cluster is, and once every node and pod has recovered, so
+    that no change slips through during a reboot. The states between the writes are checked too.
     """
     plan, move = order.plan, order.move
     if not move.may_change_announcers or not plan.services_with_addresses:
@@ -53,7 +53,9 @@ def holds(order: Order) -> Iterator[Problem]:
         splits += _split_address_holds(catalogue.SPLIT, judged, judged.announcing.after)
     yield from splits
     if move.affects_running_speakers and not splits:
-        yield from filter(None, [_unready_speaker_hold(move, lost) or _interim_hold(order, lost)])
+        hold = _unready_speaker_hold(move, lost) or _interim_hold(order, lost)
+        if hold:
+            yield hold
     for judged in moves:
         yield from _dead_session_holds(judged)
 
@@ -66,9 +68,10 @@ def _services_without_pods(plan: Plan, among: Collection[str]) -> set[str]:
 
 
 def _holds_by_cause(lost: Mapping[str, Entry | None], idle: Collection[str]) -> list[Problem]:
-    """Return one hold for each cause in `lost`, which maps silenced Services to their causes.
+    """Return the reasons to block the change (holds), one for each way Services go unannounced.
 
-    The `idle` Services have no pods. They get holds of their own, after the others.
+    `lost` maps each such Service to its cause. The `idle` ones, which have no pods, are reported
+    separately and last.
     """
     victims = defaultdict(list)
     for service, cause in lost.items():
@@ -82,38 +85,44 @@ def _holds_by_cause(lost: Mapping[str, Entry | None], idle: Collection[str]) -> 
 
 
 def _split_address_holds(entry: Entry, move: Move, after: Reach) -> Iterator[Problem]:
-    """Yield the hold `entry` for each shared address that two nodes could answer for in `after`.
+    """Block the change, with the message `entry`, for each shared IP that two nodes could answer.
 
-    Each Service has its own layer 2 election, so Services that share an address need the same
-    candidate nodes. A disagreement that exists already is held only if it gets worse.
+    Each Service has its own layer 2 election, so Services that share an IP need the same candidate
+    nodes. An existing conflict blocks only if `after` the change more nodes would be elected.
     """
 
-    def conflict(reach: Reach, address: Address, holders: Sequence[Service]) -> tuple[bool, int]:
-        """Return whether the Services' candidate nodes differ, and how many nodes they elect."""
-        announcers = [(reach.announcers(s, address, move.announcing.hosts(s)), s) for s in holders]
+    def election(reach: Reach, address: Address, services: Sequence[Service]) -> tuple[bool, int]:
+        """Return whether the Services' candidate nodes differ, and how many win (at least 1)."""
+        announcers = [(reach.announcers(s, address, move.announcing.hosts(s)), s) for s in services]
         winners = {nodes.elected(service) for nodes, service in announcers if nodes.layer2}
         # Different candidates may elect one node today, and two once its speaker restarts.
         candidate_sets = {nodes.layer2 for nodes, _ in announcers if nodes.layer2}
         return len(candidate_sets) > 1, max(len(winners), 1)
 
     before = move.announcing.before
-    for address, holders in by_address(move.plan.services_with_addresses).items():
-        if holders[1:] and conflict(after, address, holders) > conflict(before, address, holders):
-            yield entry.problem(*holders, address=address)
+    for address, sharing_services in by_address(move.plan.services_with_addresses).items():
+        if len(sharing_services) < 2:
+            continue
+        conflicts_after, elected_after = election(after, address, sharing_services)
+        conflicts_before, elected_before = election(before, address, sharing_services)
+        starts_conflict = conflicts_after and not conflicts_before
+        elects_more_nodes = conflicts_after == conflicts_before and elected_after > elected_before
+        if starts_conflict or elects_more_nodes:
+            yield entry.problem(*sharing_services, address=address)
 
 
 def _unready_speaker_hold(move: Move, already_lost: Collection[str]) -> Problem | None:
-    """Hold a change that leaves a Service only to nodes whose speaker pod is not ready.
+    """Return a reason to block a change that leaves a Service only to unready speakers, or None.
 
-    A speaker that fails with the live template may fail with the new one too. The Services in
-    `already_lost` have another hold, and are left out.
+    A speaker that fails with the live pod template may fail with the new one too. The Services in
+    `already_lost` are left out, since the caller reports them.
     """
     plan, running, nodes = move.plan, move.plan.running_speaker, move.nodes
     with_pod = nodes.target.intersection(pod.node for pod in plan.speakers.lasting_pods)
     unready = with_pod - nodes.ready
     if not (unready and running.is_updated and running.replaces_pods):
         return None
-    if not move.has_new_template and move.needs_overlap:  # the stages wait for them
+    if not move.has_new_template and move.needs_overlap:  # the rollout waits until they are ready
         return None
     announcing = move.announcing
     before = announcing.reach(plan.network_now, nodes.ready, old=True)
@@ -123,18 +132,18 @@ def _unready_speaker_hold(move: Move, already_lost: Collection[str]) -> Problem 
 
 
 def _interim_hold(order: Order, already_lost: Collection[str]) -> Problem | None:
-    """Return the first hold for a Service that is silenced or split only between two writes.
+    """Return the first reason to block a change that does harm only while it is applied, or None.
 
-    The Services in `already_lost` are silent at the end too, and have another hold.
+    The harm is an unannounced Service, a shared IP that two nodes answer for, or old and new
+    speakers that elect different nodes. The caller reports the Services in `already_lost`.
     """
     plan, move = order.plan, order.move
+    # On a disputed node, only old or only new speakers would let it win a layer 2 election.
     is_disputed = move.keeps_disputed_nodes and not already_lost
     if is_disputed and (move.needs_overlap or _relies_on_disputed_nodes(move)):
         return catalogue.NO_SAFE_ORDER.problem(*move.nodes.disputed)
     nodes, announcing = _nodes_while_configuring(move), move.announcing
-    if (
-        move.replaces_before_config
-    ):  # the new speakers then run with the old configuration for a while
+    if move.replaces_before_config:  # new speakers then run with the old resources for a while
         silenced = announcing.silenced(announcing.before, announcing.reach(plan.network_now, nodes))
         if lost := silenced.keys() - already_lost:
             return catalogue.SILENCED_BY_SPEAKERS.problem(*lost)
@@ -148,16 +157,17 @@ def _interim_hold(order: Order, already_lost: Collection[str]) -> Problem | None
 
 
 def _nodes_while_configuring(move: Move) -> frozenset[str]:
-    """Return the nodes that have a speaker while the configuration is written."""
+    """Return the nodes that have a speaker while pools, peers and advertisements are written."""
     if move.replaces_before_config and not move.replaces_on_old_nodes:
         return move.nodes.target
     return move.nodes.started | move.nodes.target if move.needs_overlap else move.nodes.kept
 
 
 def _relies_on_disputed_nodes(move: Move) -> bool:
-    """Return whether the change would silence a Service if the disputed nodes had no speaker.
+    """Return whether the change would leave a Service unannounced without the disputed nodes.
 
-    Those nodes, which only old or only new speakers would elect, have none during the rollout.
+    Those are the nodes that only old or only new speakers would elect for layer 2. They have no
+    speaker during the rollout.
     """
     network = move.plan.network_now if move.replaces_before_config else move.plan.network_after
     nodes, announcing = move.nodes, move.announcing
@@ -169,9 +179,10 @@ def _relies_on_disputed_nodes(move: Move) -> bool:
 def _interim_reaches(
     order: Order, nodes: frozenset[str]
 ) -> Iterator[tuple[Reach, Sequence[Service]]]:
-    """Yield what speakers on `nodes` announce in each risky state between configuration writes.
+    """Yield which of `nodes` announce what (a Reach), midway through writing MetalLB's resources.
 
-    With each Reach come the Services that may have lost an announcer since the previous one.
+    Only states that may leave a Service unannounced are yielded, each with the Services to check.
+    The next step may update the same Reach in place.
     """
     reach, addressed = None, order.plan.services_with_addresses
     by_pool: dict[str, list[Service]] = defaultdict(list)
@@ -190,11 +201,10 @@ def _interim_reaches(
 
 
 def _risky_states(order: Order) -> Iterator[tuple[list[Write], Collection[Obj]]]:
-    """Yield each intermediate configuration that may announce less than the final one.
+    """Yield (writes since the last yield, MetalLB's resources) where a Service may go unannounced.
 
-    Such a state follows a write that edits or deletes a peer or an advertisement, or lies next to
-    the pools' writes, while a later write still adds something. Each is yielded as a pair: the
-    writes since the previous such state, and the resources.
+    That is after a peer or advertisement is deleted or has its effect edited, and just before and
+    after the pool writes, provided that a later write may still add announcements.
     """
     plan = order.plan
     writes = [w for w in order.network if filter_kinds([w.obj], POOL, PEER, *ADVERTISEMENTS)]
@@ -204,33 +214,38 @@ def _risky_states(order: Order) -> Iterator[tuple[list[Write], Collection[Obj]]]
         return bool(filter_kinds([write.obj], POOL))
 
     def alters_reach(write: Write) -> bool:
+        """Return whether the object gets deleted, or its edit may change who announces what."""
         return network.alters_reach(write.obj, plan.live(write.obj)) or key(write.obj) in deleted
 
     def adds_reach(write: Write) -> bool:
-        is_new = is_pool(write) or not plan.live(write.obj) or alters_reach(write)
+        """Return whether the write may make a node announce an IP that it did not before."""
+        may_add = is_pool(write) or not plan.live(write.obj) or alters_reach(write)
         # If a temporary copy went first, the copy has added the new spec already.
-        return write.verb == "apply" and is_new and key(network.copy_of(write.obj)) not in deleted
+        return write.verb == "apply" and may_add and key(network.copy_of(write.obj)) not in deleted
 
     last = max((n for n, write in enumerate(writes) if adds_reach(write)), default=0)
     writes_since = []
     for (write, state), following in zip(_replay(plan, writes), writes[1 : last + 1], strict=False):
         writes_since.append(write)
         # Just before and after the pools' writes, an advertisement may not match its pools.
-        is_by_pools = is_pool(write) != is_pool(following)
+        borders_pool_writes = is_pool(write) != is_pool(following)
         # The states between two pool writes are left to guards.addresses.
-        if is_by_pools or (not is_pool(write) and plan.live(write.obj) and alters_reach(write)):
+        if borders_pool_writes or (
+            not is_pool(write) and plan.live(write.obj) and alters_reach(write)
+        ):
             yield writes_since, state
             writes_since = []
 
 
 def _interim_layer2_reaches(order: Order) -> Iterator[Reach]:
-    """Yield what is announced after each L2Advertisement write, if that could split an address.
+    """Yield which nodes announce what (a Reach) after each L2Advertisement write.
 
-    Only `serviceSelectors` can give Services that share an address different nodes between writes.
+    The caller looks for a shared IP that two nodes answer for. That takes both a shared IP and
+    `serviceSelectors`, so without them nothing is yielded.
     """
     plan, move = order.plan, order.move
     advertisements = filter_kinds([*plan.network_now, *plan.network_after], L2_ADVERTISEMENT)
-    is_shared = any(holders[1:] for holders in by_address(plan.services_with_addresses).values())
+    is_shared = any(len(group) > 1 for group in by_address(plan.services_with_addresses).values())
     if is_shared and any(spec(obj).get("serviceSelectors") for obj in advertisements):
         for write, state in _replay(plan, order.network):
             if filter_kinds([write.obj], L2_ADVERTISEMENT):
@@ -238,7 +253,7 @@ def _interim_layer2_reaches(order: Order) -> Iterator[Reach]:
 
 
 def _replay(plan: Plan, writes: Sequence[Write]) -> Iterator[tuple[Write, Collection[Obj]]]:
-    """Yield each write with MetalLB's resources after it, in a view that the next write changes."""
+    """Simulate writes, yielding each with MetalLB's resources after it (valid until the next)."""
     state = {key(obj): obj for obj in plan.network_now}
     for write in writes:
         state.pop(key(write.obj), None)
@@ -248,7 +263,7 @@ def _replay(plan: Plan, writes: Sequence[Write]) -> Iterator[tuple[Write, Collec
 
 
 def _dead_session_holds(move: Move) -> Iterator[Problem]:
-    """Hold a BGPPeer that MetalLB accepts but gets no session with, if Services depend on it.
+    """Block a BGPPeer that MetalLB accepts but could not connect to, if Services depend on it.
 
     Their routes would be withdrawn. The causes are an empty password and an unknown sourceAddress.
     """
@@ -274,7 +289,7 @@ def _dead_session_holds(move: Move) -> Iterator[Problem]:
 
 
 def _peer_fault(plan: Plan, peer: Obj) -> Problem | None:
-    """Return the hold, without subjects, for a change that would break this peer's BGP session.
+    """Return why the change would break this BGPPeer's session, or None. The caller adds Services.
 
     Either its password becomes empty, or it gets a new sourceAddress that no node lists.
     """
@@ -286,7 +301,7 @@ def _peer_fault(plan: Plan, peer: Obj) -> Problem | None:
         return catalogue.EMPTY_PASSWORD.problem(option="network-config", name=f"of {name(peer)}")
     source = maybe_address(spec(peer).get("sourceAddress") or "")
     in_use = {spec(other).get("sourceAddress") for other in filter_kinds(plan.network_now, PEER)}
-    is_new = source and spec(peer)["sourceAddress"] not in in_use
+    is_new = source is not None and spec(peer)["sourceAddress"] not in in_use
     if is_new and not any(source in node.addresses for node in plan.snapshot.nodes):
         return catalogue.UNLISTED_SOURCE.problem(option="network-config", address=source)
     return None

@@ -21,14 +21,13 @@ _JUJU_SECRET_KEY = re.compile(r"[a-z](-?[a-z0-9]){2,}")
 
 
 def holds(plan: Plan) -> Iterator[Problem]:
-    """Refuse a change that makes MetalLB's configuration invalid, before any of it is written.
+    """Refuse a change that makes MetalLB's resources invalid, before any of them is written.
 
-    The refusal names the first fault in the charm's own resources, or else the first that the
-    change causes in someone else's. An edit of an immutable field, or an ignored field, is refused
-    too.
+    Report the first fault in the charm's own resources, or else the first that the change causes in
+    someone else's. Also refuse an edit of an immutable field, and a `localASN` that is ignored.
     """
     yield from _immutable_field_holds(plan)
-    # Let an unchanged peer keep an ignored `localASN`, or its config could not stay in force.
+    # An unchanged peer may keep an ignored `localASN`, unless the BGP backend changes.
     is_switching = plan.running_speaker.backend != plan.speaker.backend
     peers = plan.network_after if is_switching else plan.changed_network
     if not plan.is_in_force and (refusal := _ignored_local_asn(plan.desired, peers)):
@@ -71,24 +70,25 @@ def _ignored_local_asn(desired: Desired, peers: Sequence[Obj]) -> ConfigError | 
 
 
 def check_offline(desired: Desired, *, is_complete: bool) -> None:
-    """Raise ConfigError for the first mistake in the configuration that shows without a cluster.
+    """Raise ConfigError for the first mistake in the wanted MetalLB resources, without a cluster.
 
-    Without `is_complete`, a resource may refer to one that the config does not have.
+    Unless `is_complete`, they may refer to resources that the charm's options do not define.
     """
     ours = filter_kinds(desired.network, *NETWORK_KINDS)
     frr_configurations = filter_kinds(desired.network, FRR_CONFIGURATION)
     speaker = Component(desired.speaker)
     network = Network(ours, speaker, is_complete=is_complete, frr_configurations=frr_configurations)
-    for problem, obj in network.rejected().items():
+    if faults := network.rejected():
+        problem, obj = next(iter(faults.items()))
         raise _refusal(desired, problem, obj)
     if refusal := _ignored_local_asn(desired, ours):
         raise refusal
 
 
 def rejected(plan: Plan, speaker: Component, *, after: bool) -> dict[Problem, Obj]:
-    """Return each fault for which `speaker` would reject the configuration, with its resource.
+    """Return each fault for which `speaker` would reject MetalLB's resources, with the culprit.
 
-    The live configuration is judged or, with `after`, the one that the change leaves.
+    The live resources are checked or, with `after`, those that the change would leave.
     """
     ours = plan.desired.network if after else plan.installation.objects.values()
     check_password = partial(_check_password, plan, set(map(name, filter_kinds(ours, SECRET))))
@@ -107,7 +107,8 @@ def rejected(plan: Plan, speaker: Component, *, after: bool) -> dict[Problem, Ob
 def _frr_configurations(plan: Plan, speaker: Component, *, after: bool) -> list[Obj]:
     """Return the FRRConfigurations that FRR-K8s merges with MetalLB's, now or `after` the change.
 
-    There is one for each node, so they are read only if the configuration or the speaker changes.
+    A cluster has one per node, so none is read or returned unless the backend is FRR-K8s and
+    MetalLB's resources or the speaker change.
     """
     if speaker.backend != FRR_K8S or not (plan.changes_network or plan.differs(plan.speaker.obj)):
         return []
@@ -122,7 +123,7 @@ def _refusal(desired: Desired, problem: Problem, obj: Obj) -> ConfigError:
 
 
 def _check_password(plan: Plan, provided: set[str], secret_name: str) -> Invalid | None:
-    """Return the error for a BGPPeer's password Secret that will not exist, or None.
+    """Return an error if a BGPPeer's password Secret will be missing or unusable, or else None.
 
     The Secret must be among those that the charm has `provided`, or be someone else's basic-auth
     Secret with a password.

@@ -1,4 +1,4 @@
-"""Holding a change that asks FRR for a BGP session which it cannot establish."""
+"""Blocking a change that asks FRR for a BGP session which it cannot establish."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -13,10 +13,10 @@ from ..speakers.move import Move
 
 
 def holds(move: Move) -> Iterator[Problem]:
-    """Hold a change of peers, nodes or backend that leaves a node's FRR unable to reach a peer.
+    """Block a change of peers, nodes or backend that leaves a node's FRR unable to reach a peer.
 
-    The router would get no routes from that node. A session that is impossible already is not held:
-    the status reports it.
+    The router would get no routes from that node. A session that is impossible already does not
+    block: the unit's status reports it.
     """
     plan = move.plan
     if not (plan.speaker.has_frr and filter_kinds(plan.network_after, PEER)):

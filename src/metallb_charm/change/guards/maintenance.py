@@ -1,4 +1,4 @@
-"""Holding a `maintenance-nodes` entry that would not take its node out of service."""
+"""Blocking a `maintenance-nodes` entry that would not take its node out of service."""
 
 from collections.abc import Iterator
 
@@ -11,10 +11,10 @@ from ..plan import Plan
 
 
 def holds(plan: Plan) -> Iterator[Problem]:
-    """Refuse an unknown node in `maintenance-nodes`, and hold one that a resource still selects.
+    """Block a `maintenance-nodes` entry that names no node, or one that a resource still selects.
 
-    In both cases the operator would shut down a node that still announces. Only new entries are
-    checked, so a listed node that has since been deleted holds nothing.
+    In both cases the operator would shut down a node that still announces. Only newly listed nodes
+    are checked, so deleting a listed node later blocks nothing.
     """
     if not plan.entering_maintenance:
         return

@@ -1,4 +1,4 @@
-"""Holding a change that depends on a kind, namespace or object that will not exist."""
+"""Blocking a change that depends on a kind, namespace or object that will not exist."""
 
 from collections.abc import Iterator
 
@@ -27,7 +27,7 @@ from ..plan import Plan
 
 
 def holds(plan: Plan) -> Iterator[Problem]:
-    """Hold a change that lacks a dependency, so that a write or a pod's start would fail."""
+    """Block a change that lacks a dependency, so that a write or a pod's start would fail."""
     if plan.changed or plan.dropped:
         yield from _kind_and_namespace_holds(plan)
         yield from _patch_deletion_holds(plan)
@@ -35,7 +35,7 @@ def holds(plan: Plan) -> Iterator[Problem]:
 
 
 def _kind_and_namespace_holds(plan: Plan) -> Iterator[Problem]:
-    """Refuse an override's object whose kind or namespace the cluster lacks: its write fails."""
+    """Refuse an object of `manifest-override` whose kind or namespace the cluster lacks."""
     snapshot, option = plan.snapshot, "manifest-override"
     defined = {dig(crd, "spec", "names", "kind") for crd in filter_kinds(plan.manifest, CRD)}
     for version, kind, namespace in sorted(extra_places(plan.changed, plan.namespace)):
@@ -46,7 +46,7 @@ def _kind_and_namespace_holds(plan: Plan) -> Iterator[Problem]:
 
 
 def _patch_deletion_holds(plan: Plan) -> Iterator[Problem]:
-    """Hold a patch that deletes a CRD or an RBAC object, without which pods may fail to restart."""
+    """Block `manifest-patches` from deleting a CRD or RBAC object: pods may need it to start."""
     kinds = (CRD, ROLE, CLUSTER_ROLE, ROLE_BINDING, CLUSTER_ROLE_BINDING)
     for obj in filter_kinds(plan.dropped, *kinds):
         if key(obj) in plan.desired.patched:
@@ -54,7 +54,7 @@ def _patch_deletion_holds(plan: Plan) -> Iterator[Problem]:
 
 
 def _pod_dependency_holds(plan: Plan) -> Iterator[Problem]:
-    """Hold a workload whose pods name an object that is missing, or that the change deletes.
+    """Block a workload whose new pods name a missing object, or whose pods name one to be deleted.
 
     The API server would accept such a DaemonSet, which would then delete one pod and stall.
     """
@@ -68,7 +68,7 @@ def _pod_dependency_holds(plan: Plan) -> Iterator[Problem]:
 
 
 def _missing_object_hold(plan: Plan, workload: Component, kind: Kind, needed: Key) -> Problem:
-    """Return the hold for an object that a workload lacks, naming the option that asks for it."""
+    """Return the problem that a workload lacks `needed`, naming the charm option that needs it."""
     options = plan.options_behind(workload.obj)
     dedicated = f"{workload.placed_as}-priority-class"
     patching = [option for option in options if option.startswith("manifest-")]
@@ -78,7 +78,10 @@ def _missing_object_hold(plan: Plan, workload: Component, kind: Kind, needed: Ke
 
 
 def _pod_dependencies(plan: Plan, workload: Workload) -> Iterator[tuple[Kind, Key]]:
-    """Yield the PriorityClass, ServiceAccount, Secrets and ConfigMaps that the pods require."""
+    """Yield the PriorityClass, ServiceAccount, and Secret and ConfigMap volumes that pods require.
+
+    The default ServiceAccount and the memberlist Secret are left out: both appear by themselves.
+    """
     pod = workload.pod
     references = [(PRIORITY_CLASS, pod.get("priorityClassName"))]
     if pod.get("serviceAccountName") != "default":

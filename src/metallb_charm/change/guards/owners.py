@@ -1,4 +1,4 @@
-"""Holding a change that would overwrite or break what someone else installed.
+"""Blocking a change that would overwrite or break what someone else installed.
 
 An installation by the old charm (Charmhub's `metallb`), or one that a removed application left, is
 taken over without a hold.
@@ -20,7 +20,7 @@ from ..plan import Plan
 
 
 def holds(plan: Plan) -> list[Problem]:
-    """Hold a change that takes over another owner's MetalLB, or breaks what others installed."""
+    """Block a change that takes over another owner's MetalLB, or breaks what others installed."""
     owner = plan.desired.owner
     installed = [plan.installation.objects[k] for k in sorted(plan.installation.ours)]
     # Another owner's object matters only if this change would write or delete it.
@@ -62,7 +62,7 @@ def _other_application_holds(plan: Plan, unowned: Sequence[Obj]) -> Iterator[Pro
 
 
 def _other_installer_holds(owner: Owner, not_ours: Sequence[Obj]) -> Iterator[Problem]:
-    """Hold the overwriting of objects that GitOps, Helm or kubectl made, until they are adopted."""
+    """Block overwriting objects that GitOps, Helm or kubectl made, until the charm adopts them."""
 
     def is_made_by_a_charm(obj: Obj) -> bool:
         has_pool_name = name(obj) == owner.pool_name
@@ -86,9 +86,9 @@ def _other_installer_holds(owner: Owner, not_ours: Sequence[Obj]) -> Iterator[Pr
 
 
 def _name_clash_holds(plan: Plan) -> Iterator[Problem]:
-    """Hold the overwriting of an unrelated object that has a name which MetalLB's manifest needs.
+    """Block overwriting an unrelated object whose name MetalLB's manifest needs.
 
-    An adoption is consent to replace MetalLB, and not whatever shares its namespace.
+    An operator who lets the charm take over MetalLB has not agreed to lose other objects.
     """
     wanted = set(map(key, plan.manifest))
     for obj in plan.installation.neighbours:
@@ -110,9 +110,9 @@ def _other_namespace_holds(live: Sequence[Obj], namespace: str) -> Iterator[Prob
 
 
 def _old_release_holds(plan: Plan) -> Iterator[Problem]:
-    """Hold the takeover of a MetalLB before v0.13, whose pools are in a ConfigMap.
+    """Block the takeover of a MetalLB before v0.13, whose pools are in a ConfigMap.
 
-    Later releases ignore that ConfigMap, so Services would lose their addresses.
+    Later releases ignore that ConfigMap, so Services would lose their IPs.
     """
     old = plan.running_controller or plan.running_speaker
     if old and not old.release.is_at_least(releases.READS_POOL_RESOURCES):
@@ -121,7 +121,7 @@ def _old_release_holds(plan: Plan) -> Iterator[Problem]:
 
 
 def _frr_k8s_removal_holds(plan: Plan) -> Iterator[Problem]:
-    """Hold the removal of FRR-K8s while FRRConfigurations that are to stay depend on it.
+    """Block the removal of FRR-K8s while FRRConfigurations that are to stay depend on it.
 
     Their BGP sessions would end, and no speaker would report that.
     """
@@ -135,11 +135,10 @@ def _frr_k8s_removal_holds(plan: Plan) -> Iterator[Problem]:
 
 
 def _network_policy_holds(plan: Plan) -> Iterator[Problem]:
-    """Hold a change after which NetworkPolicies would cut the controller off.
+    """Block a change after which NetworkPolicies would cut off MetalLB's controller.
 
-    In a takeover, a policy may admit the old controller by labels that the new pod lacks.
-    Otherwise, deleting or patching the charm's own policy may leave only policies that deny the
-    traffic.
+    When the charm replaces another installer's controller, a policy may admit it by labels that the
+    new pod lacks. Otherwise, deleting or patching the charm's policy may leave the traffic denied.
     """
     old_controller = next((w for w in plan.predecessors if w.role == CONTROLLER), None)
     leaving = set(map(key, filter_kinds(plan.dropped, NETWORK_POLICY)))
@@ -156,7 +155,7 @@ def _network_policy_holds(plan: Plan) -> Iterator[Problem]:
             set(map(name, network_policies.selecting(policies, workload)))
             for workload in (old_controller, plan.controller)
         )
-        if after and after < before:  # a policy for the new pod alone means that it is provided for
+        if after and after < before:  # the new pod loses some policies, and gains none
             yield catalogue.NETWORK_POLICY.problem(*before - after)
     else:
         ours = filter_kinds(plan.manifest, NETWORK_POLICY)

@@ -1,4 +1,4 @@
-"""Holding a placement that leaves a workload nowhere to run, or unable to roll out."""
+"""Blocking a placement that leaves a workload nowhere to run, or unable to roll out."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -18,9 +18,9 @@ _ENFORCE_LABEL = "pod-security.kubernetes.io/enforce"
 
 
 def holds(plan: Plan) -> Iterator[Problem]:
-    """Hold a changed workload whose pods could not be created or scheduled, or could not announce.
+    """Block a change whose pods could not be created or scheduled, or leave no node to announce.
 
-    Its rollout would stop working pods, or stall. The speakers' holds come before the controller's.
+    The rollout would stop working pods, or stall. Speakers are reported before the controller.
     """
     yield from _pod_security_holds(plan)
     for workload in reversed(workloads.among(plan.changed)):
@@ -51,7 +51,7 @@ def _selector_change_holds(plan: Plan, workload: Workload) -> Iterator[Problem]:
 
 
 def _unschedulable_holds(plan: Plan, workload: Workload) -> Iterator[Problem]:
-    """Hold a workload that fits no node, or a DaemonSet whose anti-affinity keeps pods Pending."""
+    """Block a workload that fits no node, or a DaemonSet whose anti-affinity keeps pods Pending."""
     if not plan.prediction(workload).eligible:
         yield why_nowhere(plan.desired, workload, plan.snapshot.nodes)
     if not workload.is_daemon_set:
@@ -66,10 +66,10 @@ def _unschedulable_holds(plan: Plan, workload: Workload) -> Iterator[Problem]:
 
 
 def _no_announcer_holds(plan: Plan) -> Iterator[Problem]:
-    """Hold a change after which none of the speakers' nodes could announce.
+    """Block a change after which no speaker's node could announce, or none on layer 2.
 
-    Either MetalLB ignores them all (for the exclude label, or an unavailable network), or none
-    matches `l2-node-selector`.
+    Either the speakers restart and MetalLB ignores all their nodes (for the exclude label, or an
+    unavailable network), or none of the usable nodes matches `l2-node-selector`.
     """
     nodes = plan.prediction(plan.speaker).eligible
     available = reach.available_nodes(plan.speaker, nodes)

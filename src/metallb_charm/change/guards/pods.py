@@ -1,6 +1,6 @@
-"""Holding a workload whose new pods could not start.
+"""Blocking a workload whose new pods could not start.
 
-A DaemonSet deletes a working pod before it creates the next, so a refusal would cost a speaker.
+A DaemonSet deletes a working pod before it creates the next, so a failure would cost a speaker.
 """
 
 import math
@@ -35,14 +35,15 @@ class Admission(NamedTuple):
 
 
 def holds(order: Order, admission: Admission) -> Iterator[Problem]:
-    """Hold a workload whose new pods admission refuses, or that exceed a quota or a node's room.
+    """Block a workload whose new pods fail admission, exceed a quota, or do not fit on a node.
 
-    Its rollout would stall, with a speaker already deleted. The DaemonSet that pre-pulls images has
-    holds of its own, which can be forced.
+    Its rollout would stall, perhaps with a speaker already deleted. The DaemonSet that pre-pulls
+    images (the fetcher) has separate messages, which the operator can override.
     """
     plan, (workload, pod, refusal) = order.plan, admission
     if workload.obj is order.fetcher:
-        yield from [catalogue.FETCH_REFUSED.problem(reason=refusal)] if refusal else []
+        if refusal:
+            yield catalogue.FETCH_REFUSED.problem(reason=refusal)
         yield from _fetcher_room_holds(order, pod)
     # A quota's refusal is worked out below: the dry run does not know that old pods free room.
     elif refusal and "exceeded quota" not in refusal:
@@ -52,16 +53,17 @@ def holds(order: Order, admission: Admission) -> Iterator[Problem]:
         )
     else:
         for quota in plan.snapshot.listed(QUOTA, plan.namespace):
-            is_scoped = spec(quota).keys() & {"scopes", "scopeSelector"}
+            is_scoped = bool(spec(quota).keys() & {"scopes", "scopeSelector"})
             if not is_scoped or f"exceeded quota: {name(quota)}," in refusal:
                 yield from _quota_holds(order, workload, pod, quota)
-        yield from _node_room_holds(order, workload, pod) if workload.is_daemon_set else ()
+        if workload.is_daemon_set:
+            yield from _node_room_holds(order, workload, pod)
 
 
 def _fetcher_room_holds(order: Order, pod: Obj) -> Iterator[Problem]:
-    """Hold a restart if a Service's last announcer is on a node too full for the pre-pulling pod.
+    """Block a speaker restart if a Service depends on nodes too full for the image pre-pull `pod`.
 
-    That node's speaker would pull its image while it restarts, and the Service be silent meanwhile.
+    Their speakers would pull the image while they restart, leaving the Service unannounced.
     """
     plan, move = order.plan, order.move
     if not plan.services_with_addresses or not (nodes := move.irreplaceable):
@@ -124,7 +126,7 @@ def _quota_usage(pod: Obj, resource: str) -> Decimal:
 
 
 def _node_room_holds(order: Order, workload: Workload, pod: Obj) -> Iterator[Problem]:
-    """Hold a DaemonSet whose requests do not fit on a node that has its pod now, or on any node.
+    """Block a DaemonSet whose requests fit on no node, or not on some node that has its pod now.
 
     The old pod would be deleted, and the new one stay Pending. Other pods' requests are counted
     only on the nodes where the DaemonSet's request grows.
@@ -151,16 +153,17 @@ def _node_room_holds(order: Order, workload: Workload, pod: Obj) -> Iterator[Pro
 
 
 def _option_behind_request(plan: Plan, workload: Workload, resource: str) -> str:
-    """Return the option to blame for a workload's request of `resource`.
+    """Return the charm option to name in a message about a workload's request of `resource`.
 
-    That is its `*-resources` option, unless a patch or an override accounts for some of it.
+    That is its `*-resources` option, unless the amount differs and `manifest-*` options change the
+    workload. Those are then returned, joined by "or".
     """
     option = f"{Component(workload.obj).placed_as}-resources"
     layers = {layer.source: layer.values for layer in plan.desired.layers_of(workload.obj)}
     asked = quantities.pod_total({"containers": [layers.get(option, {})]}, "requests", resource)
     patching = [name for name in plan.options_behind(workload.obj) if name.startswith("manifest-")]
-    is_whole = asked == quantities.pod_total(workload.pod, "requests", resource)
-    return option if is_whole or not patching else " or ".join(patching)
+    is_all_from_option = asked == quantities.pod_total(workload.pod, "requests", resource)
+    return option if is_all_from_option or not patching else " or ".join(patching)
 
 
 def _allocatable(node: Node, resource: str) -> Decimal:
@@ -184,15 +187,17 @@ def _requested_by_node(
     resource: str,
     priority: float,
 ) -> Mapping[str, Decimal]:
-    """Return, by node, how much of `resource` is requested by pods that a new pod must fit beside.
+    """Return how much of `resource` the pods on each of `nodes` request, to see if a new pod fits.
 
-    The `replaced` pods do not count, nor those below `priority`, which the new pod would preempt.
+    Finished and `replaced` pods do not count, nor those below `priority`, which would be preempted.
     """
     running = "status.phase!=Succeeded,status.phase!=Failed"
     leaving = {key(pod.obj) for pod in replaced}
     queries = [f"spec.nodeName={node},{running}" for node in sorted(nodes)]
     taken: dict[str, Decimal] = defaultdict(Decimal)
-    for query in queries if len(queries) <= _FEW_NODES else [running]:
+    if len(queries) > _FEW_NODES:
+        queries = [running]
+    for query in queries:
         for pod in order.plan.snapshot.pods_anywhere(query):
             stays = pod.node in nodes and key(pod.obj) not in leaving
             if stays and pod.pod.get("priority", 0) >= priority:

@@ -1,4 +1,4 @@
-"""Holding a patch or an override with which the speaker or the controller could not work."""
+"""Blocking a patch or an override with which the speaker or the controller could not work."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -13,10 +13,10 @@ from ..plan import Plan
 
 
 def holds(plan: Plan) -> Iterator[Problem]:
-    """Hold a config whose pods would start but not work, such as speakers without hostNetwork.
+    """Block a charm config whose pods would start but not work, e.g. speakers without hostNetwork.
 
-    A fault that the accepted config has too is not held: it was accepted or forced, and repairs
-    must go on.
+    A fault that the config in force has too does not block: it passed or was forced before, and
+    repairs must go on.
     """
     is_changing = plan.changes_network or any(map(plan.restarts, (plan.speaker, plan.controller)))
     if not is_changing or plan.is_in_force:
@@ -28,9 +28,9 @@ def holds(plan: Plan) -> Iterator[Problem]:
 
 
 def _unmet_requirements(desired: Desired, network: Sequence[Obj]) -> Iterator[Problem]:
-    """Yield each requirement that the speaker or the controller would lack.
+    """Yield a problem for each thing that the wanted speaker or controller needs but would lack.
 
-    One requirement is that its image is of the same release as its manifest.
+    That includes an image of the same MetalLB release as the manifest.
     """
     speaker, controller = Component(desired.speaker), Component(desired.controller)
     yield from requirements.unmet_by_speaker(speaker, controller, network)

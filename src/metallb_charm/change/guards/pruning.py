@@ -1,4 +1,4 @@
-"""Holding the write of a CRD that lacks a field in use, which Kubernetes would then prune."""
+"""Blocking the write of a CRD that lacks a field in use, which Kubernetes would then prune."""
 
 from collections.abc import Iterator
 
@@ -13,16 +13,16 @@ from ..plan import Plan
 
 
 def holds(plan: Plan) -> Iterator[Problem]:
-    """Yield a hold for each changed CRD that would delete a field from existing resources."""
+    """Block each changed CRD that would delete a field from existing resources."""
     return filter(None, (hold_on(plan, crd) for crd in filter_kinds(plan.changed, CRD)))
 
 
 def hold_on(plan: Plan, crd: Obj) -> Problem | None:
-    """Return the hold that names the resources which would lose a field to this CRD, or None."""
+    """Return a reason not to write `crd`, naming the resources that would lose a field, or None."""
     live = plan.live(crd)
     if not live or not crds.has_authored_fields(live):
         return None
-    # The config decides the fields of the charm's own resources.
+    # Skip the resources that the charm itself is about to rewrite or delete.
     rewritten = set(map(key, (*plan.desired.network, *plan.obsolete)))
     lost = {
         key(resource): fields

@@ -1,4 +1,4 @@
-"""Holding a restart that would silence the speakers, split their election, or downgrade them."""
+"""Blocking a restart that would silence the speakers, split their election, or downgrade them."""
 
 import re
 from collections.abc import Iterator
@@ -19,16 +19,17 @@ from . import configuration
 
 
 def holds(order: Order) -> Iterator[Problem]:
-    """Hold a start of speakers that would split the layer 2 election, stop them all, or stall.
+    """Block a start of speakers that would split the layer 2 election, stop them all, or stall.
 
-    The first L2Advertisement is held too if memberlist is off and some node has no speaker, since
+    Also block the first L2Advertisement if memberlist is off and some node has no speaker, since
     that node could win an election.
     """
     plan = order.plan
-    had_layer2 = filter_kinds(plan.network_now, L2_ADVERTISEMENT)
-    has_layer2 = filter_kinds(plan.network_after, L2_ADVERTISEMENT)
+    had_layer2 = bool(filter_kinds(plan.network_now, L2_ADVERTISEMENT))
+    has_layer2 = bool(filter_kinds(plan.network_after, L2_ADVERTISEMENT))
     if order.move.starts_speakers:
-        yield from _memberlist_holds(plan) if had_layer2 or has_layer2 else ()
+        if had_layer2 or has_layer2:
+            yield from _memberlist_holds(plan)
         yield from _update_strategy_holds(order)
         yield from _key_derivation_holds(order.move)
     adds_layer2 = has_layer2 and not had_layer2 and plan.running_speaker and not plan.is_in_force
@@ -37,22 +38,23 @@ def holds(order: Order) -> Iterator[Problem]:
 
 
 def hidden_fault_holds(order: Order) -> list[Problem]:
-    """Hold a restart of speakers or FRR-K8s that would turn a hidden fault into an outage.
+    """Block a restart of speakers or FRR-K8s that would expose a fault which running pods survive.
 
-    This guard is expensive, since it may read the speakers' whole logs.
+    For example, they keep their last valid configuration. This check may read whole speaker logs.
     """
     move = order.move
-    is_starting = move.starts_speakers or move.restarts_frr_k8s or memberlist.stale_pods(order.plan)
-    return _first_hidden_fault(order) if is_starting else []
+    if move.starts_speakers or move.restarts_frr_k8s or memberlist.stale_pods(order.plan):
+        return _first_hidden_fault(order)
+    return []
 
 
 def release_holds(plan: Plan) -> Iterator[Problem]:
-    """Hold a downgrade, and an upgrade to a release that ignores the existing legacy AddressPools.
+    """Block a downgrade, and an upgrade to a release that ignores existing legacy AddressPools.
 
-    A downgrade loses the fields that the older release lacks, and an ignored pool its addresses.
+    A downgrade loses the fields that the older release lacks. An ignored pool's Services lose IPs.
     """
     old, new, option = plan.last_controller, plan.controller.release, plan.release_option
-    # An upgrade that has not reached every speaker may be reverted without a hold.
+    # An upgrade that has not reached every speaker may be reverted.
     have_run = [old, plan.running_speaker]
     if not new.is_at_least(_minimum_release(old).version):
         have_run += [pod for pod in plan.speakers.started_pods if pod.release.tag]
@@ -78,7 +80,10 @@ def _registry(controller: Component) -> str:
 
 
 def _minimum_release(component: Component) -> Release:
-    """Return a component's release or, if its image has no tag, the oldest that its flags allow."""
+    """Return a component's MetalLB release or, for an untagged image, the oldest its flags allow.
+
+    The release is empty if the flags give no hint.
+    """
     if component.release.tag:
         return component.release
     if component.flag("port") == "9120":
@@ -88,17 +93,18 @@ def _minimum_release(component: Component) -> Release:
 
 
 def _first_hidden_fault(order: Order) -> list[Problem]:
-    """Return a hold for the first configuration fault that would silence a restarted speaker.
+    """Return the first fault that would keep a restarted speaker from announcing, or no faults.
 
-    A running speaker keeps its last valid configuration, but a new one has none. MetalLB's rules
-    are checked first, and then what the speakers report, unless a new configuration precedes the
-    restart.
+    A running speaker keeps its last valid configuration, but a new one has none. MetalLB's
+    resources are validated first. Then the speakers' own errors count, unless those resources are
+    rewritten before the restart.
     """
     plan, move = order.plan, order.move
     starts_early = move.replaces_before_config or move.needs_overlap or not move.has_new_template
     is_fixed_first = plan.changes_network and not starts_early
     rejections = configuration.rejected(plan, plan.speaker, after=is_fixed_first)
-    for problem, obj in rejections.items():
+    if rejections:
+        problem, obj = next(iter(rejections.items()))
         fault, fix = f"MetalLB rejects {key(obj)}", problem.fix or "fix it"
         return [_restart_hold(plan, catalogue.RESTART_REJECTED, fault, fix, problem.fault)]
     # Another release or backend may well accept what the running one does not.
@@ -111,7 +117,9 @@ def _first_hidden_fault(order: Order) -> list[Problem]:
     if is_same_program:
         entries[catalogue.CONFIG_REJECTED] = catalogue.RESTART_REJECTED
         entries[catalogue.FRR_REJECTS] = catalogue.RESTART_REJECTED
-    for report in () if is_fixed_first else hidden_faults(plan.installation):
+    if is_fixed_first:
+        return []
+    for report in hidden_faults(plan.installation):
         if report.entry in entries:
             entry = entries[report.entry]
             return [_restart_hold(plan, entry, report.fault, report.fix, report.detail)]
@@ -119,7 +127,7 @@ def _first_hidden_fault(order: Order) -> list[Problem]:
 
 
 def _restart_hold(plan: Plan, hold: Entry, fault: str, fix: str, detail: str) -> Problem:
-    """Return the `hold` that says a restart would silence every Service because of `fault`."""
+    """Return a problem, worded by `hold`, saying that `fault` would silence restarted speakers."""
     effect = "silence Service" if plan.services_with_addresses else "leave them silent"
     if hold is catalogue.RESTART_UNCHECKED:
         effect = f"perhaps {effect}"
@@ -129,10 +137,10 @@ def _restart_hold(plan: Plan, hold: Entry, fault: str, fix: str, detail: str) ->
 
 
 def _memberlist_holds(plan: Plan) -> Iterator[Problem]:
-    """Hold new speakers that could not join the running ones' memberlist, or find each other.
+    """Block new speakers that could not join the running ones' memberlist, or find each other.
 
-    The causes are another port, memberlist turned off, labels that match no speaker, and another
-    key. Several nodes, or none, would then answer for a layer 2 address.
+    The causes are a changed port or key, memberlist turned off, and a label selector that matches
+    no speaker. Several nodes, or none, would then answer for a layer 2 IP.
     """
     wanted_port, option = plan.speaker.memberlist_port, plan.patching_options
     pods = plan.speakers.started_pods
@@ -150,17 +158,17 @@ def _memberlist_holds(plan: Plan) -> Iterator[Problem]:
 
 
 def _finds_its_peers(speaker: Component) -> bool:
-    """Return whether the label selector by which a speaker finds its peers matches its own pods."""
+    """Return whether the speaker's memberlist label selector matches the speaker pods' labels."""
     query = speaker.flag("ml-labels") or speaker.variable("METALLB_ML_LABELS").get("value", "")
     pairs = re.findall(r"(?:^|,)\s*([\w./-]+)==?([\w.-]*)", query)  # only `=` and `==` terms
     return all(labels(speaker.template).get(label) == value for label, value in pairs)
 
 
 def _key_derivation_holds(move: Move) -> Iterator[Problem]:
-    """Hold a release that derives another memberlist key, if all speakers cannot restart at once.
+    """Block a release that derives the memberlist key anew, unless speakers can restart together.
 
-    They cannot if they also move to other nodes, or if FRR would lose every route meanwhile.
-    Restarted in turn, they would hold two layer 2 elections.
+    They cannot if old speakers must serve until those on new nodes do, or if FRR would lose every
+    route meanwhile. Restarted in turn, old and new speakers would elect layer 2 nodes separately.
     """
     plan = move.plan
     if move.nodes.splits_election and plan.services_with_addresses and plan.speaker.replaces_pods:
@@ -171,9 +179,9 @@ def _key_derivation_holds(move: Move) -> Iterator[Problem]:
 
 
 def _update_strategy_holds(order: Order) -> Iterator[Problem]:
-    """Hold a `maxUnavailable` that would stop every serving speaker at once, and any `maxSurge`.
+    """Block a `maxUnavailable` that would stop all of several speakers at once, or any `maxSurge`.
 
-    A surge pod cannot get the host ports that the old speaker holds, so the update would stall.
+    A surge pod cannot get the host ports that the old speaker uses, so the update would stall.
     """
     plan, nodes = order.plan, order.move.nodes
     staying = len(nodes.staying)

@@ -1,4 +1,4 @@
-"""Holding a config that was tried, silenced a Service, and was undone."""
+"""Blocking a config that was tried, silenced a Service, and was undone."""
 
 from collections.abc import Iterator
 
@@ -8,9 +8,9 @@ from ..plan import Plan
 
 
 def holds(plan: Plan) -> Iterator[Problem]:
-    """Hold the config that the charm last undid, which would silence the same Services again.
+    """Block the charm config that was last rolled back because it left Services unannounced.
 
-    The hold ends when the config or one of its BGP passwords changes, or when it is forced.
+    The block ends when the config or one of its BGP passwords changes, or when it is forced.
     """
     stored = plan.installation.record(plan.desired.owner)
     if stored and stored.undone and stored.undone.mark == trial.config_hash(plan):
