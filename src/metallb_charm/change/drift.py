@@ -26,7 +26,10 @@ _LEFT_TO_OTHERS = ("f:caBundle", "f:namespaceSelector")
 
 
 def stamped(obj: Obj, owner: Owner) -> Obj:
-    """Return the object as applied: with owner labels, digest and, on a workload, release."""
+    """Return the object as applied: with owner labels, and annotated with its hash (digest).
+
+    A speaker or controller workload is also annotated with its MetalLB release.
+    """
     obj = with_metadata(obj, "labels", owner.labels)
     added = {DIGEST: hashlib.sha256(json.dumps(obj, sort_keys=True).encode()).hexdigest()[:32]}
     for component in components.among([obj]):
@@ -46,9 +49,9 @@ def is_current(wanted: Obj, live: Obj) -> bool:
 
 
 def changes(wanted: Obj, live: Obj) -> list[Change]:
-    """Return the fields of `live` that the `claim` patch and an apply of `wanted` would change.
+    """Return the fields of `live` that writing `wanted` would change or remove.
 
-    Mutations that admission webhooks made during the charm's own apply are left out.
+    What admission webhooks mutated during the charm's own apply of `wanted` is left out.
     """
     ours, taken, _ = _field_ownership(wanted, live)
     differences = fields.changes(live, wanted, fields.union(ours, taken) or None)
@@ -88,6 +91,7 @@ def claim(wanted: Obj, live: Obj) -> Obj | None:
 
 
 def _has_digest_of(wanted: Obj, live: Obj) -> bool:
+    """Return whether `live` was last applied from `wanted`, going by the hash annotation."""
     return annotations(live).get(DIGEST) == annotations(wanted)[DIGEST]
 
 
@@ -115,19 +119,18 @@ def _field_ownership(wanted: Obj, live: Obj) -> tuple[Fields, Fields, list[Obj]]
 
 
 def _stale_labels(wanted: Obj, live: Obj) -> list[str]:
-    """Return the live object's unwanted labels from the old charm, Juju, Helm or a GitOps tool."""
-    stale = (
-        list(installer_marks.OLD_CHARM_LABELS)
-        if installer_marks.old_charm_application(live)
-        else []
-    )
+    """Return the labels to remove: those of the old charm, Juju, Helm or a GitOps tool."""
+    stale: list[str] = []
+    if installer_marks.old_charm_application(live):
+        stale += installer_marks.OLD_CHARM_LABELS
     # On a namespace, these labels are a Juju model's own, or those of whoever made it.
     if live["kind"] != NAMESPACE.name:
         manager = labels(live).get(installer_marks.MANAGED_BY)
         # Juju's webhook labels cluster-wide objects.
         if installer_marks.JUJU_CREATED_BY in labels(live):
             stale += installer_marks.JUJU_LABELS
-            stale += [installer_marks.MANAGED_BY] if manager == "juju" else []
+            if manager == "juju":
+                stale.append(installer_marks.MANAGED_BY)
         if not ownership.is_written_by_charm(live):
             stale += installer_marks.GITOPS_MARKS
         if manager == "Helm":
@@ -136,23 +139,27 @@ def _stale_labels(wanted: Obj, live: Obj) -> list[str]:
 
 
 def _split_fields(owned: Fields, wanted: Obj, path: tuple[str, ...] = ()) -> tuple[Fields, Fields]:
-    """Split another manager's FieldsV1 tree into the fields to take and the fields to leave."""
+    """Split another manager's FieldsV1 tree into the fields to take over and those to leave.
+
+    Left are sections that `wanted` lacks, object and pod metadata, caBundle and namespaceSelector.
+    """
     taken: Fields = {}
     kept: Fields = {}
     for step, children in owned.items():
         field_path = (*path, step)
         # A section that the charm leaves empty, such as a Secret's data, is left to others.
-        is_managed_section = bool(path) or step[2:] in _managed_sections(wanted)
+        field_name = step[2:]  # without the prefix "f:"
+        is_managed_section = bool(path) or field_name in _managed_sections(wanted)
         if not is_managed_section or field_path == _TEMPLATE_METADATA or step in _LEFT_TO_OTHERS:
             kept[step] = children
         elif not children:
             taken[step] = children
         else:
-            for part, inner in zip(
-                (taken, kept), _split_fields(children, wanted, field_path), strict=True
-            ):
-                if inner:
-                    part[step] = inner
+            taken_children, kept_children = _split_fields(children, wanted, field_path)
+            if taken_children:
+                taken[step] = taken_children
+            if kept_children:
+                kept[step] = kept_children
     return taken, kept
 
 

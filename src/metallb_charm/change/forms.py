@@ -24,10 +24,10 @@ def with_earlier_rules(role: Obj, live: Obj) -> Obj:
 
 
 def with_no_surge_if_needed(deployment: Workload, live: Workload) -> Obj:
-    """Return the Deployment, with a no-surge strategy if its old pod could block the new one.
+    """Return the Deployment, set to stop its old pod first if that could block the new one.
 
-    An old pod's anti-affinity repels the new pod even after the rule is removed from the template,
-    so the old pod has to stop first. The strategy stays until that rollout has settled.
+    It could if the live template has hard anti-affinity, hard topology spread or hostNetwork. The
+    strategy stays until that rollout has settled. A Deployment's own strategy wins.
     """
     is_midway = spec(live.obj).get("strategy") == NO_SURGE and not live.is_settled
     if is_midway or scheduling.can_block_successor(live):
@@ -99,10 +99,14 @@ def is_pinned(daemon_set: Workload) -> bool:
 
 
 def is_temporary(live: Workload, wanted: Workload) -> bool:
-    """Return whether the live DaemonSet is an `on_delete`, `all_at_once` or `on_nodes` variant."""
+    """Return whether the live DaemonSet still has a setting that is only for a rollout.
+
+    Those are `maxUnavailable: 100%` and, unless `wanted` has it too, OnDelete or pinning to nodes
+    by name.
+    """
     max_unavailable = dig(live.obj, "spec", "updateStrategy", "rollingUpdate", "maxUnavailable")
-    is_held_back = wanted.replaces_pods and not live.replaces_pods
-    return is_held_back or max_unavailable == _ALL or (is_pinned(live) and not is_pinned(wanted))
+    is_on_delete = wanted.replaces_pods and not live.replaces_pods
+    return is_on_delete or max_unavailable == _ALL or (is_pinned(live) and not is_pinned(wanted))
 
 
 def _without_time_limit(toleration: Obj) -> Obj:

@@ -41,7 +41,7 @@ _WITHOUT_RESET = {("spec", "nodeSelectors"), ("spec", "bfdProfile")}
 
 
 def writes(plan: Plan) -> list[Write]:
-    """Return every write to MetalLB's resources, ordered so that each step is a valid config.
+    """Return every write to MetalLB's resources, ordered so that MetalLB accepts each step.
 
     In general, new peers and advertisements come first, then pools, then edits of advertisements,
     and deletions last.
@@ -53,7 +53,7 @@ def writes(plan: Plan) -> list[Write]:
     new = [obj for obj in _except(plan.changed_network, postponed) if not plan.live(obj)]
     edited = _except(plan.changed_network, [*new, *postponed])
     copies = _temporary_copies(plan, edited)
-    # A resource that MetalLB rejects beside its successor is deleted first. Guards judge the gap.
+    # An old resource that cannot coexist with its successor is deleted first, leaving a gap.
     clashing = {COMMUNITY.name} | _clashing_kinds(plan, [*new, *copies])
     copies = [obj for obj in copies if obj["kind"] not in clashing]
     obsolete = _except(plan.obsolete, copies)
@@ -125,7 +125,7 @@ def pool_writes(
 
 
 def displaced(services: Iterable[Service], before: Pools, after: Pools) -> Iterator[Service]:
-    """Yield the Services whose address changes pools, and so is in none for a moment."""
+    """Yield the Services whose address changes pools, and so is in no pool between two writes."""
     for service in services:
         old, new = before.serving(service), after.serving(service)
         if old and new and old.name != new.name:
@@ -148,10 +148,10 @@ def copy_of(advertisement: Obj) -> Obj:
 
 
 def _temporary_copies(plan: Plan, edited: Sequence[Obj]) -> list[Obj]:
-    """Return temporary copies of the wanted advertisements whose edit could leave a gap.
+    """Return temporary copies of edited advertisements, to keep addresses announced meanwhile.
 
     One edit is atomic, but between two, as when advertisements trade pools, an address may have no
-    advertisement. The copies are applied before the edits and deleted after them.
+    advertisement. The copies have the wanted spec. They precede the edits, and are then deleted.
     """
     moving = [
         o for o in filter_kinds(edited, PEER, *ADVERTISEMENTS) if alters_reach(o, plan.live(o))
@@ -165,9 +165,10 @@ def _temporary_copies(plan: Plan, edited: Sequence[Obj]) -> list[Obj]:
 
 
 def _clashing_kinds(plan: Plan, added: Sequence[Obj]) -> set[str]:
-    """Return the kinds, of BGPPeer and BGPAdvertisement, whose old and new resources clash.
+    """Return the kinds whose obsolete resources must be deleted before `added` is created.
 
-    They clash if MetalLB's validation finds a fault in both together that neither has alone.
+    They are BGPPeer or BGPAdvertisement, if the live and the added resources together have a
+    validation fault that neither has alone.
     """
     added = [obj for obj in filter_kinds(added, PEER, BGP_ADVERTISEMENT) if not plan.live(obj)]
     if not added or not plan.network_now:
@@ -180,39 +181,45 @@ def _clashing_kinds(plan: Plan, added: Sequence[Obj]) -> set[str]:
         return Network([*other_kinds, *resources], plan.speaker, nodes=plan.node_labels).rejected()
 
     old = filter_kinds(plan.network_now, PEER, BGP_ADVERTISEMENT)
-    faults_apart = faults(old) | faults(added)
+    separate_faults = faults(old) | faults(added)
     return {
         obj["kind"]
         for problem, obj in faults([*old, *added]).items()
-        if problem not in faults_apart
+        if problem not in separate_faults
     }
 
 
 def _clashing_live_peers(plan: Plan) -> list[Obj]:
-    """Return the live BGPPeers, due to be edited, that FRR rejects beside another wanted peer."""
-    wanted, by_target = filter_kinds(plan.changed_network, PEER), defaultdict(list)
-    for peer in wanted if plan.speaker.has_frr else ():
-        by_target[target_of(peer)].append(peer)
+    """Return the live BGPPeers to delete and recreate, because an edit in place could be denied.
+
+    Only with FRR: each is due to change, and clashes with the wanted version of another changed
+    peer that has the same address or interface.
+    """
+    wanted, by_router = filter_kinds(plan.changed_network, PEER), defaultdict(list)
+    if plan.speaker.has_frr:
+        for peer in wanted:
+            by_router[target_of(peer)].append(peer)
     clashes = Clashes(plan.speaker.release, plan.node_labels)
     return [
         old
         for old in filter(None, map(plan.live, wanted))
         if any(
             clashes.frr_peer_clashes([old, new])
-            for new in _except(by_target[target_of(old)], [old])
+            for new in _except(by_router[target_of(old)], [old])
         )
     ]
 
 
 def _unfit_advertisements(plan: Plan, objects: Sequence[Obj], network: Sequence[Obj]) -> list[Obj]:
-    """Return the BGPAdvertisements in `objects` that MetalLB rejects beside `network`'s pools.
+    """Return the BGPAdvertisements in `objects` that are invalid with the pools in `network`.
 
-    An advertisement must fit its pools in aggregation length and, without FRR, in IP family.
+    An advertisement must fit its pools in aggregation length and, without FRR, in IP family. The
+    caller orders their writes around the pools', so the list is empty if no pool changes.
     """
     advertisements = filter_kinds(objects, BGP_ADVERTISEMENT)
     if not advertisements or not filter_kinds([*plan.changed_network, *plan.obsolete], POOL):
         return []
-    # FRR comes before the configuration that needs it, and goes after.
+    # Validate as FRR if either speaker has it: FRR runs whenever resources that need it exist.
     speaker = plan.running_speaker if plan.running_speaker.has_frr else plan.speaker
     non_pools = [*advertisements, *filter_kinds(plan.network_after, PEER, BFD_PROFILE)]
 
@@ -265,6 +272,8 @@ def reset_peers(plan: Plan) -> dict[str, set[str]]:
     for peer in filter(plan.live, filter_kinds(plan.desired.network, PEER)):
         paths = {change.path[:2] for change in plan.field_changes(peer)} - _WITHOUT_RESET
         fields = {str(path[-1]) for path in paths if path[0] == "spec"}
-        if fields := fields | ({"password"} if secret_name(peer) in rotated else set()):
+        if secret_name(peer) in rotated:
+            fields.add("password")
+        if fields:
             reset[name(peer)] = fields
     return reset

@@ -49,7 +49,8 @@ class Plan:
     installation: Installation
     record: Record | None = None  # None where nothing is to be recorded
     written: frozenset[Key] = frozenset()  # what this hook wrote before this plan was made
-    accepted: Callable[[], Desired | None] = lambda: None  # the accepted config, if not this one
+    # Renders the last accepted options. None if they are this plan's, missing or invalid.
+    accepted: Callable[[], Desired | None] = lambda: None
     _predictions: dict[Key, scheduling.Prediction] = field(default_factory=dict, init=False)
 
     # One wanted object, compared with the live one
@@ -66,11 +67,11 @@ class Plan:
         return self.installation.object(SECRET, name)
 
     def stamped(self, obj: Obj) -> Obj:
-        """Return the object as it is applied: with the owner's labels and the digest annotation."""
+        """Return the object as it is applied: with owner labels, and its hash as an annotation."""
         return drift.stamped(obj, self.desired.owner)
 
     def differs(self, obj: Obj) -> bool:
-        """Return whether the object has to be written."""
+        """Return whether a wanted object has to be written: the live one is missing or differs."""
         return not drift.is_current(self.stamped(obj), self.live(obj))
 
     def field_changes(self, obj: Obj) -> list[Change]:
@@ -80,8 +81,8 @@ class Plan:
     def restarts(self, workload: Workload) -> bool:
         """Return whether writing a workload starts pods: it is new, or its pod template changes.
 
-        The guards judge only workloads that start pods. So where the charm's own comparison finds
-        the template unchanged, a dry run on the API server has to agree.
+        The safety checks skip a workload that starts no pod. So if a written template looks
+        unchanged, a dry run on the API server has to agree. A failed dry run counts as a change.
         """
         if not self.differs(workload.obj):
             return False
@@ -91,8 +92,8 @@ class Plan:
             stored = Workload(self.snapshot.as_applied(self.stamped(workload.obj)))
         except (Refused, WebhookDown, Missing):
             return True
-        is_answer = "uid" in stored.obj["metadata"]  # a read-only token gets no dry run
-        return is_answer and stored.template != Workload(self.live(workload.obj)).template
+        was_dry_run = "uid" in stored.obj["metadata"]  # a read-only token gets no dry run
+        return was_dry_run and stored.template != Workload(self.live(workload.obj)).template
 
     def is_updated(self, workload: Obj) -> bool:
         """Return whether every pod of the live workload has the live pod template.
@@ -110,9 +111,13 @@ class Plan:
 
     @cached_property
     def manifest(self) -> list[Obj]:
-        """The wanted manifest in creation order, adapted to the live Namespace and anchor CRD."""
-        anchor_first = sorted(self.desired.manifest, key=lambda obj: key(obj) != ANCHOR)
-        return in_creation_order(map(self._fitted_to_cluster, anchor_first))
+        """The wanted objects, other than MetalLB's resources, in creation order.
+
+        A Namespace made by others keeps its labels. The IPAddressPool CRD is the first CRD,
+        annotated with the extra kinds and namespaces that later hooks must list.
+        """
+        pool_crd_first = sorted(self.desired.manifest, key=lambda obj: key(obj) != ANCHOR)
+        return in_creation_order(map(self._fitted_to_cluster, pool_crd_first))
 
     @cached_property
     def speaker(self) -> Component:
@@ -132,7 +137,7 @@ class Plan:
 
     @property
     def release_option(self) -> str:
-        """The option that chose the release."""
+        """The name of the charm option that chose the MetalLB release, for messages."""
         return "manifest-override" if self.desired.config.override else "metallb-release"
 
     @property
@@ -141,7 +146,7 @@ class Plan:
         return f"{'manifest-override and ' if self.desired.config.override else ''}manifest-patches"
 
     def options_behind(self, obj: Obj) -> list[str]:
-        """Return the options that shaped a wanted object, beyond the bundled manifest."""
+        """Return the charm options that shaped a wanted object, for a message to name."""
         desired = self.desired
         if key(obj) in map(key, desired.network):
             return [desired.option_behind(obj)]
@@ -162,17 +167,21 @@ class Plan:
 
     @property
     def running_speaker(self) -> Component:
-        """The live speaker DaemonSet, under our name or another installer's, or ABSENT."""
+        """The live speaker DaemonSet, whoever installed it. Falsy if there is none."""
         return self.installation.speaker
 
     @property
     def running_controller(self) -> Component:
-        """The live controller Deployment, under our name or another installer's, or ABSENT."""
+        """The live controller Deployment, whoever installed it. Falsy if there is none."""
         return self.installation.controller
 
     @cached_property
     def last_controller(self) -> Component:
-        """The live controller or, if someone has deleted it, the accepted config's, or ABSENT."""
+        """The controller Deployment that assigned the addresses in use: normally the live one.
+
+        If that is deleted, it is rendered from the last accepted options. It is falsy if there are
+        none, or if they are this plan's own options, for which `accepted()` is None.
+        """
         accepted = None if self.running_controller else self.accepted()
         return Component(accepted.controller) if accepted else self.running_controller
 
@@ -183,19 +192,19 @@ class Plan:
 
     @cached_property
     def predecessors(self) -> list[Component]:
-        """The live speakers and controllers in our namespace that have unwanted names."""
+        """The live speaker and controller workloads to be replaced by ones of another name."""
         wanted = (key(self.speaker.obj), key(self.controller.obj))
         return [w for w in self.installation.workloads if w.role and key(w.obj) not in wanted]
 
     @cached_property
     def is_in_force(self) -> bool:
-        """Whether this config is the one that was last accepted."""
+        """Whether this plan's options and constraints are those in the live record Secret."""
         stored = self.installation.record(self.desired.owner)
         return bool(self.record and stored and stored.has_config_of(self.record))
 
     @cached_property
     def entering_maintenance(self) -> list[str]:
-        """The nodes of `maintenance-nodes` that the last accepted config does not have."""
+        """The nodes that this change adds to the `maintenance-nodes` option."""
         listed = self.desired.config.maintenance_nodes
         stored = self.installation.record(self.desired.owner) if listed else None
         return sorted(set(listed).difference(maintenance_nodes(stored.options) if stored else ()))
@@ -212,7 +221,7 @@ class Plan:
 
     @cached_property
     def services_with_addresses(self) -> list[Service]:
-        """The Services that have an address from the MetalLB that runs, or is about to."""
+        """The Services with an address, in the last (or else wanted) controller's LB class."""
         services = self.snapshot.services_of(self.last_controller or self.controller)
         return [service for service in services if service.addresses]
 
@@ -220,7 +229,7 @@ class Plan:
     def recovered(self) -> "Plan":
         """This plan, as if every node and pod had recovered.
 
-        Guards judge this too, so that a held change cannot slip through while a node reboots.
+        The safety checks run on it too, so that a blocked change cannot pass while a node reboots.
         """
         return replace(self, installation=self.installation.recovered(self.accepted()))
 
@@ -238,18 +247,18 @@ class Plan:
 
     @cached_property
     def obsolete(self) -> list[Obj]:
-        """Our live objects that the config does not want, in the order to delete them.
+        """Our live objects that are not wanted any more, in the order to delete them.
 
-        The Namespace and the Secrets with the record, history and memberlist key are never
-        obsolete.
+        Left out are the Namespace, the Secrets with the charm's state and the memberlist key, and a
+        removed application's pools that are still in use, with their peers and advertisements.
         """
         kept = set(map(key, self.desired.objects))
         state_secrets = [
             ownership.RECORD_SECRET,
             ownership.HISTORY_SECRET,
             ownership.KEY_COPY_SECRET,
+            self.speaker.key_secret,
         ]
-        state_secrets.append(self.speaker.key_secret)
         kept |= {Key(SECRET.name, self.namespace, secret) for secret in state_secrets}
         unwanted = [self.installation.objects[k] for k in sorted(self.installation.ours - kept)]
         spared = self._kept_from_removed_application(filter_kinds(unwanted, *NETWORK_KINDS))
@@ -261,12 +270,15 @@ class Plan:
 
     @cached_property
     def dropped(self) -> list[Obj]:
-        """The obsolete objects, plus the accepted config's unwanted objects that are missing.
+        """The objects that this change gives up: `obsolete`, plus any that are deleted already.
 
-        Guards judge the missing ones too, since they are restored while this config is held.
+        Those come from the last accepted options, and are restored while this change is blocked. So
+        the safety checks must count them as lost too.
         """
         accepted, wanted = self.accepted(), set(map(key, self.desired.objects))
-        unwanted = (obj for obj in accepted.objects if key(obj) not in wanted) if accepted else ()
+        if not accepted:
+            return list(self.obsolete)
+        unwanted = (obj for obj in accepted.objects if key(obj) not in wanted)
         return [*self.obsolete, *(obj for obj in unwanted if not self.live(obj))]
 
     @cached_property
@@ -283,32 +295,30 @@ class Plan:
 
     @property
     def webhook_stays(self) -> bool:
-        """Whether the live webhook, up or down, is the one that will validate our resources.
+        """Whether the live webhook, up or down, is the one that will validate MetalLB's resources.
 
-        That holds if the controller is rolled out, and nothing in the manifest but DaemonSets
-        changes.
+        It is if the controller is rolled out, and only DaemonSets in the manifest are to change.
         """
         rest = [obj for obj in self.changed if not Workload(obj).is_daemon_set]
         return not rest and bool(self.running_controller) and self.running_controller.is_updated
 
     @cached_property
     def is_rolling(self) -> bool:
-        """Whether pods of an earlier template are running, or are about to be."""
+        """Whether any workload has pods to replace, in a rollout under way or in this change."""
         existing = [w for w in workloads.among(self.manifest) if self.live(w.obj)]
         return bool(self.predecessors) or any(
             self.restarts(workload) or not self.is_updated(workload.obj) for workload in existing
         )
 
     def with_config_maps(self, network: Iterable[Obj], *, live: bool) -> list[Obj]:
-        """Return `network` plus the speakers' ConfigMaps: the live ones, or else the wanted."""
+        """Return MetalLB's resources `network` plus the live, or else the wanted, ConfigMaps."""
         source = self.installation.objects.values() if live else self.manifest
         return [*network, *filter_kinds(source, CONFIG_MAP)]
 
     def anchor(self, *more: Obj) -> Obj:
-        """Return the IPAddressPool CRD, annotated with any unusual kinds and namespaces in use.
+        """Return the wanted IPAddressPool CRD, annotated with what else later hooks must list.
 
-        The annotation covers the wanted objects and `more`, and tells later hooks what else to
-        list.
+        That is the unusual kinds and namespaces, if any, among the wanted objects and `more`.
         """
         (crd,) = (obj for obj in self.desired.manifest if key(obj) == ANCHOR)
         places = extra_places([*self.desired.objects, *more], self.namespace)
@@ -316,10 +326,11 @@ class Plan:
         return with_metadata(crd, "annotations", record) if places else crd
 
     def _kept_from_removed_application(self, unwanted: list[Obj]) -> set[Key]:
-        """Return the keys of the resources in `unwanted` that are inherited and must not be pruned.
+        """Return the keys of the resources in `unwanted` that a removed application left in use.
 
-        A removed application's pool stays if a Service has an address from it and no wanted pool
-        overlaps it. So do that application's resources that name such a pool, or name no pool.
+        They are not pruned. Such a pool stays if no wanted pool overlaps it and, at the takeover, a
+        Service has an address from it. While one stays, so do that application's other resources
+        that name it or name no pool.
         """
         owner = self.desired.owner
         inherited = [obj for obj in unwanted if ownership.owner_of(obj) not in (None, owner)]
@@ -327,14 +338,14 @@ class Plan:
             return set()
         ours, theirs = Pools(self.desired.network), Pools(inherited)
         kept_pools = {p.name for p in theirs if not any(map(ours.overlapping, p.ranges))}
-        # Services are read only during the takeover. Later hooks keep what that has kept.
+        # Services are read only during the takeover. Later hooks keep the pools that it left.
         if ownership.owner_of(self.running_speaker.obj) != owner:
-            holding_pools = (
+            pools_in_use = (
                 theirs.holding(address)
                 for s in self.services_with_addresses
                 for address in s.addresses
             )
-            kept_pools &= {pool.name for pool in holding_pools if pool}
+            kept_pools &= {pool.name for pool in pools_in_use if pool}
 
         def stays(obj: Obj) -> bool:
             named = [name(obj)] if pools.among([obj]) else spec(obj).get("ipAddressPools")
@@ -343,7 +354,10 @@ class Plan:
         return {key(obj) for obj in inherited if stays(obj)}
 
     def _fitted_to_cluster(self, obj: Obj) -> Obj:
-        """Return a manifest object as it is wanted here. Only the Namespace and the anchor vary."""
+        """Return a manifest object as it is to be applied. Only two differ from the rendering.
+
+        A Namespace made by others keeps its labels, and the IPAddressPool CRD may be annotated.
+        """
         if obj["kind"] == NAMESPACE.name and self._is_borrowed(self.live(obj)):
             return self._as_borrowed(obj)
         return self.anchor() if key(obj) == ANCHOR else obj
@@ -354,7 +368,7 @@ class Plan:
         return bool(namespace) and (ownership.BORROWED in annotations(namespace) or not maker)
 
     def _as_borrowed(self, namespace: Obj) -> Obj:
-        """Return the wanted Namespace, annotated as borrowed, without conflicting labels."""
+        """Return the wanted Namespace, marked as made by others, overwriting no live label."""
         live_labels = labels(self.live(namespace))
         compatible = {k: v for k, v in labels(namespace).items() if live_labels.get(k, v) == v}
         metadata = {"name": key(namespace).name, "labels": compatible}

@@ -14,16 +14,17 @@ from .speakers import keeping
 from .speakers.move import Move
 from .stages import Order
 
-# BGPPeer fields that need no matching setting on the router.
-_NEGOTIATED = {"holdTime", "keepaliveTime", "connectTime", "enableGracefulRestart"}
+# BGPPeer fields that can be edited on MetalLB's side alone.
+_NEEDS_NO_ROUTER_CHANGE = {"holdTime", "keepaliveTime", "connectTime", "enableGracefulRestart"}
 _MOST_AT_ONCE = 250  # pods, that Kubernetes replaces in one pass over a DaemonSet
 
 
 def warnings(order: Order) -> Iterator[Problem]:
-    """Yield a warning for each interruption that the change may cause, although it is not held.
+    """Yield a warning for each interruption that the change may cause, but is not blocked for.
 
-    The causes are a split memberlist election, the restart of an only announcer, a pool swap, BGP
-    session resets, a removed password, and interfaces that a node may lack.
+    The causes are old and new speakers that cannot share a memberlist, the restart of an only
+    announcer, a controller paused for pool writes, BGP session resets, a removed password, and
+    interfaces that a node may lack.
     """
     plan, move = order.plan, order.move
     is_replacing = move.affects_running_speakers and move.has_new_template
@@ -36,7 +37,8 @@ def warnings(order: Order) -> Iterator[Problem]:
             yield catalogue.ALL_RESTART.problem(**releases)
         if not move.is_all_at_once or len(move.nodes.placed) > _MOST_AT_ONCE:
             yield catalogue.OLD_AND_NEW_SPEAKERS.problem(**releases)
-    yield from () if move.is_all_at_once else _lone_announcer_warnings(move)
+    if not move.is_all_at_once:
+        yield from _lone_announcer_warnings(move)
     if order.pauses_controller:
         yield catalogue.POOL_SWAP.problem()
     if plan.changes_network and plan.running_speaker:
@@ -47,7 +49,10 @@ def warnings(order: Order) -> Iterator[Problem]:
 
 
 def _lone_announcer_warnings(move: Move) -> Iterator[Problem]:
-    """Yield warnings if the only speaker restarts, or the only one that announces some Service."""
+    """Yield warnings if the only speaker restarts, or the only one that announces some Service.
+
+    Restarts that an earlier, unfinished rollout has yet to make (overdue) count too.
+    """
     plan, overdue = move.plan, move.nodes.overdue
     restarting = restarting_nodes(move)
     interrupted: set[str] = set()
@@ -59,15 +64,16 @@ def _lone_announcer_warnings(move: Move) -> Iterator[Problem]:
             yield catalogue.LONE_SPEAKER.problem(*move.nodes.target, seconds=seconds)
         overdue -= move.nodes.target
     elif restarting:
-        # Speakers that are replaced before MetalLB's resources restart under the old resources.
+        # MetalLB's resources at the time of the restart.
         objects = plan.network_now if move.replaces_before_config else plan.network_after
-        # FRR's daemons restart ahead of the speakers, before any new node serves.
-        is_early = move.daemon_sets[1:] and not move.needs_overlap
-        for nodes in {move.nodes.target, move.nodes.staying if is_early else move.nodes.target}:
-            # Disputed nodes get their speakers back last, so they cannot stand in for the rest.
-            reach = move.announcing.reach(objects, nodes - move.nodes.disputed or nodes)
+        # FRR-K8s pods restart ahead of the speakers, before any new node serves.
+        is_early = len(move.daemon_sets) > 1 and not move.needs_overlap
+        serving_first = move.nodes.staying if is_early else move.nodes.target
+        for nodes in {move.nodes.target, serving_first}:
+            # Nodes that only old or only new speakers elect (disputed) return last: no stand-ins.
+            reach = move.announcing.reach(objects, (nodes - move.nodes.disputed) or nodes)
             interrupted |= move.announcing.announced_only_by(restarting, reach)
-    # An earlier rollout waits for no stage, so it may meet either configuration.
+    # An earlier rollout waits for no stage, so it may meet the old or the new resources.
     if overdue and plan.running_speaker.replaces_pods:
         for objects in (plan.network_now, plan.network_after):
             reach = move.announcing.reach(objects, move.nodes.kept, old=True)
@@ -77,7 +83,7 @@ def _lone_announcer_warnings(move: Move) -> Iterator[Problem]:
 
 
 def restarting_nodes(move: Move) -> frozenset[str]:
-    """Return the nodes on which a speaker, or its FRR, will serve and then restart."""
+    """Return the nodes whose speaker or FRR pod restarts, in this rollout or an unfinished one."""
     if not (move.has_new_template and move.nodes.occupied):
         return move.nodes.overdue
     nodes = {pod.node for obj in move.daemon_sets for pod in move.pods_to_replace(obj)}
@@ -87,14 +93,17 @@ def restarting_nodes(move: Move) -> frozenset[str]:
 
 
 def _session_resets(plan: Plan) -> Iterator[Problem]:
-    """Yield warnings of BGP sessions that reset, apart for edits that the router has to match."""
+    """Warn of BGP sessions that will reset.
+
+    Peers whose edit also needs a change on the router get a separate warning.
+    """
     reset = network.reset_peers(plan)
-    changed = {peer: fields - _NEGOTIATED for peer, fields in reset.items() if fields - _NEGOTIATED}
-    if changed:
-        yield catalogue.SESSION_CHANGED.problem(
-            *changed, fields=some(set().union(*changed.values()))
-        )
-    if only_reset := reset.keys() - changed.keys():
+    router_fields = {peer: fields - _NEEDS_NO_ROUTER_CHANGE for peer, fields in reset.items()}
+    needing_router = [peer for peer, fields in router_fields.items() if fields]
+    if needing_router:
+        all_fields = set().union(*router_fields.values())
+        yield catalogue.SESSION_CHANGED.problem(*needing_router, fields=some(all_fields))
+    if only_reset := reset.keys() - needing_router:
         yield catalogue.SESSION_RESET.problem(*only_reset)
 
 
@@ -112,7 +121,7 @@ def _removed_passwords(plan: Plan) -> Iterator[Problem]:
 
 
 def _unseen_interfaces(order: Order) -> Iterator[Problem]:
-    """Yield a warning for each L2Advertisement whose `interfaces` are untried on some nodes.
+    """Warn of each L2Advertisement with `interfaces` that some of its nodes have not used yet.
 
     Kubernetes does not know a node's interfaces, and a speaker reports a missing one only later.
     """
@@ -120,8 +129,6 @@ def _unseen_interfaces(order: Order) -> Iterator[Problem]:
     with_interfaces = [
         a for a in filter_kinds(plan.network_after, L2_ADVERTISEMENT) if spec(a).get("interfaces")
     ]
-    if not with_interfaces:
-        return
     for advertisement in with_interfaces:
         interfaces, live = spec(advertisement)["interfaces"], plan.live(advertisement)
         live_interfaces = spec(live).get("interfaces")

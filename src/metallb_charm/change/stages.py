@@ -32,13 +32,17 @@ STARTING = "starting"
 
 @dataclass(frozen=True)
 class Order:
-    """A plan's stages, with the decisions behind them, which the guards and `preview` read too."""
+    """A plan's stages, and the decisions behind them, for safety checks and `preview` to read."""
 
     plan: Plan
 
     @cached_property
     def stages(self) -> list[Stage]:
-        """The stages that are left to run, in order. Empty when the cluster matches the config."""
+        """The stages that are left to run, in order. Empty when the cluster is as wanted.
+
+        On a first install, `_start_workloads` writes the speaker DaemonSet. Otherwise the stages
+        from `speakers/rollout` write it.
+        """
         plan, move = self.plan, self.move
         configure = [self._pause_controller(), self._configure(), self._resume_controller()]
         replace = [rollout.check_config_accepted(move), *rollout.replace(move)]
@@ -49,7 +53,7 @@ class Order:
             Stage("keeping the speakers' key", memberlist.writes(plan)),
             Stage("configuring MetalLB", self._early_network),
             takeover.stop_controller(plan),
-            *self._start_controller_and_fetch(),
+            *self._start_workloads_and_fetch(),
             *frr.await_webhook(move),
             frr.set_pod_owners(move),
             takeover.orphan_speakers(plan),
@@ -65,10 +69,10 @@ class Order:
 
     @property
     def pod_watch_stage(self) -> Stage:
-        """An optional stage that waits for every workload to be ready, unless speakers are failing.
+        """An optional stage that waits for every workload to be ready, to keep the status current.
 
-        It is for a later hook of a change, which cannot tell what workloads the earlier hooks
-        wrote.
+        It is for a later hook of a change, which cannot tell what the earlier hooks wrote. It has
+        no waits if a speaker is out of service and some speaker is failing or its node is down.
         """
         speakers = self.plan.speakers
         is_hopeless = not speakers.are_all_serving and (speakers.failing or speakers.down)
@@ -86,12 +90,12 @@ class Order:
 
     @cached_property
     def record(self) -> Record | None:
-        """The record to store during the change, with the Services at risk as its trial."""
+        """The state to store during the change, listing the Services that it could silence."""
         return self.plan.record and self.plan.record.with_trial(trial_for(self.move))
 
     @cached_property
     def network(self) -> list[Write]:
-        """The writes to MetalLB's configuration."""
+        """The writes to MetalLB's resources (pools, peers, advertisements), in a safe order."""
         return network.writes(self.plan)
 
     @cached_property
@@ -103,7 +107,8 @@ class Order:
     def pauses_controller(self) -> bool:
         """Whether the controller runs in webhook-only mode while the pools are written.
 
-        A controller that saw an address in no pool would take it from its Service.
+        It does if an address in use is in no pool for a moment: a running controller would take
+        that address from its Service.
         """
         if not self._writes_pools_through_webhook:
             return False
@@ -119,18 +124,17 @@ class Order:
     # The stages that are not the speakers', in their order
 
     def _record_config(self) -> Stage:
-        """Return the stage that stores the config as accepted, so that a later hook can finish it.
+        """Return the stage that stores the charm's options, so that a later hook can finish.
 
         It also writes the Namespace and the history, and labels the objects that are taken over.
         """
         plan = self.plan
         secrets = [self.record.as_secret(plan.namespace)] if self.record else []
         first_objects = [*filter_kinds(plan.changed, NAMESPACE), *filter(plan.differs, secrets)]
-        if first_objects and plan.live(
-            first_objects[0]
-        ):  # record first, unless its Namespace is still to be made
+        # The record Secret goes first, unless its Namespace is still to be made.
+        if first_objects and plan.live(first_objects[0]):
             first_objects.sort(key=lambda obj: obj["kind"] == NAMESPACE.name)
-        # New config does not replace the accepted one while the webhook cannot judge it.
+        # If the live webhook stays, it must pass MetalLB's resources before the options are stored.
         rehearses = self.network if first_objects and self.network and plan.webhook_stays else []
         writes = [*applying(first_objects), *self._annotate_serial(), *self._add_to_history()]
         return Stage(
@@ -141,9 +145,9 @@ class Order:
         )
 
     def _add_to_history(self) -> list[Write]:
-        """Return the write that appends this config to the history Secret, unless it is the last.
+        """Return the write that appends the options to the history Secret, unless they end it.
 
-        The config being replaced is added first, in case an earlier charm revision did not add it.
+        The options being replaced are added first, in case an earlier charm revision left them out.
         """
         plan, owner = self.plan, self.plan.desired.owner
         live = plan.secret(ownership.HISTORY_SECRET)
@@ -157,9 +161,9 @@ class Order:
         return applying(filter(plan.differs, [secret]))
 
     def _annotate_serial(self) -> list[Write]:
-        """Return the patch that puts the record's serial number on the Namespace, if it is newer.
+        """Return the patch that raises the Namespace's serial number to the record Secret's.
 
-        A record that is restored from an older backup then has a lower serial, and is ignored.
+        A record Secret restored from an older backup then has a lower serial, and is ignored.
         """
         plan = self.plan
         (namespace,) = filter_kinds(plan.manifest, NAMESPACE)
@@ -176,22 +180,21 @@ class Order:
         wanted += filter_kinds(plan.changed_network, SECRET)  # passwords need no webhook
         return Stage("preparing", applying(filter(plan.differs, wanted)))
 
-    def _start_controller_and_fetch(self) -> list[Stage]:
+    def _start_workloads_and_fetch(self) -> list[Stage]:
         """Return the stages that start the controller and have the nodes pull new speaker images.
 
         A kubelet pulls one image at a time, so the controller goes first if later stages wait for
-        it. Otherwise the pulls begin first, and are awaited after the controller's writes.
+        it. Otherwise the pulls begin first, and are awaited after any writes to the controller.
         """
-        controller, fetch = self._start_controller(), fetching.stage(self.move, self.fetcher)
-        if controller.waits or not controller.writes:
-            return [controller, fetch]
-        return [fetch._replace(waits=()), controller, fetch._replace(writes=())]
+        start, fetch = self._start_workloads(), fetching.stage(self.move, self.fetcher)
+        if start.waits or not start.writes:
+            return [start, fetch]
+        return [fetch._replace(waits=()), start, fetch._replace(writes=())]
 
-    def _start_controller(self) -> Stage:
-        """Return the stage that applies Deployments, webhooks, and DaemonSets with no pod to lose.
+    def _start_workloads(self) -> Stage:
+        """Return the stage that applies Deployments, webhooks and, on a first install, DaemonSets.
 
-        It waits for the controller only if MetalLB's resources or the BGP backend change
-        afterwards.
+        It waits for the controller only if MetalLB's resources or the BGP backend change next.
         """
         plan, controller = self.plan, self.plan.controller.obj
         wanted = [self._interim(obj) for obj in self._workloads if obj not in self.move.daemon_sets]
@@ -203,9 +206,9 @@ class Order:
         return Stage("starting the controller", writes, waits)
 
     def _pause_controller(self) -> Stage:
-        """Return the stage that rolls the controller to webhook-only mode for a pool swap, if any.
+        """Return the stage that puts the controller in webhook-only mode while pools are written.
 
-        It comes as late as possible, since no new Service gets an address meanwhile.
+        It is empty if no pause is needed. It comes late, as no Service gets an address meanwhile.
         """
         if not self.pauses_controller:
             return Stage("")
@@ -216,7 +219,10 @@ class Order:
         return Stage("pausing the controller", writes, waits, purpose=Purpose.PAUSE_CONTROLLER)
 
     def _configure(self) -> Stage:
-        """Return the stage that writes MetalLB's resources once the controller's webhook serves."""
+        """Return the stage that writes MetalLB's resources once the controller's webhook serves.
+
+        Some BGPPeers get a short `connectTime`, until their sessions are seen to come back.
+        """
         writes = [
             Write("apply", frr.with_fast_retry(write.obj))
             if write.verb == "apply" and key(write.obj) in self._fast_retry_peers
@@ -226,15 +232,15 @@ class Order:
         return Stage("configuring MetalLB", writes)
 
     def _resume_controller(self) -> Stage:
-        """Return the stage that takes the controller out of webhook-only mode after a pool swap."""
+        """Return the stage that ends the controller's webhook-only mode. Empty if not paused."""
         wanted = [self._interim(self.plan.controller.obj)] if self.pauses_controller else []
         return Stage("resuming the controller", applying(wanted))
 
     def _finish(self) -> list[Stage]:
-        """Return the last stages: wait for the rollouts, clean up, and confirm the change.
+        """Return the last stages: await the rollouts, clean up, and check the announcements.
 
-        Once no old pod is left, obsolete objects are deleted, and interim variants such as widened
-        roles are replaced by the wanted objects.
+        Once no old pod is left, obsolete objects are deleted, and temporary variants, such as roles
+        that kept their old rules, are replaced by the wanted objects.
         """
         plan = self.plan
         gone_already = {key(workload.obj) for workload in plan.predecessors}
@@ -259,8 +265,8 @@ class Order:
         daemon_set_waits = [wait for wait in updated if Workload(wait.workload).is_daemon_set]
         return [
             Stage("rolling out", waits=daemon_set_waits),
-            # The image fetcher goes first: a new controller may be waiting for its room on a node.
-            Stage("cleaning up", deleting(filter(None, [fetcher]))),
+            # The image-pulling DaemonSet goes first: a new controller may need its room on a node.
+            Stage("cleaning up", deleting([fetcher] if fetcher else [])),
             Stage("rolling out", waits=[wait for wait in updated if wait not in daemon_set_waits]),
             Stage("cleaning up", writes),
             *self._confirm(),
@@ -273,9 +279,10 @@ class Order:
         ]
 
     def _confirm(self) -> list[Stage]:
-        """Return the stages that wait for the Services at risk to be announced, and end the change.
+        """Return the stages that wait until the Services at risk are announced, and then finish.
 
-        The second stage clears the record's trial and overrides, and restores peers' `connectTime`.
+        The second clears those Services and the operator's overrides from the record Secret, and
+        restores the BGPPeers' `connectTime`. There are no stages if there is nothing to clear.
         """
         plan, record = self.plan, self.record
         if not record or record.finished() == record:
@@ -289,7 +296,7 @@ class Order:
 
     @cached_property
     def _fast_retry_peers(self) -> dict[Key, Obj]:
-        """The BGPPeers that get a short `connectTime` until the change is confirmed, by key."""
+        """The wanted BGPPeers, by key, that get a short `connectTime` during the change."""
         peers = frr.fast_retry_peers(self.move, self.record.trial if self.record else None)
         return {key(peer): peer for peer in peers}
 
@@ -315,32 +322,36 @@ class Order:
 
     @cached_property
     def _starts_paused(self) -> bool:
-        """Whether a new controller pod must start in webhook-only mode.
+        """Whether a new controller pod must start in webhook-only mode, to revoke no address.
 
-        Its webhook is needed to write the pools, but an address in use is, or is about to be, in no
-        pool.
+        It must if its webhook is needed to write the pools, and an address in use is only in a pool
+        yet to be written, or is still to change pools under a controller that is paused already.
         """
         plan = self.plan
         if not (self._writes_pools_through_webhook and plan.restarts(plan.controller)):
             return False
         before, after = self._pools
-        is_missing = any(
+        awaits_pool = any(
             after.serving(s) and not before.serving(s) for s in plan.services_with_addresses
         )
         is_midway = plan.running_controller.is_paused and not self.move.needs_overlap
-        return is_missing or (
+        return awaits_pool or (
             is_midway and any(network.displaced(plan.services_with_addresses, before, after))
         )
 
     @cached_property
     def _early_network(self) -> list[Write]:
-        """The writes to MetalLB's resources that are made before the wanted controller starts."""
+        """The writes to MetalLB's resources that are made before the wanted controller starts.
+
+        With no webhook yet, those are the pools and L2Advertisements. On leaving FRR they are all
+        the writes, unless these must wait for a pause or for speakers. Otherwise there are none.
+        """
         old, move = self.plan.running_controller, self.move
         if self._has_no_webhook:
             # Pools need not wait for an image, and the controller must not start without the
             # pool that a Service's address came from.
             return [w for w in self.network if filter_kinds([w.obj], POOL, L2_ADVERTISEMENT)]
-        # On leaving FRR, a native webhook would deny the repair of one peer because of the next.
+        # Without FRR, the new webhook would deny each peer's edit while another still needs FRR.
         loses_frr = old.has_frr and not self.plan.controller.has_frr and old.counts.available
         if loses_frr and not (
             self.pauses_controller or move.needs_overlap or move.replaces_before_config
@@ -355,10 +366,10 @@ class Order:
         return [write for write in self.network if key(write.obj) not in early]
 
     def _interim(self, obj: Obj) -> Obj:
-        """Return the variant of a wanted object to apply while old pods or obsolete objects remain.
+        """Return the variant of a wanted object to apply while old pods or obsolete objects exist.
 
-        The anchor CRD still lists the obsolete objects' kinds, a role keeps its old rules, and a
-        Deployment may stop its old pod first. Any other object is returned as it is.
+        The IPAddressPool CRD's annotation still lists the obsolete objects' kinds, a role keeps its
+        old rules, and a Deployment may stop its old pod first. Other objects are unchanged.
         """
         plan, live = self.plan, self.plan.live(obj)
         if key(obj) == ANCHOR:

@@ -49,7 +49,7 @@ class Wait(NamedTuple):
     workload: Obj
     nodes: frozenset[str] = frozenset()  # for SERVING and FETCHED
     seconds: int = 0  # for SERVING, how long each pod must have been ready
-    record: Record | None = None  # for CONFIRMED: the record whose trial is to be confirmed
+    record: Record | None = None  # for CONFIRMED: lists the Services to see announced
 
     def __str__(self) -> str:
         return f"{key(self.workload)} {self.until.value}"
