@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lab.cluster import node
+from metallb_charm import config
 from metallb_charm.config import constraints
 from metallb_charm.config.layers import Layer
 from metallb_charm.errors import ConfigError, Invalid
@@ -13,6 +14,7 @@ from metallb_charm.kube import scheduling, selectors
 from metallb_charm.kube.workloads import Workload
 from metallb_charm.metallb.components import Component
 from metallb_charm.render import placement
+from metallb_charm.render.patches import Inputs, OtherPodFields
 
 from ..samples import REQUIRED, node_affinity, pod, rendered
 
@@ -52,13 +54,15 @@ def test_the_sum_of_affinities_holds_exactly_where_each_does(each_layers_terms):
     ]
     expected = [all(holds(terms, labels) for terms in each_layers_terms) for labels in EVERY_NODE]
     workload = Component({"kind": "DaemonSet", "spec": {"template": {"spec": {"containers": []}}}})
+    inputs = Inputs(config.parse({}), "", {("DaemonSet", workload.name): layers}, None, ())
+    other_pod_fields = OtherPodFields(None, inputs)
     if any(expected):
-        placement.apply(workload, layers)
+        other_pod_fields.patch(workload)
         total = scheduling.node_terms(workload.pod.get("affinity", {}))
         assert [holds(total, labels) for labels in EVERY_NODE] == expected
     else:
         with pytest.raises(ConfigError, match="no node can have"):
-            placement.apply(workload, layers)
+            other_pod_fields.patch(workload)
 
 
 @pytest.mark.parametrize(
