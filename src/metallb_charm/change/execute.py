@@ -212,7 +212,7 @@ class _Executor:
                 return None
             if writes:
                 self._on_stage(stage.name)
-            if (unfinished := self._write_all(writes)) or self.is_plan_stale:
+            if (unfinished := self._write_stage(writes)) or self.is_plan_stale:
                 return unfinished
         except WebhookDown as failure:
             return None if stage.is_optional else self._explain_webhook_failure(failure)
@@ -230,7 +230,7 @@ class _Executor:
         live = self._live.get(key(write.obj), {})
         return write.verb == "apply" and drift.is_current(self._plan.stamped(write.obj), live)
 
-    def _write_all(self, writes: Sequence[Write]) -> Problem | None:
+    def _write_stage(self, writes: Sequence[Write]) -> Problem | None:
         """Make the writes in order. Return a progress report if relabelling pods runs out of time.
 
         Stops early, with `is_plan_stale` set, if a write has to be retried or the last one was over

@@ -132,7 +132,7 @@ def displaced(services: Iterable[Service], before: Pools, after: Pools) -> Itera
             yield service
 
 
-def alters_reach(obj: Obj, live: Obj) -> bool:
+def changes_announcers(obj: Obj, live: Obj) -> bool:
     """Return whether an edit of a peer or an advertisement may change who announces what."""
     return _differs_in(_PEER_REACH if obj["kind"] == PEER.name else _REACH, obj, live)
 
@@ -154,7 +154,9 @@ def _temporary_copies(plan: Plan, edited: Sequence[Obj]) -> list[Obj]:
     advertisement. The copies have the wanted spec. They precede the edits, and are then deleted.
     """
     moving = [
-        o for o in filter_kinds(edited, PEER, *ADVERTISEMENTS) if alters_reach(o, plan.live(o))
+        o
+        for o in filter_kinds(edited, PEER, *ADVERTISEMENTS)
+        if changes_announcers(o, plan.live(o))
     ]
     pools_change = filter_kinds([*plan.changed_network, *plan.obsolete], POOL)
     return [

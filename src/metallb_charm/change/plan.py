@@ -78,11 +78,12 @@ class Plan:
         """Return the fields of the live object that writing `obj` would change."""
         return drift.changes(self.stamped(obj), self.live(obj))
 
-    def restarts(self, workload: Workload) -> bool:
-        """Return whether writing a workload starts pods: it is new, or its pod template changes.
+    def changes_pod_template(self, workload: Workload) -> bool:
+        """Return whether a workload is new, or writing it would change its pod template.
 
-        The safety checks skip a workload that starts no pod. So if a written template looks
-        unchanged, a dry run on the API server has to agree. A failed dry run counts as a change.
+        The safety checks skip any other workload, as it starts no pod. So if a written template
+        looks unchanged, a dry run on the API server has to agree. A failed dry run counts as a
+        change, and one that a read-only token cannot make counts as none.
         """
         if not self.differs(workload.obj):
             return False
@@ -307,7 +308,8 @@ class Plan:
         """Whether any workload has pods to replace, in a rollout under way or in this change."""
         existing = [w for w in workloads.among(self.manifest) if self.live(w.obj)]
         return bool(self.predecessors) or any(
-            self.restarts(workload) or not self.is_updated(workload.obj) for workload in existing
+            self.changes_pod_template(workload) or not self.is_updated(workload.obj)
+            for workload in existing
         )
 
     def with_config_maps(self, network: Iterable[Obj], *, live: bool) -> list[Obj]:
@@ -315,7 +317,7 @@ class Plan:
         source = self.installation.objects.values() if live else self.manifest
         return [*network, *filter_kinds(source, CONFIG_MAP)]
 
-    def anchor(self, *more: Obj) -> Obj:
+    def annotated_pool_crd(self, *more: Obj) -> Obj:
         """Return the wanted IPAddressPool CRD, annotated with what else later hooks must list.
 
         That is the unusual kinds and namespaces, if any, among the wanted objects and `more`.
@@ -360,7 +362,7 @@ class Plan:
         """
         if obj["kind"] == NAMESPACE.name and self._is_borrowed(self.live(obj)):
             return self._as_borrowed(obj)
-        return self.anchor() if key(obj) == ANCHOR else obj
+        return self.annotated_pool_crd() if key(obj) == ANCHOR else obj
 
     def _is_borrowed(self, namespace: Obj) -> bool:
         """Return whether the live Namespace was made by someone other than a MetalLB charm."""

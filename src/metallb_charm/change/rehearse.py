@@ -189,7 +189,7 @@ def _starting_workloads(order: Order) -> Iterator[Workload]:
     """Yield the workloads whose new pods need a dry run, the image pre-pull DaemonSet last."""
     plan = order.plan
     if plan.has_namespace:  # a new namespace has no quota or policy yet, and no pod to lose
-        yield from filter(plan.restarts, reversed(workloads.among(plan.changed)))
+        yield from filter(plan.changes_pod_template, reversed(workloads.among(plan.changed)))
         if order.fetcher and plan.differs(order.fetcher):
             yield Workload(order.fetcher)
 

@@ -156,7 +156,11 @@ def _pools_in_use(snapshot: Snapshot, pools: Pools) -> list[Obj]:
 def _delete_everything(
     snapshot: Snapshot, owned: Sequence[Obj], namespaces: Sequence[str]
 ) -> Iterator[Write]:
-    """Yield the writes that delete the owned objects, except pools, CRDs and Namespaces in use."""
+    """Yield the writes that delete the owned objects, except pools and CRDs that are in use.
+
+    While any pool is in use, the Namespaces stay as they are. Otherwise each is deleted or, if
+    others use it, loses the charm's labels.
+    """
     # Webhooks go first: with the controller gone, they would refuse to let a BFDProfile go.
     # The controller goes before the pools, so that it takes no address from a Service.
     first = [*filter_kinds(owned, WEBHOOKS), *filter_kinds(owned, DEPLOYMENT, DAEMON_SET, POD)]

@@ -83,7 +83,7 @@ def _repair_plain_objects(plan: Plan) -> list[Write]:
     if not guards.is_ours_to_change(plan):
         return []
     lost = [obj for obj in plan.changed if _is_lost(plan, obj) and not workloads.among([obj])]
-    lost = [obj for obj in lost if obj["kind"] != CRD.name or not pruning.hold_on(plan, obj)]
+    lost = [obj for obj in lost if obj["kind"] != CRD.name or not pruning.crd_write_hold(plan, obj)]
     key_writes = [] if memberlist.stale_pods(plan) else memberlist.writes(plan)
     return [*applying([*lost, *filter_kinds(plan.changed_network, SECRET)]), *key_writes]
 
@@ -108,7 +108,7 @@ def _repair_network(kind: Kind, is_safe: IsSafe, plan: Plan, *, is_under_way: bo
     if not lost or plan.predecessors or not plan.running_speaker:
         return []
     order = Order(_plan_limited_to(plan, lost))
-    if order.move.replaces_before_config or (order.pauses_controller and not ends_swap):
+    if order.move.replaces_before_resources or (order.pauses_controller and not ends_swap):
         return []
     if is_under_way and not _ends_a_silence(order):
         return []

@@ -65,7 +65,7 @@ def _lone_announcer_warnings(move: Move) -> Iterator[Problem]:
         overdue -= move.nodes.target
     elif restarting:
         # MetalLB's resources at the time of the restart.
-        objects = plan.network_now if move.replaces_before_config else plan.network_after
+        objects = plan.network_now if move.replaces_before_resources else plan.network_after
         # FRR-K8s pods restart ahead of the speakers, before any new node serves.
         is_early = len(move.daemon_sets) > 1 and not move.needs_overlap
         serving_first = move.nodes.staying if is_early else move.nodes.target

@@ -47,7 +47,7 @@ class Order:
         configure = [self._pause_controller(), self._configure(), self._resume_controller()]
         replace = [rollout.check_config_accepted(move), *rollout.replace(move)]
         all_stages = [
-            takeover.cut_ties(plan),
+            takeover.remove_foreign_owners(plan),
             self._record_config(),
             self._prepare(),
             Stage("keeping the speakers' key", memberlist.writes(plan)),
@@ -60,7 +60,7 @@ class Order:
             takeover.relabel_speakers(plan),
             rollout.await_memberlist_expiry(move),
             rollout.widen(move),
-            *(replace + configure if move.replaces_before_config else configure + replace),
+            *(replace + configure if move.replaces_before_resources else configure + replace),
             *rollout.narrow(move),
             frr.hand_over_the_rest(move),
             *self._finish(),
@@ -119,7 +119,7 @@ class Order:
     @cached_property
     def starts_controller(self) -> bool:
         """Whether a controller starts, and so allocates every Service's address afresh."""
-        return self.pauses_controller or self.plan.restarts(self.plan.controller)
+        return self.pauses_controller or self.plan.changes_pod_template(self.plan.controller)
 
     # The stages that are not the speakers', in their order
 
@@ -324,16 +324,18 @@ class Order:
     def _starts_paused(self) -> bool:
         """Whether a new controller pod must start in webhook-only mode, to revoke no address.
 
-        It must if its webhook is needed to write the pools, and an address in use is only in a pool
-        yet to be written, or is still to change pools under a controller that is paused already.
+        The pools can be written only through that pod's webhook, but a full controller revokes each
+        address that is in no pool. So it starts paused if an address's pool is yet to be written,
+        or if an interrupted change left it paused while an address moves between two pools.
         """
         plan = self.plan
-        if not (self._writes_pools_through_webhook and plan.restarts(plan.controller)):
+        if not (self._writes_pools_through_webhook and plan.changes_pod_template(plan.controller)):
             return False
         before, after = self._pools
         awaits_pool = any(
             after.serving(s) and not before.serving(s) for s in plan.services_with_addresses
         )
+        # A paused controller assigns no address, so do not stay paused while speakers change nodes.
         is_midway = plan.running_controller.is_paused and not self.move.needs_overlap
         return awaits_pool or (
             is_midway and any(network.displaced(plan.services_with_addresses, before, after))
@@ -354,7 +356,7 @@ class Order:
         # Without FRR, the new webhook would deny each peer's edit while another still needs FRR.
         loses_frr = old.has_frr and not self.plan.controller.has_frr and old.counts.available
         if loses_frr and not (
-            self.pauses_controller or move.needs_overlap or move.replaces_before_config
+            self.pauses_controller or move.needs_overlap or move.replaces_before_resources
         ):
             return self.network
         return []
@@ -373,7 +375,7 @@ class Order:
         """
         plan, live = self.plan, self.plan.live(obj)
         if key(obj) == ANCHOR:
-            return plan.anchor(*plan.obsolete)
+            return plan.annotated_pool_crd(*plan.obsolete)
         if not live or not plan.is_rolling:
             return obj
         digest = annotations(plan.stamped(obj))[ownership.DIGEST]

@@ -16,7 +16,7 @@ from .plan import Plan
 from .steps import Stage, Until, Wait, Write, deleting
 
 
-def cut_ties(plan: Plan) -> Stage:
+def remove_foreign_owners(plan: Plan) -> Stage:
     """Return the stage that removes owner references to another application's ClusterRoleBinding.
 
     Juju may delete that binding at any moment, and the garbage collector would then delete MetalLB.
@@ -83,10 +83,16 @@ def orphan_speakers(plan: Plan) -> Stage:
 
 
 def relabel_speakers(plan: Plan) -> Stage:
-    """Return the stage that labels orphaned pods for our DaemonSets and memberlist to select."""
+    """Return the stage that hands another installer's running pods over to our DaemonSets.
+
+    `orphan_speakers` has deleted their DaemonSets. This stage deletes the old ControllerRevisions,
+    and gives the pods the labels that our DaemonSets and memberlist select.
+    """
+    # `bundled_name` is a workload's name in MetalLB's own manifest, such as "speaker".
     replaced = {workload.bundled_name for workload in _replaced_workloads(plan)}
     writes: list[Write] = []
     for ours in components.among(filter_kinds(plan.manifest, DAEMON_SET)):
+        # Until ours exists, an earlier hook may have deleted the old DaemonSet and left its pods.
         if ours.bundled_name in replaced or (ours.bundled_name and not plan.live(ours.obj)):
             writes += _handover_writes(plan, ours)
     return Stage("adopting the old speakers", writes)

@@ -13,11 +13,15 @@ from .wanted import Request, Wanted
 
 
 def loss_so_far(plan: Plan, outcome: Outcome) -> Loss | None:
-    """Return the Services that this change has left unannounced, to roll it back, or None.
+    """Return the Services that this change has left unannounced, so that it can be rolled back.
 
     Before the final stage that verifies them, only faults that no later stage would fix count:
     failing pods and, once MetalLB's resources are all written, failing BGP sessions.
+
+    None if there are no such Services, or if this change is itself a return to the last working
+    config and no BGP password is the cause.
     """
+    # The record Secret holds the options being applied. Its `trial` lists the Services at risk.
     record = outcome.installation.record(plan.desired.owner)
     if not (record and record.trial and plan.record and record.has_config_of(plan.record)):
         return None
@@ -26,7 +30,9 @@ def loss_so_far(plan: Plan, outcome: Outcome) -> Loss | None:
         risks = list(Risk)
     elif _is_network_written(plan, outcome):
         risks += [Risk.SESSIONS, Risk.PASSWORD]
-    return waiting.blamed(record, Confirmation(record.trial, outcome.installation, risks).loss)
+    return waiting.loss_caused_by(
+        record, Confirmation(record.trial, outcome.installation, risks).loss
+    )
 
 
 def rollback(plan: Plan, outcome: Outcome, request: Request, loss: Loss) -> Wanted:

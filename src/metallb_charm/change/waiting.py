@@ -42,7 +42,7 @@ def obstacle(installation: Installation, wait: Wait, live: Workload) -> Problem 
         return pods.worst(configuration.hidden_faults(installation))
     if wait.record and wait.record.trial:  # Until.CONFIRMED
         confirmation = Confirmation(wait.record.trial, installation, tuple(Risk))
-        loss = blamed(wait.record, confirmation.loss)
+        loss = loss_caused_by(wait.record, confirmation.loss)
         return loss.as_problem() if loss else confirmation.awaited or confirmation.unconfirmed
     if not live:
         return catalogue.DELETED.problem(key(wait.workload).name).as_temporary()
@@ -56,7 +56,7 @@ def obstacle(installation: Installation, wait: Wait, live: Workload) -> Problem 
     )
 
 
-def blamed(record: Record, loss: Loss | None) -> Loss | None:
+def loss_caused_by(record: Record, loss: Loss | None) -> Loss | None:
     """Return the outage `loss` if it counts against the config in `record`, or else None.
 
     A return to the last config known to work is blamed only if a BGP password is the cause.

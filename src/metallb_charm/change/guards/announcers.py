@@ -143,7 +143,7 @@ def _interim_hold(order: Order, already_lost: Collection[str]) -> Problem | None
     if is_disputed and (move.needs_overlap or _relies_on_disputed_nodes(move)):
         return catalogue.NO_SAFE_ORDER.problem(*move.nodes.disputed)
     nodes, announcing = _nodes_while_configuring(move), move.announcing
-    if move.replaces_before_config:  # new speakers then run with the old resources for a while
+    if move.replaces_before_resources:  # new speakers then run with the old resources for a while
         silenced = announcing.silenced(announcing.before, announcing.reach(plan.network_now, nodes))
         if lost := silenced.keys() - already_lost:
             return catalogue.SILENCED_BY_SPEAKERS.problem(*lost)
@@ -158,7 +158,7 @@ def _interim_hold(order: Order, already_lost: Collection[str]) -> Problem | None
 
 def _nodes_while_configuring(move: Move) -> frozenset[str]:
     """Return the nodes that have a speaker while pools, peers and advertisements are written."""
-    if move.replaces_before_config and not move.replaces_on_old_nodes:
+    if move.replaces_before_resources and not move.replaces_on_old_nodes:
         return move.nodes.target
     return move.nodes.started | move.nodes.target if move.needs_overlap else move.nodes.kept
 
@@ -169,7 +169,7 @@ def _relies_on_disputed_nodes(move: Move) -> bool:
     Those are the nodes that only old or only new speakers would elect for layer 2. They have no
     speaker during the rollout.
     """
-    network = move.plan.network_now if move.replaces_before_config else move.plan.network_after
+    network = move.plan.network_now if move.replaces_before_resources else move.plan.network_after
     nodes, announcing = move.nodes, move.announcing
     before = announcing.reach(move.plan.network_now, nodes.started - nodes.disputed, old=True)
     after = announcing.reach(network, nodes.target - nodes.disputed)
@@ -213,13 +213,15 @@ def _risky_states(order: Order) -> Iterator[tuple[list[Write], Collection[Obj]]]
     def is_pool(write: Write) -> bool:
         return bool(filter_kinds([write.obj], POOL))
 
-    def alters_reach(write: Write) -> bool:
+    def changes_announcers(write: Write) -> bool:
         """Return whether the object gets deleted, or its edit may change who announces what."""
-        return network.alters_reach(write.obj, plan.live(write.obj)) or key(write.obj) in deleted
+        return (
+            network.changes_announcers(write.obj, plan.live(write.obj)) or key(write.obj) in deleted
+        )
 
     def adds_reach(write: Write) -> bool:
         """Return whether the write may make a node announce an IP that it did not before."""
-        may_add = is_pool(write) or not plan.live(write.obj) or alters_reach(write)
+        may_add = is_pool(write) or not plan.live(write.obj) or changes_announcers(write)
         # If a temporary copy went first, the copy has added the new spec already.
         return write.verb == "apply" and may_add and key(network.copy_of(write.obj)) not in deleted
 
@@ -231,7 +233,7 @@ def _risky_states(order: Order) -> Iterator[tuple[list[Write], Collection[Obj]]]
         borders_pool_writes = is_pool(write) != is_pool(following)
         # The states between two pool writes are left to guards.addresses.
         if borders_pool_writes or (
-            not is_pool(write) and plan.live(write.obj) and alters_reach(write)
+            not is_pool(write) and plan.live(write.obj) and changes_announcers(write)
         ):
             yield writes_since, state
             writes_since = []

@@ -61,7 +61,7 @@ def _pod_dependency_holds(plan: Plan) -> Iterator[Problem]:
     provided, leaving = set(map(key, plan.manifest)), set(map(key, plan.dropped))
     for workload in workloads.among(plan.manifest):
         for kind, needed in _pod_dependencies(plan, workload):
-            if needed in provided or not (plan.restarts(workload) or needed in leaving):
+            if needed in provided or not (plan.changes_pod_template(workload) or needed in leaving):
                 continue
             if needed in leaving or not plan.snapshot.get(kind, needed.name, needed.namespace):
                 yield _missing_object_hold(plan, Component(workload.obj), kind, needed)

@@ -25,9 +25,9 @@ def holds(plan: Plan) -> Iterator[Problem]:
     yield from _pod_security_holds(plan)
     for workload in reversed(workloads.among(plan.changed)):
         yield from _selector_change_holds(plan, workload)
-        if plan.restarts(workload):
+        if plan.changes_pod_template(workload):
             yield from _unschedulable_holds(plan, workload)
-    if plan.restarts(plan.speaker) or plan.changes_network:
+    if plan.changes_pod_template(plan.speaker) or plan.changes_network:
         yield from _no_announcer_holds(plan)
 
 
@@ -38,7 +38,7 @@ def _pod_security_holds(plan: Plan) -> Iterator[Problem]:
     """
     (namespace,) = filter_kinds(plan.manifest, NAMESPACE)
     level = (labels(plan.live(namespace)) | labels(namespace)).get(_ENFORCE_LABEL, "privileged")
-    if level != "privileged" and plan.restarts(plan.speaker):
+    if level != "privileged" and plan.changes_pod_template(plan.speaker):
         yield catalogue.POD_SECURITY.problem(level=level, namespace=name(namespace))
 
 
@@ -74,7 +74,7 @@ def _no_announcer_holds(plan: Plan) -> Iterator[Problem]:
     nodes = plan.prediction(plan.speaker).eligible
     available = reach.available_nodes(plan.speaker, nodes)
     l2_labels = selectors.equalities(plan.desired.config.l2_node_selector)
-    if nodes and not available and plan.restarts(plan.speaker):
+    if nodes and not available and plan.changes_pod_template(plan.speaker):
         is_labelled = any(EXCLUDE_LABEL in node.labels for node in nodes)
         entry = catalogue.ALL_EXCLUDED if is_labelled else catalogue.ALL_WITHOUT_NETWORK
         yield entry.problem(*(node.name for node in nodes))

@@ -18,7 +18,9 @@ def holds(plan: Plan) -> Iterator[Problem]:
     A fault that the config in force has too does not block: it passed or was forced before, and
     repairs must go on.
     """
-    is_changing = plan.changes_network or any(map(plan.restarts, (plan.speaker, plan.controller)))
+    is_changing = plan.changes_network or any(
+        map(plan.changes_pod_template, (plan.speaker, plan.controller))
+    )
     if not is_changing or plan.is_in_force:
         return
     unmet = list(_unmet_requirements(plan.desired, plan.network_after))

@@ -14,10 +14,10 @@ from ..plan import Plan
 
 def holds(plan: Plan) -> Iterator[Problem]:
     """Block each changed CRD that would delete a field from existing resources."""
-    return filter(None, (hold_on(plan, crd) for crd in filter_kinds(plan.changed, CRD)))
+    return filter(None, (crd_write_hold(plan, crd) for crd in filter_kinds(plan.changed, CRD)))
 
 
-def hold_on(plan: Plan, crd: Obj) -> Problem | None:
+def crd_write_hold(plan: Plan, crd: Obj) -> Problem | None:
     """Return a reason not to write `crd`, naming the resources that would lose a field, or None."""
     live = plan.live(crd)
     if not live or not crds.has_authored_fields(live):

@@ -100,7 +100,7 @@ def _first_hidden_fault(order: Order) -> list[Problem]:
     rewritten before the restart.
     """
     plan, move = order.plan, order.move
-    starts_early = move.replaces_before_config or move.needs_overlap or not move.has_new_template
+    starts_early = move.replaces_before_resources or move.needs_overlap or not move.has_new_template
     is_fixed_first = plan.changes_network and not starts_early
     rejections = configuration.rejected(plan, plan.speaker, after=is_fixed_first)
     if rejections:

@@ -62,7 +62,7 @@ def fetcher(move: Move) -> Obj | None:
         return None
     daemon_set = _idle_daemon_set(plan, images)
     # Speakers replaced before MetalLB's resources change may restart on outgoing nodes too.
-    restarts_on_old_nodes = move.in_two_steps and move.replaces_before_config
+    restarts_on_old_nodes = move.in_two_steps and move.replaces_before_resources
     leaving = move.nodes.started - move.nodes.placed if restarts_on_old_nodes else frozenset()
     nodes = move.nodes.placed | leaving
     # A quota may have no room for a pod on every node, so pull only where a failure would
@@ -110,7 +110,7 @@ def _images_to_pull(move: Move) -> set[str]:
         old = Component(plan.live(wanted.obj))
         if not old and key(wanted.obj) == key(plan.speaker.obj):
             old = plan.running_speaker or plan.speakers.lasting_pods[0]
-        if old and plan.restarts(wanted) and _may_fail_to_start(old, wanted):
+        if old and plan.changes_pod_template(wanted) and _may_fail_to_start(old, wanted):
             images |= wanted.images
     return images
 

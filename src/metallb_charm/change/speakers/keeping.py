@@ -20,7 +20,7 @@ _POD = ("spec", "template", "spec")
 _PLACEMENT = ((*_POD, "nodeSelector"), (*_POD, "tolerations"), (*_POD, "affinity", "nodeAffinity"))
 
 
-def is_allowed(plan: Plan, daemon_set: Obj) -> bool:
+def may_keep_pods(plan: Plan, daemon_set: Obj) -> bool:
     """Return whether a wanted DaemonSet's pods may be relabelled as current instead of restarted.
 
     Not if the DaemonSet is new, or is already written as wanted, so that its rollout has begun. Nor
@@ -49,7 +49,7 @@ def pods_needing_no_restart(plan: Plan, daemon_set: Obj) -> list[Component]:
     """
     live, wanted = Workload(plan.live(daemon_set)), Workload(daemon_set)
     variant = _with_live_strategy(plan, daemon_set)
-    is_written = not plan.restarts(Workload(variant))
+    is_written = not plan.changes_pod_template(Workload(variant))
     changes = [c for c in plan.field_changes(variant) if c.path[:2] == ("spec", "template")]
     only_moves = changes and all(map(_is_placement, changes))
     # Compare with the live template if it differs from the wanted one in placement at most: it has
@@ -85,7 +85,7 @@ def relabelling(plan: Plan, daemon_set: Obj, nodes: frozenset[str]) -> list[Writ
         POD_REVISION: labels(newest).get(POD_REVISION),
         POD_GENERATION: live.template_generation,
     }
-    is_written = not plan.restarts(Workload(_with_live_strategy(plan, daemon_set)))
+    is_written = not plan.changes_pod_template(Workload(_with_live_strategy(plan, daemon_set)))
     tolerations = (live if is_written else Workload(daemon_set)).pod.get("tolerations") or []
     writes = []
     for pod in pods_needing_no_restart(plan, daemon_set):

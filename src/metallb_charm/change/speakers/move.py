@@ -57,7 +57,9 @@ class Move:
         """
         plan, speaker = self.plan, self.plan.speaker
         is_held_back = speaker.replaces_pods and not Workload(plan.live(speaker.obj)).replaces_pods
-        return plan.restarts(speaker) or (is_held_back and not plan.is_updated(speaker.obj))
+        return plan.changes_pod_template(speaker) or (
+            is_held_back and not plan.is_updated(speaker.obj)
+        )
 
     @property
     def starts_speakers(self) -> bool:
@@ -102,17 +104,18 @@ class Move:
     def needs_overlap(self) -> bool:
         """Whether old speakers or advertisements must stay until the speakers on new nodes serve.
 
-        They must if the nodes that stay would, alone, leave a Service or pool unannounced, or if
-        the outgoing nodes also need the new speaker.
+        They must if the nodes that keep their speaker would, alone, leave a Service or pool
+        unannounced. They also must if the speakers are replaced before MetalLB's resources change,
+        and the nodes that lose their speaker have to keep announcing until then.
         """
         if not self.affects_running_speakers:
             return False
         nodes = self.nodes
         # A speaker announces before it is ready, so judge the started nodes as well as the ready.
-        cases = {(nodes.ready, nodes.staying), (nodes.started, nodes.started & nodes.target)}
+        cases = {(nodes.staying, nodes.ready), (nodes.started & nodes.target, nodes.started)}
         return self.replaces_on_old_nodes or any(
             self._would_silence_something(staying, serving)
-            for serving, staying in cases
+            for staying, serving in cases
             if serving and nodes.target - staying  # some speaker runs, and some is still to come
         )
 
@@ -123,14 +126,14 @@ class Move:
         They do if speakers are replaced before MetalLB's resources change, and the target nodes
         (those that end up with a speaker) alone would leave a Service or pool unannounced.
         """
-        if not self.replaces_before_config:
+        if not self.replaces_before_resources:
             return False
         ready, target = self.nodes.ready, self.nodes.target
         outgoing = ready - target
         return bool(outgoing) and self._would_silence_something(target, ready)
 
     @cached_property
-    def replaces_before_config(self) -> bool:
+    def replaces_before_resources(self) -> bool:
         """Whether the speakers are replaced before MetalLB's resources (pools, peers...) change.
 
         They are if old speakers would misread the new resources: they lack FRR, ignore nodes that
@@ -205,14 +208,14 @@ class Move:
         Pods that are only stopped, or are relabelled as current and kept running, are left out.
         """
         plan, wanted = self.plan, Component(daemon_set)
-        has_new_template = plan.restarts(wanted)
+        has_new_template = plan.changes_pod_template(wanted)
         if not wanted.replaces_pods or (not has_new_template and plan.is_updated(daemon_set)):
             return []
         nodes = plan.prediction(wanted).names
         if self.replaces_on_old_nodes:
             nodes |= self.nodes.old_and_new
         live, kept_pods = Workload(plan.live(daemon_set)), set()
-        if keeping.is_allowed(plan, daemon_set):
+        if keeping.may_keep_pods(plan, daemon_set):
             kept_pods = {pod.name for pod in keeping.pods_needing_no_restart(plan, daemon_set)}
         return [
             pod
@@ -229,7 +232,7 @@ class Move:
         `nodes` run the wanted speaker, with the MetalLB resources in force when it starts.
         """
         plan = self.plan
-        network = plan.network_now if self.replaces_before_config else plan.network_after
+        network = plan.network_now if self.replaces_before_resources else plan.network_after
         announcing = self.announcing
         now = announcing.reach(plan.network_now, serving, old=True)
         alone = announcing.reach(network, nodes)

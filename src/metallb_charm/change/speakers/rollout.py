@@ -1,5 +1,13 @@
 """The stages that start, replace and stop the pods of the speaker and FRR-K8s DaemonSets.
 
+Which function writes the wanted nodeSelector depends on the `Move`:
+
+    The old speakers...                          The DaemonSet is written by
+    need not wait for new nodes                  `replace`
+    must wait (`in_two_steps`)                   `widen` (old and new nodes), then `narrow`
+      and go before MetalLB's resources change   `widen`, then `replace`
+      and do so on the old nodes too             `widen`, `replace` (old and new nodes), `narrow`
+
 A function whose stage is not needed returns `Stage("")`, which `Order.stages` leaves out.
 """
 
@@ -79,7 +87,7 @@ def check_config_accepted(move: Move) -> Stage:
     restarted one would announce nothing. It is empty if the speakers are replaced first.
     """
     plan = move.plan
-    if not (move.starts_speakers and plan.changes_network) or move.replaces_before_config:
+    if not (move.starts_speakers and plan.changes_network) or move.replaces_before_resources:
         return Stage("")
     waits = [Wait(Until.CONFIG_ACCEPTED, plan.speaker.obj)]
     advertisements = filter_kinds(plan.changed_network, L2_ADVERTISEMENT)
@@ -94,10 +102,10 @@ def replace(move: Move) -> list[Stage]:
     The DaemonSets roll one after another, or two nodes could be without BGP at once.
     """
     plan = move.plan
-    if move.in_two_steps and not move.replaces_before_config:
+    if move.in_two_steps and not move.replaces_before_resources:
         return []  # the second step replaces them
     stages = [stage for obj in move.daemon_sets for stage in _replace_daemon_set(move, obj)]
-    if move.replaces_before_config and move.nodes.arriving:
+    if move.replaces_before_resources and move.nodes.arriving:
         waits = [_until_serving(move, plan.speaker.obj, move.nodes.arriving)]
         stages.append(Stage("starting the speakers", waits=waits))
     return stages
@@ -106,7 +114,7 @@ def replace(move: Move) -> list[Stage]:
 def narrow(move: Move) -> list[Stage]:
     """Return step 2 of a move, if due: write the wanted nodeSelector, vacating outgoing nodes."""
     is_on_old_nodes = (
-        move.replaces_on_old_nodes if move.replaces_before_config else move.in_two_steps
+        move.replaces_on_old_nodes if move.replaces_before_resources else move.in_two_steps
     )
     daemon_sets = move.daemon_sets if is_on_old_nodes else []
     return [stage for obj in daemon_sets for stage in _roll(move, _SECOND_STEP, obj)]
@@ -128,10 +136,12 @@ def _replace_daemon_set(move: Move, obj: Obj) -> list[Stage]:
             return [*first, *_roll(move, name, obj)]
     if not plan.differs(obj) and plan.is_updated(obj) and not move.backend.switches_backend:
         return []
-    is_held_back = not Workload(plan.live(obj)).replaces_pods and plan.restarts(Workload(obj))
+    is_held_back = not Workload(plan.live(obj)).replaces_pods and plan.changes_pod_template(
+        Workload(obj)
+    )
     if move.in_two_steps or is_held_back:
         name = _SECOND_STEP
-    elif not move.pods_to_replace(obj) and keeping.is_allowed(plan, obj):
+    elif not move.pods_to_replace(obj) and keeping.may_keep_pods(plan, obj):
         name = f"moving {key(obj).name} pods"
     return _roll(move, name, obj)
 
@@ -144,7 +154,7 @@ def _roll(move: Move, name: str, obj: Obj, nodes: NodeNames | None = None) -> li
     maintenance stall the update, the stages delete the old pods one at a time.
     """
     plan, keep = move.plan, []
-    if keeping.is_allowed(plan, obj):
+    if keeping.may_keep_pods(plan, obj):
         nodes = plan.prediction(Workload(obj)).names if nodes is None else nodes
         relabelling = keeping.relabelling(plan, obj, nodes)
         # Under `OnDelete`, an added node would get the new memberlist key ahead of the rest.

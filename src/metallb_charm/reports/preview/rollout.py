@@ -134,7 +134,7 @@ def restarts(order: Order, deleted: Sequence[Obj]) -> list[Restart]:
 
 def _keeps_its_pods(plan: Plan, deployment: Workload, pods: Sequence[Workload]) -> bool:
     """Return whether a Deployment's template stays, or a pod already has it, as in a rollback."""
-    if not plan.restarts(deployment):
+    if not plan.changes_pod_template(deployment):
         return True
     history = plan.snapshot.listed(REPLICA_SET, plan.namespace, labels=deployment.pod_query)
     hashes = {labels(pod.obj).get(TEMPLATE_HASH) for pod in pods}
