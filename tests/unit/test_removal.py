@@ -9,7 +9,7 @@ from metallb_charm.kube.objects import key, owner_references
 
 from .. import charts
 from ..lab.helpers import HOME, USUAL_SPEAKERS, in_home, thing, uids
-from ..samples import network, peer, pool
+from ..samples import network, peer, pool, resource
 from . import adopting
 from .deployed import install_by_hand, tied
 from .statuses import HEALTHY, TYPO
@@ -33,6 +33,42 @@ def test_removal_leaves_nothing(memory, unit):
     before = memory.everything()
     unit.install().remove()
     assert memory.everything() == before
+
+
+@pytest.mark.parametrize(
+    ("choice", "stays"),
+    [
+        ({}, True),
+        ({"ipAddressPools": ["used"]}, True),
+        ({"ipAddressPools": ["idle"]}, False),
+        ({"ipAddressPoolSelectors": [{"matchLabels": {"tier": "edge"}}]}, True),
+        (
+            {
+                "ipAddressPools": ["idle"],
+                "ipAddressPoolSelectors": [{"matchLabels": {"tier": "edge"}}],
+            },
+            True,
+        ),
+    ],
+)
+def test_a_pool_that_a_removed_application_left_keeps_its_advertisement(
+    memory, unit, choice, stays
+):
+    used = pool("used", "192.0.2.0/28")
+    used["metadata"]["labels"] = {"tier": "edge"}
+    left = network(
+        used,
+        pool("idle", "198.51.100.0/28"),
+        resource("L2Advertisement", "chooser", **choice),
+        *([] if stays else [resource("L2Advertisement", "all")]),
+    )
+    unit.install({"iprange": "", "keep-on-removal": True} | left)
+    memory.add_service("web", "192.0.2.1", on=["work-1"])
+    unit.remove()
+    unit.change(model=type(unit.state.model)("other"), planned_units=1)
+    unit.install({"iprange": "203.0.113.0/28", "network-config": ""})
+    assert unit.level == "active", unit.message
+    assert bool(memory.get("L2Advertisement", "chooser", HOME)) == stays
 
 
 def test_removal_keeps_a_pool_in_use_and_what_holds_it(memory, serving):

@@ -134,6 +134,7 @@ def _repair(hook: Hook, plan: Plan, wanted: Wanted, *, is_under_way: bool = Fals
     """Restore deleted or edited objects where that is safe, and return an up-to-date plan."""
 
     def is_safe(repair_plan: Plan) -> bool:
+        """Return whether no safety check blocks the repair."""
         return not verdict.judge(repair_plan, partial(rehearse.holds, hook.cluster)).holds
 
     def fresh_plan() -> Plan:

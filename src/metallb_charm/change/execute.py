@@ -151,6 +151,7 @@ def write_with_retries(
     deadline = time.monotonic() + REMOVAL_SECONDS
 
     def set_exemption(*, is_exempt: bool) -> None:
+        """Make MetalLB's webhooks skip the charm's objects, or stop skipping them."""
         webhooks = filter(owner.has_made, Snapshot(cluster).listed(WEBHOOKS, labels=APPLICATION))
         attempt(cluster, ties.exempting(webhooks, is_exempt=is_exempt))
 

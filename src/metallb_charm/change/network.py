@@ -180,6 +180,7 @@ def _clashing_kinds(plan: Plan, added: Sequence[Obj]) -> set[str]:
     ]
 
     def faults(resources: Sequence[Obj]) -> dict[Problem, Obj]:
+        """Return what MetalLB would reject, given these peers and BGP advertisements."""
         return Network([*other_kinds, *resources], plan.speaker, nodes=plan.node_labels).rejected()
 
     old = filter_kinds(plan.network_now, PEER, BGP_ADVERTISEMENT)
@@ -226,6 +227,7 @@ def _unfit_advertisements(plan: Plan, objects: Sequence[Obj], network: Sequence[
     non_pools = [*advertisements, *filter_kinds(plan.network_after, PEER, BFD_PROFILE)]
 
     def faults(pools: Sequence[Obj]) -> dict[Problem, Obj]:
+        """Return what MetalLB would reject, given these pools."""
         return Network([*pools, *non_pools], speaker, nodes=plan.node_labels).rejected()
 
     without_pools, with_pools = faults([]), faults(filter_kinds(network, POOL))

@@ -332,7 +332,7 @@ class Plan:
 
         They are not pruned. Such a pool stays if no wanted pool overlaps it and, at the takeover, a
         Service has an address from it. While one stays, so do that application's other resources
-        that name it or name no pool.
+        that advertise it or name no pool.
         """
         owner = self.desired.owner
         inherited = [obj for obj in unwanted if ownership.owner_of(obj) not in (None, owner)]
@@ -350,8 +350,12 @@ class Plan:
             kept_pools &= {pool.name for pool in pools_in_use if pool}
 
         def stays(obj: Obj) -> bool:
-            named = [name(obj)] if pools.among([obj]) else spec(obj).get("ipAddressPools")
-            return bool(kept_pools.intersection(named) if named else kept_pools)
+            """Return whether a resource is a kept pool, or may serve one."""
+            if pools.among([obj]):
+                return name(obj) in kept_pools
+            if spec(obj).get("ipAddressPools"):  # an advertisement, which may have selectors too
+                return any(pool.name in kept_pools for pool in theirs.chosen_by(obj))
+            return bool(kept_pools)  # a peer, for example, serves every pool
 
         return {key(obj) for obj in inherited if stays(obj)}
 

@@ -53,8 +53,9 @@ _WITH_DEPENDENTS = ("Deployment", "ReplicaSet", "DaemonSet", "Pod", "Service")
 def uninstall_writes(snapshot: Snapshot, owner: Owner) -> Iterator[Write]:
     """Yield the writes that uninstall MetalLB. Safe to repeat, and to run on several units at once.
 
-    While Services have addresses, this may be only a scale to zero. The objects then get Juju's
-    ClusterRoleBinding as their owner, and go when it does. Raises Blocked if there is no binding.
+    Juju fires the same hook for a removal and for a scale to zero. So while Services have
+    addresses, nothing is deleted. Instead, Juju's ClusterRoleBinding, which only a removal deletes,
+    becomes the owner of all but CRDs, Namespaces and pools. Raises Blocked if there is no binding.
     """
     owned = installation.owned(snapshot, owner)
     namespaces = trust.own_or_labelled_namespaces(snapshot, owner)

@@ -169,6 +169,7 @@ def _plan_limited_to(plan: Plan, changing: list[Obj]) -> Plan:
     keys = frozenset(map(key, changing))
 
     def as_it_runs(obj: Obj) -> Obj:
+        """Return the live workload in place of a wanted one that this repair leaves alone."""
         return (plan.live(obj) or obj) if workloads.among([obj]) and key(obj) not in keys else obj
 
     manifest = list(map(as_it_runs, plan.desired.manifest))

@@ -113,6 +113,7 @@ def _handover_writes(plan: Plan, daemon_set: Component) -> Iterator[Write]:
     replaced_uids = {workload.obj["metadata"]["uid"] for workload in _replaced_workloads(plan)}
 
     def is_left_behind(obj: Obj) -> bool:
+        """Return whether the object is not terminating, and only replaced workloads own it."""
         parents = {parent["uid"] for parent in owner_references(obj)}
         return parents <= replaced_uids and not is_terminating(obj)
 

@@ -145,6 +145,7 @@ def _has_its_images(pod: Workload) -> bool:
     """Return whether the kubelet has pulled the image of every container of the pod."""
 
     def is_pulled(status: Obj) -> bool:
+        """Return whether a container's status shows that its image is on the node."""
         waiting = dig(status, "state", "waiting")
         is_past_pull = not waiting or waiting.get("reason") in _AFTER_THE_PULL
         return bool(status.get("imageID") or is_past_pull)

@@ -196,16 +196,17 @@ def _reallocation_holds(
     # From v0.14 it processes the Services with two addresses first, and those with none last.
     serves_assigned_first = release.is_at_least(releases.SERVES_HOLDERS_FIRST)
     at_risk = [s for s in services if len(s.addresses) == 1 or not serves_assigned_first]
-    exposed = by_address(at_risk)
-    in_use = {(pool.name, a.version) for a in exposed if (pool := pools.holding(a))}
+    ips_at_risk = by_address(at_risk)
+    # The (pool, IP family) pairs from which a new allocation could be one of those IPs.
+    in_use = {(pool.name, a.version) for a in ips_at_risk if (pool := pools.holding(a))}
 
     def may_take_address(service: Service) -> bool:
-        """Return whether the Service may get a new IP from a (pool, IP family) in `in_use`."""
+        """Return whether the controller may give this Service the IP of one not yet processed."""
         if not service.addresses and not serves_assigned_first:
             asked = service.request.addresses
             families = (4, 6) if service.prefers_both_families else service.families
             sources = set(product((pool.name for pool in pools.fitting(service)), families))
-            return bool(in_use & sources and (not asked or exposed.keys() & asked))
+            return bool(in_use & sources and (not asked or ips_at_risk.keys() & asked))
         if len(service.addresses) == 1 and service.prefers_both_families:
             pool, missing = pools.serving(service), 6 if service.addresses[0].version == 4 else 4
             adds = release.is_at_least(releases.ADDS_MISSING_FAMILY)

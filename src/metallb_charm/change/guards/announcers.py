@@ -158,9 +158,12 @@ def _interim_hold(order: Order, already_lost: Collection[str]) -> Problem | None
 
 def _nodes_while_configuring(move: Move) -> frozenset[str]:
     """Return the nodes that have a speaker while pools, peers and advertisements are written."""
-    if move.replaces_before_resources and not move.replaces_on_old_nodes:
+    has_moved_already = move.replaces_before_resources and not move.replaces_on_old_nodes
+    if has_moved_already:
         return move.nodes.target
-    return move.nodes.started | move.nodes.target if move.needs_overlap else move.nodes.kept
+    if move.needs_overlap:  # speakers run on the old and the new nodes
+        return move.nodes.started | move.nodes.target
+    return move.nodes.kept  # those sure to have a speaker until the DaemonSet is written
 
 
 def _relies_on_disputed_nodes(move: Move) -> bool:

@@ -65,6 +65,7 @@ def _other_installer_holds(owner: Owner, not_ours: Sequence[Obj]) -> Iterator[Pr
     """Block overwriting objects that GitOps, Helm or kubectl made, until the charm adopts them."""
 
     def is_made_by_a_charm(obj: Obj) -> bool:
+        """Return whether the object has a charm's labels, or is the old charm's unlabelled pool."""
         has_pool_name = name(obj) == owner.pool_name
         is_old_pool = has_pool_name and owner.application in installer_marks.managers(obj)
         return bool(

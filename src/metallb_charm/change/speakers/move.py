@@ -243,7 +243,7 @@ class Move:
 
     @property
     def _old_speakers_reject_config(self) -> bool:
-        """Whether a started speaker of another release or backend rejects the wanted resources."""
+        """Whether a running speaker of another release or FRR mode would reject the resources."""
         plan = self.plan
         return any(
             Network(plan.network_after, speaker, nodes=plan.node_labels).rejected()

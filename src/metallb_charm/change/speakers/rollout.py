@@ -8,6 +8,8 @@ Which function writes the wanted nodeSelector depends on the `Move`:
       and go before MetalLB's resources change   `widen`, then `replace`
       and do so on the old nodes too             `widen`, `replace` (old and new nodes), `narrow`
 
+Where running pods can be kept, `_roll` writes the DaemonSet twice: first under `OnDelete`.
+
 A function whose stage is not needed returns `Stage("")`, which `Order.stages` leaves out.
 """
 
