@@ -6,7 +6,7 @@ options:
     default: ""
     description: |
       The `nodeSelector` of the speaker and controller pods: `edge=true zone=a`, or a YAML map.
-      Added to `kubernetes.io/os=linux`.
+      Added to `kubernetes.io/os=linux`. FRR-K8s's pods follow it too.
   speaker-node-selector:
     type: string
     default: ""

@@ -60,10 +60,11 @@ def changes(wanted: Obj, live: Obj) -> list[Change]:
 
 
 def claim(wanted: Obj, live: Obj) -> Obj | None:
-    """Return the merge patch after which an apply makes `live` equal to a newly created object.
+    """Return the merge patch that lets the next apply drop the fields that others added to `live`.
 
-    The patch moves other managers' fields to the charm's `managedFields` entry, so that the apply
-    drops them, and removes earlier installers' labels and annotations. None if no patch is needed.
+    The patch moves those fields to the charm's `managedFields` entry, and removes earlier
+    installers' labels and annotations. Fields that are rightly others', such as a `caBundle` or
+    their own labels, stay. None if no patch is needed.
     """
     ours, taken, entries = _field_ownership(wanted, live)
     stale_labels = _stale_labels(wanted, live)

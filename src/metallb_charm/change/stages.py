@@ -296,7 +296,10 @@ class Order:
 
     @cached_property
     def _fast_retry_peers(self) -> dict[Key, Obj]:
-        """The wanted BGPPeers, by key, that get a short `connectTime` during the change."""
+        """The changed BGPPeers, by key, that get a short `connectTime` during the change.
+
+        FRR would otherwise retry after 30 s, too late to notice a wrong setting and roll it back.
+        """
         peers = frr.fast_retry_peers(self.move, self.record.trial if self.record else None)
         return {key(peer): peer for peer in peers}
 

@@ -78,7 +78,7 @@ def _take_ownership(plan: Plan, secret: Obj) -> list[Write]:
 
 
 def has_two_keys(plan: Plan) -> bool:
-    """Return whether a user-made memberlist Secret lacks the key that running speakers use."""
+    """Return whether speakers would switch to a user-made Secret with another memberlist key."""
     live = plan.secret(plan.speaker.key_secret)
     return _is_user_made(live) and _key(live) != _key(_key_source(plan))
 

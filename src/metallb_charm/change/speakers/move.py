@@ -33,6 +33,7 @@ class Move:
 
     @cached_property
     def nodes(self) -> SpeakerNodes:
+        """The sets of nodes that have a speaker before, during and after the change."""
         return SpeakerNodes(
             self.plan,
             has_new_template=self.has_new_template,
@@ -42,10 +43,12 @@ class Move:
 
     @cached_property
     def backend(self) -> BackendChange:
+        """How the speakers' BGP backend (native, FRR or FRR-K8s) changes."""
         return BackendChange(self.plan)
 
     @cached_property
     def announcing(self) -> Announcing:
+        """A prediction of which nodes announce each Service before, during and after the change."""
         return Announcing(self.plan, self.nodes)
 
     @cached_property
