@@ -517,6 +517,8 @@ BFD_DOWN = _bgp(
 _pods = _Topic("pods")
 
 WORKLOAD_MISSING = _pods("workload-missing", "the {workload} is gone", "run the reconcile action")
+SCALED_TO_ZERO = _pods(
+    "workload-missing", "the {workload} is scaled to zero", "run the reconcile action")
 NO_SPEAKER = _pods("no-speaker", "no node runs a speaker", "see the preview action")
 ONE_SPEAKER = _pods(
     "one-speaker", "only one node runs a speaker", "select a second, or losing it is an outage",

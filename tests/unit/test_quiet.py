@@ -166,6 +166,22 @@ def test_a_controller_that_cannot_be_restored_says_why(memory, serving):
     assert "new config" not in serving.whole_message
 
 
+def test_a_controller_scaled_to_zero_stays_so_while_it_would_revoke_an_address(memory, serving):
+    memory.add_service("stray", "198.51.100.1", on=["work-1"])
+    memory.patch(memory.get("Deployment", "controller", HOME), {"spec": {"replicas": 0}})
+    memory.advance()
+    serving.hook()
+    assert memory.get("Deployment", "controller", HOME)["spec"]["replicas"] == 0
+    assert (serving.level, "Service apps/stray" in serving.message) == ("blocked", True)
+    assert "controller is scaled to zero" in serving.whole_message
+    assert "controller Deployment is scaled to zero" in serving.action("diagnose").report
+
+    memory.delete(memory.get("Service", "stray", "apps"))
+    serving.hook()
+    assert memory.get("Deployment", "controller", HOME)["spec"]["replicas"] == 1
+    assert serving.level == "active"
+
+
 def test_the_preview_of_a_selector_says_what_moves_restarts_and_resets(serving):
     options = {"speaker-node-selector": "edge=true", "speaker-tolerations": "dedicated"}
     answer = serving.action("preview", config=json.dumps(options))

@@ -91,8 +91,8 @@ def run(
     of each stage that writes or waits, for the unit's status.
     """
     executor = _Executor(hook, plan, on_stage)
-    # Note the state Secret's text, to detect other writers. An empty text is not noted for a plan
-    # without stages, which may be blocked for naming the wrong namespace.
+    # Note the record Secret's text, to detect other writers. An empty text is not noted for a
+    # plan without stages, which may be blocked for naming the wrong namespace.
     if hook.record is None and ((stored := _record_text(plan.secret(RECORD_SECRET))) or stages):
         hook.record = stored
     for index, stage in enumerate(stages):
@@ -200,13 +200,13 @@ class _Executor:
     def run(self, stage: Stage) -> Problem | None:
         """Dry-run a stage's MetalLB resources, make its writes, and poll its waits.
 
-        Return the obstacle that stops the stage. None means that the stage is done, unless
-        `is_plan_stale` is set: then the caller has to plan again.
+        Return the obstacle that stops the stage. None means that the stage is done, or is optional
+        and has failed. If `is_plan_stale` is set, the caller has to plan again.
         """
         # Skip all writes or none, since a later write may undo an earlier one of the same object.
         writes = () if all(map(self._is_done, stage.writes)) else stage.writes
         try:
-            # Dry-run again: since the first one, the webhook may have been replaced or come up.
+            # The safety checks made a dry run, but the webhook may since have started or changed.
             rehearsed = [*writes, *stage.rehearses]
             self._retry(partial(rehearse.network, self._cluster, self._plan, rehearsed))
             if self.is_plan_stale:

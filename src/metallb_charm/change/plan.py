@@ -81,9 +81,9 @@ class Plan:
     def changes_pod_template(self, workload: Workload) -> bool:
         """Return whether a workload is new, or writing it would change its pod template.
 
-        The safety checks skip any other workload, as it starts no pod. So if a written template
-        looks unchanged, a dry run on the API server has to agree. A failed dry run counts as a
-        change, and one that a read-only token cannot make counts as none.
+        The safety checks of new pods skip any other workload. So if a written template looks
+        unchanged, a dry run on the API server has to agree. A failed dry run counts as a change,
+        and one that a read-only token cannot make counts as none.
         """
         if not self.differs(workload.obj):
             return False

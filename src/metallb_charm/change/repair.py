@@ -1,7 +1,7 @@
 """Restores deleted or edited objects while the accepted config's own change is held or stuck.
 
-Each repair is planned as a change of its own, with all else left as it runs, and the guards judge
-that change.
+A repair of a workload or of MetalLB's resources is planned as a change of its own, with all else
+left as it runs, and the guards judge that change.
 """
 
 from collections.abc import Callable, Iterator
@@ -84,6 +84,7 @@ def _repair_plain_objects(plan: Plan) -> list[Write]:
         return []
     lost = [obj for obj in plan.changed if _is_lost(plan, obj) and not workloads.among([obj])]
     lost = [obj for obj in lost if obj["kind"] != CRD.name or not pruning.crd_write_hold(plan, obj)]
+    # With stale pods, the key's writes would delete those pods too.
     key_writes = [] if memberlist.stale_pods(plan) else memberlist.writes(plan)
     return [*applying([*lost, *filter_kinds(plan.changed_network, SECRET)]), *key_writes]
 

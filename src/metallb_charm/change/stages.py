@@ -119,7 +119,7 @@ class Order:
     @cached_property
     def starts_controller(self) -> bool:
         """Whether a controller starts, and so allocates every Service's address afresh."""
-        return self.pauses_controller or self.plan.changes_pod_template(self.plan.controller)
+        return self.pauses_controller or self._write_starts_controller
 
     # The stages that are not the speakers', in their order
 
@@ -320,6 +320,13 @@ class Order:
         return not webhooks and not self.plan.running_controller
 
     @property
+    def _write_starts_controller(self) -> bool:
+        """Whether writing the controller starts a pod: by a new template, or a scale from zero."""
+        running, wanted = self.plan.running_controller, self.plan.controller
+        is_scaled_up = running.is_scaled_to_zero and not wanted.is_scaled_to_zero
+        return is_scaled_up or self.plan.changes_pod_template(wanted)
+
+    @property
     def _writes_pools_through_webhook(self) -> bool:
         return bool(filter_kinds((w.obj for w in self.network), POOL)) and not self._has_no_webhook
 
@@ -332,7 +339,7 @@ class Order:
         or if an interrupted change left it paused while an address moves between two pools.
         """
         plan = self.plan
-        if not (self._writes_pools_through_webhook and plan.changes_pod_template(plan.controller)):
+        if not (self._writes_pools_through_webhook and self._write_starts_controller):
             return False
         before, after = self._pools
         awaits_pool = any(

@@ -96,6 +96,10 @@ class Workload:
         return Counts(wanted, status.get("updatedReplicas", 0), status.get("availableReplicas", 0))
 
     @property
+    def is_scaled_to_zero(self) -> bool:
+        return bool(dig(self.obj, "spec", "replicas") == 0)
+
+    @property
     def is_observed(self) -> bool:
         """Whether the status describes the current spec."""
         seen = dig(self.obj, "status", "observedGeneration") or 0

@@ -5,6 +5,7 @@ Patch `NodeSelectorAndTolerations` in patches.py: start there.
 
 `render` (desired.py) runs every Patch and returns a `Desired`. From that, change/wanted.py makes a
 Plan, change/stages.py orders the writes, and change/execute.py sends them to the API server.
+src/charm.py starts all that through `flows.reconcile`, and change/converge.py is its loop.
 """
 
 from .desired import Desired, Surroundings, render

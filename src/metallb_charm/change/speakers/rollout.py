@@ -2,11 +2,11 @@
 
 Which function writes the wanted nodeSelector depends on the `Move`:
 
-    The old speakers...                          The DaemonSet is written by
-    need not wait for new nodes                  `replace`
-    must wait (`in_two_steps`)                   `widen` (old and new nodes), then `narrow`
-      and go before MetalLB's resources change   `widen`, then `replace`
-      and do so on the old nodes too             `widen`, `replace` (old and new nodes), `narrow`
+- `replace`, if the old speakers need not wait for those on new nodes.
+- `narrow`, if they must wait (`in_two_steps`). First `widen` spreads the DaemonSet over both.
+- `replace` after `widen`, if the speakers also go before MetalLB's resources change
+  (`replaces_before_resources`). If the outgoing nodes need new pods too (`replaces_on_old_nodes`),
+  `replace` keeps those nodes, and `narrow` follows.
 
 Where running pods can be kept, `_roll` writes the DaemonSet twice: first under `OnDelete`.
 
@@ -240,10 +240,14 @@ def _with_rollout_pace(move: Move, daemon_set: Obj) -> Obj:
     is_speaker = key(daemon_set) == key(plan.speaker.obj)
     if is_speaker and move.is_all_at_once:
         return forms.all_at_once(daemon_set)
+    # A restart of FRR-K8s's pod always drops its node's routes, and a speaker's only sometimes.
     is_slow = move.backend.is_slow_to_route if is_speaker else bool(move.backend.seconds_to_route)
-    if not is_slow or (not plan.differs(paced) and plan.is_updated(daemon_set)):
+    if not is_slow:
         return daemon_set
-    return paced if move.pods_to_replace(daemon_set) else daemon_set
+    has_finished_paced_rollout = not plan.differs(paced) and plan.is_updated(daemon_set)
+    if has_finished_paced_rollout or not move.pods_to_replace(daemon_set):
+        return daemon_set
+    return paced
 
 
 def _until_serving(move: Move, daemon_set: Obj, nodes: NodeNames) -> Wait:
