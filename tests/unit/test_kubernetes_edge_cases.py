@@ -216,6 +216,8 @@ def test_the_node_that_a_pending_pod_is_for(terms, own):
 def test_a_relabel_deletes_nothing(memory, serving):
     pod, change = memory.pods("speaker")[0], {"metadata": {"labels": {"a": "b"}}}
     gone = thing("Pod", "gone", HOME)
-    execute.write_all(Cluster(), [Write("relabel", gone, change), Write("relabel", pod, change)])
+    execute.send_unchecked(
+        Cluster(), [Write("relabel", gone, change), Write("relabel", pod, change)]
+    )
     assert memory.current(pod) in memory.pods("speaker")
     assert memory.current(pod)["metadata"]["labels"]["a"] == "b"

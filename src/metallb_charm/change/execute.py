@@ -103,7 +103,7 @@ def run(
     return Outcome(executor.look(), hook.written)
 
 
-def write_all(cluster: Cluster, writes: Iterable[Write]) -> None:
+def send_unchecked(cluster: Cluster, writes: Iterable[Write]) -> None:
     """Send the writes unchecked, and raise at the first failure. Relabels skip missing objects."""
     for verb, obj, change in writes:
         if verb == "apply":
@@ -129,7 +129,7 @@ def attempt(cluster: Cluster, writes: Iterable[Write]) -> list[Obstacle]:
             continue
         try:
             with suppress(Missing):
-                write_all(cluster, [write])
+                send_unchecked(cluster, [write])
         except (Refused, WebhookDown) as failure:
             logger.warning("Cannot %s yet: %s", write, failure)
             failures.append(failure)
@@ -309,7 +309,7 @@ class _Executor:
             elif write.verb == "patch":
                 self._remember(self._cluster.patch(live, write.change or {}))
             elif write.verb == "relabel":
-                write_all(self._cluster, [write._replace(obj=live)])
+                send_unchecked(self._cluster, [write._replace(obj=live)])
             elif "uid" in live["metadata"]:
                 self._delete(write._replace(obj=live))
         except Refused as refusal:
@@ -319,7 +319,7 @@ class _Executor:
         """Delete or orphan an object. A CRD with others' resources only loses our labels."""
         is_crd, snapshot = write.obj["kind"] == CRD.name, self._plan.snapshot
         writes = removal.crd_removal_writes(snapshot, write.obj) if is_crd else [write]
-        write_all(self._cluster, writes)
+        send_unchecked(self._cluster, writes)
         self._live.pop(key(write.obj), None)
         if components.among([write.obj]):
             self._hook.seconds_for_pods = ROLLOUT_SECONDS

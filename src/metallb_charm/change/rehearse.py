@@ -142,13 +142,15 @@ def _dry_run_patch_or_delete(cluster: Cluster, plan: Plan, write: Write) -> None
 
 
 def _dry_run_apply(cluster: Cluster, plan: Plan, obj: Obj) -> None:
-    """Dry-run an apply, and raise Refused, naming the options to check, if the real one would be.
+    """Dry-run an apply, and raise Refused with the options to check.
 
-    While MetalLB's namespace does not exist, the object is tried in `default` instead.
+    While MetalLB's namespace does not exist, the object is tried in `default`, and a policy's
+    denial there (`Denied`) is ignored. The real write drops other managers' fields, but a dry run
+    does not. So a workload that has some is tried under a new name, and for any other such object
+    an invalid field is ignored.
     """
     wanted, live = plan.stamped(obj), plan.live(obj)
     metadata = dict(wanted["metadata"])
-    # The real write drops other managers' fields. A dry run omits them only under a new name.
     has_foreign_fields = bool(live and drift.claim(wanted, live))
     lacks_namespace = key(obj).namespace == plan.namespace and not plan.has_namespace
     if lacks_namespace:

@@ -20,8 +20,11 @@ from ..steps import Write
 
 
 def writes(plan: Plan) -> list[Write]:
-    """Return the writes that give every speaker, running or yet to start, one memberlist key."""
-    # Another installer's Secret would be deleted with its controller, while its speakers mount it.
+    """Return the writes that create, restore and back up the speakers' memberlist Secret.
+
+    They also delete the speaker pods that run with another key. A user-made Secret is left alone.
+    """
+    # Running speakers may mount a Secret of another name, which would go with the old controller.
     old = plan.running_speaker.key_secret
     retaining = _take_ownership(plan, plan.secret(old)) if old != plan.speaker.key_secret else []
     return [*retaining, *_wanted_secret_writes(plan)]

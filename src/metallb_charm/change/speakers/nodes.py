@@ -55,7 +55,7 @@ class SpeakerNodes:
 
     @cached_property
     def occupied(self) -> NodeNames:
-        """The up nodes whose speaker has started, or is wanted there and has a pod not failing."""
+        """The nodes where a rollout could interrupt a speaker: one has started, or is starting."""
         speakers = self.plan.speakers
         healthy = (pod for pod in speakers.pods if not is_failing(pod))
         return self.started | (self.target & {pod.node for pod in healthy})
