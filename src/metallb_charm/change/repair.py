@@ -56,6 +56,7 @@ def is_needed(plan: Plan) -> bool:
 def repairs(is_safe: IsSafe, *, is_under_way: bool) -> Iterator[Part]:
     """Yield the repairs of deleted or edited objects, each a function from a Plan to writes.
 
+    They also update passwords, resume a paused controller, and finish a replacement of pools.
     `is_safe` runs the safety checks. While a change `is_under_way`, the workloads are left to it,
     and MetalLB's resources are repaired only for a Service that no node announces.
     """

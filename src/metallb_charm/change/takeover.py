@@ -70,9 +70,10 @@ def stop_controller(plan: Plan) -> Stage:
 
 
 def orphan_speakers(plan: Plan) -> Stage:
-    """Return the stage that deletes DaemonSets named unlike ours, and leaves their pods running.
+    """Return the stage that deletes another installer's DaemonSets, but not their pods.
 
-    Our speaker and FRR-K8s DaemonSets then adopt those pods, and replace them one at a time.
+    They are the speaker and FRR-K8s under other names than ours. Our DaemonSets then adopt those
+    pods, and replace them one at a time.
     """
     old = [workload.obj for workload in _replaced_workloads(plan) if workload.is_daemon_set]
     return Stage(

@@ -98,9 +98,11 @@ class _Exposure:
     def _risks_of(self, state: ServiceState, address: Address) -> Iterator[Risk]:
         """Yield the ways in which the change could stop one announced address being announced.
 
-        SESSIONS (or PASSWORD, if the config is unchanged): no BGP session with its route survives.
-        The rest need new config. NODES: its announcing nodes change. PODS: speakers or FRR restart.
-        LAYER2: it is on layer 2, and its nodes, speakers or L2Advertisements change.
+        - SESSIONS: no BGP session that carries its route survives.
+        - PASSWORD: likewise, where only a Juju secret changed. No other risk is yielded then.
+        - NODES: its announcing nodes change.
+        - PODS: speakers or FRR start or restart.
+        - LAYER2: it is answered for on layer 2, and its nodes, speakers or L2Advertisements change.
         """
         service, after = state.service, self._move.announcing.after
         is_new_config = not self._plan.is_in_force

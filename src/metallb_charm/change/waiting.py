@@ -67,7 +67,10 @@ def loss_caused_by(record: Record, loss: Loss | None) -> Loss | None:
 
 
 def is_just_edited(live: Workload) -> bool:
-    """Return whether a DaemonSet was edited in the last 40 s: memberlist recalls its old pods."""
+    """Return whether a DaemonSet was edited in the last 40 s.
+
+    For that long, memberlist may still mark a stopped speaker dead, and leave it out if it returns.
+    """
     return bool(live) and age(last_edit([live.obj])) < _MEMBERLIST_MEMORY
 
 

@@ -11,7 +11,7 @@ and its value. For `node-selector="edge=true"`:
 4. `NodeSelectorAndTolerations` in `render/patches.py` merges each workload's layers, and writes the
    result to the `nodeSelector` of its pod template.
 5. `Order.stages` in `change/stages.py` puts the workloads' writes in a safe order, and
-   `change/execute.py` sends them with `Cluster.apply` of `kube/client.py`.
+   `_Executor._apply` in `change/execute.py` sends them with `Cluster.apply` of `kube/client.py`.
 """
 
 import re

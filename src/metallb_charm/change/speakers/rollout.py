@@ -2,8 +2,9 @@
 
 Which function writes the wanted nodeSelector depends on the `Move`:
 
-- `replace`, if the old speakers need not wait for those on new nodes.
-- `narrow`, if they must wait (`in_two_steps`). First `widen` spreads the DaemonSet over both.
+- `replace`, if the old speakers need not wait for those on new nodes, as when a selector narrows.
+- `narrow`, if they must wait (`in_two_steps`), as from `zone=a` to `zone=b`. First `widen` spreads
+  the DaemonSet over both zones.
 - `replace` after `widen`, if the speakers also go before MetalLB's resources change
   (`replaces_before_resources`). If the outgoing nodes need new pods too (`replaces_on_old_nodes`),
   `replace` keeps those nodes, and `narrow` follows.
