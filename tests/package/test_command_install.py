@@ -36,4 +36,4 @@ def test_the_command_works_away_from_the_source(source, tmp_path, origin):
     found = json.loads(
         command("preview", "--config=bundle.yaml", "--nodes=nodes.yaml", "--format=json")
     )
-    assert found["speaker"]["nodes"] == ["edge-1"]
+    assert found["speaker"]["nodes"] == ["edge-1", "edge-3"]
