@@ -126,10 +126,10 @@ def test_network_policies_let_metallb_work_where_all_else_is_denied(lab):
     enforce(lab)
     add_service(lab, "web")
     faults = app.action("diagnose").data["faults"]
-    assert "NetworkPolicy deny-all parts the controller" in str(faults)
+    assert "NetworkPolicy deny-all blocks the controller's" in str(faults)
     assert addresses(lab, "web") == []
     app.config(network(pool("more", "198.51.100.0/28", autoAssign=False)))
-    assert "NetworkPolicy deny-all parts the controller" in app.status[1]
+    assert "NetworkPolicy deny-all blocks the controller's" in app.status[1]
 
     app.config({"network-policies": True})
     enforce(lab)

@@ -110,7 +110,8 @@ def test_services_that_get_no_address_or_no_announcer(lab):
         assert found["of"][name]["announcers"] == found["of"][name]["announcing"] == []
     assert set(found["of"]["web"]["announcing"]) == lab.wire.announcers(web)
     assert "did you mean open?" in found["of"]["pool-unknown"]["problem"]
-    assert {"pool-full", "pool-elsewhere"} <= found["codes"]
+    # A pool without `autoAssign` is full by design: only the Service that waits tells of it.
+    assert found["codes"] == {"interface-missing", "pool-elsewhere"}
     assert diagnose(app, service="apps/one")["of"]["one"]["shares_with"] == ["apps/two"]
     level, message = status(app)
     assert level == "active"
