@@ -76,7 +76,10 @@ class Rest:
             return self._write(subject, request)
         if not (found := self._store.current(subject)):
             raise Failure(404, f'{kind.plural} "{steps[1]}" not found')
-        return self.log_of(found) if steps[2:] == ["log"] else found
+        return self._tail(found, request.params) if steps[2:] == ["log"] else found
+
+    def _tail(self, pod: Obj, query: Obj) -> str:
+        return "\n".join(self.log_of(pod).split("\n")[-int(query["tailLines"]) :])
 
     def _groups(self) -> Obj:
         groups: dict[str, dict[str, Obj]] = {}
@@ -113,6 +116,8 @@ class Rest:
             verb = "orphan" if body.get("propagationPolicy") == "Orphan" else "delete"
             subject["metadata"] |= body.get("preconditions", {})
             self._store.delete(subject, orphan=verb == "orphan", dry_run=is_dry)
+            if body.get("gracePeriodSeconds") == 0 and not is_dry:
+                self._store.drop(subject)
             result = {"kind": "Status"}
         elif "apply" in (request.headers or {})["Content-Type"]:
             verb, result = "apply", self._store.apply(body, manager, dry_run=is_dry)

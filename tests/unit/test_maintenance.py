@@ -151,6 +151,26 @@ def test_a_listed_node_that_rejoins_under_another_hostname_stays_out(memory, ser
 
 
 @pytest.mark.parametrize(
+    ("listed", "change", "is_removed"),
+    [
+        ("control", {"log-level": "debug"}, True),
+        ("control", {"iprange": "192.0.2.0/27"}, False),
+        ("", {"log-level": "debug"}, False),
+    ],
+)
+def test_starting_speakers_do_not_dial_a_listed_node_that_is_off(
+    memory, unit, listed, change, is_removed
+):
+    unit.install()
+    take_out(unit, listed)
+    (old,) = (pod for pod in memory.pods("speaker") if pod["spec"]["nodeName"] == "control")
+    memory.set_node_ready("control", is_ready=False)
+    memory.advance()
+    unit.config(change)
+    assert (not memory.current(old)) == is_removed
+
+
+@pytest.mark.parametrize(
     "change",
     [
         {"log-level": "debug"},

@@ -114,7 +114,7 @@ def send_unchecked(cluster: Cluster, writes: Iterable[Write]) -> None:
             with suppress(Missing):
                 cluster.patch(obj, change or {})
         else:
-            cluster.delete(obj, orphan=verb == "orphan")
+            cluster.delete(obj, orphan=verb == "orphan", force=verb == "force-delete")
 
 
 def attempt(cluster: Cluster, writes: Iterable[Write]) -> list[Obstacle]:

@@ -59,6 +59,7 @@ class Order:
             takeover.orphan_speakers(plan),
             takeover.relabel_speakers(plan),
             rollout.await_memberlist_expiry(move),
+            rollout.remove_absent_speakers(move),
             rollout.widen(move),
             *(replace + configure if move.replaces_before_resources else configure + replace),
             *rollout.narrow(move),

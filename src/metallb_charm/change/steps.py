@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from ..kube.objects import Obj, key
 from ..live.record import Record
 
-Verb = Literal["apply", "patch", "relabel", "delete", "orphan"]
+Verb = Literal["apply", "patch", "relabel", "delete", "orphan", "force-delete"]
 
 
 class Write(NamedTuple):
@@ -15,7 +15,7 @@ class Write(NamedTuple):
 
     `apply` is a server-side apply, and `patch` a merge patch. `relabel` is a merge patch of one
     among many objects, skipped if the object is gone. `orphan` deletes a workload, but not its
-    pods.
+    pods. `force-delete` removes a pod without waiting for its kubelet.
     """
 
     verb: Verb

@@ -14,7 +14,7 @@ Where running pods can be kept, `_roll` writes the DaemonSet twice: first under 
 A function whose stage is not needed returns `Stage("")`, which `Order.stages` leaves out.
 """
 
-from ...kube.objects import Obj, filter_kinds, key, spec
+from ...kube.objects import Obj, dig, filter_kinds, key, spec
 from ...kube.scheduling import NodeNames, node_of, predict
 from ...kube.workloads import Workload
 from ...metallb.kinds import L2_ADVERTISEMENT
@@ -56,6 +56,20 @@ def await_memberlist_expiry(move: Move) -> Stage:
     writes = [Write("patch", live.obj, halt)] if is_rolling else []
     name = "waiting to bring back speakers that have just stopped"
     return Stage(name, writes, [Wait(Until.MEMBERLIST_EXPIRED, live.obj)])
+
+
+def remove_absent_speakers(move: Move) -> Stage:
+    """Return the stage that force-deletes the speaker pods on nodes that are off for maintenance.
+
+    A starting speaker dials each speaker pod's IP in turn, and answers for every address until one
+    replies. An IP that is down costs 3 to 10 s, and its kubelet cannot finish a normal deletion.
+    """
+    absent = move.plan.installation.absent_nodes
+    if not (absent and move.starts_speakers):
+        return Stage("")
+    dialled = (pod for pod in move.plan.speakers.pods if dig(pod.obj, "status", "podIP"))
+    writes = [Write("force-delete", pod.obj) for pod in dialled if pod.node in absent]
+    return Stage("removing the speakers of nodes that are off", writes)
 
 
 def widen(move: Move) -> Stage:

@@ -96,7 +96,7 @@ def written(plan: Plan, stages: Sequence[Stage]) -> list[Key]:
 def deletions(plan: Plan, stages: Sequence[Stage]) -> list[Obj]:
     """Return the objects that exist now and would be deleted, even if they are then made again."""
     writes = (write for stage in stages for write in stage.writes)
-    removed = [write.obj for write in writes if write.verb in ("delete", "orphan")]
+    removed = [write.obj for write in writes if write.verb in ("delete", "orphan", "force-delete")]
     existing = [obj if obj["kind"] == POD.name else plan.live(obj) for obj in removed]
     return list({key(obj): obj for obj in (*plan.obsolete, *filter(None, existing))}.values())
 
