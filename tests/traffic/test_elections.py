@@ -25,6 +25,7 @@ from .helpers import (
 
 HEALTHY = ("active", "controller 1/1 ready, speaker 3/3 ready, 1 pool")
 PORT = [f"-p {protocol} --dport 7946 -j DROP" for protocol in ("tcp", "udp")]
+CLOSED = [f"{chain} {rule}" for chain in ("INPUT", "OUTPUT") for rule in PORT]
 
 
 def firewall(lab, node, action, *rules):
@@ -33,6 +34,11 @@ def firewall(lab, node, action, *rules):
 
 def is_any_split(lab, served):
     return any(len(lab.wire.announcers(address)) > 1 for address in served)
+
+
+def is_all_split(lab, served):
+    """Whether one speaker has given up on every other. Until then, either side may be at fault."""
+    return all(len(lab.wire.announcers(address)) > 1 for address in served)
 
 
 def assert_split_is_told(app, node):
@@ -58,11 +64,10 @@ def test_a_report_that_a_rollout_loses_is_no_outage(lab, release):
 def test_speakers_that_cannot_hear_each_other_are_named(lab, release):
     app = deploy(lab, {"metallb-release": release})
     served = serve_several(lab)
-    closed = [f"{chain} {rule}" for chain in ("INPUT", "OUTPUT") for rule in PORT]
-    firewall(lab, "node-1", "-I", *closed)
-    eventually(lambda: is_any_split(lab, served), "two nodes to answer")
+    firewall(lab, "node-1", "-I", *CLOSED)
+    eventually(lambda: is_all_split(lab, served), "two nodes to answer")
     assert_split_is_told(app, "node-1")
-    firewall(lab, "node-1", "-D", *closed)
+    firewall(lab, "node-1", "-D", *CLOSED)
     eventually(lambda: not is_any_split(lab, served), "one election", 90)
     eventually(lambda: app.status == HEALTHY, "the status to follow by itself")
 
@@ -73,6 +78,18 @@ def test_speakers_that_cannot_hear_each_other_are_named(lab, release):
     eventually(lambda: is_any_split(lab, served) and is_at_rest(lab), "a speaker with that key")
     found = diagnose_until(app, lambda found: "split-election" in found["codes"])
     assert "node-2 left" in str(found["faults"])
+
+
+def test_a_split_is_told_for_as_long_as_it_lasts(lab):
+    app = deploy(lab)
+    served = serve_several(lab)
+    firewall(lab, "node-1", "-I", *CLOSED)
+    eventually(lambda: is_all_split(lab, served), "two nodes to answer")
+    assert_split_is_told(app, "node-1")
+    for _ in range(12):  # past one round of joins, while ServiceL2Status updates flood the logs
+        time.sleep(8)
+        app.hook()
+        assert "node-1 left" in app.status[1]
 
 
 def test_a_node_announces_again_only_once_it_is_back_in_the_election(lab):

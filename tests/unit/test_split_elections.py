@@ -41,6 +41,17 @@ def test_the_node_that_is_cut_off_is_named_whichever_logs_are_read(memory, servi
     assert (idle(serving), serving.timer.is_set) == (("active", HEALTHY), False)
 
 
+@pytest.mark.parametrize(("seconds_ago", "is_told"), [(0, True), (100, False)])
+def test_a_flood_of_status_updates_hides_no_split_while_it_lasts(
+    memory, serving, seconds_ago, is_told
+):
+    part(memory, "work-1")
+    update = {"controller": "Layer2StatusReconciler", "ts": memory.clock.timestamp(-seconds_ago)}
+    flood, departures = log_of(*[update] * 3000), memory.rest.log_of
+    memory.rest.log_of = lambda pod: f"{departures(pod)}\n{flood}"
+    assert ("work-1 left" in idle(serving)[1]) == is_told
+
+
 def test_a_node_that_has_just_failed_is_no_split(memory, serving):
     part(memory, "work-1", is_down=True)
     assert idle(serving) == ("active", HEALTHY)

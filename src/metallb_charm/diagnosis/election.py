@@ -5,16 +5,13 @@ ServiceL2Status does not show that: each announcer deletes the other's report.
 """
 
 from collections.abc import Iterable
-from datetime import timedelta
 
 from .. import catalogue
 from ..kube.objects import age, condition, dig
 from ..live.speakers import Speakers
 from ..metallb.components import Component
-from ..metallb.logs import Log
+from ..metallb.logs import BETWEEN_JOINS, Log
 from ..problems import Problem
-
-_BETWEEN_JOINS = timedelta(seconds=75)  # a speaker tries each minute, for up to ten seconds
 
 
 def split(speakers: Speakers) -> Problem | None:
@@ -62,7 +59,7 @@ def _absent_from(log: Log | None, speakers: Speakers) -> list[Component]:
     unreached = {
         address: time
         for address, time in log.failed_joins.items()
-        if address not in log.members and age(time) < _BETWEEN_JOINS
+        if address not in log.members and age(time) < BETWEEN_JOINS
     }
     # A log also names speakers that are long gone. Rule those out by the nodes' addresses first,
     # which avoids listing the pods.

@@ -4,9 +4,12 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import NamedTuple
 
 from ..kube.objects import Obj
+
+BETWEEN_JOINS = timedelta(seconds=75)  # a speaker tries each minute, for up to ten seconds
 
 # Most lines are about something else, and are not worth decoding.
 _RELEVANT_LINE = re.compile(
@@ -14,6 +17,9 @@ _RELEVANT_LINE = re.compile(
     r'|"op":"(s|createARP|memberDiscovery)'
 )
 _FAILED_JOIN = re.compile(r"Failed to join (?:\[([\da-f:.]+)\]|([\d.]+))[: ]")
+_STATUS_LINE = '"Layer2StatusReconciler"'
+_FLOOD_LINES = 500
+_TIMESTAMP = re.compile(r'"ts":"([^"]+)"')
 
 
 class Attempt(NamedTuple):
@@ -48,11 +54,12 @@ class Log:
     taken_port: str = ""
     may_not_answer_arp: bool = False
     unrepeated: set[str] | None = None  # what a pass over all Services has yet to announce again
+    flooded_since: str = ""  # the first line's time, if ServiceL2Status updates crowd out the rest
 
 
 def parse(text: str) -> Log:
     """Parse a speaker's log. Pass its errors through `without_passwords` before showing them."""
-    log = Log(is_empty=not text)
+    log = Log(is_empty=not text, flooded_since=_flooded_since(text))
     previous: Obj = {}
     for line in _lines(text):
         if line.get("controller") == "ConfigReconciler":
@@ -70,6 +77,11 @@ def parse(text: str) -> Log:
         if "ips" in line or line.get("op") == "setConfig":
             previous = line
     return log
+
+
+def _flooded_since(text: str) -> str:
+    first = _TIMESTAMP.search(text)
+    return first[1] if first and text.count(_STATUS_LINE) > _FLOOD_LINES else ""
 
 
 def _lines(text: str) -> Iterator[Obj]:
