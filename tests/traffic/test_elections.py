@@ -36,9 +36,14 @@ def is_any_split(lab, served):
     return any(len(lab.wire.announcers(address)) > 1 for address in served)
 
 
-def is_all_split(lab, served):
-    """Whether one speaker has given up on every other. Until then, either side may be at fault."""
-    return all(len(lab.wire.announcers(address)) > 1 for address in served)
+def cut_off(lab, node, served):
+    """Wait until its speaker has given up on both others. Until then, either may be at fault."""
+
+    def departures():
+        return sum("NodeLeave" in line and line.split()[1] == node for line in lab.logs())
+
+    firewall(lab, node, "-I", *CLOSED)
+    eventually(lambda: departures() >= 2 and is_any_split(lab, served), "two nodes to answer")
 
 
 def assert_split_is_told(app, node):
@@ -64,8 +69,7 @@ def test_a_report_that_a_rollout_loses_is_no_outage(lab, release):
 def test_speakers_that_cannot_hear_each_other_are_named(lab, release):
     app = deploy(lab, {"metallb-release": release})
     served = serve_several(lab)
-    firewall(lab, "node-1", "-I", *CLOSED)
-    eventually(lambda: is_all_split(lab, served), "two nodes to answer")
+    cut_off(lab, "node-1", served)
     assert_split_is_told(app, "node-1")
     firewall(lab, "node-1", "-D", *CLOSED)
     eventually(lambda: not is_any_split(lab, served), "one election", 90)
@@ -83,8 +87,7 @@ def test_speakers_that_cannot_hear_each_other_are_named(lab, release):
 def test_a_split_is_told_for_as_long_as_it_lasts(lab):
     app = deploy(lab)
     served = serve_several(lab)
-    firewall(lab, "node-1", "-I", *CLOSED)
-    eventually(lambda: is_all_split(lab, served), "two nodes to answer")
+    cut_off(lab, "node-1", served)
     assert_split_is_told(app, "node-1")
     for _ in range(12):  # past one round of joins, while ServiceL2Status updates flood the logs
         time.sleep(8)

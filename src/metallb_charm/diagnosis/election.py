@@ -24,7 +24,7 @@ def split(speakers: Speakers) -> Problem | None:
     absent = min(views, key=len, default=[])
     # A node that has just failed is absent too, while Kubernetes still shows it as Ready. That is
     # not a split, and shows in that its log cannot be read.
-    if not any(map(speakers.log_of, absent[:2])):
+    if not any(map(speakers.tail_of, absent[:2])):
         return None
     nodes = frozenset(pod.node for pod in absent)
     smaller = speakers.ready - nodes if 2 * len(nodes) > len(speakers.ready) else nodes
