@@ -43,13 +43,21 @@ def test_the_node_that_is_cut_off_is_named_whichever_logs_are_read(memory, servi
 
 @pytest.mark.parametrize(("seconds_ago", "is_told"), [(0, True), (100, False)])
 def test_a_flood_of_status_updates_hides_no_split_while_it_lasts(
-    memory, serving, seconds_ago, is_told
+    memory, serving, monkeypatch, seconds_ago, is_told
 ):
     part(memory, "work-1")
     update = {"controller": "Layer2StatusReconciler", "ts": memory.clock.timestamp(-seconds_ago)}
     flood, departures = log_of(*[update] * 3000), memory.rest.log_of
     memory.rest.log_of = lambda pod: f"{departures(pod)}\n{flood}"
+    read, lines_asked = Cluster.log, []
+
+    def log(cluster, pod, container, lines, **options):
+        lines_asked.append(lines)
+        return read(cluster, pod, container, lines, **options)
+
+    monkeypatch.setattr(Cluster, "log", log)
     assert ("work-1 left" in idle(serving)[1]) == is_told
+    assert sum(lines > 10_000 for lines in lines_asked) == (1 if is_told else 0)
 
 
 def test_a_node_that_has_just_failed_is_no_split(memory, serving):
