@@ -159,6 +159,19 @@ def test_a_quiet_log_level_hides_that_a_session_came_up(memory, unit):
     assert data["unknown"][0].startswith("log-level hides")
 
 
+def test_a_quiet_log_level_does_not_blame_a_corrected_password(memory, unit):
+    memory.add_service("web", "192.0.2.1", on=["work-1"])
+    guarded = peer(peerAddress="10.0.1.1", passwordSecret={"name": "router"})
+    routing = network(pool("open", RANGE), guarded, resource("BGPAdvertisement", "all"))
+    unit.install({"iprange": "", "log-level": "error"} | routing | unit.secret(router="wr0ng"))
+    failure = log_of(FAILED | {"ts": memory.clock.timestamp(30)})
+    memory.rest.log_of = lambda _: failure
+    assert idle(unit)[0] == "blocked"
+    unit.update_secret(router="right")
+    assert "does not answer" not in unit.message
+    assert idle(unit) == ("active", HEALTHY)
+
+
 def test_frr_k8s_reports_its_own_sessions(memory, unit):
     memory.add_service("web", "192.0.2.1", on=["work-1"])
     unit.install(BGP | {"bgp-backend": "frr-k8s"})
